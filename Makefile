@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY ?= 1
+
+.PHONY: demo test lint types
+
+$(BIN)/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Lowers Softmax in the real networks that the onnx package ships.
+demo: $(BIN)/.installed
+	$(BIN)/rewrite "$$($(BIN)/python -c 'import onnx; print(onnx.__path__[0])')/backend/test/data/light" \
+		-r lower/softmax -o out/demo
+
+test: demo
+	$(BIN)/pytest -q -n auto
+
+lint: $(BIN)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow package-dir, so it gets the installed layout as links.
+types: $(BIN)/.installed
+	mkdir -p build/typed/onnx_rules
+	find build/typed/onnx_rules -xtype l -delete
+	ln -sf $(CURDIR)/engine/* $(CURDIR)/dsl $(CURDIR)/rules build/typed/onnx_rules/
+	MYPYPATH=build/typed $(BIN)/mypy -p onnx_rules

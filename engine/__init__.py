@@ -1,0 +1,1 @@
+"""Rewrite rules for ONNX graphs that read like formulas."""

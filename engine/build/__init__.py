@@ -1,0 +1,1 @@
+"""Evaluating guards and building replacements."""

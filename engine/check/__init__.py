@@ -1,0 +1,1 @@
+"""Testing rules against the runtime."""

@@ -1,0 +1,1 @@
+"""Operators computed on NumPy arrays."""

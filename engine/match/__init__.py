@@ -1,0 +1,1 @@
+"""Finding where a rule's pattern occurs."""

@@ -1,0 +1,1 @@
+"""Simplifications that no rule can say."""

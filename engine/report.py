@@ -1,0 +1,68 @@
+"""What a run did to one model, as plain data."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Firing:
+    """One application of a rule or a pass."""
+
+    rule: str
+    node: str
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A rule that matched at a node and was not applied."""
+
+    rule: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """A node that still stands in the way of a goal."""
+
+    operator: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How a result was compared with its original. A difference raises instead."""
+
+    whole_model: bool  # false if only the rewritten pieces could be compared
+    provider: str
+    device: str
+    summary: str
+
+
+@dataclass
+class Report:
+    """Says what fired where. Counts go through subgraphs and functions, without Constant."""
+
+    firings: list[Firing] = field(default_factory=list)
+    operators_before: Counter[str] = field(default_factory=Counter)
+    operators_after: Counter[str] = field(default_factory=Counter)
+    # By rule or step that fired: its `assumes` and `within` clauses, or what it guessed.
+    assumptions: dict[str, str] = field(default_factory=dict)
+    skipped: list[Skip] = field(default_factory=list)
+    unreached: list[Unreached] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    verification: Verification | None = None
+
+    @property
+    def fired(self) -> Counter[str]:
+        """How often each rule fired."""
+        return Counter(firing.rule for firing in self.firings)
+
+    @property
+    def nodes_before(self) -> int:
+        return self.operators_before.total()
+
+    @property
+    def nodes_after(self) -> int:
+        return self.operators_after.total()

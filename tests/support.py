@@ -1,0 +1,63 @@
+"""What most tests need: a model from text, and a run of it as written."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+
+def model(text, opset=18, ir_version=10, domains=()):
+    """Parse ONNX text; the header is added unless the text has one."""
+    if "opset_import" not in text.split("{")[0]:
+        imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
+        text = f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}"
+    return onnx.parser.parse_model(text)
+
+
+def run(proto, feed):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(None, feed)
+
+
+def random_feed(proto, seed=0, symbolic=3):
+    rng = np.random.default_rng(seed)
+    defaults = {tensor.name for tensor in proto.graph.initializer}
+    feed = {}
+    for value in proto.graph.input:
+        if value.name in defaults:
+            continue
+        kind = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        shape = [d.dim_value if d.HasField("dim_value") else symbolic for d in kind.shape.dim]
+        data = rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(0, 2, shape)
+        feed[value.name] = np.asarray(data).astype(dtype)
+    return feed
+
+
+def operators(proto):
+    """Count operators through subgraphs and functions, without Constant."""
+
+    def walk(nodes):
+        for node in nodes:
+            if node.op_type != "Constant":
+                yield node.op_type
+            for attribute in node.attribute:
+                for graph in (attribute.g, *attribute.graphs):
+                    yield from walk(graph.node)
+
+    return Counter(op for body in (proto.graph, *proto.functions) for op in walk(body.node))
+
+
+def assert_equivalent(before, after, feed=None, rtol=1e-4, atol=1e-5):
+    """`after` is valid, has the same outputs by name, and computes the same."""
+    onnx.checker.check_model(after, full_check=True)
+    assert [v.name for v in after.graph.output] == [v.name for v in before.graph.output]
+    feed = random_feed(before) if feed is None else feed
+    for got, want in zip(run(after, feed), run(before, feed), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
