@@ -1,1 +1,79 @@
-"""The rewrite command."""
+"""The `rewrite` command. Nothing here imports onnx before a command needs it."""
+
+import importlib
+import io
+import sys
+from typing import Any
+
+import click
+
+from ..errors import GoalError, ModelError, RewriteError, TerminationError, VerificationError
+from . import terminal
+
+# Each module holds a click command named `command`, and imports onnx only inside it.
+COMMANDS = {
+    "apply": ".apply",
+    "list": ".list_rules",
+    "show": ".show",
+}
+_DEFAULT = "apply"
+_INTERRUPTED = 130
+_MODEL_FAULTS = (ModelError, GoalError, TerminationError, VerificationError)
+
+
+class _Commands(click.Group):
+    """Loads commands on demand, defaults to `apply`, and turns errors into exit codes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name) if cmd_name in COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*COMMANDS, *ctx.help_option_names, "--version"):
+            args = [_DEFAULT, *args]
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        _load(_DEFAULT).format_options(ctx, formatter)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RewriteError as error:
+            terminal.complain(str(error))
+            ctx.exit(exit_code(error))
+        except KeyboardInterrupt:
+            terminal.complain("interrupted")
+            ctx.exit(_INTERRUPTED)
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(COMMANDS[name], __name__).command
+    return command
+
+
+def exit_code(error: RewriteError) -> int:
+    """1 for a fault of one model, 2 for a wrong call or rule file."""
+    return 1 if isinstance(error, _MODEL_FAULTS) else 2
+
+
+@click.group(
+    "rewrite",
+    cls=_Commands,
+    options_metavar="",
+    subcommand_metavar="PATH... -o OUT [OPTIONS] | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="onnx-rules")
+def cli() -> None:
+    """Rewrite ONNX models by rules. Without a command, `apply` runs."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    cli()

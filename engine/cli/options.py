@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+import click
+
+rules = click.option(
+    "-r",
+    "--rules",
+    multiple=True,
+    metavar="RULES",
+    help="A shipped pack, a .rule file or a folder of them. May be repeated.",
+)
+no_python = click.option(
+    "--no-python", is_flag=True, help="Refuse rule files that import Python code."
+)
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object a line and nothing else."
+)
+provider = click.option(
+    "--provider", default="cpu", metavar="NAME", help="The onnxruntime provider.  [default: cpu]"
+)

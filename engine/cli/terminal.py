@@ -1,0 +1,33 @@
+"""Printing. Names from models and rules stay text: no markup, no control characters."""
+
+import json
+from collections.abc import Mapping
+
+import click
+
+
+def plain(text: object) -> str:
+    """`text` on one line, with whatever a terminal would act on spelled out."""
+    line = str(text)
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+
+
+def say(text: str = "", *, color: str | None = None, bold: bool = False, err: bool = False) -> None:
+    """Print text of one or more lines. Pass a name through `plain` to keep it on its line."""
+    lines = "\n".join(plain(line.expandtabs(4)) for line in text.split("\n"))
+    click.echo(click.style(lines, fg=color, bold=bold) if color or bold else lines, err=err)
+
+
+def complain(text: str) -> None:
+    say(text, color="red", err=True)
+
+
+def warn(text: str) -> None:
+    say(text, color="yellow", err=True)
+
+
+def say_json(record: Mapping[str, object]) -> None:
+    """Print one object on one line of ASCII."""
+    click.echo(json.dumps(record))
