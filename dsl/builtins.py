@@ -1,0 +1,76 @@
+"""The built-in functions and constants: how each is called and what it gives."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .signatures import ELEMENT_TYPES
+from .terms import Kind
+
+
+@dataclass(frozen=True)
+class Builtin:
+    parameters: str  # `b?` may be left out; `*b` takes any number
+    kind: Kind
+    doc: str
+
+    def accepts(self, count: int) -> bool:
+        names = self.parameters.split(", ")
+        least = sum("?" not in name and "*" not in name for name in names)
+        return least <= count and (count <= len(names) or "*" in self.parameters)
+
+
+FUNCTIONS = {
+    "rank": Builtin("v", Kind.NUMBER, "The number of dimensions."),
+    "shape": Builtin("v", Kind.LIST, "The dimensions; some may be symbolic."),
+    "size": Builtin("v", Kind.NUMBER, "The number of elements."),
+    "dtype": Builtin("v", Kind.TYPE, "The element type."),
+    "const": Builtin("v", Kind.TRUTH, "Whether the value is a constant."),
+    "known": Builtin("e", Kind.TRUTH, "Whether `e` has a definite value at rewrite time."),
+    "proven": Builtin("c", Kind.TRUTH, "True if `c` is known to hold, else false; never unknown."),
+    "present": Builtin("v", Kind.TRUTH, "Whether an optional input, output or attribute is there."),
+    "used_once": Builtin("v", Kind.TRUTH, "Whether exactly one node or graph output reads it."),
+    "finite": Builtin("v", Kind.TRUTH, "Whether no element is infinite or NaN."),
+    "values": Builtin("v", Kind.LIST, "All elements, as a flat list."),
+    "fits": Builtin(
+        "v, w", Kind.TRUTH, "Whether broadcasting with `v` leaves `w`'s shape as it is."
+    ),
+    "floating": Builtin("t", Kind.TRUTH, "Whether a type, or a value's type, is floating-point."),
+    "integral": Builtin("t", Kind.TRUTH, "Whether a type, or a value's type, is an integer type."),
+    "lossless": Builtin("t, u", Kind.TRUTH, "Whether type `u` holds every value of type `t`."),
+    "lowest": Builtin("t", Kind.NUMBER, "The lowest finite number of a type, or of a value's."),
+    "highest": Builtin("t", Kind.NUMBER, "The highest finite number of a type, or of a value's."),
+    "len": Builtin("items", Kind.NUMBER, "The length of a list, or of a tensor's first axis."),
+    "range": Builtin("a, b?, step?", Kind.LIST, "As in Python, as a list."),
+    "zip": Builtin("a, *others", Kind.LIST, "As in Python, as a list."),
+    "enumerate": Builtin("items, start?", Kind.LIST, "As in Python, as a list."),
+    "reversed": Builtin("items", Kind.LIST, "As in Python, as a list."),
+    "sorted": Builtin("items", Kind.LIST, "As in Python."),
+    "index": Builtin("items, item", Kind.NUMBER, "The position of the first equal item."),
+    "all": Builtin("items", Kind.TRUTH, "As in Python."),
+    "any": Builtin("items", Kind.TRUTH, "As in Python."),
+    "min": Builtin("a, *others", Kind.NUMBER, "The least of a list, a constant or the arguments."),
+    "max": Builtin(
+        "a, *others", Kind.NUMBER, "The greatest of a list, a constant or the arguments."
+    ),
+    "sum": Builtin("items", Kind.ANY, "The sum of a list or a constant."),
+    "prod": Builtin("items", Kind.ANY, "The product of a list or a constant."),
+    "abs": Builtin("v", Kind.ANY, "The magnitude of a number, or of each element."),
+    "sqrt": Builtin("v", Kind.ANY, "The square root of a number, or of each element."),
+    "exp": Builtin("v", Kind.ANY, "The exponential of a number, or of each element."),
+    "log": Builtin("v", Kind.ANY, "The natural logarithm of a number, or of each element."),
+    "int": Builtin("n", Kind.NUMBER, "A number or a one-element constant, cut to an integer."),
+    "float": Builtin("n", Kind.NUMBER, "A number or a one-element constant, as a plain number."),
+}
+
+# In a pattern these compare; they never bind.
+LITERALS: dict[str, tuple[Kind, Any]] = {
+    "true": (Kind.TRUTH, True),
+    "false": (Kind.TRUTH, False),
+    "none": (Kind.NONE, None),
+    "inf": (Kind.NUMBER, math.inf),
+    **{name: (Kind.TYPE, dtype) for name, dtype in ELEMENT_TYPES.items()},
+}
+
+# A rule's own names shadow these.
+CONSTANTS = {"pi": math.pi, "nan": math.nan}

@@ -1,0 +1,66 @@
+"""Cuts a file into items, so that each parses, or fails to, on its own."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .source import Source, Span
+
+CLAUSE_KEYWORDS = (
+    "when", "where", "for", "assumes", "within", "repeat", "alternative", "example", "never",
+    "means",
+)  # fmt: skip
+
+_CONTINUES = re.compile(rf"=>|(?:{'|'.join(CLAUSE_KEYWORDS)})\b")
+_ALWAYS_STARTS = re.compile(r"rule\s+\w+\s*:|def\s+\w+\s*\(")
+_BRACKETS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|([][()])""")
+
+
+@dataclass(frozen=True)
+class Block:
+    """The lines of one item, and the comment directly above them."""
+
+    span: Span
+    doc: str
+
+
+def brackets(span: Span) -> Iterator[tuple[int, str]]:
+    """The offset of each bracket outside strings and comments."""
+    for found in _BRACKETS.finditer(span.source.text, span.start, span.end):
+        if found[1]:
+            yield found.start(), found[1]
+
+
+def blocks(source: Source) -> list[Block]:
+    lines = source.text.split("\n")
+    margin = min((_indent(line) for line in lines if _is_code(line)), default=0)
+    found: list[Block] = []
+    comment: list[str] = []
+    depth = end = 0
+    for line in lines:
+        start, end = end, end + len(line) + 1
+        text = line.strip()
+        if not _is_code(line):
+            if text:
+                comment.append(text.lstrip("#").strip())
+            else:
+                comment = []
+            continue
+        span = Span(source, end - 1 - len(line.lstrip(" \t")), end - 1)
+        continues = depth > 0 or _indent(line) > margin or _CONTINUES.match(text)
+        if found and continues and not _ALWAYS_STARTS.match(text):
+            found[-1] = Block(Span(source, found[-1].span.start, span.end), found[-1].doc)
+        else:
+            found.append(Block(span, "\n".join(comment)))
+            depth = 0
+        depth += sum(1 if c in "([" else -1 for _, c in brackets(Span(source, start, span.end)))
+        comment = []
+    return found
+
+
+def _is_code(line: str) -> bool:
+    return line.lstrip()[:1] not in ("", "#")
+
+
+def _indent(line: str) -> int:
+    return len(line[: len(line) - len(line.lstrip(" \t"))].expandtabs())

@@ -1,0 +1,6 @@
+"""Bounds on rule files, far above real use, so that a runaway one is refused at once."""
+
+FILE_BYTES = 2_000_000
+NESTING = 100  # of an expression, and of includes
+FAMILY_MEMBERS = 2_000
+EXPANDED_TERMS = 500_000  # in one file, once families and `def`s are written out

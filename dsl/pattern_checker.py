@@ -1,0 +1,332 @@
+"""Checks the left side of a rule, writing out its `def`s and `where`s."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from onnx_ir import AttributeType
+
+from . import patterns as p
+from . import syntax as s
+from .arguments import assign, assign_definition, check_kind
+from .builtins import LITERALS
+from .diagnostics import mistake
+from .scope import Definition, Findings, Scope, check_variable
+from .signatures import Attribute, Port, Signature, signature
+from .term_checker import TermChecker
+from .terms import Kind, Literal, Term, Variable
+
+_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
+_KINDS = {
+    AttributeType.INT: Kind.NUMBER,
+    AttributeType.FLOAT: Kind.NUMBER,
+    AttributeType.STRING: Kind.STRING,
+    AttributeType.INTS: Kind.LIST,
+    AttributeType.FLOATS: Kind.LIST,
+    AttributeType.STRINGS: Kind.LIST,
+}
+
+
+@dataclass(eq=False)
+class _Frame:
+    """The rule itself, or one call of a `def` inside its pattern."""
+
+    scope: Scope
+    suffix: str = ""  # keeps the names of this call apart from those of others
+    caller: _Frame | None = None
+    definition: Definition | None = None
+    arguments: Mapping[str, s.Expr] = field(default_factory=dict)
+    named: dict[str, p.Pattern | None] = field(default_factory=dict)  # None while being checked
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Where a pattern stands: nodes can occur only in a tensor's place."""
+
+    kind: Kind = Kind.TENSOR
+    parameter: Port | Attribute | None = None
+
+
+class PatternChecker:
+    def __init__(self, scope: Scope, findings: Findings) -> None:
+        self._findings = findings
+        self._top = _Frame(scope)
+        self._calls = itertools.count(1)
+        self._values: list[tuple[p.Equals, s.Expr, _Frame, _Slot]] = []
+        self.bound: dict[str, Term] = {}
+
+    def roots(self, expr: s.Expr) -> tuple[p.Pattern, ...]:
+        parts = expr.items if isinstance(expr, s.List) and expr.items else (expr,)
+        roots = tuple(self._root(part) for part in parts)
+        # Values come last, because they may read names that are bound further on.
+        for pattern, value, frame, slot in self._values:
+            term = self._terms(frame).check(value)
+            pattern.value = term
+            with self._findings.collecting():
+                check_kind(term, slot.parameter)
+        return roots
+
+    def _root(self, expr: s.Expr) -> p.Pattern:
+        failures = self._findings.failures
+        unmarked = expr.operand if isinstance(expr, s.Star | s.Optional) else expr
+        root = self._pattern(unmarked, self._top, _Slot())
+        is_node = all(isinstance(head, p.Node | p.Output) for head in p.heads(root))
+        if not is_node and failures == self._findings.failures:
+            message = "a pattern must be an operator, or it would match everywhere"
+            self._findings.add(mistake(expr.span, message, "write something like Relu(x)"))
+        return root
+
+    def _pattern(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
+        with self._findings.collecting():
+            self._findings.enter(expr.span)
+            pattern = self._dispatch(expr, frame, slot)
+            self._findings.leave()
+            return pattern
+        self._bind_loosely(expr)
+        return p.Anything(expr.span)
+
+    def _dispatch(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
+        span = expr.span
+        match expr:
+            case s.Name(is_plain=True):
+                return self._name(expr, frame, slot)
+            case s.Alternatives():
+                return p.Either(span, tuple(self._pattern(o, frame, slot) for o in expr.options))
+            case s.Optional():
+                parameter = slot.parameter
+                if isinstance(parameter, Port) and not (parameter.optional or parameter.variadic):
+                    raise mistake(span, f"{parameter.name} is not optional", "drop the ?")
+                return p.Maybe(span, self._pattern(expr.operand, frame, slot))
+            case s.Star():
+                raise mistake(span, "a run can stand only among inputs or list items", "drop the *")
+            case s.List() if any(self._binds(item, frame) for item in expr.items):
+                check_kind(Literal(span, Kind.LIST, None), slot.parameter)
+                return p.Items(span, self._sequence(expr.items, frame, _Slot(Kind.ANY)))
+            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Definition):
+                inner = self._enter(expr, callee, frame)
+                return self._pattern(callee.syntax.body, inner, slot)
+        if slot.kind is Kind.TENSOR and self._is_graph(expr, frame):
+            return self._node(expr, frame)
+        value = p.Equals(span, Literal(span, Kind.ANY, None), _is_approximate(expr))
+        self._values.append((value, expr, frame, slot))
+        return value
+
+    def _name(self, expr: s.Name, frame: _Frame, slot: _Slot) -> p.Pattern:
+        name = expr.name
+        if name == "_":
+            return p.Anything(expr.span)
+        if name in frame.arguments and frame.caller:
+            return self._shared(name, frame.arguments[name], frame, frame.caller, slot)
+        if name in frame.scope.members:
+            return self._pattern(frame.scope.members[name], _Frame(Scope(frame.scope.file)), slot)
+        if name in LITERALS:
+            literal = Literal(expr.span, *LITERALS[name])
+            check_kind(literal, slot.parameter)
+            return p.Equals(expr.span, literal)
+        if where := frame.scope.wheres.get(name):
+            if where.unpacks:
+                return self._output(expr, where, frame)
+            return self._shared(name, where.value, frame, frame, slot)
+        check_variable(expr.span, name)
+        if frame.definition:
+            raise mistake(expr.span, f"{name} is not bound", "make it a parameter of the `def`")
+        self._bind(expr, name, slot.kind)
+        return p.Bind(expr.span, name)
+
+    def _shared(
+        self, name: str, value: s.Expr, owner: _Frame, home: _Frame, slot: _Slot
+    ) -> p.Pattern:
+        """A `where` name or a `def`'s parameter: one value, however often it is used."""
+        if name in owner.named:
+            if known := owner.named[name]:
+                return known
+            raise mistake(value.span, f"`where` goes round in a cycle at {name}", "rename one use")
+        owner.named[name] = None
+        pattern = self._pattern(value, home, slot)
+        del owner.named[name]
+        if any(isinstance(head, p.Node | p.Output | p.Anything) for head in p.heads(pattern)):
+            pattern = owner.named[name] = p.Named(pattern.span, name + owner.suffix, pattern)
+            self._bind(value, name + owner.suffix, slot.kind)
+        return pattern
+
+    def _output(self, expr: s.Name, where: s.Where, frame: _Frame) -> p.Pattern:
+        if expr.name not in frame.named:
+            frame.named |= dict.fromkeys(target.name for target in where.targets)
+            node = self._pattern(where.value, frame, _Slot())
+            outputs = tuple(
+                p.OutputName(None if t.name == "_" else t.name + frame.suffix, t.optional, t.run)
+                for t in where.targets
+            )
+            for index, output in enumerate(outputs):
+                frame.named[where.targets[index].name] = p.Anything(where.span)
+                if output.name:
+                    self._bind(where, output.name, Kind.LIST if output.run else Kind.TENSOR)
+            if isinstance(node, p.Anything):
+                return node
+            node = _with_outputs(node, outputs, where)
+            for index, target in enumerate(where.targets):
+                frame.named[target.name] = p.Output(target.span, node, index)
+        if pattern := frame.named[expr.name]:
+            return pattern
+        raise mistake(expr.span, f"`where` goes round in a cycle at {expr.name}", "rename one use")
+
+    def _node(self, expr: s.Expr, frame: _Frame) -> p.Pattern:
+        match expr:
+            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Signature):
+                return self._operator(expr, callee, frame)
+            case s.Binary(operator=operator) if operator in _OPERATORS:
+                name, operands = _OPERATORS[operator], [expr.left, expr.right]
+            case s.Unary(operator="-"):
+                name, operands = "Neg", [expr.operand]
+            case _:
+                mend = "call an operator such as Pow, or move the test to `when`"
+                raise mistake(expr.span, "this cannot be matched against a graph", mend)
+        standard = signature("", name)
+        assert standard
+        arguments = tuple(
+            (port.name, self._pattern(operand, frame, _Slot(Kind.TENSOR, port)))
+            for port, operand in zip(standard.inputs, operands, strict=True)
+        )
+        return p.Node(expr.span, standard, arguments)
+
+    def _operator(self, call: s.Call, operator: Signature, frame: _Frame) -> p.Node:
+        given = assign(call, operator)
+        arguments = []
+        for name, value in given.named.items():
+            parameter = operator.parameters.get(name)
+            kind = Kind.TENSOR if isinstance(parameter, Port) else Kind.ANY
+            if isinstance(parameter, Attribute):
+                kind = _KINDS.get(parameter.type, Kind.ANY)
+            arguments.append((name, self._pattern(value, frame, _Slot(kind, parameter))))
+        variadic = self._sequence(given.variadic, frame, _Slot(Kind.TENSOR, operator.variadic))
+        if len(given.spread) > 1:
+            raise mistake(given.spread[1].span, "one ** takes all the rest", "remove this one")
+        rest = None
+        for keyword in given.spread:
+            rest = self._pattern(keyword.value, frame, _Slot(Kind.ATTRIBUTES))
+            if not isinstance(rest, p.Bind | p.Anything):
+                raise mistake(keyword.span, "** needs a name of its own", "write **rest")
+        for name, attribute in operator.attributes.items():
+            if attribute.required and name not in given.named and rest is None:
+                message = f"every {operator} has {name}, so this pattern never matches"
+                raise mistake(call.span, message, f"add {name}, or **_ to ignore it")
+        assert rest is None or isinstance(rest, p.Bind | p.Anything)
+        return p.Node(call.span, operator, tuple(arguments), variadic, rest)
+
+    def _sequence(
+        self, items: tuple[s.Expr, ...] | list[s.Expr], frame: _Frame, slot: _Slot
+    ) -> tuple[p.Pattern, ...]:
+        found: list[p.Pattern] = []
+        for item in items:
+            if not isinstance(item, s.Star):
+                found.append(self._pattern(item, frame, slot))
+                continue
+            run = self._pattern(item.operand, frame, _Slot(Kind.LIST))
+            if not isinstance(run, p.Bind | p.Anything):
+                raise mistake(item.span, "a run needs a name of its own", "write *xs")
+            found.append(p.Run(item.span, run.name if isinstance(run, p.Bind) else None))
+        return tuple(found)
+
+    def _enter(self, call: s.Call, definition: Definition, frame: _Frame) -> _Frame:
+        outer: _Frame | None = frame
+        while outer:
+            if outer.definition is definition:
+                message = f"{call.callee.name} calls itself"
+                raise mistake(call.span, message, "use a rule with `repeat`")
+            outer = outer.caller
+        arguments = assign_definition(call, definition.syntax)
+        scope = Scope(definition.file)
+        scope.add_wheres(definition.syntax.clauses, arguments)
+        return _Frame(scope, f"#{next(self._calls)}", frame, definition, arguments)
+
+    def _is_graph(self, expr: s.Expr, frame: _Frame) -> bool:
+        """Whether this stands for tensors, and not for a value such as `1 / sqrt(2)`."""
+        self._findings.enter(expr.span)
+        match expr:
+            case s.Name() if frame.caller and expr.name in frame.arguments:
+                found = self._is_graph(frame.arguments[expr.name], frame.caller)
+            case s.Name() if (where := frame.scope.wheres.get(expr.name)) and not where.unpacks:
+                found = expr.name in frame.named or self._is_graph_where(expr.name, where, frame)
+            case s.Name():
+                found = expr.name not in (*LITERALS, *frame.scope.members)
+            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Definition):
+                found = self._is_graph(callee.syntax.body, self._enter(expr, callee, frame))
+            case s.Call():
+                found = isinstance(frame.scope.callee(expr.callee), Signature)
+            case s.Binary():
+                found = self._is_graph(expr.left, frame) or self._is_graph(expr.right, frame)
+            case s.Unary():
+                found = expr.operator != "~" and self._is_graph(expr.operand, frame)
+            case s.Alternatives() | s.Comparison() | s.Logic():
+                found = True
+            case _:
+                found = False
+        self._findings.leave()
+        return found
+
+    def _is_graph_where(self, name: str, where: s.Where, frame: _Frame) -> bool:
+        frame.named[name] = None  # a cycle counts as a graph, and is reported as one
+        try:
+            return self._is_graph(where.value, frame)
+        finally:
+            del frame.named[name]
+
+    def _binds(self, item: s.Expr, frame: _Frame) -> bool:
+        """Whether a list with this item is matched item by item."""
+        if isinstance(item, s.Star):
+            item = item.operand
+            return isinstance(item, s.Name) and item.name not in frame.scope.wheres
+        if isinstance(item, s.Name):
+            return item.name not in (*LITERALS, *frame.scope.members)
+        return isinstance(item, s.Alternatives) or _is_approximate(item)
+
+    def _bind(self, place: s.Syntax, name: str, kind: Kind) -> None:
+        earlier = self.bound.get(name)
+        if earlier and earlier.kind is not kind:
+            if Kind.ATTRIBUTES in (kind, earlier.kind) and Kind.ANY not in (kind, earlier.kind):
+                message = f"{name} is {earlier.kind.value} elsewhere in the pattern"
+                raise mistake(place.span, message, "use another name")
+            kind = Kind.ANY
+        self.bound[name] = Variable(place.span, kind, name)
+
+    def _bind_loosely(self, expr: s.Syntax) -> None:
+        """After a mistake, take its names as bound, so that they cause no further errors."""
+        for word in re.findall(r"\w+", expr.span.text):
+            self.bound.setdefault(word, Variable(expr.span, Kind.ANY, word))
+
+    def _terms(self, frame: _Frame) -> TermChecker:
+        """A checker for values written in this frame."""
+        if frame.caller is None:
+            return TermChecker(
+                frame.scope, self._findings, self.bound if frame is self._top else {}
+            )
+        outer = self._terms(frame.caller)
+        names: dict[str, Term | Callable[[], Term]] = {
+            name: partial(outer.check, value) for name, value in frame.arguments.items()
+        }
+        for name in frame.named:
+            if bound := self.bound.get(name + frame.suffix):
+                names[name] = bound
+        return TermChecker(frame.scope, self._findings, names)
+
+
+def _is_approximate(expr: s.Expr) -> bool:
+    while isinstance(expr, s.Unary) and expr.operator != "~":
+        expr = expr.operand
+    return isinstance(expr, s.Unary)
+
+
+def _with_outputs(node: p.Pattern, outputs: tuple[p.OutputName, ...], where: s.Where) -> p.Node:
+    if not isinstance(node, p.Node):
+        raise mistake(where.value.span, "only an operator has several outputs", "write Op(...)")
+    formal = node.signature.outputs
+    if sum(not output.run for output in outputs) > len(formal) and not formal[-1].variadic:
+        message = f"{node.signature} has no {len(outputs)} outputs"
+        raise mistake(where.span, message, f"it gives {', '.join(o.name for o in formal)}")
+    if any(output.run for output in outputs[:-1]):
+        raise mistake(where.span, "a run of outputs comes last", "move the * name to the end")
+    return replace(node, outputs=outputs)

@@ -1,0 +1,148 @@
+"""Checked patterns, with families, `def`s and `where`s written out.
+
+Names that hold a `#` are the checker's own: they make a `def`'s argument one value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from .signatures import Signature
+from .source import Span
+from .terms import Term
+
+
+@dataclass(slots=True, eq=False)
+class Pattern:
+    span: Span = field(repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class Anything(Pattern):
+    """`_`"""
+
+
+@dataclass(slots=True, eq=False)
+class Bind(Pattern):
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Run(Pattern):
+    """`*xs` among inputs or list items. `*_` has no name."""
+
+    name: str | None
+
+
+@dataclass(slots=True, eq=False)
+class Equals(Pattern):
+    """A number, string, list or `none`, written out or computed from names bound elsewhere."""
+
+    value: Term
+    approximate: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Items(Pattern):
+    """A list that binds some of its items: `axes=[axis]`."""
+
+    items: tuple[Pattern, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Maybe(Pattern):
+    """`b?`: if the argument is absent, the names inside are none, and no default stands in."""
+
+    pattern: Pattern
+
+
+@dataclass(slots=True, eq=False)
+class Either(Pattern):
+    options: tuple[Pattern, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Named(Pattern):
+    """A `where` name. Every use holds this same object, and is the same value."""
+
+    name: str
+    pattern: Pattern
+
+
+@dataclass(frozen=True, slots=True)
+class OutputName:
+    name: str | None  # None for `_`
+    optional: bool = False
+    run: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Node(Pattern):
+    """An operator call. It stands for its first output."""
+
+    signature: Signature
+    arguments: tuple[tuple[str, Pattern], ...]  # inputs and attributes, by parameter name
+    variadic: tuple[Pattern, ...] = ()  # the inputs of `signature.variadic`
+    rest: Bind | Anything | None = None  # `**rest` or `**_`
+    outputs: tuple[OutputName, ...] = ()  # from `where a, b = ...`
+
+
+@dataclass(slots=True, eq=False)
+class Output(Pattern):
+    """A name from `where a, b = Op(...)`. Its siblings hold the same node."""
+
+    node: Node
+    index: int
+
+
+def children(pattern: Pattern) -> tuple[Pattern, ...]:
+    match pattern:
+        case Node():
+            rest = (pattern.rest,) if pattern.rest else ()
+            return (*(argument for _, argument in pattern.arguments), *pattern.variadic, *rest)
+        case Items(items=parts) | Either(options=parts):
+            return parts
+        case Maybe(pattern=inner) | Named(pattern=inner):
+            return (inner,)
+        case Output():
+            return (pattern.node,)
+    return ()
+
+
+def walk(*patterns: Pattern) -> Iterator[Pattern]:
+    """Every part once, parents first."""
+    seen: set[Pattern] = set()
+    stack = list(reversed(patterns))
+    while stack:
+        pattern = stack.pop()
+        if pattern not in seen:
+            seen.add(pattern)
+            yield pattern
+            stack += reversed(children(pattern))
+
+
+def names(pattern: Pattern) -> list[str]:
+    """The names that this part itself binds."""
+    match pattern:
+        case Bind(name=name) | Named(name=name) | Run(name=str(name)):
+            return [name]
+        case Node():
+            return [output.name for output in pattern.outputs if output.name]
+    return []
+
+
+def heads(pattern: Pattern) -> list[Pattern]:
+    """What the pattern may be at its top, looking through names and alternatives."""
+    match pattern:
+        case Either():
+            return list(dict.fromkeys(head for option in pattern.options for head in heads(option)))
+        case Named():
+            return heads(pattern.pattern)
+    return [pattern]
+
+
+def head_nodes(pattern: Pattern) -> list[Node]:
+    """The operators that may make the value which this pattern stands for."""
+    tops = (head.node if isinstance(head, Output) else head for head in heads(pattern))
+    return [top for top in tops if isinstance(top, Node)]

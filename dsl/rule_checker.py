@@ -1,0 +1,179 @@
+"""Checks one rule: expands its family and ties its clauses together."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+
+from . import limits
+from . import patterns as p
+from . import syntax as s
+from . import terms as t
+from .diagnostics import mistake, nearest
+from .pattern_checker import PatternChecker
+from .rules import Example, Rule, TensorSpec
+from .scope import FileScope, Findings, Scope
+from .signatures import ELEMENT_TYPES
+from .term_checker import TermChecker, as_list
+from .terms import Kind
+
+Members = Mapping[str, s.Expr]
+
+
+def check_rule(rule: s.Rule, file: FileScope, findings: Findings) -> list[Rule]:
+    """One checked rule for each member of the family."""
+    checked = []
+    for members in _family(rule):
+        failures = findings.failures
+        checked.append(_check_member(rule, Scope(file, members=members), findings))
+        if findings.failures > failures:
+            return []
+    return checked
+
+
+def _family(rule: s.Rule) -> Iterator[Members]:
+    families = [clause for clause in rule.clauses if isinstance(clause, s.Family)]
+    rows = [_rows(family) for family in families]
+    if math.prod(map(len, rows)) > limits.FAMILY_MEMBERS:
+        message = f"the family has more members than the limit, {limits.FAMILY_MEMBERS:,}"
+        raise mistake(families[-1].span, message, "bind a name and test it with `when` instead")
+    for combination in itertools.product(*rows):
+        yield {name: value for row in combination for name, value in row.items()}
+
+
+def _rows(family: s.Family) -> list[Members]:
+    members = family.members
+    names = [target.name for target in family.targets]
+    if isinstance(members, s.Name) and members.span.text.startswith("("):
+        members = s.List(members.span, (members,))
+    if not isinstance(members, s.List) or not members.items:
+        raise mistake(members.span, "a family lists its members", "write (A, B)")
+    rows: list[Members] = []
+    for member in members.items:
+        parts = member.items if isinstance(member, s.List) and len(names) > 1 else (member,)
+        if len(parts) != len(names):
+            raise mistake(member.span, f"expected {len(names)} values", f"for {', '.join(names)}")
+        rows.append(dict(zip(names, parts, strict=True)))
+    return rows
+
+
+def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
+    scope.add_wheres(rule.clauses)
+    left = PatternChecker(scope, findings)
+    failures = findings.failures
+    roots = left.roots(rule.pattern)
+    if findings.failures == failures:
+        roots = _connected(roots)
+    right = TermChecker(scope, findings, left.bound)
+    replacement = None
+    if rule.replacement:
+        replacement = _replacement(rule.pattern, right.check(rule.replacement))
+    conditions = [clause for clause in rule.clauses if isinstance(clause, s.Condition)]
+    guards = tuple(right.condition(c.value) for c in conditions if c.keyword == "when")
+    assumptions = tuple(right.condition(c.value) for c in conditions if c.keyword == "assumes")
+    for name, where in scope.wheres.items():
+        if name not in left.bound:
+            with findings.collecting():
+                right.where(where)
+    flags = {clause.keyword for clause in rule.clauses if isinstance(clause, s.Flag)}
+    cases = [c for c in rule.clauses if isinstance(c, s.Case) and _is_about(c, scope.members)]
+    source = rule.span.source
+    return Rule(
+        name=rule.name or f"{source.path.name if source.path else source.name}:{rule.span.line}",
+        doc=rule.doc,
+        span=rule.span,
+        member={name: value.span.brief for name, value in scope.members.items()},
+        roots=roots,
+        replacement=replacement,
+        guards=guards,
+        assumptions=assumptions,
+        tolerance=_tolerance([c for c in conditions if c.keyword == "within"]),
+        repeat="repeat" in flags,
+        alternative="alternative" in flags,
+        examples=tuple(_example(case, scope, left.bound, findings) for case in cases),
+    )
+
+
+def _connected(roots: tuple[p.Pattern, ...]) -> tuple[p.Pattern, ...]:
+    """Require that the matcher can walk from the first value to all the others."""
+    if len(set(roots)) < len(roots):
+        raise mistake(roots[-1].span, "the same value is replaced twice", "list it once")
+    links = [{name for part in p.walk(root) for name in p.names(part)} for root in roots]
+    reached, waiting = links[0], list(range(1, len(roots)))
+    while waiting:
+        index = next((index for index in waiting if links[index] & reached), None)
+        if index is None:
+            message = "this value is not connected to the others"
+            raise mistake(roots[waiting[0]].span, message, "let them share a name")
+        waiting.remove(index)
+        reached |= links[index]
+    return roots
+
+
+def _replacement(pattern: s.Expr, term: t.Term) -> t.Term:
+    if not isinstance(pattern, s.List):
+        if term.kind in (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES):
+            message = f"a replacement is a tensor, not {term.kind.value}"
+            raise mistake(term.span, message, "give the value that takes the pattern's place")
+        return term
+    count = sum(not isinstance(item, s.Star) for item in pattern.items)
+    fixed = isinstance(term, t.ListOf) and not any(isinstance(i, t.Spread) for i in term.items)
+    if isinstance(term, t.ListOf) and fixed and count == len(pattern.items) != len(term.items):
+        message = f"the pattern has {count} values and the replacement {len(term.items)}"
+        raise mistake(term.span, message, "give one for each")
+    if isinstance(term, t.Variable) and term.kind is Kind.TENSOR and count > 1:
+        raise mistake(term.span, f"the pattern has {count} values", "write (a, b)")
+    return as_list(term, count)
+
+
+def _tolerance(clauses: list[s.Condition]) -> float | None:
+    if not clauses:
+        return None
+    value = clauses[-1].value
+    if len(clauses) > 1:
+        raise mistake(clauses[-1].span, "`within` is given twice", "remove one")
+    if not isinstance(value, s.Number) or not 0 < value.value < 1e300:
+        raise mistake(value.span, "`within` takes a positive number", "such as 1e-3")
+    return float(value.value)
+
+
+def _is_about(case: s.Case, members: Members) -> bool:
+    keywords = (setting for setting in case.settings if isinstance(setting, s.Keyword))
+    return all(members.get(str(k.name), k.value) == k.value for k in keywords)
+
+
+def _example(
+    case: s.Case, scope: Scope, bound: Mapping[str, t.Term], findings: Findings
+) -> Example:
+    values = TermChecker(Scope(scope.file), findings, {})
+    tensors: dict[str, TensorSpec] = {}
+    settings: dict[str, t.Term] = {}
+    opset = None
+    for setting in case.settings:
+        name = str(setting.name)
+        if name == "opset":
+            if not (isinstance(setting.value, s.Number) and isinstance(setting.value.value, int)):
+                raise mistake(setting.span, "opset takes a whole number", "write opset = 13")
+            opset = setting.value.value
+        elif name in scope.members:
+            continue
+        elif name not in bound:
+            mend = nearest(name, bound) or "an example sets the pattern's names, or opset"
+            raise mistake(setting.span, f"the pattern does not bind {name}", mend)
+        elif isinstance(setting, s.Keyword):
+            settings[name] = values.check(setting.value)
+        else:
+            tensors[name] = _tensor(setting, values)
+    file = case.span.source.folder / case.file.value if case.file else None
+    if case.file and not (file and os.path.isfile(file)):
+        raise mistake(case.file.span, f"there is no file {file}", "paths start at the rule file")
+    return Example(case.span, case.keyword == "example", tensors, settings, opset, file)
+
+
+def _tensor(setting: s.TensorSetting, values: TermChecker) -> TensorSpec:
+    name = setting.element_type.name
+    if name not in ELEMENT_TYPES:
+        mend = nearest(name, ELEMENT_TYPES) or "such as float or int64"
+        raise mistake(setting.element_type.span, f"unknown element type {name}", mend)
+    value = values.check(setting.value) if setting.value else None
+    return TensorSpec(ELEMENT_TYPES[name], setting.dimensions, setting.constant, value)

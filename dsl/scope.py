@@ -1,0 +1,144 @@
+"""What the names in a file, a rule or a `def` refer to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import onnx
+
+from . import limits, signatures, syntax
+from .builtins import FUNCTIONS, LITERALS
+from .diagnostics import Diagnostic, RuleError, mistake, nearest
+from .signatures import LANGUAGE_OPSET, PythonFunction, Signature
+from .source import Span
+from .terms import Term
+
+
+@dataclass(eq=False)
+class Definition:
+    syntax: syntax.Definition
+    file: FileScope
+    body: Term | None = None  # checked as a replacement, when first called as one
+
+
+Callee = Signature | Definition | PythonFunction | str  # a string names a built-in
+
+
+@dataclass(eq=False)
+class FileScope:
+    """The things that a file can call."""
+
+    callables: dict[tuple[str, str], Signature | Definition | PythonFunction] = field(
+        default_factory=dict
+    )
+    unparsed: set[str] = field(default_factory=set)  # names whose item has an error of its own
+    failed_includes: int = 0  # any unknown function may be one of theirs
+
+    def callee(self, name: syntax.Name) -> Callee:
+        domain = "" if name.domain == "ai.onnx" else name.domain
+        if own := self.callables.get((domain, name.name)):
+            return own
+        if name.name in self.unparsed:
+            raise RuleError([])
+        if name.is_plain and name.name in FUNCTIONS:
+            return name.name
+        history = signatures.versions(domain, name.name)
+        if not history and domain:
+            return signatures.undeclared(domain, name.name, name.version or 1)
+        if not history:
+            raise self._unknown(name)
+        opset = LANGUAGE_OPSET if name.version is None else name.version
+        if opset > (newest := onnx.defs.onnx_opset_version()):
+            raise mistake(name.span, f"there is no opset {opset}", f"the newest is {newest}")
+        if found := signatures.signature(domain, name.name, opset):
+            return found
+        message = f"{name.name} does not exist in opset {opset}"
+        raise mistake(name.span, message, f"it came with {name.name}@{history[0]}")
+
+    def _unknown(self, name: syntax.Name) -> RuleError:
+        if self.failed_includes and name.name[0].islower():
+            return RuleError([])
+        own = [own_name for domain, own_name in self.callables if not domain]
+        mend = nearest(name.name, [*FUNCTIONS, *own, *signatures.operator_names()])
+        what = "operator" if name.name[0].isupper() else "function"
+        other = "name its domain, or declare it with `op`" if what == "operator" else "add a `def`"
+        return mistake(name.span, f"unknown {what} {name.name}", mend or other)
+
+
+@dataclass(eq=False)
+class Scope:
+    """The names of one rule, or of one `def`."""
+
+    file: FileScope
+    wheres: dict[str, syntax.Where] = field(default_factory=dict)
+    members: Mapping[str, syntax.Expr] = field(default_factory=dict)  # the family's variables
+
+    def add_wheres(self, clauses: Iterable[syntax.Clause], taken: Iterable[str] = ()) -> None:
+        taken = {*taken, *self.members}
+        for where in (clause for clause in clauses if isinstance(clause, syntax.Where)):
+            for target in where.targets:
+                check_variable(target.span, target.name)
+                if target.name in taken or target.name in self.wheres:
+                    raise mistake(target.span, f"{target.name} is defined twice", "rename one")
+                if target.name != "_":
+                    self.wheres[target.name] = where
+
+    def callee(self, name: syntax.Name) -> Callee:
+        member = self.members.get(name.name) if not name.domain else None
+        if isinstance(member, syntax.Name):
+            version = member.version if name.version is None else name.version
+            return self.file.callee(syntax.Name(member.span, member.name, member.domain, version))
+        return self.file.callee(name)
+
+
+def check_variable(span: Span, name: str) -> None:
+    if name in LITERALS or name == "opset":
+        raise mistake(span, f"{name} is a word of the language", "choose another name")
+    if name[0].isupper():
+        lower = name[0].lower() + name[1:]
+        mend = f"write {name}(...) for an operator, or {lower} for a value"
+        raise mistake(span, f"{name} is not a value: their names start in lower case", mend)
+
+
+@dataclass
+class Findings:
+    """The errors of one file, and the budget that bounds the work of finding them."""
+
+    errors: dict[Diagnostic, None] = field(default_factory=dict)
+    failures: int = 0
+    _terms: int = 0
+    _depth: int = 0
+
+    def add(self, error: RuleError) -> None:
+        self.failures += 1
+        self.errors |= dict.fromkeys(error.diagnostics)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Note a mistake and go on, so that all are reported at once."""
+        depth = self._depth
+        try:
+            yield
+        except RuleError as error:
+            self._depth = depth
+            self.add(error)
+
+    def enter(self, span: Span) -> None:
+        self._terms += 1
+        self._depth += 1
+        if self._terms > limits.EXPANDED_TERMS:
+            raise LimitError(span, f"the file expands to over {limits.EXPANDED_TERMS:,} terms")
+        if self._depth > limits.NESTING:
+            raise LimitError(span, f"expressions nest deeper than the limit, {limits.NESTING}")
+
+    def leave(self) -> None:
+        self._depth -= 1
+
+
+class LimitError(Exception):
+    """Ends the checking of a file."""
+
+    def __init__(self, span: Span, message: str) -> None:
+        self.diagnostic = Diagnostic(span, message, "split it into smaller rules or files")

@@ -1,0 +1,149 @@
+"""What an operator takes and gives, from onnx's schemas or from an `op` declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+import onnx
+from onnx_ir import AttributeType, DataType
+
+# `Op` means the operator as this opset defines it. Stored rule files depend on the number.
+LANGUAGE_OPSET = 29
+
+ELEMENT_TYPES: Mapping[str, DataType] = {
+    **{dtype.name.lower(): dtype for dtype in DataType if dtype != DataType.UNDEFINED},
+    "float32": DataType.FLOAT,
+    "float64": DataType.DOUBLE,
+}
+COMMUTATIVE = frozenset(
+    "Add Mul And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Max Min Sum Mean".split()
+)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    optional: bool = False
+    variadic: bool = False
+    type_name: str = ""  # ports with the same one have the same element type
+    element_types: frozenset[DataType] | None = None  # None: anything
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    type: AttributeType
+    required: bool = False
+    default: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """One version of one operator. Those from schemas are shared, so `is` compares them."""
+
+    domain: str
+    name: str
+    version: int
+    inputs: tuple[Port, ...] = field(repr=False)
+    attributes: Mapping[str, Attribute] = field(repr=False)
+    outputs: tuple[Port, ...] = field(repr=False)
+    has_schema: bool = True
+    takes_any_attribute: bool = False  # an undeclared operator of another domain
+    deprecated: bool = False
+    means: PythonFunction | None = None
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.name}" if self.domain else self.name
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Port | Attribute]:
+        return {**{port.name: port for port in self.inputs}, **self.attributes}
+
+    @cached_property
+    def variadic(self) -> Port | None:
+        return self.inputs[-1] if self.inputs and self.inputs[-1].variadic else None
+
+    @property
+    def commutative(self) -> bool:
+        return not self.domain and self.name in COMMUTATIVE
+
+
+@dataclass(frozen=True)
+class PythonFunction:
+    """A name imported by `from "file.py" import`. Only the engine runs it."""
+
+    path: str
+    name: str
+
+
+@cache
+def _history() -> dict[tuple[str, str], list[onnx.defs.OpSchema]]:
+    history: dict[tuple[str, str], list[onnx.defs.OpSchema]] = {}
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        history.setdefault((schema.domain, schema.name), []).append(schema)
+    return history
+
+
+def operator_names(domain: str = "") -> list[str]:
+    return sorted(name for owner, name in _history() if owner == domain)
+
+
+def versions(domain: str, name: str) -> list[int]:
+    """The opsets at which the operator came or changed; none if onnx does not know it."""
+    return [schema.since_version for schema in _history().get((domain, name), [])]
+
+
+@cache
+def signature(domain: str, name: str, opset: int = LANGUAGE_OPSET) -> Signature | None:
+    """The operator as an opset defines it."""
+    known = [s for s in _history().get((domain, name), []) if s.since_version <= opset]
+    return _from_schema(known[-1]) if known else None
+
+
+@cache
+def undeclared(domain: str, name: str, version: int = 1) -> Signature:
+    inputs, outputs = (Port(side, optional=True, variadic=True) for side in ("inputs", "outputs"))
+    return Signature(
+        domain, name, version, (inputs,), {}, (outputs,), has_schema=False, takes_any_attribute=True
+    )
+
+
+@cache
+def _from_schema(schema: onnx.defs.OpSchema) -> Signature:
+    attributes = {
+        name: Attribute(name, AttributeType(a.type.value), a.required, _default(a.default_value))
+        for name, a in sorted(schema.attributes.items())
+    }
+    return Signature(
+        schema.domain,
+        schema.name,
+        schema.since_version,
+        tuple(map(_port, schema.inputs)),
+        attributes,
+        tuple(map(_port, schema.outputs)),
+        deprecated=schema.deprecated,
+    )
+
+
+def _port(formal: onnx.defs.OpSchema.FormalParameter) -> Port:
+    option = onnx.defs.OpSchema.FormalParameterOption
+    variadic = formal.option == option.Variadic
+    optional = formal.option == option.Optional or (variadic and formal.min_arity == 0)
+    names = {text.rstrip(")").rpartition("(")[2] for text in formal.types}
+    types = frozenset(ELEMENT_TYPES[name] for name in names if name in ELEMENT_TYPES)
+    type_name = formal.type_str if formal.is_homogeneous else ""
+    return Port(formal.name, optional, variadic, type_name, types or None)
+
+
+def _default(proto: onnx.AttributeProto) -> Any:
+    if not proto.name:
+        return None
+    value = onnx.helper.get_attribute_value(proto)
+    if isinstance(value, list):
+        return [item.decode() if isinstance(item, bytes) else item for item in value]
+    return value.decode() if isinstance(value, bytes) else value

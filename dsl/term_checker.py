@@ -1,0 +1,308 @@
+"""Checks the expressions that compute: guards, replacements and the values in patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from . import syntax as s
+from . import terms as t
+from .arguments import assign, assign_definition, check_kind
+from .builtins import CONSTANTS, FUNCTIONS, LITERALS
+from .diagnostics import mistake, nearest
+from .scope import Definition, Findings, Scope
+from .signatures import PythonFunction, Signature
+from .terms import Kind, Term
+
+Locals = Mapping[str, Term]
+_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES)
+
+
+class TermChecker:
+    """Resolves names in one scope. `bound` holds a term, or how to get it, for given ones."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        findings: Findings,
+        bound: Mapping[str, Term | Callable[[], Term]],
+        callers: tuple[Definition, ...] = (),
+    ) -> None:
+        self._scope = scope
+        self._findings = findings
+        self._names = dict(bound)
+        self._callers = callers
+        self._open_wheres: list[s.Where] = []
+
+    def check(self, expr: s.Expr, local: Locals | None = None) -> Term:
+        """The checked term. A mistake is noted, and leaves a placeholder."""
+        with self._findings.collecting():
+            self._findings.enter(expr.span)
+            term = self._term(expr, local or {})
+            self._findings.leave()
+            return term
+        return t.Literal(expr.span, Kind.ANY, None)
+
+    def condition(self, expr: s.Expr, local: Locals | None = None) -> Term:
+        term = self.check(expr, local)
+        if isinstance(term, t.Build) or term.kind in (Kind.TYPE, Kind.ATTRIBUTES):
+            message = f"a condition is true or false, not {term.kind.value}"
+            self._findings.add(mistake(expr.span, message, "compare it with something"))
+        return term
+
+    def where(self, where: s.Where) -> None:
+        """Check a `where` clause, unless a use of one of its names has done so."""
+        if any(target.name in self._names for target in where.targets):
+            return
+        if where in self._open_wheres:
+            cycle = [*self._open_wheres[self._open_wheres.index(where) :], where]
+            chain = " -> ".join(step.targets[0].name for step in cycle)
+            raise mistake(where.span, f"`where` goes round in a cycle: {chain}", "rename one use")
+        self._open_wheres.append(where)
+        value = self.check(where.value)
+        self._open_wheres.pop()
+        if where.unpacks:
+            value = as_list(value, len(where.targets) - any(x.run for x in where.targets))
+        shared = t.Shared(where.span, value.kind, where.targets[0].name, value, bool(self._callers))
+        runs = [index for index, target in enumerate(where.targets) if target.run]
+        for index, target in enumerate(where.targets):
+            kind = Kind.LIST if target.run else Kind.ANY
+            part = t.Unpack(
+                target.span, kind, shared, index, len(where.targets), min(runs, default=None)
+            )
+            if target.name != "_":
+                self._names[target.name] = part if where.unpacks else shared
+        if len(runs) > 1:
+            raise mistake(where.span, "only one name can take a run", "remove a *")
+
+    def _term(self, expr: s.Expr, local: Locals) -> Term:
+        span = expr.span
+        match expr:
+            case s.Number():
+                return t.Literal(span, Kind.NUMBER, expr.value)
+            case s.String():
+                return t.Literal(span, Kind.STRING, expr.value)
+            case s.Name():
+                return self._name(expr, local)
+            case s.Call():
+                return self._call(expr, local)
+            case s.Unary(operator="not"):
+                return t.Apply(span, Kind.TRUTH, "not", (self.condition(expr.operand, local),))
+            case s.Unary(operator="+" | "~"):
+                return self.check(expr.operand, local)
+            case s.Unary():
+                return _arithmetic(expr, "negate", self.check(expr.operand, local))
+            case s.Binary():
+                operands = self.check(expr.left, local), self.check(expr.right, local)
+                return _arithmetic(expr, expr.operator, *operands)
+            case s.Comparison():
+                return self._comparison(expr, local)
+            case s.Logic():
+                parts = tuple(self.condition(operand, local) for operand in expr.operands)
+                return t.Logic(span, _common_kind(*parts), expr.operator, parts)
+            case s.Conditional():
+                then, otherwise = self.check(expr.then, local), self.check(expr.otherwise, local)
+                condition = self.condition(expr.condition, local)
+                return t.Choice(span, _common_kind(then, otherwise), condition, then, otherwise)
+            case s.Alternatives() if self._callers or self._open_wheres:
+                return self.check(expr.options[0], local)
+            case s.Optional() if self._callers or self._open_wheres:
+                return self.check(expr.operand, local)
+            case s.Alternatives():
+                raise mistake(span, "`|` is for patterns", "write `or`, or A if COND else B")
+            case s.Optional():
+                raise mistake(span, "`?` is for patterns", "drop it: an absent value stays absent")
+            case s.Star():
+                raise mistake(span, "a run needs a list or a call around it", "write [*items]")
+            case s.List():
+                return self._list(expr, expr.items, local)
+            case s.Index():
+                return self._index(expr, local)
+            case s.Comprehension():
+                return self._comprehension(expr, local)
+
+    def _name(self, expr: s.Name, local: Locals) -> Term:
+        name = expr.name
+        if expr.is_plain:
+            if name in self._scope.wheres and name not in local:
+                self.where(self._scope.wheres[name])
+            if found := local.get(name) or self._names.get(name):
+                found = found if isinstance(found, Term) else found()
+                return replace(found, span=expr.span) if isinstance(found, t.Variable) else found
+            if name in self._scope.members:
+                outside = TermChecker(Scope(self._scope.file), self._findings, {})
+                return outside.check(self._scope.members[name])
+            if name in LITERALS:
+                return t.Literal(expr.span, *LITERALS[name])
+            if name in CONSTANTS:
+                return t.Literal(expr.span, Kind.NUMBER, CONSTANTS[name])
+            if name == "opset":
+                return t.Apply(expr.span, Kind.NUMBER, "opset", ())
+        if name.lower() in LITERALS:
+            raise mistake(expr.span, f"unknown name {name}", f"write {name.lower()}")
+        capitalized = name[0].isupper() and name.lower() not in self._names
+        # An operator without a call is its name, so that a family can test `Op == Relu`.
+        if (capitalized or not expr.is_plain) and isinstance(
+            callee := self._scope.callee(expr), Signature
+        ):
+            return t.Literal(expr.span, Kind.STRING, str(callee))
+        known = [n for n in (*local, *self._names, *self._scope.wheres) if "#" not in n]
+        mend = nearest(name, known) or "bind it in the pattern, or name it with `where`"
+        raise mistake(expr.span, f"{name} is not bound", mend)
+
+    def _call(self, call: s.Call, local: Locals) -> Term:
+        callee = self._scope.callee(call.callee)
+        if isinstance(callee, Signature):
+            return self._build(call, callee, local)
+        if isinstance(callee, Definition):
+            given = assign_definition(call, callee.syntax)
+            arguments = tuple((name, self.check(value, local)) for name, value in given.items())
+            body = self._body(call, callee)
+            return t.DefinitionCall(call.span, body.kind, arguments, body)
+        positional = [a for a in call.arguments if not isinstance(a, s.Keyword)]
+        keywords = [a for a in call.arguments if isinstance(a, s.Keyword)]
+        if isinstance(callee, PythonFunction):
+            if spread := [keyword for keyword in keywords if keyword.name is None]:
+                raise mistake(spread[0].span, "only operators take **", "name each attribute")
+            named = tuple((str(k.name), self.check(k.value, local)) for k in keywords)
+            items = self._list(call, tuple(positional), local)
+            return t.PythonCall(call.span, Kind.ANY, callee, items, named)
+        builtin = FUNCTIONS[callee]
+        if keywords or not builtin.accepts(len(positional)):
+            usage = f"it is {callee}({builtin.parameters})"
+            raise mistake(call.span, f"wrong arguments for {callee}", usage)
+        operands = tuple(self.check(argument, local) for argument in positional)
+        return t.Apply(call.span, builtin.kind, callee, operands)
+
+    def _body(self, call: s.Call, definition: Definition) -> Term:
+        if definition in self._callers:
+            raise mistake(call.span, f"{call.callee.name} calls itself", "use a rule with `repeat`")
+        if definition.body is None:
+            source = definition.syntax
+            parameters = {p.name: t.Local(p.span, Kind.ANY, p.name) for p in source.parameters}
+            scope = Scope(definition.file)
+            scope.add_wheres(source.clauses, parameters)
+            inner = TermChecker(scope, self._findings, parameters, (*self._callers, definition))
+            definition.body = inner.check(source.body)
+        return definition.body
+
+    def _build(self, call: s.Call, signature: Signature, local: Locals) -> Term:
+        given = assign(call, signature)
+        arguments = {name: self.check(value, local) for name, value in given.named.items()}
+        for name, term in arguments.items():
+            with self._findings.collecting():
+                check_kind(term, signature.parameters.get(name))
+        if signature.variadic:
+            run = self._list(call, tuple(given.variadic), local)
+            for item in run.items:
+                check_kind(item, signature.variadic)
+            arguments[signature.variadic.name] = run
+        spread = tuple(self.check(keyword.value, local) for keyword in given.spread)
+        for term in spread:
+            if term.kind not in (Kind.ATTRIBUTES, Kind.ANY):
+                raise mistake(
+                    term.span, f"** takes attributes, not {term.kind.value}", "drop the **"
+                )
+        for name, attribute in signature.attributes.items():
+            if attribute.required and name not in arguments and not spread:
+                raise mistake(
+                    call.span, f"{signature} needs its attribute {name}", f"add {name}=..."
+                )
+        return t.Build(call.span, Kind.TENSOR, signature, tuple(arguments.items()), spread)
+
+    def _list(self, whole: s.Syntax, items: tuple[s.Expr, ...], local: Locals) -> t.ListOf:
+        checked = [
+            t.Spread(item.span, Kind.LIST, self._iterable(item.operand, local))
+            if isinstance(item, s.Star)
+            else self.check(item, local)
+            for item in items
+        ]
+        return t.ListOf(whole.span, Kind.LIST, tuple(checked))
+
+    def _iterable(self, expr: s.Expr, local: Locals) -> Term:
+        term = self.check(expr, local)
+        if term.kind not in (Kind.LIST, Kind.TENSOR, Kind.ANY, Kind.STRING):
+            raise mistake(expr.span, f"expected a list, not {term.kind.value}", "put it in [ ]")
+        return term
+
+    def _comparison(self, expr: s.Comparison, local: Locals) -> Term:
+        operands = [self.check(operand, local) for operand in expr.operands]
+        steps = []
+        for operator, left, right in zip(expr.operators, operands, operands[1:], strict=False):
+            kinds = {left.kind, right.kind}
+            if "in" not in operator and Kind.STRING in kinds and kinds & {Kind.TYPE, Kind.NUMBER}:
+                message = f"{left.kind.value} cannot be compared with {right.kind.value}"
+                raise mistake(expr.span, message, "drop the quotes")
+            steps.append(t.Apply(expr.span, Kind.TRUTH, operator, (left, right)))
+        return steps[0] if len(steps) == 1 else t.Logic(expr.span, Kind.TRUTH, "and", tuple(steps))
+
+    def _index(self, expr: s.Index, local: Locals) -> Term:
+        operand = self._iterable(expr.operand, local)
+        if not isinstance(expr.index, s.Slice):
+            return t.Apply(
+                expr.span, Kind.ANY, "index_of", (operand, self.check(expr.index, local))
+            )
+        bounds = [
+            self.check(bound, local) if bound else t.Literal(expr.span, Kind.NONE, None)
+            for bound in (expr.index.start, expr.index.stop, expr.index.step)
+        ]
+        kind = Kind.LIST if operand.kind in (Kind.LIST, Kind.TENSOR) else Kind.ANY
+        return t.Apply(expr.span, kind, "slice_of", (operand, *bounds))
+
+    def _comprehension(self, expr: s.Comprehension, local: Locals) -> Term:
+        inner, loops = dict(local), []
+        for loop in expr.loops:
+            iterable = self._iterable(loop.iterable, inner)
+            for target in loop.targets:
+                if target.run or target.optional:
+                    raise mistake(target.span, "a comprehension binds plain names", "drop the mark")
+                # The offset keeps it apart from a parameter of the same name.
+                inner[target.name] = t.Local(
+                    target.span, Kind.ANY, f"{target.name}#{target.span.start}"
+                )
+            names = tuple(f"{target.name}#{target.span.start}" for target in loop.targets)
+            conditions = tuple(self.condition(condition, inner) for condition in loop.conditions)
+            loops.append(t.Loop(names, iterable, conditions))
+        return t.Comprehension(expr.span, Kind.LIST, self.check(expr.element, inner), tuple(loops))
+
+
+def as_list(term: Term, count: int) -> Term:
+    """Read a node as the list of its outputs, where several values are wanted of it."""
+    match term:
+        case t.Build(outputs=None):
+            outputs = term.signature.outputs
+            if count > len(outputs) and not outputs[-1].variadic:
+                message = f"{term.signature} has no {count} outputs"
+                raise mistake(term.span, message, f"it gives {', '.join(o.name for o in outputs)}")
+            return replace(term, kind=Kind.LIST, outputs=count)
+        case t.Choice():
+            then, otherwise = as_list(term.then, count), as_list(term.otherwise, count)
+            return replace(term, kind=Kind.LIST, then=then, otherwise=otherwise)
+        case t.DefinitionCall():
+            return replace(term, kind=Kind.LIST, body=as_list(term.body, count))
+    if term.kind not in (Kind.LIST, Kind.ANY, Kind.TENSOR):
+        raise mistake(term.span, f"expected several values, not {term.kind.value}", "write (a, b)")
+    return term
+
+
+def _common_kind(*terms: Term) -> Kind:
+    return terms[0].kind if all(term.kind is terms[0].kind for term in terms) else Kind.ANY
+
+
+def _arithmetic(expr: s.Expr, operator: str, *operands: Term) -> Term:
+    kinds = {operand.kind for operand in operands}
+    for operand in operands:
+        if operand.kind in _NOT_ARITHMETIC:
+            message = f"arithmetic needs numbers or tensors, not {operand.kind.value}"
+            raise mistake(operand.span, message, "remove this operand")
+    if Kind.LIST in kinds and not kinds & {Kind.TENSOR, Kind.ANY}:
+        mend = "write [*a, *b] to join lists, or a comprehension to compute on their items"
+        raise mistake(expr.span, "there is no arithmetic on lists", mend)
+    first = operands[0]
+    if operator == "negate" and isinstance(first, t.Literal) and first.kind is Kind.NUMBER:
+        return t.Literal(expr.span, Kind.NUMBER, -first.value)
+    builds = operator in ("+", "-", "*", "/", "negate")
+    if builds and Kind.TENSOR in kinds:
+        return t.Apply(expr.span, Kind.TENSOR, operator, operands)
+    kind = Kind.ANY if kinds & {Kind.ANY, Kind.TENSOR} else Kind.NUMBER
+    return t.Apply(expr.span, kind, operator, operands)

@@ -1,0 +1,137 @@
+"""Checked expressions: guards and replacements with every name resolved."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from .signatures import PythonFunction, Signature
+from .source import Span
+
+
+class Kind(enum.Enum):
+    """What an expression gives, as far as can be told without a model."""
+
+    ANY = "a value"
+    TENSOR = "a tensor"
+    NUMBER = "a number"
+    TRUTH = "true or false"
+    STRING = "a string"
+    LIST = "a list"
+    TYPE = "an element type"
+    NONE = "none"
+    ATTRIBUTES = "a set of attributes"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Term:
+    span: Span = field(repr=False)
+    kind: Kind
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Literal(Term):
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable(Term):
+    """A name that the pattern binds."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Local(Term):
+    """A comprehension's variable or a `def`'s parameter."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shared(Term):
+    """A `where` name: computed when first needed, once. Every use holds this same object."""
+
+    name: str
+    value: Term
+    in_definition: bool  # then once for each call
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Build(Term):
+    """A node. It gives its first output, or the list of `outputs` of them where that is set."""
+
+    signature: Signature
+    arguments: tuple[tuple[str, Term], ...]  # by parameter; a variadic input gets a list
+    spread: tuple[Term, ...] = ()  # `**rest`
+    outputs: int | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Apply(Term):
+    """A built-in function, or an operator such as `+`, `not`, `<` or `[]`."""
+
+    function: str
+    arguments: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Logic(Term):
+    operator: str
+    operands: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choice(Term):
+    condition: Term
+    then: Term
+    otherwise: Term
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Spread(Term):
+    """`*items` inside a list."""
+
+    items: Term
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ListOf(Term):
+    items: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unpack(Term):
+    """What one of `count` targets gets from a list; the target at `run` takes the surplus."""
+
+    items: Term
+    index: int
+    count: int
+    run: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    names: tuple[str, ...]
+    iterable: Term
+    conditions: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Comprehension(Term):
+    element: Term
+    loops: tuple[Loop, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DefinitionCall(Term):
+    arguments: tuple[tuple[str, Term], ...]
+    body: Term
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PythonCall(Term):
+    function: PythonFunction
+    arguments: ListOf
+    keywords: tuple[tuple[str, Term], ...]

@@ -1,0 +1,241 @@
+"""Makes the syntax tree from lark's reductions: one method for each rule of the grammar."""
+
+import ast
+import warnings
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from lark import Token, Transformer
+
+from . import syntax as s
+from .diagnostics import mistake
+from .source import Span
+
+# The text being parsed. Lark's offsets count from its start.
+parsing: ContextVar[Span] = ContextVar("parsing")
+
+Parts = list[Any]
+
+
+def _span(first: Any, last: Any = None) -> Span:
+    block, last = parsing.get(), first if last is None else last
+    start = block.start + (first.start_pos or 0) if type(first) is Token else first.span.start
+    end = block.start + (last.end_pos or 0) if type(last) is Token else last.span.end
+    return Span(block.source, start, end)
+
+
+def _whole(parts: Parts) -> Span:
+    return _span(parts[0], parts[-1])
+
+
+def _nodes(parts: Parts) -> tuple[Any, ...]:
+    return tuple(part for part in parts if type(part) is not Token)
+
+
+def _names(parts: Parts) -> tuple[s.Name, ...]:
+    tokens = (part for part in parts if type(part) is Token and part.type == "NAME")
+    return tuple(s.Name(_span(token), str(token)) for token in tokens)
+
+
+def _clauses(parts: Parts) -> tuple[Any, ...]:
+    """Flatten, since one `where` may name several things."""
+    return tuple(clause for part in parts for clause in (part if type(part) is tuple else [part]))
+
+
+def _end(parts: Parts) -> Any:
+    return parts[-1][-1] if type(parts[-1]) is tuple else parts[-1]
+
+
+def _string(token: Token) -> s.String:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value: str = ast.literal_eval(token)
+        value.encode()
+    except (SyntaxError, ValueError):
+        raise mistake(_span(token), "this string has a bad escape", "write \\ as \\\\") from None
+    return s.String(_span(token), value)
+
+
+def _integer(token: Token) -> int:
+    if not token.isdigit() or len(token) > 18:
+        raise mistake(_span(token), "expected a whole number")
+    return int(token)
+
+
+class TreeBuilder(Transformer[Token, Any]):
+    def rule(self, parts: Parts) -> s.Rule:
+        named = type(parts[0]) is Token
+        pattern, replacement, *clauses = _nodes(parts)
+        name = str(parts[1]) if named else None
+        return s.Rule(_span(parts[0], _end(parts)), name, pattern, replacement, _clauses(clauses))
+
+    def query(self, parts: Parts) -> s.Rule:
+        return s.Rule(_span(parts[0], _end(parts)), None, parts[0], None, _clauses(parts[1:]))
+
+    def include(self, parts: Parts) -> s.Include:
+        return s.Include(_whole(parts), _string(parts[1]))
+
+    def python_import(self, parts: Parts) -> s.Import:
+        return s.Import(_whole(parts), _string(parts[1]), _names(parts))
+
+    def definition(self, parts: Parts) -> s.Definition:
+        name, *parameters = _names(parts)
+        body, *clauses = _nodes(parts)
+        span = _span(parts[0], _end(parts))
+        return s.Definition(span, name, tuple(parameters), body, _clauses(clauses))
+
+    def declaration(self, parts: Parts) -> s.Declaration:
+        name, *parameters = _nodes(parts)
+        means = parameters.pop() if isinstance(parameters[-1], s.Name) else None
+        outputs = parameters.pop()
+        span = _span(parts[0], means or outputs[-1])
+        return s.Declaration(span, name, tuple(parameters), outputs, means)
+
+    def parameter(self, parts: Parts) -> s.Parameter:
+        target, *default = _nodes(parts)
+        return s.Parameter(_whole(parts), target, *(_names(parts) or [None]), *(default or [None]))
+
+    def means(self, parts: Parts) -> s.Name:
+        return _names(parts)[0]
+
+    def target(self, parts: Parts) -> s.Target:
+        return s.Target(_whole(parts), _names(parts)[0].name, parts[-1] == "?", parts[0] == "*")
+
+    def targets(self, parts: Parts) -> tuple[s.Target, ...]:
+        return _nodes(parts)
+
+    def when(self, parts: Parts) -> s.Condition:
+        return s.Condition(_whole(parts), parts[0].value, parts[1])
+
+    assumes = within = when
+
+    def where(self, parts: Parts) -> tuple[s.Where, ...]:
+        return _nodes(parts)
+
+    def naming(self, parts: Parts) -> s.Where:
+        return s.Where(_span(parts[0][0], parts[2]), parts[0], parts[2])
+
+    def family(self, parts: Parts) -> s.Family:
+        return s.Family(_whole(parts), parts[1], parts[3])
+
+    def flag(self, parts: Parts) -> s.Flag:
+        return s.Flag(_whole(parts), str(parts[0]))
+
+    def case(self, parts: Parts) -> s.Case:
+        if isinstance(parts[1], s.String):
+            return s.Case(_whole(parts), parts[0].value, (), parts[1])
+        return s.Case(_whole(parts), parts[0].value, _nodes(parts), None)
+
+    def tensor_setting(self, parts: Parts) -> s.TensorSetting:
+        name, element_type = _names(parts)
+        lists = [part for part in parts if type(part) is list]
+        brackets = lists[0] if lists else []
+        sizes = tuple(size for size in brackets if type(size) is not Token)
+        if ... in sizes and len(sizes) > 1:
+            raise mistake(_whole(brackets), "`...` stands for a whole shape", "write [...]")
+        value = parts[-1] if parts[-2] == "=" else None
+        return s.TensorSetting(
+            _span(parts[0], value or (brackets or parts)[-1]),
+            name.name,
+            parts[2].type == "CONST",
+            element_type,
+            None if ... in sizes else sizes,
+            value,
+        )
+
+    def dimensions(self, parts: Parts) -> Parts:
+        return parts
+
+    def dimension(self, parts: Parts) -> Any:
+        token = parts[0]
+        return (
+            _integer(token)
+            if token.type == "NUMBER"
+            else {"?": None, "...": ...}.get(token, str(token))
+        )
+
+    def conditional(self, parts: Parts) -> s.Conditional:
+        return s.Conditional(_whole(parts), *parts[::2])
+
+    def logic(self, parts: Parts) -> s.Logic:
+        return s.Logic(_whole(parts), str(parts[1]), tuple(parts[::2]))
+
+    def unary(self, parts: Parts) -> s.Unary:
+        return s.Unary(_whole(parts), str(parts[0]), parts[1])
+
+    def binary(self, parts: Parts) -> s.Binary:
+        return s.Binary(_whole(parts), str(parts[1]), parts[0], parts[2])
+
+    def comparator(self, parts: Parts) -> str:
+        return " ".join(parts)
+
+    def comparison(self, parts: Parts) -> s.Comparison:
+        return s.Comparison(_whole(parts), tuple(parts[1::2]), tuple(parts[::2]))
+
+    def alternatives(self, parts: Parts) -> s.Alternatives:
+        return s.Alternatives(_whole(parts), tuple(parts[::2]))
+
+    def optional(self, parts: Parts) -> s.Optional:
+        return s.Optional(_whole(parts), parts[0])
+
+    def index(self, parts: Parts) -> s.Index:
+        return s.Index(_whole(parts), parts[0], parts[2])
+
+    def slice(self, parts: Parts) -> s.Slice:
+        bounds: list[s.Expr | None] = [None, None, None]
+        colons = 0
+        for part in parts:
+            if type(part) is Token:
+                colons += 1
+            else:
+                bounds[colons] = part
+        return s.Slice(_whole(parts), *bounds)
+
+    def number(self, parts: Parts) -> s.Number:
+        text = parts[0].replace("_", "")
+        if len(text) > 400:
+            raise mistake(_whole(parts), "this number has too many digits")
+        return s.Number(_whole(parts), int(text) if text.isdigit() else float(text))
+
+    def string(self, parts: Parts) -> s.String:
+        return _string(parts[0])
+
+    def reference(self, parts: Parts) -> s.Name:
+        if len(parts) == 1:
+            return s.Name(_span(parts[0]), str(parts[0]))
+        version = _integer(parts[-1]) if parts[-1].type == "NUMBER" else None
+        path = [_string(parts[0]).value] if parts[0].type == "STRING" else []
+        *path, name = [*path, *(name.name for name in _names(parts))]
+        return s.Name(_whole(parts), name, ".".join(path), version)
+
+    def call(self, parts: Parts) -> s.Call:
+        return s.Call(_whole(parts), parts[0], _nodes(parts[1:]))
+
+    def parentheses(self, parts: Parts) -> s.Expr:
+        if len(parts) == 3 and not isinstance(parts[1], s.Star):
+            return self.group(parts)
+        return s.List(_whole(parts), _nodes(parts), parenthesized=True)
+
+    def group(self, parts: Parts) -> s.Expr:
+        inner: s.Expr = parts[1]
+        return replace(inner, span=_whole(parts))
+
+    def star(self, parts: Parts) -> s.Star:
+        return s.Star(_whole(parts), parts[1])
+
+    def keyword(self, parts: Parts) -> s.Keyword:
+        if parts[0] == "**":
+            return s.Keyword(_whole(parts), None, _names(parts)[0])
+        return s.Keyword(_whole(parts), str(parts[0]), parts[2])
+
+    value_setting = keyword
+
+    def generator(self, parts: Parts) -> s.Comprehension:
+        return s.Comprehension(_whole(parts), parts[0], tuple(parts[1:]))
+
+    def loop(self, parts: Parts) -> s.Loop:
+        return s.Loop(_whole(parts), parts[1], parts[3], tuple(parts[5::2]))
+
+    def list_display(self, parts: Parts) -> s.List:
+        return s.List(_whole(parts), _nodes(parts))
