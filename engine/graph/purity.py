@@ -1,0 +1,56 @@
+"""Whether a node gives the same outputs whenever it has the same inputs, and does nothing else."""
+
+import functools
+
+import onnx
+import onnx_ir as ir
+
+from ..shapes import Facts
+
+_RANDOM = frozenset(
+    (
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    )
+)
+_STANDARD_DOMAINS = ("", "ai.onnx.ml")
+
+
+def is_pure(node: ir.Node, facts: Facts) -> bool:
+    """False for random and unknown operators, Dropout that may train, and what holds any."""
+    pending, seen = [node], set()
+    while pending:
+        current = pending.pop()
+        function = facts.model.functions.get(current.op_identifier())
+        if function is None:
+            if not _is_pure_operator(current, facts):
+                return False
+        elif function not in seen:
+            seen.add(function)
+            pending.extend(function)
+        for attribute in current.attributes.values():
+            if attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+                if attribute.is_ref():
+                    return False
+                single = attribute.type == ir.AttributeType.GRAPH
+                for graph in [attribute.value] if single else attribute.value:
+                    pending.extend(graph)
+    return True
+
+
+def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
+    if node.op_type in _RANDOM or not _is_standard(node.op_type, node.domain):
+        return False
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = facts.constant(node.inputs[2])
+        return training is not None and not training.any()
+    return True
+
+
+@functools.cache
+def _is_standard(op_type: str, domain: str) -> bool:
+    return domain in _STANDARD_DOMAINS and onnx.defs.has(op_type, domain)

@@ -1,0 +1,147 @@
+"""Questions about dimensions, and the functions of them that no polynomial says.
+
+A dimension may be 0. Every answer holds on each run on which the model does not fail.
+"""
+
+import math
+from collections.abc import Iterable
+
+from .polynomial import Dim, Symbolic, bounds, opaque, operands_of, terms_of, unknown
+
+_PROOF_DEPTH = 3
+_MAX_OPERANDS = 8
+
+
+def named(name: str) -> Dim:
+    """The input dimension of this name."""
+    return opaque(name, (), 0, math.inf)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    number, symbols = 1, []
+    for dim in dims:
+        if isinstance(dim, Symbolic):
+            symbols.append(dim)
+        else:
+            number *= dim
+    result: Dim = number
+    for symbol in symbols:
+        result = symbol * result
+    return result
+
+
+def equal(a: Dim, b: Dim) -> bool | None:
+    """Whether a == b; None if that is not known."""
+    if a == b:
+        return True
+    gap = a - b
+    if not isinstance(gap, Symbolic):
+        return gap == 0
+    stride = math.gcd(*(factor for monomial, factor in gap.terms.items() if monomial))
+    if gap.terms.get((), 0) % stride or at_least(gap, 1) or at_least(-gap, 1):
+        return False
+    return None
+
+
+def less(a: Dim, b: Dim) -> bool | None:
+    """Whether a < b; None if that is not known."""
+    if at_least(b - a, 1):
+        return True
+    return False if at_least(a - b, 0) else None
+
+
+def at_least(dim: Dim, floor: int, depth: int = _PROOF_DEPTH) -> bool:
+    """Whether dim >= floor is proven."""
+    low, high = bounds(dim)
+    if low >= floor or high < floor or not depth:
+        return low >= floor
+    for monomial, factor in terms_of(dim).items():
+        if len(monomial) != 1 or not monomial[0].operands:
+            continue
+        (atom,) = monomial
+        rest = dim - Symbolic({monomial: factor})
+        if atom.label in ("min", "max", "broadcast"):
+            # The atom is one of its operands; a minimum or maximum is also bounded by each.
+            bounded = atom.label == ("max" if factor > 0 else "min")
+            cases = (at_least(rest + factor * x, floor, depth - 1) for x in atom.operands)
+            if any(cases) if bounded else all(cases):
+                return True
+        elif atom.label == "floordiv" and isinstance(by := atom.operands[1], int):
+            least = atom.operands[0] - (by - 1 if factor > 0 else 0)
+            if at_least(rest * by + factor * least, (floor - 1) * by + 1, depth - 1):
+                return True
+    return False
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_least(b - a, 0):
+        return a
+    if at_least(a - b, 0):
+        return b
+    lows, highs = zip(bounds(a), bounds(b), strict=True)
+    return _symmetric("min", a, b, min(lows), min(highs))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_least(a - b, 0):
+        return a
+    if at_least(b - a, 0):
+        return b
+    lows, highs = zip(bounds(a), bounds(b), strict=True)
+    return _symmetric("max", a, b, max(lows), max(highs))
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that a and b broadcast to, given that they do. Not their maximum: 0 and 1 give 0."""
+    if a is b or b == 1 or a == b:
+        return a
+    if a == 1 or not isinstance(b, Symbolic):
+        return b
+    if not isinstance(a, Symbolic) or _absorbs(a, b):
+        return a
+    if _absorbs(b, a):
+        return b
+    fixed = [dim for dim in (a, b) if equal(dim, 1) is False]
+    if fixed:
+        return min(fixed, key=vagueness)
+    return _symmetric("broadcast", a, b, 0, math.inf)
+
+
+def _absorbs(a: Dim, b: Dim) -> bool:
+    """Whether b is 1 wherever a is 1, so that broadcasting them can only give a."""
+    if a in (operands := operands_of(b, "min")):
+        return all(x == a or at_least(x, 1) for x in operands)
+    if operands := operands_of(b, "nonzero_or"):
+        return operands[0] == a
+    return False
+
+
+def nonzero_or(a: Dim, b: Dim) -> Dim:
+    """`a or b` for two sizes: what Reshape makes of a target that may be 0."""
+    if a == 0:
+        return b
+    if a == b or b == 0 or at_least(a, 1):
+        return a
+    return opaque("nonzero_or", (a, b), 1 if at_least(b, 1) else 0, math.inf)
+
+
+def _symmetric(label: str, a: Dim, b: Dim, low: float, high: float) -> Dim:
+    operands = {x for dim in (a, b) for x in operands_of(dim, label) or (dim,)}
+    if len(operands) > _MAX_OPERANDS:
+        return unknown(low, high)
+    return opaque(label, tuple(sorted(operands, key=_order)), low, high)
+
+
+def _order(dim: Dim) -> list[tuple[list[int], int]]:
+    return sorted(([atom.serial for atom in m], k) for m, k in terms_of(dim).items())[::-1]
+
+
+def vagueness(dim: Dim) -> tuple[int, int]:
+    """Of two ways to write one number, the less vague says more."""
+    if not isinstance(dim, Symbolic):
+        return 0, 0
+    return max(atom.age for atom in dim.atoms()), max(atom.depth for atom in dim.atoms())
+
+
+def ceil_divide(a: Dim, b: int) -> Dim:
+    return (a + b - 1) // b if b > 0 else (-a - b - 1) // -b

@@ -1,0 +1,109 @@
+"""Operators on sequences of tensors."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from . import dims
+from .fact import Fact, Members, filled
+from .layout import concatenated
+from .polynomial import Dim, unknown
+from .site import NotKnownError, Site, axis_in, rule
+
+_MAX_LISTED = 256
+
+
+def _listing(each: Sequence[Fact], dtype: ir.DataType | None) -> Fact:
+    shapes = [fact.shape for fact in each if fact.shape is not None]
+    common = None
+    if len(shapes) == len(each) and len(set(map(len, shapes))) == 1:
+        common = tuple(c[0] if len(set(c)) == 1 else None for c in zip(*shapes, strict=True))
+    listed = tuple(each) if len(each) <= _MAX_LISTED else None
+    return Fact(members=Members(len(each), listed, dtype, common))
+
+
+def _members(site: Site) -> Members:
+    return site.inputs[0].members or Members(unknown(), None, None, None)
+
+
+@rule("SequenceEmpty")
+def _empty(site: Site) -> Fact:
+    return _listing((), ir.DataType(site.attribute("dtype", 1)))
+
+
+@rule("SequenceConstruct")
+def _construct(site: Site) -> Fact:
+    return _listing([fact._replace(invalid=False) for fact in site.inputs], site.dtype)
+
+
+@rule("SequenceInsert SequenceErase")
+def _edit(site: Site) -> Fact:
+    members, insert = _members(site), site.node.op_type == "SequenceInsert"
+    argument = 2 if insert else 1
+    default = members.length if insert else -1
+    position = site.maybe_scalar(argument) if site.has(argument) else default
+    dtype = site.inputs[1].dtype if insert else members.dtype
+    if members.each is None or not isinstance(position, int):
+        return Fact(members=Members(members.length + (1 if insert else -1), None, dtype, None))
+    each = list(members.each)
+    if insert:
+        each.insert(position, site.inputs[1]._replace(invalid=False))
+    else:
+        del each[axis_in(position, len(each))]
+    return _listing(each, dtype)
+
+
+@rule("SequenceLength")
+def _length(site: Site) -> Fact:
+    return Fact(ir.DataType.INT64, (), (_members(site).length,))
+
+
+@rule("SequenceAt")
+def _at(site: Site) -> Fact:
+    members, position = _members(site), site.maybe_scalar(1)
+    if members.each is not None and isinstance(position, int):
+        return members.each[axis_in(position, len(members.each))]
+    return Fact(members.dtype, None if members.shape is None else filled(members.shape))
+
+
+@rule("SplitToSequence")
+def _split(site: Site) -> Fact:
+    shape = site.inputs[0].shape
+    if shape is None:
+        return Fact(members=Members(unknown(), None, site.dtype, None))
+    axis = axis_in(site.attribute("axis", 0), len(shape))
+    head, whole, tail = shape[:axis], shape[axis], shape[axis + 1 :]
+    split, keep = site.input(1), site.attribute("keepdims", 1)
+    part = site.maybe_scalar(1) if site.has(1) else 1
+    if site.has(1) and not keep and not split.shape:
+        raise NotKnownError  # onnxruntime drops the axis here, against the specification.
+    middle: tuple[Dim | None, ...] = (None,) if site.has(1) else (1,) if keep else ()
+    sizes: Sequence[Dim | None] | None = None
+    count: Dim = unknown()
+    if split.shape:
+        sizes = split.elements
+    elif isinstance(part, int) and part > 0 and (split.shape == () or not site.has(1)):
+        count = dims.ceil_divide(whole, part)
+        if isinstance(count, int) and count <= _MAX_LISTED:
+            sizes = [dims.minimum(part, whole - index * part) for index in range(count)]
+    if sizes is None:
+        return Fact(members=Members(count, None, site.dtype, head + middle + tail))
+    shapes = (filled(head + ((size,) if middle else ()) + tail) for size in sizes)
+    return _listing([Fact(site.dtype, shape) for shape in shapes], site.dtype)
+
+
+@rule("ConcatFromSequence")
+def _concat(site: Site) -> Fact:
+    members, axis = _members(site), site.attribute("axis")
+    stack = site.attribute("new_axis", 0)
+    if members.each and not stack:
+        return concatenated(list(members.each), axis)
+    if members.shape is None:
+        return Fact(members.dtype)
+    shape = list(members.shape)
+    if stack:
+        shape.insert(axis_in(axis, len(shape) + 1), members.length)
+    else:
+        part = shape[axis_in(axis, len(shape))]
+        shape[axis] = None if part is None else part * members.length
+    return Fact(members.dtype, filled(shape))
