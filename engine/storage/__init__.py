@@ -1,1 +1,19 @@
-"""Reading and writing model files."""
+"""Model files. Large weights stay where they are on disk until they are read or copied."""
+
+from .protos import from_proto, to_proto
+from .read import StoredModel, load
+from .spilling import spill
+from .tensors import digest, sample
+from .write import save, write_scratch
+
+__all__ = [
+    "StoredModel",
+    "digest",
+    "from_proto",
+    "load",
+    "sample",
+    "save",
+    "spill",
+    "to_proto",
+    "write_scratch",
+]

@@ -1,0 +1,91 @@
+"""Reads a model's graph, and leaves its large weights on disk."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from ..errors import ModelError
+from . import protos, text, wire
+from .external import DataFiles, open_regular
+from .regions import NamedFile, Region
+from .slots import swap_tensors
+from .tensors import FileTensor, check_contents
+from .validity import tensors
+
+LARGE = 4096  # bytes; smaller contents cost less to hold than to find again
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model, and the files that it was read from and still reads its weights from."""
+
+    model: ir.Model
+    path: Path
+    file: NamedFile
+    data_files: Mapping[str, NamedFile]  # by location; empty for a model in one file
+
+
+def load(path: str | os.PathLike[str]) -> StoredModel:
+    """Read an `.onnx` or `.onnxtxt` file. A ModelError gives the cause, without the path."""
+    path = Path(path).absolute()
+    try:
+        tickets = wire.Tickets[Region]()
+        file = open_regular(path, "the file")
+        proto = parse(path, file, tickets)
+        data = DataFiles(path)
+        for tensor in tensors(proto):
+            _check_tensor(tensor, tickets, data)
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror}") from error
+    model = protos.deserialize(proto)
+    data_files = set(data.by_location.values())
+
+    def redeem(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.serde.TensorProtoTensor):
+            return tensor
+        if (stored := tickets.redeem(tensor.raw.raw_data)) is None:
+            return tensor
+        field, region = stored
+        lazy = FileTensor(region, tensor.dtype, tensor.shape, field, region.source in data_files)
+        lazy.name, lazy.doc_string = tensor.name, tensor.doc_string
+        lazy.metadata_props.update(tensor.metadata_props)
+        return lazy
+
+    swap_tensors(model, redeem)
+    return StoredModel(model, path, file, data.by_location)
+
+
+def parse(path: Path, source: NamedFile, tickets: wire.Tickets[Region]) -> onnx.ModelProto:
+    """The model in the file, with tickets for its large contents."""
+    if source.size == 0:
+        raise ModelError("the file is empty")
+
+    def set_aside(field: wire.Field) -> tuple[int, bytes] | None:
+        region = Region(source, field.body, field.end - field.body)
+        return (
+            (wire.RAW_DATA, tickets.issue(field.number, region)) if len(region) >= LARGE else None
+        )
+
+    with source.open() as file:
+        if text.is_text(path):
+            return text.parse(file.read())
+        pieces = wire.Splicer(file, lambda start, end: end - start >= LARGE, set_aside).model()
+    try:
+        return onnx.ModelProto.FromString(b"".join(pieces))
+    except DecodeError as error:
+        raise ModelError("not an ONNX model, or a damaged one") from error
+
+
+def _check_tensor(tensor: onnx.TensorProto, tickets: wire.Tickets[Region], data: DataFiles) -> None:
+    """Check the tensor against its contents. If these are external it gets a ticket too."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        check_contents(tensor, tickets.redeem(tensor.raw_data))
+        return
+    tensor.raw_data = tickets.issue(wire.RAW_DATA, data.region(tensor))
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")

@@ -1,0 +1,61 @@
+"""Which data files models refer to, so that none is overwritten or removed while one needs it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import onnx
+
+from ..errors import ModelError
+from . import wire
+from .external import location_of, open_regular
+from .read import parse
+from .validity import tensors
+
+# Also copies such as `model.onnx.bak`, but not `model.onnx.data` or `model.onnx_data_1`.
+_MODEL_NAME = re.compile(r"\.onnx(?!.*data)[^/]*$|\.onnx(txt)?$", re.IGNORECASE)
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def data_of(model: Path) -> set[Path]:
+    """As `named_data`, but none for a file that is missing or not a model."""
+    try:
+        return named_data(model)
+    except (ModelError, OSError):
+        return set()
+
+
+def named_data(model: Path) -> set[Path]:
+    """The paths of the data files that `model` names."""
+    proto = parse(model, open_regular(model, "the file"), wire.Tickets())
+    external = (t for t in tensors(proto) if t.data_location == onnx.TensorProto.EXTERNAL)
+    return {model.parent / location for location in set(map(location_of, external))}
+
+
+def data_names(model: Path) -> Iterator[Path]:
+    """The names that a model's own data file may have, best first."""
+    yield model.with_name(f"{model.name}.data")
+    for number in count(1):
+        yield model.with_name(f"{model.name}.{number}.data")
+
+
+def is_data_name(path: Path, model: Path) -> bool:
+    pattern = re.escape(model.name) + r"(\.[1-9]\d*)?\.data"
+    return path.parent == model.parent and re.fullmatch(pattern, path.name) is not None
+
+
+def data_of_others(model: Path) -> set[Path]:
+    """The real paths of the data of the other models that can reach into `model`'s folder."""
+    used: set[Path] = set()
+    for folder in model.parents:
+        with suppress(OSError):
+            for name in filter(_MODEL_NAME.search, os.listdir(folder)):
+                if folder / name != model:
+                    used.update(map(real, data_of(folder / name)))
+    return used

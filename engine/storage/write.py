@@ -1,0 +1,171 @@
+"""Writes a model in the form that it had.
+
+At every moment the model file on disk, with the data that it names, is the whole old model or the
+whole new one: data is written first, and never over a file that any model names.
+"""
+
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import ModelError
+from . import atomic, sharing, text
+from .layout import KeptData, NewData, Piece, model_file, write_pieces
+from .read import StoredModel, load
+from .sharing import real
+
+PROTOBUF_LIMIT = 2**31 - 1
+
+
+def save(stored: StoredModel, path: str | os.PathLike[str]) -> list[str]:
+    """Write `stored.model` to `path`, as text if that ends in `.onnxtxt`. Returns notices.
+
+    Once the model's own file is replaced, load it again to read its weights.
+    """
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return _Writer(stored, real(path.parent) / path.name).write()
+    except OSError as error:
+        raise ModelError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_scratch(model: ir.Model, folder: str | os.PathLike[str]) -> Path:
+    """Write a model of any size under a new name in `folder`, for onnxruntime to load."""
+    path = Path(folder, f"{os.urandom(8).hex()}.onnx")
+    data, data_path = NewData(), next(sharing.data_names(path))
+    pieces = model_file(model)
+    if sum(map(len, pieces)) > PROTOBUF_LIMIT:
+        pieces = model_file(model, partial(data.place, data_path.name))
+    try:
+        for target, contents in ((data_path, data.pieces), (path, pieces)):
+            if contents:
+                with target.open("xb") as file:
+                    write_pieces(contents, file)
+    except OSError as error:
+        raise ModelError(f"cannot write in {folder}: {error.strerror}") from error
+    return path
+
+
+class _Writer:
+    def __init__(self, stored: StoredModel, path: Path) -> None:
+        self._stored, self._path = stored, path
+        self._in_place = path == real(stored.path.parent) / stored.path.name
+        self._notices: list[str] = []
+        self._needed_elsewhere: Callable[[], set[Path]] = cache(self._find_needed_elsewhere)
+
+    def write(self) -> list[str]:
+        path = self._path
+        if path.exists() and not path.is_file():
+            raise ModelError(f"cannot write {path}: it is not a regular file")
+        if any(path == file.path for file in self._stored.data_files.values()):
+            raise ModelError(f"cannot write {path}: it holds the model's external data")
+        if not self._write_one_file() and not self._write_beside_old_data():
+            self._write_with_new_data()
+        return self._notices
+
+    def _write_one_file(self) -> bool:
+        if self._stored.data_files:
+            return False
+        pieces = model_file(self._stored.model)
+        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
+            self._notices.append("the result is past protobuf's 2 GB, so it has external data")
+            return False
+        self._write_model(pieces)
+        return True
+
+    def _write_beside_old_data(self) -> bool:
+        """In place and without new weights, the data files serve as they are."""
+        stored, folder = self._stored, self._path.parent
+        files = stored.data_files
+        if not self._in_place or not files:
+            return False
+        if not all(
+            real(folder / name) == file.path and file.path.is_relative_to(folder)
+            for name, file in files.items()
+        ):
+            return False
+        kept = KeptData({file: name for name, file in files.items()}, stored.file)
+        pieces = model_file(stored.model, kept.place)
+        if kept.serves:
+            self._write_model(pieces)
+        return kept.serves
+
+    def _write_with_new_data(self) -> None:
+        path, model = self._path, self._stored.model
+        old = sharing.data_of(path)
+        old_real = set(map(real, old))
+        final = next(filter(self._is_ours, sharing.data_names(path)))
+        # The old model needs its data until it is replaced, so the new data may need a detour.
+        first = next(
+            n for n in sharing.data_names(path) if self._is_ours(n) and real(n) not in old_real
+        )
+        data = NewData(self._stored.file if self._stored.data_files else None)
+        pieces = model_file(model, partial(data.place, first.name))
+        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
+            data = NewData()
+            pieces = model_file(model, partial(data.place, first.name))
+        try:
+            if data.pieces:
+                atomic.write(data.pieces, first)
+            self._write_model(pieces)
+            if data.pieces and first != final:
+                self._rename_data(first, final)
+        finally:
+            self._remove_unused({first, final, *old} if data.pieces else old)
+        if self._in_place and (left := old - sharing.data_of(path)):
+            names = sorted(
+                str(os.path.relpath(file, path.parent)) for file in left if file.exists()
+            )
+            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+            if names:
+                self._notices.append(f"no longer uses {listed}; kept, as other models may")
+
+    def _rename_data(self, current: Path, wanted: Path) -> None:
+        """Give the written model's data its usual name. If that fails the model is whole anyway."""
+        with suppress(OSError, ModelError):
+            # Read anew, since `stored` may draw on the file that has just been replaced.
+            written = load(self._path)
+            kept = KeptData({written.data_files[current.name]: wanted.name}, written.file)
+            pieces = model_file(written.model, kept.place)
+            atomic.link(current, wanted)
+            self._write_model(pieces)
+
+    def _write_model(self, pieces: list[Piece]) -> None:
+        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
+            raise ModelError("the model is larger than 2 GB even without its weights")
+        if text.is_text(self._path):
+            write_pieces(pieces, buffer := io.BytesIO())
+            rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()))
+            self._notices += [notice for notice in notices if notice not in self._notices]
+            pieces = [rendered]
+        atomic.write(pieces, self._path)
+
+    def _is_ours(self, data: Path) -> bool:
+        """Whether the name is free, or that of a file that at most the replaced model needs."""
+        if not os.path.lexists(data):
+            return True
+        return data.is_file() and real(data) not in self._needed_elsewhere()
+
+    def _find_needed_elsewhere(self) -> set[Path]:
+        inputs = [] if self._in_place else [self._stored.file, *self._stored.data_files.values()]
+        return sharing.data_of_others(self._path).union(file.path for file in inputs)
+
+    def _remove_unused(self, files: set[Path]) -> None:
+        """Remove those with this model's own data names that no model on disk names now."""
+        path = self._path
+        with suppress(OSError, ModelError):  # in doubt, all stays
+            used = set(map(real, sharing.named_data(path))) if path.exists() else set()
+            for file in files:
+                if (
+                    sharing.is_data_name(file, path)
+                    and real(file) not in used
+                    and self._is_ours(file)
+                ):
+                    file.unlink(missing_ok=True)
