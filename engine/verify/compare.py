@@ -1,0 +1,83 @@
+"""Whether two results are the same up to rounding, and if not, where they differ most."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a result departs from the expected one."""
+
+    text: str
+    index: tuple[int, ...] | None = None  # of the worst element; None if the shape or type differs
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """True for ml_dtypes' floats as well as NumPy's."""
+    return "float" in dtype.name
+
+
+def tolerance_of(dtype: np.dtype[Any]) -> float:
+    """The relative error that counts as rounding. Other types than floats have none."""
+    if not is_float(dtype):
+        return 0.0
+    return _TOLERANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)
+
+
+def compare(
+    expected: NDArray[Any],
+    actual: NDArray[Any],
+    *,
+    tolerance: float | None = None,
+    floor: ArrayLike = 1.0,
+    slack: ArrayLike = 0.0,
+) -> Difference | None:
+    """None if each element is within `tolerance * max(floor, abs(expected)) + slack`.
+
+    `tolerance` defaults to that of the element type. NaN and infinities must stand in the same
+    places, and integers, booleans and strings be equal, except where `slack` is infinite.
+    """
+    if expected.dtype != actual.dtype:
+        return Difference(f"the element type is {actual.dtype}, not {expected.dtype}")
+    if expected.shape != actual.shape:
+        return Difference(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
+    if is_float(expected.dtype):
+        relative = tolerance_of(expected.dtype) if tolerance is None else tolerance
+        excess = _excess(expected, actual, relative, floor, slack)
+    else:
+        excess = (expected != actual) & ~np.isinf(slack)
+    wrong = np.count_nonzero(excess)
+    if not wrong:
+        return None
+    index = tuple(int(i) for i in np.unravel_index(np.argmax(excess), expected.shape))
+    values = f"{actual[index]!s}, not {expected[index]!s}"
+    if not index:
+        return Difference(f"the value is {values}", index)
+    count = f"{wrong} of {expected.size} elements differ"
+    return Difference(f"element {list(index)} is {values} ({count})", index)
+
+
+def _excess(
+    expected: NDArray[Any],
+    actual: NDArray[Any],
+    tolerance: float,
+    floor: ArrayLike,
+    slack: ArrayLike,
+) -> NDArray[np.float64]:
+    """By how much each element exceeds what is allowed: zero where it does not."""
+    with np.errstate(all="ignore"):
+        want, got = expected.astype(np.float64), actual.astype(np.float64)
+        allowed = tolerance * np.maximum(np.abs(want), floor) + slack
+        excess = np.maximum(np.abs(got - want) - allowed, 0)
+    excess = np.where(np.isfinite(want) & np.isfinite(got), excess, np.inf)
+    same = (want == got) | (np.isnan(want) & np.isnan(got)) | np.isinf(slack)
+    return np.where(same, 0.0, excess)
