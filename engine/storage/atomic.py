@@ -11,8 +11,11 @@ from typing import BinaryIO
 from .layout import Piece, write_pieces
 
 
-def write(pieces: Iterable[Piece], path: Path) -> None:
-    """Replace `path`. A symbolic link there is replaced, and its target stays as it is."""
+def write(pieces: Iterable[Piece], path: Path, like: Path) -> None:
+    """Replace `path` by a file with the permissions of `like`, if that exists.
+
+    A symbolic link at `path` is replaced, and its target stays as it is.
+    """
     with _replacing(path) as temporary:
         anonymous = _anonymous_file(path.parent)
         with anonymous or temporary.open("xb") as file:
@@ -21,15 +24,9 @@ def write(pieces: Iterable[Piece], path: Path) -> None:
             os.fsync(file.fileno())
             if anonymous:
                 _give_name(file, temporary)
-        if path.exists():
+        if like.exists():
             with suppress(PermissionError):  # not every file system has modes
-                shutil.copymode(path, temporary)
-
-
-def link(source: Path, path: Path) -> None:
-    """Make `path` a second name of `source`."""
-    with _replacing(path) as temporary:
-        temporary.hardlink_to(source)
+                shutil.copymode(like, temporary)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import EncodeError
+from google.protobuf.message import EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ..errors import ModelError
 from . import protos, wire

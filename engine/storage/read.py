@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ..errors import ModelError
 from . import protos, text, wire
@@ -76,7 +76,7 @@ def parse(path: Path, source: NamedFile, tickets: wire.Tickets[Region]) -> onnx.
             return text.parse(file.read())
         pieces = wire.Splicer(file, lambda start, end: end - start >= LARGE, set_aside).model()
     try:
-        return onnx.ModelProto.FromString(b"".join(pieces))
+        return onnx.load_model_from_string(b"".join(pieces))
     except DecodeError as error:
         raise ModelError("not an ONNX model, or a damaged one") from error
 

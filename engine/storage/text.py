@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
 from ..errors import ModelError
 from .tensors import digest

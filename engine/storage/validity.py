@@ -43,7 +43,7 @@ def _contents(model: onnx.ModelProto) -> Iterator[tuple[Body, list[_Attribute]]]
 def _subgraphs(attribute: _Attribute) -> Iterable[onnx.GraphProto]:
     if attribute.type == _Attribute.GRAPH and not attribute.ref_attr_name:
         return [attribute.g]
-    return attribute.graphs
+    return list(attribute.graphs)
 
 
 def check_structure(model: onnx.ModelProto) -> None:

@@ -98,44 +98,36 @@ class _Writer:
         return kept.serves
 
     def _write_with_new_data(self) -> None:
-        path, model = self._path, self._stored.model
+        path = self._path
         old = sharing.data_of(path)
-        old_real = set(map(real, old))
-        final = next(filter(self._is_ours, sharing.data_names(path)))
-        # The old model needs its data until it is replaced, so the new data may need a detour.
-        first = next(
-            n for n in sharing.data_names(path) if self._is_ours(n) and real(n) not in old_real
-        )
-        data = NewData(self._stored.file if self._stored.data_files else None)
-        pieces = model_file(model, partial(data.place, first.name))
-        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
-            data = NewData()
-            pieces = model_file(model, partial(data.place, first.name))
+        usual = next(filter(self._is_ours, sharing.data_names(path)))
+        if self._write_pair(self._stored, old) not in (usual, None):
+            # The old model held the usual name. A second copy takes it, since onnx refuses data
+            # that is linked. If that fails, the model is whole under the other name.
+            with suppress(OSError, ModelError):
+                self._write_pair(load(path), sharing.data_of(path))
+        left = old - sharing.data_of(path) if self._in_place else set()
+        if names := sorted(os.path.relpath(file, path.parent) for file in left if file.exists()):
+            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+            self._notices.append(f"no longer uses {listed}; kept, as other models may")
+
+    def _write_pair(self, stored: StoredModel, old: set[Path]) -> Path | None:
+        """Write the data under a name that is not in `old`, then the model. Returns that name."""
+        taken = set(map(real, old))
+        names = sharing.data_names(self._path)
+        name = next(name for name in names if real(name) not in taken and self._is_ours(name))
+        for inline in (stored.file, None) if stored.data_files else (None,):
+            data = NewData(inline)
+            pieces = model_file(stored.model, partial(data.place, name.name))
+            if sum(map(len, pieces)) <= PROTOBUF_LIMIT:
+                break
         try:
             if data.pieces:
-                atomic.write(data.pieces, first)
+                atomic.write(data.pieces, name, like=self._path)
             self._write_model(pieces)
-            if data.pieces and first != final:
-                self._rename_data(first, final)
         finally:
-            self._remove_unused({first, final, *old} if data.pieces else old)
-        if self._in_place and (left := old - sharing.data_of(path)):
-            names = sorted(
-                str(os.path.relpath(file, path.parent)) for file in left if file.exists()
-            )
-            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-            if names:
-                self._notices.append(f"no longer uses {listed}; kept, as other models may")
-
-    def _rename_data(self, current: Path, wanted: Path) -> None:
-        """Give the written model's data its usual name. If that fails the model is whole anyway."""
-        with suppress(OSError, ModelError):
-            # Read anew, since `stored` may draw on the file that has just been replaced.
-            written = load(self._path)
-            kept = KeptData({written.data_files[current.name]: wanted.name}, written.file)
-            pieces = model_file(written.model, kept.place)
-            atomic.link(current, wanted)
-            self._write_model(pieces)
+            self._remove_unused({name, *old} if data.pieces else old)
+        return name if data.pieces else None
 
     def _write_model(self, pieces: list[Piece]) -> None:
         if sum(map(len, pieces)) > PROTOBUF_LIMIT:
@@ -145,7 +137,7 @@ class _Writer:
             rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()))
             self._notices += [notice for notice in notices if notice not in self._notices]
             pieces = [rendered]
-        atomic.write(pieces, self._path)
+        atomic.write(pieces, self._path, like=self._path)
 
     def _is_ours(self, data: Path) -> bool:
         """Whether the name is free, or that of a file that at most the replaced model needs."""
