@@ -8,12 +8,14 @@ from typing import Any
 import click
 
 from ..errors import GoalError, ModelError, RewriteError, TerminationError, VerificationError
-from . import terminal
+from . import process, terminal
 
 # Each module holds a click command named `command`, and imports onnx only inside it.
 COMMANDS = {
     "apply": ".apply",
     "list": ".list_rules",
+    "fmt": ".fmt",
+    "lsp": ".lsp",
     "show": ".show",
 }
 _DEFAULT = "apply"
@@ -73,6 +75,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    process.tune()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,8 +1,130 @@
 """`rewrite apply`: rewrite files and folders."""
 
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
 import click
+
+from ..batch_plan import Task, plan
+from ..job import Job
+from . import display, options, terminal
+from .process import usable_cores
+
+if TYPE_CHECKING:
+    from ..batch import FileResult
+    from ..pipeline import Pipeline
+
+_Shape = tuple[str, tuple[int | str, ...]]
+
+
+def _names(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.strip() for text in given for name in text.split(","))
+    if "" in names:
+        raise click.BadParameter("a name is empty")
+    return names
+
+
+def _shapes(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> tuple[_Shape, ...]:
+    shapes: dict[str, tuple[int | str, ...]] = {}
+    for text in given:
+        name, _, listed = text.rpartition("=")
+        dims = [dim.strip() for dim in listed.split(",")] if listed else []
+        if not name or not all(re.fullmatch(r"[0-9]{1,18}|[^\W\d][\w.]*", dim) for dim in dims):
+            raise click.BadParameter(f"{text!r} is not like `pixels=batch,3,224,224`")
+        if name in shapes:
+            raise click.BadParameter(f"{name!r} is given twice")
+        shapes[name] = tuple(int(dim) if dim.isdecimal() else dim for dim in dims)
+    return tuple(shapes.items())
 
 
 @click.command("apply")
-def command() -> None:
-    """Rewrite models."""
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
+@options.rules
+@click.option("-e", "--rule", "texts", multiple=True, metavar="TEXT", help="A rule as text.")
+@click.option("--only", multiple=True, metavar="NAME", help="Apply only this rule.")
+@click.option("--skip", multiple=True, metavar="NAME", help="Leave this rule out.")
+@click.option("--keep-functions", is_flag=True, help="Keep onnxscript functions as functions.")
+@options.no_python
+@click.option(
+    "--without", multiple=True, metavar="OP,...", callback=_names, help="Remove these operators."
+)
+@click.option("--target", metavar="NAME_OR_FILE", help="Use only this target's operators.")
+@click.option("--opset", type=int, metavar="N", help="Convert to this opset.")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="INPUT=DIM,...",
+    callback=_shapes,
+    help="Set an input's shape.",
+)
+@click.option("--allow-partial", is_flag=True, help="Write a model that misses its goal.")
+@click.option("--verify", is_flag=True, help="Compare with the original before writing.")
+@options.provider
+@click.option("--inputs", metavar="FILE.npz", help="The inputs to verify on.")
+@click.option("--in-place", is_flag=True, help="Replace the input files.")
+@click.option("--dry-run", is_flag=True, help="Write nothing.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Models at a time.  [default: the usable cores]",
+)
+@options.as_json
+def command(
+    paths: tuple[str, ...],
+    output: str | None,
+    in_place: bool,
+    dry_run: bool,
+    jobs: int | None,
+    as_json: bool,
+    no_python: bool,
+    **settings: Any,
+) -> None:
+    """Rewrite model files and folders of them.
+
+    With no rules and no goal, `simplify` runs.
+    """
+    job = Job(allow_python=not no_python, **settings)
+    if not job.verify and (job.inputs is not None or job.provider != Job.provider):
+        raise click.UsageError("--inputs and --provider need --verify")
+    tasks = plan(paths, output, in_place, dry_run)
+
+    from ..pipeline import Pipeline
+
+    pipeline = Pipeline(job)
+    for warning in pipeline.warnings:
+        terminal.warn(warning)
+    results = []
+    with (
+        display.progress(len(tasks), as_json) as show,
+        closing(_run(pipeline, job, tasks, jobs or usable_cores())) as running,
+    ):
+        for result in running:
+            results.append(result)
+            show(result)
+    if len(results) > 1 and not as_json:
+        display.show_total(results)
+    if not all(result.ok for result in results):
+        click.get_current_context().exit(1)
+
+
+def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generator[FileResult]:
+    from ..batch import rewrite_file, run_on
+
+    if len(tasks) == 1:
+        yield rewrite_file(pipeline, tasks[0])
+        return
+    from .workers import Workers
+
+    with Workers(jobs) as workers:
+        for _, result in run_on(workers, job, tasks):
+            yield result

@@ -11,11 +11,12 @@ from typing import BinaryIO
 from .layout import Piece, write_pieces
 
 
-def write(pieces: Iterable[Piece], path: Path, like: Path) -> None:
-    """Replace `path` by a file with the permissions of `like`, if that exists.
+def write(pieces: Iterable[Piece], path: Path, like: Path | None = None) -> None:
+    """Replace `path` by a file with the permissions of `like`, by default its own.
 
     A symbolic link at `path` is replaced, and its target stays as it is.
     """
+    like = like or path
     with _replacing(path) as temporary:
         anonymous = _anonymous_file(path.parent)
         with anonymous or temporary.open("xb") as file:

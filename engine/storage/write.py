@@ -137,7 +137,7 @@ class _Writer:
             rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()))
             self._notices += [notice for notice in notices if notice not in self._notices]
             pieces = [rendered]
-        atomic.write(pieces, self._path, like=self._path)
+        atomic.write(pieces, self._path)
 
     def _is_ours(self, data: Path) -> bool:
         """Whether the name is free, or that of a file that at most the replaced model needs."""

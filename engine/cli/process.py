@@ -1,0 +1,30 @@
+"""Settings for a process that is ours alone: the command or one of its workers."""
+
+import atexit
+import gc
+import os
+import signal
+from types import FrameType
+from typing import NoReturn
+
+
+def tune() -> None:
+    """Call before numpy is imported."""
+    # Idle BLAS threads spin, and models already run one to a core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A graph is a great many objects that all stay alive; searching them for garbage is wasted.
+    gc.set_threshold(200_000, 5, 5)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, _unwind)
+
+
+def _unwind(number: int, frame: FrameType | None) -> NoReturn:
+    """Leave through `finally` blocks, which remove temporary files and stop workers."""
+    signal.signal(number, signal.SIG_IGN)
+    raise SystemExit(128 + number)
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
