@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from . import limits, syntax
 from .diagnostics import Diagnostic, RuleError, mistake
@@ -33,14 +33,14 @@ _WORDS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string"}
 
 
 @cache
-def _lark() -> Lark:
+def _lark(concrete: bool = False) -> Lark:
     return Lark(
         Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8"),
         parser="lalr",
         start=["item", "query"],
         keep_all_tokens=True,
         maybe_placeholders=False,
-        transformer=TreeBuilder(),
+        transformer=None if concrete else TreeBuilder(),
     )
 
 
@@ -62,6 +62,11 @@ def parse_query(source: Source) -> syntax.Rule:
     """A pattern with `when` and `where` clauses, as a rule without a replacement."""
     query: syntax.Rule = _parse(Span(source, 0, len(source.text)), "query")
     return query
+
+
+def concrete_tree(span: Span) -> Tree[Token]:
+    """Every token of an item that is known to parse, grouped as in the grammar."""
+    return _lark(concrete=True).parse(span.text, "item")
 
 
 def _parse(span: Span, start: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 
@@ -30,7 +30,7 @@ def tolerance_of(dtype: np.dtype[Any]) -> float:
     """The relative error that counts as rounding. Other types than floats have none."""
     if not is_float(dtype):
         return 0.0
-    return _TOLERANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)
+    return _TOLERANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def compare(
@@ -38,8 +38,8 @@ def compare(
     actual: NDArray[Any],
     *,
     tolerance: float | None = None,
-    floor: ArrayLike = 1.0,
-    slack: ArrayLike = 0.0,
+    floor: float | NDArray[Any] = 1.0,
+    slack: float | NDArray[Any] = 0.0,
 ) -> Difference | None:
     """None if each element is within `tolerance * max(floor, abs(expected)) + slack`.
 
@@ -70,8 +70,8 @@ def _excess(
     expected: NDArray[Any],
     actual: NDArray[Any],
     tolerance: float,
-    floor: ArrayLike,
-    slack: ArrayLike,
+    floor: float | NDArray[Any],
+    slack: float | NDArray[Any],
 ) -> NDArray[np.float64]:
     """By how much each element exceeds what is allowed: zero where it does not."""
     with np.errstate(all="ignore"):
