@@ -26,7 +26,7 @@ def _gelu(x: Array, approximate: str = "none") -> Any:
 
 # Functions of real numbers, computed in double precision. Attributes come as keywords.
 _REAL: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Sqrt")},
+    **{name: getattr(np, name.lower()) for name in ("Exp", "Log", "Sqrt")},
     **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{f"A{f}": getattr(np, f"arc{f}") for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "Reciprocal": np.reciprocal,

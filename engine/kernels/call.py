@@ -123,7 +123,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def is_float(x: Array) -> bool:
-    return x.dtype.kind == "f" or x.dtype.name == "bfloat16"
+    return x.dtype.name in ("float16", "bfloat16", "float32", "float64")
 
 
 def widened(x: Array) -> Array:

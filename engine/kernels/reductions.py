@@ -95,6 +95,6 @@ def _gemm(call: Call) -> Any:
     result = call.attribute("alpha", 1.0) * (widened(a) @ widened(b))
     if (bias := call.optional(2)) is not None:
         beta = call.attribute("beta", 1.0)
-        require(beta or np.isfinite(bias).all())  # A runtime may skip a bias that is scaled by 0.
+        require(beta or np.isfinite(bias).all())  # A runtime may skip a bias scaled by 0.
         result += beta * widened(bias)
     return result.astype(a.dtype)

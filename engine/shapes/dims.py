@@ -6,7 +6,16 @@ A dimension may be 0. Every answer holds on each run on which the model does not
 import math
 from collections.abc import Iterable
 
-from .polynomial import Dim, Symbolic, bounds, opaque, operands_of, terms_of, unknown
+from .polynomial import (
+    Dim,
+    Symbolic,
+    bounds,
+    exact_quotient,
+    opaque,
+    operands_of,
+    terms_of,
+    unknown,
+)
 
 _PROOF_DEPTH = 3
 _MAX_OPERANDS = 8
@@ -114,6 +123,20 @@ def _absorbs(a: Dim, b: Dim) -> bool:
     if operands := operands_of(b, "nonzero_or"):
         return operands[0] == a
     return False
+
+
+def vanishes_with(a: Dim, b: Dim) -> bool:
+    """Whether a is proven to be 0 wherever b is."""
+    if a == b or exact_quotient(a, b) is not None:
+        return True
+    if not isinstance(b, Symbolic):
+        return False
+    rest: Dim = b
+    for atom in set(b.atoms()):
+        factor = Symbolic({(atom,): 1})
+        while exact_quotient(a, factor) is not None and (part := exact_quotient(rest, factor)):
+            rest = part
+    return equal(rest, 0) is False
 
 
 def nonzero_or(a: Dim, b: Dim) -> Dim:

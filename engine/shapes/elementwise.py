@@ -7,9 +7,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from .. import kernels
 from . import dims
 from .contents import holding, mapped
-from .fact import INTEGER_RANGES, Fact, Shape, filled
+from .fact import INTEGER_RANGES, Fact, Shape, filled, followed_size
 from .polynomial import Dim, exact_quotient
 from .site import Site, all_numbers, axis_in, broadcast_shapes, numbers, rule, with_dim
 
@@ -64,10 +65,18 @@ def _cast(site: Site) -> Fact:
         bound = to and site.facts.constants.resolved(to)
         dtype = ir.DataType(bound.value) if bound and not bound.is_ref() else None
     if x.elements is None:
-        return Fact(dtype, x.shape)
+        return _cast_constant(site, Fact(dtype, x.shape))
     if dtype == _BOOL:
         return holding(dtype, x.shape, (_not(_equal(e, 0)) for e in x.elements))
     return holding(dtype, x.shape, x.elements)
+
+
+def _cast_constant(site: Site, result: Fact) -> Fact:
+    """CastLike of a constant has known contents even if its second input is not constant."""
+    if result.dtype is None or followed_size(result.dtype, result.shape) is None:
+        return result
+    cast = kernels.evaluate("Cast", site.version, [site.maybe_array(0)], {"to": result.dtype})
+    return result._replace(elements=tuple(map(int, cast[0].flat))) if cast else result
 
 
 def _strict(function: Callable[..., Any]) -> _Function:

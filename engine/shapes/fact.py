@@ -20,8 +20,8 @@ MAX_FOLLOWED = 64
 _T = ir.DataType
 INTEGER_RANGES: dict[ir.DataType | None, tuple[int, int]] = {
     _T.BOOL: (0, 1),
-    **{_T[f"INT{n}"]: (-(2 ** (n - 1)), 2 ** (n - 1) - 1) for n in (8, 16, 32, 64)},
-    **{_T[f"UINT{n}"]: (0, 2**n - 1) for n in (8, 16, 32, 64)},
+    **{_T.__members__[f"INT{n}"]: (-(2 ** (n - 1)), 2 ** (n - 1) - 1) for n in (8, 16, 32, 64)},
+    **{_T.__members__[f"UINT{n}"]: (0, 2**n - 1) for n in (8, 16, 32, 64)},
 }
 
 

@@ -27,7 +27,8 @@ class Facts:
     """What is known of the values of a main graph or function body, subgraphs included.
 
     Facts hold on every run on which the model does not fail, provided that its inputs have their
-    declared types and that each size fits in 32 bits. The model is never written to.
+    declared types, that each size fits in 32 bits, and that no Reshape has a -1 beside a size of 0,
+    which ONNX leaves undefined. The model is never written to.
     """
 
     def __init__(

@@ -16,7 +16,7 @@ _TRUSTED = frozenset(
     AffineGrid BlackmanWindow CenterCropPad Col2Im DFT DeformConv Det GridSample HammingWindow
     HannWindow MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression
     RandomNormal RandomUniform RoiAlign SoftmaxCrossEntropyLoss StringConcat TfIdfVectorizer
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 

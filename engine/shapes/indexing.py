@@ -87,7 +87,7 @@ def _sliced(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> 
     if first is None or last is None:
         return None
     # A start past the end, or an end before the start, needs no clamping: nothing is left.
-    if dims.at_least(end, 0) and last != size:
+    if last == end and last != size:
         last = dims.minimum(last, size)
     if last == size and dims.at_least(-start, 1):
         length = dims.minimum(size - first, size)
@@ -102,7 +102,8 @@ def _position(index: Dim, size: Dim) -> Dim | None:
     """An index counted from the front; None if it is not known from which side it counts."""
     if isinstance(index, int) and abs(index) >= _FAR:
         return size if index > 0 else 0
-    if index == size or dims.at_least(index, 0):
+    # A size is not negative, so neither is an index that reaches half of it.
+    if index == size or dims.at_least(index, 0) or dims.at_least(2 * index - size, -1):
         return index
     return size + index if dims.at_least(-index, 1) else None
 

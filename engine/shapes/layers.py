@@ -61,11 +61,13 @@ def _matmul_bits(site: Site) -> Fact:
 @rule("Gemm")
 def _gemm(site: Site) -> Fact:
     a, b = (unknowns(2) if fact.shape is None else fact.shape for fact in site.inputs[:2])
-    require(len(a) == len(b) == 2)
-    a, b = (x[::-1] if site.attribute(name, 0) else x for x, name in ((a, "transA"), (b, "transB")))
-    shape = _product_shape(a, b)
+    if site.version >= 29:
+        a = site.shape()
+    require(len(b) == 2 and (len(a) == 2 or site.version >= 29))
+    a = a[:-2] + a[-2:][::-1] if site.attribute("transA", 0) else a
+    shape = _product_shape(a, b[::-1] if site.attribute("transB", 0) else b)
     if (bias := site.input(2).shape) is not None:
-        require(len(bias) <= 2)
+        require(len(bias) <= len(shape))
         for dim, wanted in zip(bias[::-1], shape[::-1], strict=False):
             if dim != 1:
                 same(dim, wanted)
@@ -170,7 +172,11 @@ def _pooled(site: Site, size: Dim, extent: Dim, stride: int, before: int, after:
     if ceil:
         # A window that would start in the padding at the end is dropped.
         slack = dims.minimum(slack + stride - 1, before - 1)
-    return (size + slack + stride) // stride
+    span = size + slack
+    if ceil or stride == 1:
+        return span // stride + 1
+    # Where the input is smaller than the window, onnxruntime rounds toward zero.
+    return dims.maximum(span, 0) // stride - dims.maximum(-span, 0) // stride + 1
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
@@ -265,6 +271,8 @@ def _recurrent(site: Site) -> list[Fact]:
     first, second, _ = site.inputs[0].shape or unknowns(3)
     directions = 2 if site.attribute("direction") == "bidirectional" else 1
     hidden = site.attribute("hidden_size") or site.shape(2)[2]
+    steps: Shape
+    state: Shape
     if site.attribute("layout", 0):
         steps, state = (first, second, directions, hidden), (first, directions, hidden)
     else:

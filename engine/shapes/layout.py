@@ -5,7 +5,7 @@ import onnx_ir as ir
 from . import dims
 from .contents import holding, moved
 from .fact import MAX_FOLLOWED, Elements, Fact, Shape, filled, followed_size, unknowns
-from .polynomial import Dim, exact_quotient, unknown
+from .polynomial import Dim, unknown
 from .site import (
     NotKnownError,
     Site,
@@ -72,7 +72,7 @@ def _target_dim(old: Shape | None, target: Elements, axis: int, literal: int) ->
         return None
     if isinstance(wanted, int) and (wanted or literal):
         return wanted
-    if not (-1 in target or wanted in (old or ()) or dims.equal(wanted, -1) is False):
+    if not (-1 in target or dims.equal(wanted, -1) is False or _is_size(wanted, old, target)):
         return None
     if literal or dims.at_least(wanted, 1):
         return wanted
@@ -82,13 +82,21 @@ def _target_dim(old: Shape | None, target: Elements, axis: int, literal: int) ->
     if axis >= len(old):
         require(wanted != 0)
         return wanted
-    if wanted == old[axis] or exact_quotient(old[axis], wanted) is not None:
+    if dims.vanishes_with(old[axis], wanted):
         return wanted
     rest = target[:axis] + target[axis + 1 :]
     never_empty = all(t is not None and dims.at_least(t, 1) for t in rest)
-    if never_empty and exact_quotient(dims.product(old), wanted) is not None:
+    if never_empty and dims.vanishes_with(dims.product(old), wanted):
         return wanted  # Were it 0, the input would be empty, and the copy must then be 0 too.
     return dims.nonzero_or(wanted, old[axis])
+
+
+def _is_size(wanted: Dim, old: Shape | None, target: Elements) -> bool:
+    """Whether an entry of the target is an old dimension, or the last factor of their product."""
+    if old is None or wanted in old:
+        return old is not None
+    others = [size for size in target if size is not None and dims.at_least(size, 0)]
+    return len(others) == len(target) - 1 and dims.product([wanted, *others]) == dims.product(old)
 
 
 @rule("Flatten")
