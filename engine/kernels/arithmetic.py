@@ -180,6 +180,12 @@ def _clip(call: Call) -> Any:
     return x
 
 
+# The narrower types have rounding and saturation modes of their own.
+_CASTABLE = {"bool", "bfloat16", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
 @kernel("Cast CastLike")
 def _cast(call: Call) -> Any:
     x = call[0]
@@ -190,9 +196,7 @@ def _cast(call: Call) -> Any:
         dtype = call[1].dtype
     if dtype == x.dtype:
         return x
-    # Types of 8 bits and fewer have rounding and saturation modes of their own.
-    for kind in (x.dtype, dtype):
-        require(kind.name == "bfloat16" or (kind.kind in "biuf" and kind.isbuiltin == 1))
+    require(x.dtype.name in _CASTABLE and dtype.name in _CASTABLE)
     if is_float(x) and dtype.kind in "iu":
         whole, limits = np.trunc(widened(x)), np.iinfo(dtype)
         require(((whole >= limits.min) & (whole < float(limits.max + 1))).all())

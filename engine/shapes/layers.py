@@ -209,6 +209,7 @@ def _scaled(size: Dim, scale: float) -> Dim | None:
     if isinstance(size, int):
         exact = math.floor(size * scale)
         return exact if exact == int(np.float32(size) * np.float32(scale)) else None
+    # Such a scale is exact in single precision for results up to 2**24.
     numerator, denominator = scale.as_integer_ratio()
     return size * numerator // denominator if max(numerator, denominator) <= 64 else None
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 from onnx import helper, numpy_helper
@@ -183,3 +184,8 @@ def test_refuses(operator, opset, inputs, attributes, outputs):
 def test_the_limit_is_inclusive():
     assert evaluate("Neg", 18, [X], {}, max_elements=X.size) is not None
     assert evaluate("Neg", 18, [X], {}, max_elements=X.size - 1) is None
+
+
+def test_casts_a_tensor_as_read_from_a_file():
+    stored = ir.from_proto(numpy_helper.from_array(f(1.5, -2))).numpy()
+    assert evaluate("Cast", 18, [stored], {"to": 7})[0].tolist() == [1, -2]
