@@ -124,28 +124,29 @@ class Facts:
         if first is None:
             known[value] = self._source(value)
             return
-        stack, entered = [first], set()
+        stack, waiting = [(value, first)], set()
         while stack:
-            node = stack[-1]
-            reads = control.reads(node) if node.op_type in control.OPERATORS else node.inputs
-            inputs = []
-            for x in reads:
+            wanted, node = stack[-1]
+            if wanted in known:
+                stack.pop()
+                continue
+            height, inputs = len(stack), []
+            for x in control.reads(node) if node.op_type in control.OPERATORS else node.inputs:
                 fact = ABSENT if x is None else known.get(x)
                 if fact is None and x is not None:
                     producer = x.producer()
                     if producer is None:
                         fact = known[x] = self._source(x)
-                    elif producer not in entered:
-                        entered.add(producer)
-                        stack.append(producer)
-                        break
-                inputs.append(fact or UNKNOWN)  # Only a cycle leaves one open.
-            else:
-                stack.pop()
-                if reads is not node.inputs:
-                    del inputs[len(node.inputs) :]
-                for output, fact in zip(node.outputs, self._infer(node, inputs), strict=False):
-                    known.setdefault(output, fact)
+                    elif producer not in waiting:  # Else this is a cycle, and x stays unknown.
+                        stack.append((x, producer))
+                inputs.append(fact or UNKNOWN)
+            if len(stack) > height:
+                waiting.add(node)
+                continue
+            stack.pop()
+            found = self._infer(node, inputs[: len(node.inputs)])
+            for output, fact in zip(node.outputs, found, strict=False):
+                known.setdefault(output, fact)
 
     def _source(self, value: ir.Value) -> Fact:
         if self.is_constant(value):

@@ -131,6 +131,6 @@ def test_long_chains_and_cycles_end():
     facts, v = load("g (float[N] x) => (y) { y = Add(x, z) z = Neg(y) }")
     assert facts.shape(v["z"]) is None and not facts.is_constant(v["z"])
     value = v["x"]
-    for _ in range(20_000):
+    for _ in range(100_000):
         value = ir.Node("", "Relu", [value]).outputs[0]
     assert facts.shape(value) == (N,) and not facts.is_constant(value)

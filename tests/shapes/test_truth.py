@@ -1,6 +1,9 @@
 """Inferred facts against real runs, with every symbol taking 0, 1 and larger sizes."""
 
+import contextlib
 import itertools
+import random
+import re
 import runpy
 import warnings
 from pathlib import Path
@@ -93,27 +96,37 @@ CASES = {
 }
 
 
+def unordered(text):
+    """The order of a symmetric function's operands is not fixed."""
+    symmetric = r"(min|max|broadcast)\((.*?)\)"
+    return re.sub(symmetric, lambda found: f"{found[1]}{sorted(found[2].split(', '))}", text)
+
+
+def runs_of(proto, least_m=0):
+    """All values of each run that does not fail."""
+    try:
+        observe = CHECK["observer"](proto)
+    except REFUSALS:
+        return
+    for n, m, k in itertools.product((0, 1, 2, 5), (0, 1, 2, 3, 6)[least_m:], (0, 1, 2, 3)):
+        shapes = {"x": (n, m), "v": (k,), "image": (n, 1, m)}
+        feed = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+        with contextlib.suppress(*REFUSALS):
+            yield observe(feed | {"flag": np.array(k > 1)})
+
+
 @pytest.mark.parametrize("body", CASES)
 def test_facts_hold_at_every_size(body):
     proto = support.model(HEADER + body + "}")
     facts = CHECK["infer"](ir.from_proto(proto))
-    observe, runs = CHECK["observer"](proto), 0
-    for n, m, k in itertools.product((0, 1, 2, 5), (0, 1, 2, 3, 6), (0, 1, 2, 3)):
-        if body == UNDEFINED_IF_M_IS_0 and m == 0:
-            continue  # ONNX forbids a -1 beside a 0, and `Facts` says that it claims nothing there.
-        shapes = {"x": (n, m), "v": (k,), "image": (n, 1, m)}
-        feed = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-        try:
-            run = observe(feed | {"flag": np.array(k > 1)})
-        except REFUSALS:
-            continue
-        runs += 1
-        assert list(CHECK["falsehoods"](facts, run)) == [], (n, m, k)
+    # ONNX forbids a -1 beside a 0, and `Facts` says that it claims nothing there.
+    runs = list(runs_of(proto, least_m=int(body == UNDEFINED_IF_M_IS_0)))
     assert runs
+    for run in runs:
+        assert list(CHECK["falsehoods"](facts, run)) == [], (run["s"], run["k"])
     if CASES[body] is not None:
         shown = ["?" if str(dim)[0] == "?" else str(dim) for dim in facts["y"].shape]
-        # Sorted, since the order of a symmetric function's operands is not fixed.
-        assert sorted(", ".join(shown)) == sorted(CASES[body])
+        assert unordered(", ".join(shown)) == unordered(CASES[body])
 
 
 def test_the_check_refutes_false_facts():
@@ -160,3 +173,24 @@ def test_facts_hold_on_onnx_node_cases():
             checked += all(facts[name].shape is not None for name in run)
     assert false == []
     assert checked > 2000
+
+
+def test_random_slices_and_reshapes():
+    rng, runs = random.Random(0), 0
+    prelude = "less = Sub(k, one) neg = Neg(k) twice = Add(n, n) all = Mul(n, m) far_in = Neg(two) "
+    indices = "zero one two minus far back n m k less neg far_in".split()
+    sizes = "zero one two n m k less twice all".split()
+    for _ in range(150):
+        start, end = rng.choices(indices, k=2)
+        step = rng.choice(["one", "one", "two", "minus"])
+        target = ", ".join(rng.choices(sizes, k=rng.randint(1, 3)))
+        for body in (
+            f"y = Slice(x, {start}, {end}, zero, {step})",
+            f"t = Concat<axis = 0>({target}) y = Reshape(x, t)",
+        ):
+            proto = support.model(HEADER + prelude + body + "}")
+            facts = CHECK["infer"](ir.from_proto(proto))
+            for run in runs_of(proto):
+                runs += 1
+                assert list(CHECK["falsehoods"](facts, run)) == [], (body, run["s"], run["k"])
+    assert runs > 10_000
