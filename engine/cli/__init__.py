@@ -13,6 +13,7 @@ from . import process, terminal
 # Each module holds a click command named `command`, and imports onnx only inside it.
 COMMANDS = {
     "apply": ".apply",
+    "check": ".check",
     "list": ".list_rules",
     "fmt": ".fmt",
     "lsp": ".lsp",

@@ -1,0 +1,122 @@
+"""From a rule to its verdict: search each member for a counterexample, shrink it, and report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from ..dsl import patterns as p
+from ..dsl.rules import Rule
+from ..verify.runtime import CannotRun, Provider
+from .machine import type_name
+from .plan import Array
+from .providers import ProviderRun
+from .search import Search
+from .shrink import shrink
+from .trial import Outcome, Trial
+from .verdict import Counterexample, Verdict
+
+_EFFORT = 9000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_LEAST_EFFORT = 2000  # for a member of a family
+
+
+def families(rules: Iterable[Rule]) -> list[list[Rule]]:
+    """The members of each rule, in order."""
+    found: dict[object, list[Rule]] = {}
+    for rule in rules:
+        found.setdefault(rule.span, []).append(rule)
+    return list(found.values())
+
+
+def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
+    """One verdict for a rule and all its members."""
+    device = Provider.open(provider)
+    verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
+    searches = []
+    for rule in family:
+        searches.append(search := Search(Trial(rule), max(_EFFORT // len(family), _LEAST_EFFORT)))
+        search.run()
+        if search.refuted:
+            outcome = shrink(search.trial, search.refuted)
+            assert outcome.fault
+            reason, found = _about(rule, outcome.fault.reason), _evidence(search.trial, outcome)
+            return verdict(verdict="refuted", reason=reason, counterexample=found)
+    if reason := next(filter(None, map(_why_unchecked, searches)), ""):
+        return verdict(verdict="unchecked", reason=reason)
+    cases = [outcome.case for search in searches for outcome in search.passed if outcome.case]
+    there = ProviderRun(device)
+    for search in searches if device.name != "cpu" else ():
+        there.add(search.trial, search.passed, len(family))
+    return verdict(
+        verdict="passed",
+        cases=len(cases),
+        types=sorted({name for search in searches for name in _types(search)}),
+        opsets=sorted({case.opset for case in cases}),
+        provider_cases=len(cases) if device.name == "cpu" else there.cases,
+        elsewhere=sorted(there.elsewhere),
+        notes=[*_notes(searches), *there.notes],
+    )
+
+
+def _about(rule: Rule, text: str) -> str:
+    member = ", ".join(f"{name} = {value}" for name, value in rule.member.items())
+    return f"for {member}, {text}" if member else text
+
+
+def _why_unchecked(search: Search) -> str:
+    rule = search.trial.rule
+    for example, why in search.unmade.items():
+        return _about(rule, f"`{example.span.brief}` gives no valid model: {why}")
+    if search.passed:
+        return ""
+    hint = "Add an `example` that onnxruntime can run"
+    if any(not s.has_schema and not s.means for s in search.trial.clues.signatures):
+        hint += ", or give its `op` a `means`"
+    return _about(rule, f"no case could be compared: {search.obstacle.rstrip('.')}. {hint}")
+
+
+def _types(search: Search) -> set[str]:
+    return {type_name(a.dtype) for outcome in search.passed for a in _data(outcome)}
+
+
+def _data(outcome: Outcome) -> list[Array]:
+    """The inputs, without those that are only shapes and axes; else the constants."""
+    assert outcome.case and outcome.plans
+    inputs = [leaf.sample for leaf in outcome.case.inputs if not leaf.fixed]
+    return inputs or list(outcome.plans[0].constants.values())[:1]
+
+
+def _notes(searches: Sequence[Search]) -> list[str]:
+    notes = []
+    if doubted := sorted({kernel for search in searches for kernel in search.trial.judge.doubted}):
+        notes.append(
+            "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
+            f"disagree on NaN, infinite, extreme or empty inputs of {', '.join(doubted)}"
+        )
+    made = [outcome.choices for search in searches for outcome in search.passed]
+    offered = {
+        o
+        for c in made
+        for options in c.offered.values()
+        for o in options[:16]
+        if isinstance(o, p.Pattern)
+    }
+    taken = {c.chosen(label) for c in made for label in c.made if label.startswith("either")}
+    missed = {part.span.brief for part in offered - taken}
+    return notes + [f"no case took the alternative `{text}`" for text in sorted(missed)]
+
+
+def _evidence(trial: Trial, outcome: Outcome) -> Counterexample:
+    assert outcome.case and outcome.fault
+    feed = outcome.fault.feed or {leaf.name: leaf.sample for leaf in outcome.case.inputs}
+    results: list[list[Array]] = [[], []]
+    for side, plan in enumerate(outcome.plans or ()):
+        with np.errstate(all="ignore"), suppress(CannotRun):
+            results[side] = plan.run(feed, trial.machine.run).results
+    model = ir.to_proto(outcome.case.model(False))
+    rewritten = outcome.rewritten and ir.to_proto(outcome.rewritten)
+    return Counterexample(outcome.case.opset, model, rewritten, feed, *results)

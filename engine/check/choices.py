@@ -1,0 +1,34 @@
+"""The decisions that make a case, kept by label so that they can be replayed, varied and shrunk."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+Record = Mapping[str, int]
+
+
+class Choices:
+    """Answers from `given` where it can, then at random, or plainly if there is no generator."""
+
+    def __init__(self, given: Record, random: Random | None = None) -> None:
+        self._given = given
+        self._random = random
+        self.made: dict[str, int] = {}
+        self.offered: dict[str, Sequence[object]] = {}
+
+    def pick(self, label: str, options: Sequence[_T]) -> _T:
+        """One of `options`: the plainest comes first, and repeats weigh more."""
+        index = self.made.get(label, self._given.get(label))
+        if index is None:
+            index = self._random.randrange(len(options)) if self._random else 0
+        self.made[label] = index = index % len(options)
+        self.offered[label] = options
+        return options[index]
+
+    def rarely(self, label: str, one_in: int) -> bool:
+        return self.pick(label, range(one_in)) == one_in - 1
+
+    def chosen(self, label: str) -> object:
+        return self.offered[label][self.made[label]] if label in self.made else None

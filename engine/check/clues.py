@@ -1,0 +1,143 @@
+"""What a rule's own text says about the cases that are worth trying."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from onnx_ir import DataType
+
+from ..dsl import patterns as p
+from ..dsl import terms as t
+from ..dsl.rules import Rule
+from ..dsl.signatures import LANGUAGE_OPSET, Signature, versions
+from .machine import OLDEST_OPSET
+
+_PLAIN_OPSET = 23
+# These look at a tensor without reading its elements.
+_OUTSIDE = frozenset("rank shape size dtype present used_once fits floating integral len".split())
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A guard's `name == value`, or `shape(name) in values`, and so on."""
+
+    value: t.Term
+    among: bool
+
+
+class Clues:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
+        self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
+        written = [part.value for part in self.parts if isinstance(part, p.Equals)]
+        replacement = [rule.replacement] if rule.replacement else []
+        self._terms = list(walk(*written, *replacement, *rule.guards, *rule.assumptions))
+        self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
+
+    @cached_property
+    def signatures(self) -> list[Signature]:
+        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
+        return list(dict.fromkeys([*(node.signature for node in self.nodes), *built]))
+
+    @cached_property
+    def opsets(self) -> list[int]:
+        """A recent one, then each at which an operator, or what the rule does, may change."""
+        names = {signature.name for signature in self.signatures if not signature.domain}
+        changes = {version for name in names for version in versions("", name)}
+        if any(isinstance(term, t.PythonCall) for term in self._terms):
+            changes |= {11, 13, 18}  # what it builds cannot be seen from here
+        if any(isinstance(term, t.Apply) and term.function == "opset" for term in self._terms):
+            changes |= {int(n) + step for n in self.numbers if 7 <= n < 99 for step in (-1, 0, 1)}
+        needs = (min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
+        oldest = max(OLDEST_OPSET, *needs)
+        found = {min(max(version, oldest), LANGUAGE_OPSET) for version in (oldest, *changes)}
+        plain = max(_PLAIN_OPSET, oldest)
+        return [plain, *sorted(found - {plain}, reverse=True)]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        numbers = {value for value in self._literals if type(value) in (int, float)}
+        return sorted(number for number in numbers if abs(number) < math.inf)
+
+    @cached_property
+    def types(self) -> list[DataType]:
+        return sorted({value for value in self._literals if isinstance(value, DataType)})
+
+    @cached_property
+    def approximate(self) -> bool:
+        return any(isinstance(part, p.Equals) and part.approximate for part in self.parts)
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The names whose elements a guard needs, which takes a constant."""
+        found: set[str] = set()
+        for term in walk(*self.rule.guards):
+            if not (isinstance(term, t.Apply) and term.function in _OUTSIDE):
+                found |= {part.name for part in _children(term) if isinstance(part, t.Variable)}
+        return found
+
+    @cached_property
+    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
+        """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
+        found: dict[tuple[str, str], list[Wish]] = {}
+        for term in walk(*self.rule.guards):
+            if isinstance(term, t.Apply) and term.function in ("==", "in"):
+                left, right = term.arguments
+                among = term.function == "in"
+                for one, other in [(left, right)] if among else [(left, right), (right, left)]:
+                    if subject := _subject(one):
+                        found.setdefault(subject, []).append(Wish(other, among))
+        return found
+
+
+def walk(*terms: t.Term) -> Iterator[t.Term]:
+    """Every part of the terms, once."""
+    seen: set[t.Term] = set()
+    stack = list(terms)
+    while stack:
+        term = stack.pop()
+        if term not in seen:
+            seen.add(term)
+            yield term
+            stack += _children(term)
+
+
+@lru_cache(maxsize=1024)
+def variables(term: t.Term) -> frozenset[str]:
+    return frozenset(part.name for part in walk(term) if isinstance(part, t.Variable))
+
+
+def conjuncts(term: t.Term) -> list[t.Term]:
+    if isinstance(term, t.Logic) and term.operator == "and":
+        return [part for operand in term.operands for part in conjuncts(operand)]
+    return [term]
+
+
+def _children(term: t.Term | t.Loop) -> Iterator[t.Term]:
+    stack = [getattr(term, field.name) for field in dataclasses.fields(term)]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, t.Term):
+            yield part
+        elif isinstance(part, t.Loop):
+            yield from _children(part)
+        elif isinstance(part, tuple):
+            stack += part
+
+
+def _subject(term: t.Term) -> tuple[str, str] | None:
+    match term:
+        case t.Variable(name=name):
+            return name, "value"
+        case t.Apply(function="shape" | "rank" | "size", arguments=(t.Variable(name=name),)):
+            return name, term.function
+    return None
+
+
+def _first_opset(node: p.Node) -> int:
+    return 1 if node.signature.domain else min(versions("", node.signature.name), default=1)

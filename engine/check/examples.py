@@ -1,0 +1,144 @@
+"""What an `example` fixes in a case, and the variations around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..build.evaluator import value_of
+from ..decline import Decline
+from ..dsl.rules import Example
+from ..dsl.source import read_text
+from ..dsl.terms import Term
+from ..errors import UsageError
+from . import numbers
+from .case import Case, Declared, Leaf, NoCase, Shape
+from .choices import Choices
+
+SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
+_OTHER_TYPES = tuple(ir.DataType[name] for name in "FLOAT FLOAT16 DOUBLE INT32 INT64".split())
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A tensor as an example gives it."""
+
+    dtype: ir.DataType
+    dimensions: Declared
+    constant: bool
+    value: Any
+
+    def shape(self, name: str, choices: Choices, wanted: Shape) -> Shape:
+        if self.dimensions is None:
+            return wanted if self.value is None else np.shape(self.value)
+        return tuple(
+            size if isinstance(size, int) else _size(size or f"{name} {axis}", choices)
+            for axis, size in enumerate(self.dimensions)
+        )
+
+    def filled(self, shape: Shape) -> Any:
+        try:
+            array = np.asarray(self.value).astype(self.dtype.numpy())
+            return np.full(shape, array) if array.size != np.prod(shape) else array.reshape(shape)
+        except (TypeError, ValueError):
+            raise NoCase(f"{self.value} does not fill the shape {list(shape)}") from None
+
+
+@dataclass(frozen=True)
+class Pins:
+    tensors: Mapping[str, Pin] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    opset: int | None = None
+    exact: bool = False  # the example itself, and no variation of it
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.values
+
+    @property
+    def main_type(self) -> ir.DataType | None:
+        tensors = sorted(self.tensors.values(), key=lambda pin: not pin.dtype.is_floating_point())
+        return tensors[0].dtype if tensors else None
+
+
+def pins_of(example: Example) -> Pins:
+    tensors = {
+        name: Pin(spec.dtype, spec.dimensions, spec.constant, spec.value and _value(spec.value))
+        for name, spec in example.tensors.items()
+    }
+    values = {name: _value(term) for name, term in example.values.items()}
+    return Pins(tensors, values, example.opset, exact=True)
+
+
+def vary(pins: Pins, choices: Choices) -> Pins:
+    """Another element type, another size in place of one, and some settings left free."""
+    main = pins.main_type
+    dtype = choices.pick("type", (main, main, main, *_OTHER_TYPES))
+    sizes = {size for pin in pins.tensors.values() for size in pin.dimensions or ()}
+    old = choices.pick("resized", [0] * 2 * len(sizes) + [0, *sorted(filter(_is_size, sizes))])
+    new = choices.pick("new size", SIZES) if old else old
+    names = [*pins.tensors, *pins.values]
+    free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
+    tensors = {
+        name: Pin(
+            dtype if dtype and pin.dtype == main and pin.dtype != ir.DataType.INT64 else pin.dtype,
+            pin.dimensions and tuple(new if size == old else size for size in pin.dimensions),
+            pin.constant != choices.rarely(f"flip {name}", 4 * len(names)),
+            pin.value,
+        )
+        for name, pin in pins.tensors.items()
+        if name not in free
+    }
+    values = {name: value for name, value in pins.values.items() if name not in free}
+    return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+
+
+def case_from_file(path: Path, choices: Choices) -> Case:
+    """The model as it is written, at some size of its symbolic dimensions."""
+    proto = _parsed(path, read_text(path))
+    graph = ir.from_proto(proto).graph
+    inputs = [_input(value, choices) for value in graph.inputs if not value.is_initializer()]
+    return Case(graph.opset_imports.get("", 0), inputs, lambda _: ir.from_proto(proto))
+
+
+@cache
+def _parsed(path: Path, text: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except onnx.parser.ParseError as error:
+        raise UsageError(f"{path} is not a model in ONNX text: {error}") from None
+
+
+def _input(value: ir.Value, choices: Choices) -> Leaf:
+    name = value.name or ""
+    if not isinstance(value.type, ir.TensorType):
+        raise NoCase(f"the input {name} is not a tensor")
+    declared = None
+    if value.shape is not None:
+        declared = tuple(size if isinstance(size, int) else size.value for size in value.shape)
+    shape = Pin(value.type.dtype, declared, False, None).shape(name, choices, (2, 3))
+    return Leaf(
+        name, np.resize(numbers.pool(value.type.dtype.numpy(), "one"), shape), False, declared
+    )
+
+
+def _size(symbol: str, choices: Choices) -> int:
+    return choices.pick(f"size {symbol}", (*SIZES, 0))
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, int) and size > 0
+
+
+def _value(term: Term) -> Any:
+    try:
+        return value_of(term)
+    except Decline as decline:
+        place = f"{term.span.source.name}:{term.span.line}"
+        raise UsageError(f"{place}: `{term.span.brief}` has no value: {decline}") from None

@@ -1,0 +1,102 @@
+"""How far rounding alone can move a result: measured, by running a graph again in other ways."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..verify.compare import is_float
+from . import operators
+from .machine import Machine, NoKernel
+from .plan import Array, Runner, Step, Trace
+
+UNITS = 4  # in the last place, for one operator
+_SINGLE = float(np.finfo(np.float32).eps)
+
+
+@cache
+def unit(dtype: np.dtype[Any]) -> float:
+    """One operator's relative error. Attributes are single precision, so doubles get no less."""
+    return UNITS * max(float(ml_dtypes.finfo(dtype).eps), _SINGLE) if is_float(dtype) else 0.0
+
+
+def floating(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and unit(value.dtype) > 0
+
+
+def widened(machine: Machine) -> Runner:
+    """Runs each step in float64, or in float32 where the runtime has no such kernel."""
+
+    def run(step: Step, arguments: list[Any]) -> list[Any]:
+        if step.operator == "CastLike" or step.captured:
+            return machine.run(step, arguments)
+        try:
+            return machine.run(step, _as(np.float64, arguments))
+        except NoKernel:
+            return machine.run(step, _as(np.float32, arguments))
+
+    return run
+
+
+def _as(dtype: type, arguments: list[Any]) -> list[Any]:
+    return [value.astype(dtype) if floating(value) else value for value in arguments]
+
+
+class Shaken:
+    """Runs each step that rounds with its operands and results off by a rounding error.
+
+    Small multiples of 1/4 are exact in every type, and a rule must be right at such ties. So either
+    they are `spared`, or operators that jump keep the results that they gave without any error.
+    """
+
+    def __init__(self, machine: Machine, trace: Trace, least: float, seed: int) -> None:
+        self._machine, self._trace, self._least = machine, trace, least
+        # Each draw is used twice, with opposite signs.
+        self._rng = np.random.default_rng(seed // 4)
+        self._sign = -1 if seed % 2 else 1
+        self.spared = seed % 4 > 1
+        self._inexact: set[str] = set()
+
+    def __call__(self, step: Step, arguments: list[Any]) -> list[Any]:
+        clean = [self._trace.values[name] for name in step.outputs if name]
+        casts = step.operator in ("Cast", "CastLike")
+        inexact = not self._inexact.isdisjoint(step.inputs)
+        rounds = step.operator not in operators.EXACT or (casts and inexact)
+        if rounds or inexact:
+            self._inexact.update(filter(None, step.outputs))
+        jumps = step.operator in operators.STEPS or (casts and not floating(clean[0]))
+        if jumps and not self.spared:
+            return clean
+        if not rounds:
+            return self._machine.run(step, arguments)
+        count = 1 if step.operator in ("Pow", "Resize", "Range") else len(arguments)
+        shaken = [self._shake(value) for value in arguments[:count]] + arguments[count:]
+        floor = 0.0 if self.spared or step.operator in operators.RELATIVE else 1.0
+        return [self._shake(value, floor) for value in self._machine.run(step, shaken)]
+
+    def _shake(self, value: Any, floor: float = 0.0) -> Any:
+        if not floating(value):
+            return value
+        wide, info = value.astype(np.float64), ml_dtypes.finfo(value.dtype)
+        size = np.maximum(np.abs(wide), max(floor, float(info.tiny)))
+        error = self._rng.choice((-1, -0.5, 0.5, 1), value.shape) * self._sign
+        moved = wide + error * size * max(unit(value.dtype), self._least)
+        kept = ~(np.abs(moved) <= float(info.max))
+        if self.spared:
+            kept |= (np.abs(wide) <= 256) & (wide * 4 == np.round(wide * 4))
+        return np.where(kept, wide, moved).astype(value.dtype)
+
+
+def distance(one: Array, other: Array, *, jumps: bool) -> Array:
+    """How far apart the elements are. Without `jumps`, only finite floats count."""
+    if one.shape != other.shape:
+        return np.full(one.shape, np.inf if jumps else 0.0)
+    if not floating(one):
+        return np.where(one != other, np.inf if jumps else 0.0, 0.0)
+    a, b = one.astype(np.float64), other.astype(np.float64)
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    finite = np.isfinite(a) & np.isfinite(b)
+    return np.where(same, 0.0, np.where(finite, np.abs(a - b), np.inf if jumps else 0.0))

@@ -1,0 +1,146 @@
+"""Which cases to try for one rule: its examples, then a sweep, then whatever chance brings."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from random import Random
+
+from ..dsl.rules import Example
+from .choices import Choices, Record
+from .trial import Fault, Outcome, Trial
+
+_COMPLETIONS = 150  # of an example that leaves names open
+_PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
+_SWEPT = ("opset", "type", "either", "maybe", "rank", "shapes")
+
+
+class Search:
+    def __init__(self, trial: Trial, effort: int) -> None:
+        self.trial = trial
+        self.passed: list[Outcome] = []
+        self.refuted: Outcome | None = None
+        self.unmade: dict[Example, str] = {}  # examples that give no model, and why
+        self._effort = effort
+        self._spent = 0
+        self._nearest: list[Outcome] = []
+        self._seen: set[frozenset[tuple[str, int]]] = set()
+        # By what the rule says, so that neither its name nor its place in a file matters.
+        rule = trial.rule
+        text = " ".join([*(root.span.brief for root in rule.roots), *rule.member.values()])
+        self._random = Random(zlib.crc32(text.encode()))
+
+    def run(self) -> None:
+        for example in self.trial.rule.examples:
+            if not self.refuted:
+                (self._example if example.must_fire else self._never)(example)
+        for record in self._records():
+            if self.refuted:
+                return
+            self._keep(self._attempt(Choices(record, self._random)))
+
+    @property
+    def obstacle(self) -> str:
+        """What stopped the case that got furthest."""
+        return self._nearest[0].obstacle if self._nearest else ""
+
+    def _records(self) -> Iterator[Record]:
+        while not self.passed and self._spent < _PATIENCE:
+            yield self._varied(self._nearest)
+        if not self.passed:
+            return
+        self._spent = 0
+        yield from self._sweep()
+        while self._spent < self._effort:
+            yield self._varied(self.passed)
+
+    def _sweep(self) -> Iterator[Record]:
+        """Each opset, type, alternative and rank at least once, where they can be had."""
+        done: set[tuple[str, object]] = set()
+        for outcome in self.passed:  # grows meanwhile
+            for label, options in outcome.choices.offered.items():
+                for index, option in enumerate(options) if label.startswith(_SWEPT) else ():
+                    if (label, option) not in done and self._spent < 2 * self._effort:
+                        done.add((label, option))
+                        yield from self._seek(outcome.choices.made, label, index, option)
+
+    def _seek(self, first: Record, label: str, index: int, option: object) -> Iterator[Record]:
+        for turn in range(8 if label.startswith("either") else 3):
+            if any(outcome.choices.chosen(label) == option for outcome in self.passed):
+                return
+            record = self._varied(self.passed) if turn else first
+            yield {**record, "exact": 1, "feeds": self._random.randrange(2**16), label: index}
+
+    def _varied(self, parents: list[Outcome]) -> Record:
+        """Fresh choices, or an earlier case's with some of them open again."""
+        if not parents or self._random.random() < 0.4:
+            return {}
+        made = self._random.choice(parents).choices.made
+        share = self._random.choice((2 / len(made), 0.2, 0.4))
+        return {k: v for k, v in made.items() if k != "feeds" and self._random.random() > share}
+
+    def _attempt(self, choices: Choices) -> Outcome:
+        outcome = self.trial.rewrite(choices)
+        key = frozenset(choices.made.items())
+        if key in self._seen and not self.trial.rule.assumptions:
+            return Outcome(choices, effort=outcome.effort)
+        self._seen.add(key)
+        return self.trial.compare(outcome)
+
+    def _keep(self, outcome: Outcome) -> None:
+        self._spent += outcome.effort
+        best = self._nearest[0].progress if self._nearest else -1
+        if outcome.fault:
+            self.refuted = outcome
+        elif outcome.feeds:
+            self.passed.append(outcome)
+        elif outcome.progress > best:
+            self._nearest = [outcome]
+        elif outcome.progress == best:
+            self._nearest.append(outcome)
+
+    def _example(self, example: Example) -> None:
+        """It must fire in some completion of what it leaves open."""
+        given = {"example": self.trial.examples.index(example), "exact": 0}
+        tried: list[Outcome] = []
+        for turn in range(_COMPLETIONS):
+            best = max((outcome.progress for outcome in tried), default=0)
+            record = self._varied([outcome for outcome in tried if outcome.progress == best])
+            choices = Choices({**record, **given}, self._random if turn else None)
+            tried.append(outcome := self.trial.rewrite(choices))
+            if outcome.rewritten or outcome.fault:
+                self._keep(self.trial.compare(outcome))
+                return
+        nearest = max(tried, key=lambda outcome: outcome.progress)
+        if nearest.case:
+            nearest.fault = Fault(f"{_named(example)} does not fire: {nearest.obstacle}")
+            nearest.final, self.refuted = True, nearest
+        else:
+            self.unmade[example] = nearest.obstacle
+
+    def _never(self, example: Example) -> None:
+        """It must not fire in its plainest completion, whichever alternatives are taken."""
+        first = self.trial.rewrite(Choices({}), example)
+        made = first
+        for _ in range(_COMPLETIONS):
+            if made.case:
+                break
+            made = self.trial.rewrite(Choices(self._varied([made]), self._random), example)
+        if not made.case:
+            self.unmade[example] = first.obstacle
+            return
+        others = [
+            {**made.choices.made, label: index}
+            for label, options in made.choices.offered.items()
+            for index in range(1, len(options) if label.startswith("either") else 0)
+        ]
+        for outcome in (made, *(self.trial.rewrite(Choices(r), example) for r in others)):
+            if outcome.rewritten and not outcome.fault:
+                outcome.fault = Fault(f"{_named(example)} fires")
+            if outcome.fault:
+                outcome.final, self.refuted = True, outcome
+                return
+
+
+def _named(example: Example) -> str:
+    return f"`{example.span.brief}`"
