@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,10 @@ class CannotRun(RewriteError):
     """onnxruntime refuses a model or its inputs. The message is the runtime's reason."""
 
 
+class TooSlow(CannotRun):
+    """A run was stopped at its time limit."""
+
+
 class Session:
     """A loaded model. `elsewhere` lists the operators that do not run on the provider."""
 
@@ -42,13 +47,29 @@ class Session:
         ends = (*session.get_inputs(), *session.get_outputs())
         self._foreign = any(end.type in _FOREIGN for end in ends)
 
-    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+    def run(self, feed: Mapping[str, Any], seconds: float | None = None) -> list[Any]:
         """All outputs: arrays, and a list for a sequence, a dict for a map, None if absent."""
+        if seconds is None:
+            return self._run(feed, None)
+        options = _runtime("cpu").RunOptions()
+        options.log_severity_level = _SILENT
+        timer = threading.Timer(seconds, setattr, [options, "terminate", True])
+        timer.start()
+        try:
+            return self._run(feed, options)
+        except CannotRun as error:
+            if options.terminate:
+                raise TooSlow(f"it was still running after {seconds:g} seconds") from error
+            raise
+        finally:
+            timer.cancel()
+
+    def _run(self, feed: Mapping[str, Any], options: Any) -> list[Any]:
         try:
             if not self._foreign:
-                return list(self._session.run(None, dict(feed)))
+                return list(self._session.run(None, dict(feed), options))
             values = {name: _to_runtime(array) for name, array in feed.items()}
-            return [_to_array(value) for value in self._session.run_with_ort_values(None, values)]
+            return list(map(_to_array, self._session.run_with_ort_values(None, values, options)))
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise CannotRun(_reason(error)) from error
 
@@ -74,6 +95,7 @@ class Provider:
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _SILENT
+        options.enable_cpu_mem_arena = False  # a session that is kept would keep its largest run
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not isinstance(model, Path):
             options.intra_op_num_threads = 1  # a thread pool costs more than a small model
