@@ -29,7 +29,10 @@ FUNCTIONS = {
     "known": Builtin("e", Kind.TRUTH, "Whether `e` has a definite value at rewrite time."),
     "proven": Builtin("c", Kind.TRUTH, "True if `c` is known to hold, else false; never unknown."),
     "present": Builtin("v", Kind.TRUTH, "Whether an optional input, output or attribute is there."),
-    "used_once": Builtin("v", Kind.TRUTH, "Whether exactly one node or graph output reads it."),
+    "used_once": Builtin("v", Kind.TRUTH, "Whether no second node or graph output reads it."),
+    "unshared": Builtin(
+        "*vs", Kind.TRUTH, "Whether only the match reads these; with none given, its inner values."
+    ),
     "finite": Builtin("v", Kind.TRUTH, "Whether no element is infinite or NaN."),
     "values": Builtin("v", Kind.LIST, "All elements, as a flat list."),
     "fits": Builtin(

@@ -86,6 +86,11 @@ class Node(Pattern):
     variadic: tuple[Pattern, ...] = ()  # the inputs of `signature.variadic`
     rest: Bind | Anything | None = None  # `**rest` or `**_`
     outputs: tuple[OutputName, ...] = ()  # from `where a, b = ...`
+    mentioned: frozenset[str] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        variadic = [self.signature.variadic.name] if self.signature.variadic else []
+        self.mentioned = frozenset([*(name for name, _ in self.arguments), *variadic])
 
 
 @dataclass(slots=True, eq=False)

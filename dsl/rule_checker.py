@@ -18,6 +18,7 @@ from .term_checker import TermChecker, as_list
 from .terms import Kind
 
 Members = Mapping[str, s.Expr]
+_LINKS = (Kind.TENSOR, Kind.LIST, Kind.ANY)  # what may be a tensor, or a run of them
 
 
 def check_rule(rule: s.Rule, file: FileScope, findings: Findings) -> list[Rule]:
@@ -63,7 +64,7 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
     failures = findings.failures
     roots = left.roots(rule.pattern)
     if findings.failures == failures:
-        roots = _connected(roots)
+        roots = _connected(roots, left.bound)
     right = TermChecker(scope, findings, left.bound)
     replacement = None
     if rule.replacement:
@@ -85,6 +86,7 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
         member={name: value.span.brief for name, value in scope.members.items()},
         roots=roots,
         replacement=replacement,
+        replaces_list=isinstance(rule.pattern, s.List),
         guards=guards,
         assumptions=assumptions,
         tolerance=_tolerance([c for c in conditions if c.keyword == "within"]),
@@ -94,17 +96,18 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
     )
 
 
-def _connected(roots: tuple[p.Pattern, ...]) -> tuple[p.Pattern, ...]:
+def _connected(roots: tuple[p.Pattern, ...], bound: Mapping[str, t.Term]) -> tuple[p.Pattern, ...]:
     """Require that the matcher can walk from the first value to all the others."""
     if len(set(roots)) < len(roots):
         raise mistake(roots[-1].span, "the same value is replaced twice", "list it once")
     links = [{name for part in p.walk(root) for name in p.names(part)} for root in roots]
+    links = [{name for name in names if bound[name].kind in _LINKS} for names in links]
     reached, waiting = links[0], list(range(1, len(roots)))
     while waiting:
         index = next((index for index in waiting if links[index] & reached), None)
         if index is None:
             message = "this value is not connected to the others"
-            raise mistake(roots[waiting[0]].span, message, "let them share a name")
+            raise mistake(roots[waiting[0]].span, message, "let them share a tensor")
         waiting.remove(index)
         reached |= links[index]
     return roots

@@ -44,7 +44,8 @@ class Rule:
     span: Span
     member: Mapping[str, str]  # the family's variables, as text
     roots: tuple[Pattern, ...]  # one for each value, or run of values, that is replaced
-    replacement: Term | None  # a list if there are several values; None for a query
+    replacement: Term | None  # None for a query
+    replaces_list: bool  # the pattern is `(P, Q)`, so the replacement is a list
     guards: tuple[Term, ...]
     assumptions: tuple[Term, ...]
     tolerance: float | None

@@ -115,10 +115,7 @@ def undeclared(domain: str, name: str, version: int = 1) -> Signature:
 
 @cache
 def _from_schema(schema: onnx.defs.OpSchema) -> Signature:
-    attributes = {
-        name: Attribute(name, AttributeType(a.type.value), a.required, _default(a.default_value))
-        for name, a in sorted(schema.attributes.items())
-    }
+    attributes = {name: _attribute(formal) for name, formal in sorted(schema.attributes.items())}
     return Signature(
         schema.domain,
         schema.name,
@@ -128,6 +125,11 @@ def _from_schema(schema: onnx.defs.OpSchema) -> Signature:
         tuple(map(_port, schema.outputs)),
         deprecated=schema.deprecated,
     )
+
+
+def _attribute(formal: Any) -> Attribute:
+    kind = AttributeType(int(formal.type))
+    return Attribute(formal.name, kind, formal.required, _default(formal.default_value))
 
 
 def _port(formal: onnx.defs.OpSchema.FormalParameter) -> Port:

@@ -1,1 +1,22 @@
 """Simplifications that no rule can say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..worklist import Rewriter
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One sweep over a sorted body. It takes turns with the rules until nothing changes."""
+
+    name: str
+    doc: str
+    run: Callable[[Rewriter], None]
+
+
+SIMPLIFY: tuple[Pass, ...] = ()

@@ -1,0 +1,314 @@
+"""Makes the nodes of a replacement, at the model's opset and outside its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import AttributeType, DataType
+
+from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
+
+from .. import limits
+from ..decline import Cause, Decline
+from ..graph.body import Body, constant_value
+from ..graph.numbers import as_array
+from ..graph.traversal import reads, release
+from ..opsets.calls import Call, signature_at
+from ..opsets.translate import check_type, check_types, translate
+from .folding import fold
+from .values import Untyped, definite, describe, now, unknown
+
+_LISTS = (AttributeType.INTS, AttributeType.FLOATS, AttributeType.STRINGS)
+
+
+def standard(name: str) -> Signature:
+    found = signature("", name)
+    assert found is not None
+    return found
+
+
+class Builder:
+    """Collects nodes. They count as readers of their inputs until they are released."""
+
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.nodes: list[ir.Node] = []
+        self._built: dict[object, list[ir.Value]] = {}
+
+    def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
+        """The first output of a standard operator, which may still lack a type."""
+        operator = standard(name)
+        names = (port.name for port in operator.inputs)
+        given = (
+            {operator.inputs[0].name: list(inputs)}
+            if operator.variadic
+            else dict(zip(names, inputs, strict=False))
+        )
+        return self.first(operator, given | attributes)
+
+    def first(self, operator: Signature, arguments: Mapping[str, Any], outputs: int = 1) -> Any:
+        """As `call`, but a node of bare numbers waits for the type that its reader gives it."""
+        result_type = operator.outputs[0].type_name
+        open_ports = [p for p in operator.inputs if result_type and p.type_name == result_type]
+        given = [value for port in open_ports for value in _values(arguments.get(port.name), port)]
+        if given and not any(isinstance(value, ir.Value) for value in given):
+            return Untyped(lambda dtype: self.call(operator, arguments, outputs, dtype)[0])
+        return self.call(operator, arguments, outputs)[0]
+
+    def call(
+        self,
+        operator: Signature,
+        arguments: Mapping[str, Any],
+        outputs: int = 1,
+        dtype: DataType | None = None,
+    ) -> list[ir.Value]:
+        """Build a node from rewrite-time values, or compute it if they are all constant."""
+        call = Call(self.body, operator, self._arguments(operator, arguments, dtype), outputs)
+        _settle_outputs(call)
+        key = operator, call.outputs, *((name, _key(v)) for name, v in call.arguments.items())
+        found = self._built.get(key)
+        if found is None:
+            check_types(call)
+            found = self._built[key] = self._as_cast(call) or fold(call) or self._node(call)
+        return found
+
+    def tensor(self, value: Any, dtype: DataType | None = None) -> ir.Value:
+        """A value as a tensor. `dtype` is the type for one that has none of its own."""
+        if isinstance(value, ir.Value):
+            return value
+        if type(value) is Untyped:
+            return value.build(dtype)
+        numbers = definite(value, self.body.facts)
+        if numbers is None:
+            raise Decline(Cause.VALUE, "an absent value stands where a tensor is needed")
+        return self.body.literal(numbers, dtype or _natural_type(numbers))
+
+    def keep_only(self, results: Iterable[ir.Value]) -> list[ir.Node]:
+        """Release the nodes that the results do not need, and return the others in order."""
+        needed = set(results)
+        kept = []
+        for node in reversed(self.nodes):
+            if needed.isdisjoint(node.outputs):
+                release([node])
+            else:
+                kept.append(node)
+                needed.update(reads(node))
+        self.nodes = kept[::-1]
+        return self.nodes
+
+    def discard(self) -> None:
+        self.keep_only(())
+
+    def _arguments(
+        self, operator: Signature, given: Mapping[str, Any], dtype: DataType | None
+    ) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        for port in operator.inputs:
+            value = given.get(port.name)
+            if port.variadic:
+                value = list(value or ())
+                if operator.has_schema and port.type_name:  # `Sum(a, b?)` with no b
+                    value = [item for item in value if item is not None]
+            if value is None or (port.variadic and not value):
+                if not port.optional:
+                    raise Decline(Cause.VALUE, f"{operator} needs its input {port.name}")
+            elif isinstance(value, ir.Value):
+                arguments[port.name] = value
+            else:
+                typed = partial(self._input, operator, port, given, dtype)
+                arguments[port.name] = list(map(typed, value)) if port.variadic else typed(value)
+        for name, value in given.items():
+            formal = operator.parameters.get(name)
+            if value is not None and not isinstance(formal, Port):
+                arguments[name] = self._attribute(name, formal, value)
+        for name, formal in operator.attributes.items():
+            if formal.required and name not in arguments:
+                raise Decline(Cause.VALUE, f"{operator} needs its attribute {name}")
+        return arguments
+
+    def _input(
+        self,
+        operator: Signature,
+        port: Port,
+        given: Mapping[str, Any],
+        result_type: DataType | None,
+        value: Any,
+    ) -> ir.Value | None:
+        if value is None or isinstance(value, ir.Value):
+            return value
+        if type(value) is Decline:
+            now(value)
+        allowed = port.element_types
+        if allowed is not None and len(allowed) == 1:
+            return self.tensor(value, next(iter(allowed)))
+        alike = [other for other in operator.inputs if other.type_name == port.type_name]
+        dtype = (
+            self._sibling_type(alike, given) if port.type_name or not operator.has_schema else None
+        )
+        if dtype is None and port.type_name == operator.outputs[0].type_name:
+            dtype = result_type
+        if dtype is None and allowed is not None and DataType.FLOAT not in allowed:
+            dtype = DataType.INT64 if DataType.INT64 in allowed else min(allowed)
+        if dtype is None and operator.name in ("Pow", "CastLike"):
+            dtype = self._sibling_type(operator.inputs, given)
+        if dtype is None and type(value) is not Untyped:
+            run = [item for other in alike for item in _values(given.get(other.name), other)]
+            dtype = _natural_type(
+                [definite(v, self.body.facts) for v in run if type(v) is not Untyped]
+            )
+            if dtype == DataType.FLOAT and operator.name == "Cast":
+                dtype = DataType.DOUBLE  # rounded once, by the Cast
+            elif allowed is not None and dtype not in allowed:
+                dtype = DataType.FLOAT
+        return self.tensor(value, dtype)
+
+    def _sibling_type(self, ports: Iterable[Port], given: Mapping[str, Any]) -> DataType | None:
+        tensors = [
+            v
+            for port in ports
+            for v in _values(given.get(port.name), port)
+            if isinstance(v, ir.Value)
+        ]
+        for tensor in tensors:
+            if dtype := self.body.facts.dtype(tensor):
+                return dtype
+        if tensors:
+            raise unknown(f"the element type of {describe(tensors[0])} is unknown")
+        return None
+
+    def _attribute(self, name: str, formal: Attribute | None, value: Any) -> Any:
+        value = now(value)
+        if isinstance(value, ir.Attr | ir.Graph):
+            return value
+        kind = formal.type if formal else None
+        if kind is AttributeType.TENSOR or (kind is None and isinstance(value, ir.Value)):
+            if not isinstance(value, ir.Value):
+                value = self.tensor(value if type(value) is list else [value])
+            array = self.body.facts.constant(value)
+            if array is None:
+                raise unknown(f"{name} needs a constant, and {describe(value)} is not one")
+            return constant_value(
+                ir.tensor(
+                    array.reshape(1) if name == "value" and formal and array.size == 1 else array
+                )
+            )
+        numbers = definite(value, self.body.facts)
+        if isinstance(value, ir.Value) and kind is not None:
+            numbers = np.ravel(numbers).tolist()
+            numbers = numbers[0] if kind not in _LISTS and len(numbers) == 1 else numbers
+        items = numbers if type(numbers) is list else [numbers]
+        if kind is not None and (type(numbers) is list) != (kind in _LISTS):
+            raise Decline(Cause.VALUE, f"{name} cannot be {describe(numbers)}")
+        checked = [_attribute_item(name, kind, item) for item in items]
+        return checked if type(numbers) is list else checked[0]
+
+    def _as_cast(self, call: Call) -> list[ir.Value] | None:
+        """CastLike is a Cast where that spares a node or the opset lacks it."""
+        if call.signature.name != "CastLike" or call.signature.domain:
+            return None
+        facts, arguments = self.body.facts, dict(call.arguments)
+        dtype = facts.dtype(arguments.pop("target_type"))
+        if dtype is not None and dtype == facts.dtype(call.data):
+            return [call.data]
+        if dtype is not None and (facts.is_constant(call.data) or self.body.opset < 15):
+            return self.call(standard("Cast"), arguments | {"to": dtype})
+        return None
+
+    def _node(self, call: Call) -> list[ir.Value]:
+        operator, body = call.signature, self.body
+        if operator.has_schema and operator.domain in body.opsets:
+            opset = body.opsets[operator.domain]
+            target = signature_at(operator.domain, operator.name, opset)
+            if target is None or target.deprecated:
+                raise Decline(Cause.OPSET, f"opset {opset} has no {operator}")
+            if target is not operator:
+                translate(call, target)
+                check_types(call)
+        if len(self.nodes) >= limits.NODES_PER_REPLACEMENT:
+            raise limits.OverLimit(
+                f"a replacement is limited to {limits.NODES_PER_REPLACEMENT:,} nodes"
+            )
+        node = call.node()
+        self.nodes.append(node)
+        fact = body.facts.of(node.outputs[0])
+        if fact.invalid:
+            raise Decline(Cause.MISFIT, f"the inputs of the new {operator} do not fit together")
+        if fact.dtype is not None:
+            check_type(call.signature, call.signature.outputs[0], fact.dtype)
+        return list(node.outputs)
+
+
+def _values(given: Any, port: Port) -> list[Any]:
+    return [v for v in (given or () if port.variadic else [given]) if v is not None]
+
+
+def _natural_type(numbers: Any) -> DataType:
+    kinds, stack = set(), [numbers]
+    while stack:
+        item = stack.pop()
+        if type(item) is list:
+            stack += item
+        else:
+            kinds.add(type(item))
+    if kinds == {bool}:
+        return DataType.BOOL
+    if str in kinds:
+        return DataType.STRING
+    return DataType.FLOAT if any(issubclass(kind, float) for kind in kinds) else DataType.INT64
+
+
+def _attribute_item(name: str, kind: AttributeType | None, item: Any) -> Any:
+    if isinstance(item, str | bytes) and kind in (
+        None,
+        AttributeType.STRING,
+        AttributeType.STRINGS,
+    ):
+        return item
+    if isinstance(item, int | float):
+        whole = isinstance(item, int) if kind is None else kind.name.startswith("INT")
+        if whole:
+            return (
+                int(item)
+                if isinstance(item, int) and abs(item) < 2**63
+                else int(as_array(item, DataType.INT64))
+            )
+        if kind in (None, AttributeType.FLOAT, AttributeType.FLOATS):
+            return float(as_array(item, DataType.FLOAT))
+    raise Decline(Cause.VALUE, f"{name} cannot hold {describe(item)}")
+
+
+def _settle_outputs(call: Call) -> None:
+    """Give a node all the outputs that it must have, whichever of them are wanted."""
+    operator, arguments = call.signature, call.arguments
+    if operator.name == "Split" and not operator.domain:
+        if "split" in arguments:
+            arguments.pop("num_outputs", None)
+            sizes = arguments["split"]
+            count = len(sizes) if type(sizes) is list else call.shape("split")[0]
+            call.outputs = count if isinstance(count, int) else call.outputs
+        elif "num_outputs" in operator.attributes:
+            call.outputs = arguments.setdefault("num_outputs", call.outputs)
+    elif operator.outputs[-1].variadic:
+        branch = arguments.get("then_branch")
+        if isinstance(branch, ir.Attr):
+            call.outputs = len(branch.value.outputs)
+    else:
+        call.outputs = max(call.outputs, sum(not port.optional for port in operator.outputs))
+    if not 0 < call.outputs <= limits.NODES_PER_REPLACEMENT:
+        raise Decline(Cause.VALUE, f"{operator} cannot have {call.outputs} outputs")
+
+
+def _key(value: Any) -> object:
+    if type(value) is list:
+        return tuple(map(_key, value))
+    return (
+        repr(value)
+        if isinstance(value, float)
+        else id(value)
+        if isinstance(value, ir.Attr)
+        else value
+    )

@@ -1,0 +1,255 @@
+"""The one place where a graph is edited, so that every edit keeps it valid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..shapes import Fact, Facts
+from ..storage import spill
+from .names import Names
+from .numbers import as_array
+from .traversal import all_nodes, is_used, readers, reads, release, subgraphs
+
+_SHARED_BYTES = 256  # equal new constants up to this size are stored once
+
+
+class Body:
+    """A main graph or a function's body, with its subgraphs and what is known of its values."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        function: ir.Function | None = None,
+        given: Mapping[ir.Value, Fact] | None = None,
+    ) -> None:
+        self.model = model
+        self.function = function
+        self.graph = function.graph if function is not None else model.graph
+        self.opsets = {**opsets_of(model.graph), **opsets_of(self.graph)}
+        self.opsets.setdefault("", _oldest_opset(model.ir_version))
+        self.facts = Facts(model, self.opsets, given or {})
+        self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
+        self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
+        self.unsorted = False
+        self._constants: dict[object, ir.Value] = {}
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.graph, self.nodes())
+
+    def nodes(self) -> list[ir.Node]:
+        return all_nodes(self.graph)
+
+    def opset_of(self, node: ir.Node) -> int:
+        """A node has a version of its own only while its model moves to another opset."""
+        return node.version or self.opsets.get(node.domain, 1)
+
+    def constant(self, array: np.ndarray) -> ir.Value:
+        """A constant. It joins the graph when a node that reads it is inserted."""
+        if array.nbytes > _SHARED_BYTES or array.dtype.kind in "OSU":
+            return constant_value(
+                spill(array) if array.dtype.kind not in "OSU" else _strings(array)
+            )
+        key = array.dtype, array.shape, array.tobytes()
+        value = self._constants.get(key)
+        if value is None or _is_retired(value):
+            value = self._constants[key] = constant_value(ir.Tensor(array))
+        return value
+
+    def literal(self, numbers: Any, dtype: ir.DataType) -> ir.Value:
+        """A number or a list as a constant. Declines what the type cannot hold."""
+        key = dtype, repr(numbers)
+        value = self._constants.get(key)
+        if value is None or _is_retired(value):
+            value = self._constants[key] = self.constant(as_array(numbers, dtype))
+        return value
+
+    def insert(self, after: ir.Node, nodes: Sequence[ir.Node], stem: str) -> None:
+        """Add new nodes, in order. What has no name yet gets one under `stem`."""
+        assert after.graph is not None
+        names, everything = self.names, all_nodes(nodes)
+        for node in everything:
+            nested = node.graph is not None  # onnx-ir named these, unaware of other scopes
+            if node.name is None or nested:
+                node.name = names.nodes.fresh(f"{stem}/{node.op_type}")
+            for value in node.outputs:
+                if value.name is None or (nested and value.name):
+                    value.name = names.values.fresh(f"{stem}/{node.op_type}_output")
+            for graph in subgraphs(node):
+                for value in graph.inputs:
+                    value.name = names.values.fresh(f"{stem}/{node.op_type}_input")
+            if node.domain not in self.graph.opset_imports:
+                self._import(node)
+            node.version = None
+        after.graph.insert_after(after, nodes)
+        for node in everything:
+            for source in node.inputs:
+                if source is not None and is_loose_constant(source):
+                    self._store(source, names.values.fresh(f"{stem}/constant"))
+        self.touched += everything
+
+    def can_replace(self, old: ir.Value, new: ir.Value) -> bool:
+        """False where the result would be the Identity or the Constant that stands there now."""
+        producer = old.producer()
+        if producer is None:
+            return not old.is_graph_output()
+        if not old.is_graph_output() or self._can_take_name(old, new) or producer.domain:
+            return True
+        if producer.op_type == "Identity":
+            passed = producer.inputs[0]
+            is_stored = passed is not None and passed.is_initializer()
+            return passed is not new and not (is_stored and is_loose_constant(new))
+        return producer.op_type != "Constant"
+
+    def replace(self, old: ir.Value, new: ir.Value, *, takes_name: bool = False) -> None:
+        """Move every use of `old` to `new`, which holds the same data and is computed in time.
+
+        With `takes_name`, `new` is a result that was just inserted. An output keeps its name in
+        any case. The caller removes what is then unused.
+        """
+        if old.is_graph_output() and not (takes_name or self._can_take_name(old, new)):
+            new, takes_name = self._copy(old, new), True
+        elif is_loose_constant(new):
+            self._store(new, self._vacate(old))
+        if takes_name or old.is_graph_output():
+            _take_over(new, old, self._vacate(old))
+        self.facts.replaced(old, new)
+        self.touched += readers(old)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def remove_unused(self, values: Iterable[ir.Value]) -> list[ir.Node]:
+        """Remove what makes these values if nothing reads them, and so on upstream."""
+        removed = []
+        stack = list(values)
+        while stack:
+            value = stack.pop()
+            node = value.producer()
+            if node is None:
+                if value.is_initializer() and not is_used(value):
+                    self._drop_initializer(value)
+            elif node.graph is not None and not any(map(is_used, node.outputs)):
+                stack += reads(node)
+                self._remove(node)
+                removed.append(node)
+        return removed
+
+    def _remove(self, node: ir.Node) -> None:
+        parts = all_nodes([node])
+        release([node])
+        for part in parts:
+            assert part.graph is not None
+            part.graph.remove(part)
+            for value in part.outputs:
+                self.facts.forget(value)
+
+    def _can_take_name(self, old: ir.Value, new: ir.Value) -> bool:
+        producer = new.producer()
+        if producer is None or producer.graph is not old.graph or new.is_graph_output():
+            return False
+        return new.const_value is None and not self.names.values.is_reused(old.name)
+
+    def _copy(self, old: ir.Value, source: ir.Value) -> ir.Value:
+        """A value of its own for an output, which no input, constant or other output can be."""
+        producer = old.producer()
+        assert producer is not None
+        if is_loose_constant(source) and self.opset >= 9:
+            node = _constant_node(source, ir.Value())
+        else:
+            node = ir.Node("", "Identity", [source])
+        self.insert(producer, [node], producer.name or str(old.name))
+        return node.outputs[0]
+
+    def _vacate(self, value: ir.Value) -> str:
+        """Free a value's name. Its node may stay for the sake of another output."""
+        name = str(value.name)
+        producer = value.producer()
+        if producer is None:
+            return self.names.values.fresh(name)
+        if len(producer.outputs) > 1:
+            value.name = self.names.values.fresh(f"{name}/unused")
+        return name
+
+    def _store(self, constant: ir.Value, name: str) -> None:
+        constant.name = self.names.values.fresh(name) if self.names.values.is_reused(name) else name
+        if self.function is not None:  # functions have no initializers
+            node = _constant_node(constant, constant)
+            node.name = self.names.nodes.fresh(name)
+            self.graph.insert_before(self.graph[0], node)
+            return
+        self.graph.register_initializer(constant)
+        if self.model.ir_version < 4:
+            assert constant.const_value is not None
+            constant.dtype, constant.shape = (
+                constant.const_value.dtype,
+                ir.Shape(constant.const_value.shape.numpy()),
+            )
+            self.graph.inputs.append(constant)
+
+    def _drop_initializer(self, value: ir.Value) -> None:
+        graph = value.graph
+        assert graph is not None and value.name is not None
+        if value.is_graph_input():
+            if self.model.ir_version >= 4 or graph is not self.model.graph:
+                return  # a caller may feed it
+            graph.inputs.remove(value)
+        del graph.initializers[value.name]
+        self.facts.forget(value)
+
+    def _import(self, node: ir.Node) -> None:
+        version = self.opsets.setdefault(node.domain, node.version or 1)
+        for graph in (self.graph, self.model.graph):
+            if node.domain not in opsets_of(graph):
+                graph.opset_imports[node.domain] = version
+
+
+def constant_value(tensor: ir.TensorProtocol) -> ir.Value:
+    return ir.Value(const_value=tensor)
+
+
+def is_loose_constant(value: ir.Value) -> bool:
+    """A constant that is in no graph yet."""
+    return value.const_value is not None and value.graph is None and value.producer() is None
+
+
+def opsets_of(graph: ir.Graph) -> dict[str, int]:
+    return {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
+
+
+def _is_retired(constant: ir.Value) -> bool:
+    """Whether it was in the graph and has been removed, so that its name may have passed on."""
+    return constant.name is not None and constant.graph is None
+
+
+def _strings(array: np.ndarray) -> ir.TensorProtocol:
+    return ir.StringTensor(array.astype(np.bytes_))
+
+
+def _constant_node(constant: ir.Value, output: ir.Value) -> ir.Node:
+    assert constant.const_value is not None
+    return ir.Node(
+        "", "Constant", [], [ir.AttrTensor("value", constant.const_value)], outputs=[output]
+    )
+
+
+def _take_over(new: ir.Value, old: ir.Value, name: str) -> None:
+    new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+    if old.metadata_props:
+        new.metadata_props.update(old.metadata_props)
+    if old.meta:
+        new.meta.update(old.meta)
+
+
+def _oldest_opset(ir_version: int) -> int:
+    """The opset for standard operators in a model that has none so far."""
+    released = [row[2] for row in onnx.helper.VERSION_TABLE if row[1] >= ir_version]
+    return max(7, min(released, default=onnx.defs.onnx_opset_version()))

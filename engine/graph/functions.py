@@ -1,0 +1,132 @@
+"""What a model-local function may take for granted about its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from graphlib import CycleError, TopologicalSorter
+
+import onnx_ir as ir
+
+from ..errors import ModelError
+from ..shapes import Fact
+from ..shapes.fact import either
+from .body import Body
+from .names import Namespace
+from .traversal import all_nodes
+
+
+@dataclass(frozen=True)
+class CallSite:
+    node: ir.Node
+    inputs: tuple[Fact | None, ...]  # one for each of the function's; None if left out
+    attributes: dict[str, ir.Attr | None]  # likewise, with the function's defaults
+
+    @classmethod
+    def of(cls, node: ir.Node, function: ir.Function, body: Body) -> CallSite:
+        given = [*node.inputs, *[None] * len(function.inputs)][: len(function.inputs)]
+        facts = (None if value is None else body.facts.of(value) for value in given)
+        attributes = {
+            name: node.attributes.get(name, None if formal.value is None else formal)
+            for name, formal in function.attributes.items()
+        }
+        return cls(node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes)
+
+    @property
+    def kind(self) -> object:
+        """Calls of one kind can share a body that was rewritten for any of them."""
+        types = [f and (f.dtype, None if f.shape is None else len(f.shape)) for f in self.inputs]
+        return *types, *map(_identity, self.attributes.values())
+
+
+def callers_first(model: ir.Model) -> list[ir.Function]:
+    functions = model.functions
+    callees = {
+        key: [node.op_identifier() for node in all_nodes(f) if node.op_identifier() in functions]
+        for key, f in functions.items()
+    }
+    try:
+        return [functions[key] for key in TopologicalSorter(callees).static_order()][::-1]
+    except CycleError as error:
+        raise ModelError(f"the function {error.args[1][0][1]} calls itself") from None
+
+
+@contextmanager
+def function_body(
+    model: ir.Model, function: ir.Function, calls: Sequence[CallSite]
+) -> Iterator[Body]:
+    """The body with all that its calls agree on, attributes that refer to theirs included.
+
+    A body that no rule changed gets its references back.
+    """
+    given, maybe_absent = {}, set()
+    for index, formal in enumerate(function.inputs):
+        facts = [fact for call in calls if (fact := call.inputs[index])]
+        if len(facts) < len(calls):
+            maybe_absent.add(formal)
+        if facts:
+            same_type = all(fact.dtype == facts[0].dtype for fact in facts)
+            given[formal] = reduce(either, facts)._replace(
+                dtype=facts[0].dtype if same_type else None
+            )
+    resolved = _resolve_references(function, calls)
+    body = Body(model, function, given)
+    body.maybe_absent = maybe_absent
+    before = all_nodes(function)
+    try:
+        yield body
+    finally:
+        # A rule may rely on an attribute of a node that stays, so it is all or nothing.
+        if all_nodes(function) == before:
+            for node, reference in resolved:
+                node.attributes[reference.name] = reference
+
+
+def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:
+    """A copy under a new name, in the model."""
+    copy = function.clone()
+    copy.name = Namespace(other.name for other in model.functions.values()).fresh(function.name)
+    model.functions[copy.identifier()] = copy
+    return copy
+
+
+def called_functions(model: ir.Model, start: Iterable[ir.Node]) -> set[ir.OperatorIdentifier]:
+    """The functions that these nodes reach."""
+    reached: set[ir.OperatorIdentifier] = set()
+    nodes = all_nodes(start) if model.functions else []
+    while nodes:
+        key = nodes.pop().op_identifier()
+        if key in model.functions and key not in reached:
+            reached.add(key)
+            nodes += all_nodes(model.functions[key])
+    return reached
+
+
+def _resolve_references(
+    function: ir.Function, calls: Sequence[CallSite]
+) -> list[tuple[ir.Node, ir.Attr]]:
+    resolved = []
+    for node in all_nodes(function):
+        for reference in [
+            attribute for attribute in node.attributes.values() if attribute.is_ref()
+        ]:
+            values = [call.attributes.get(str(reference.ref_attr_name)) for call in calls]
+            if len(set(map(_identity, values))) != 1 or (values[0] and values[0].is_ref()):
+                continue
+            if values[0] is None:
+                del node.attributes[reference.name]
+            elif values[0].type not in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+                node.attributes[reference.name] = ir.Attr(
+                    reference.name, values[0].type, values[0].value
+                )
+            resolved.append((node, reference))
+    return resolved
+
+
+def _identity(attribute: ir.Attr | None) -> object:
+    if attribute is None or attribute.is_ref():
+        return attribute and id(attribute)
+    plain = attribute.type.name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")
+    return (attribute.type, repr(attribute.value)) if plain else id(attribute.value)

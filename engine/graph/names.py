@@ -1,0 +1,37 @@
+"""Hands out names that are unique across all scopes of a model."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from .traversal import subgraphs
+
+
+class Namespace:
+    def __init__(self, names: Iterable[str | None]) -> None:
+        self._taken = Counter(names)
+        self._next: dict[str, int] = {}
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            number = self._next[wanted] = self._next.get(wanted, 1) + 1
+            name = f"{wanted}_{number}"
+        self._taken[name] = 1
+        return name
+
+    def is_reused(self, name: str | None) -> bool:
+        """Whether the model came with this name in several scopes, as sibling branches may."""
+        return self._taken[name] > 1
+
+
+class Names:
+    """The names in a main graph or a function, subgraphs included."""
+
+    def __init__(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:
+        values = [value for node in nodes for value in node.outputs]
+        for scope in (graph, *(inner for node in nodes for inner in subgraphs(node))):
+            values += {*scope.inputs, *scope.initializers.values()}
+        self.values = Namespace(value.name for value in values)
+        self.nodes = Namespace(node.name for node in nodes)

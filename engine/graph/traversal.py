@@ -1,0 +1,81 @@
+"""Walking graphs through their subgraphs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+# Standard operators that have bodies. Looking at these alone keeps a walk cheap.
+_CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    if node.op_type in _CONTROL_FLOW or node.domain:
+        for attribute in node.attributes.values():
+            if attribute.value is not None and attribute.type in (_GRAPH, _GRAPHS):
+                found += [attribute.value] if attribute.type is _GRAPH else attribute.value
+    return found
+
+
+def all_nodes(nodes: Iterable[ir.Node]) -> list[ir.Node]:
+    """The nodes in order, each followed by those of its subgraphs."""
+    found = []
+    for node in nodes:
+        found.append(node)
+        if node.op_type in _CONTROL_FLOW or node.domain:
+            for graph in subgraphs(node):
+                found += all_nodes(graph)
+    return found
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs and every value that a node of its subgraphs reads."""
+    return [value for part in all_nodes([node]) for value in part.inputs if value is not None]
+
+
+def readers(value: ir.Value) -> list[ir.Node]:
+    """The nodes that read a value, without those of a replacement still being built."""
+    return [node for node in value.consumers() if node.graph is not None]
+
+
+def is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or any(use.node.graph is not None for use in value.uses())
+
+
+def ancestors(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
+    """Every node that the values depend on, once."""
+    seen: set[ir.Node] = set()
+    stack = list(values)
+    while stack:
+        node = stack.pop().producer()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            stack += reads(node)
+
+
+def release(nodes: Iterable[ir.Node]) -> None:
+    """Make nodes that are being thrown away stop counting as readers."""
+    for node in all_nodes(nodes):
+        node.resize_inputs(0)
+
+
+def model_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for body in (model.graph, *model.functions.values()) for node in all_nodes(body)]
+
+
+def operator_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def count_operators(nodes: Iterable[ir.Node]) -> Counter[str]:
+    counts = Counter(map(operator_name, nodes))
+    del counts["Constant"]
+    return counts
+
+
+def label(node: ir.Node) -> str:
+    """What to call a node in a message: its name, or else its first output's."""
+    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

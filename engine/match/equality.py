@@ -1,0 +1,141 @@
+"""When an argument equals what a pattern says of it."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rules.dsl.signatures import Port
+
+from ..build.builtins import fits
+from ..build.values import Rest, compare, definite, now, read, same_tensor, unknown
+from ..decline import Decline
+from ..graph.numbers import as_array
+from ..opsets.calls import Call
+from ..opsets.defaults import names_axes, plain_axes
+from ..shapes import Facts
+
+_RELATIVE = 1e-5  # of `~`
+_UNITS_IN_LAST_PLACE = 2
+_BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()
+)
+# Inputs whose shape, and not only whose contents, shows in the result. A first input's does too.
+_SHAPING = frozenset(["indices", "W", "w", "grid", "updates", "shape", "K", "V"])
+_MATRICES = frozenset(["MatMul", "MatMulInteger", "Gemm"])
+
+
+class Place(NamedTuple):
+    """The parameter that a value was given for."""
+
+    call: Call
+    name: str
+
+    @property
+    def is_input(self) -> bool:
+        return isinstance(self.call.signature.parameters.get(self.name), Port)
+
+
+def same(earlier: Any, value: Any, place: Place | None, facts: Facts) -> bool:
+    """Whether a name that is used twice stands for one value."""
+    if isinstance(earlier, Rest) and isinstance(value, Rest):
+        a, b = ({**rest.defaults, **rest.given} for rest in (earlier, value))
+        return a.keys() == b.keys() and all(same(a[key], b[key], None, facts) for key in a)
+    if earlier is None or value is None:
+        return earlier is value
+    tensors = isinstance(earlier, ir.Value) and isinstance(value, ir.Value)
+    if tensors and same_tensor(earlier, value, facts):
+        return True
+    try:
+        if place and names_axes(*place):
+            return _same_axes(earlier, value, place, facts)
+        if type(earlier) is list and type(value) is list:
+            pairs = zip(earlier, value, strict=False)
+            return len(earlier) == len(value) and all(same(*pair, None, facts) for pair in pairs)
+        if tensors:
+            return False
+        earlier, value = read(earlier, facts), read(value, facts)
+        return (type(earlier) is list) == (type(value) is list) and compare(
+            "==", earlier, value, facts
+        )
+    except Decline:
+        return False
+
+
+def equals(value: Any, wanted: Any, approximate: bool, place: Place | None, facts: Facts) -> bool:
+    """Declines if that is not known."""
+    value, wanted = now(value), now(wanted)
+    if value is None or wanted is None or isinstance(wanted, ir.Value):
+        return same(wanted, value, place, facts)
+    if place and names_axes(*place):
+        return _same_axes(wanted, value, place, facts)
+    is_number = isinstance(wanted, int | float)
+    if isinstance(value, ir.Value) and is_number:
+        return _is_filled_with(value, wanted, approximate, facts) and _adds_no_shape(
+            value, place, facts
+        )
+    found = read(value, facts)
+    if type(wanted) is list and type(found) is not list:
+        return False
+    if approximate and is_number:
+        return _close(np.array(definite(found, facts), np.float32), wanted, ir.DataType.FLOAT)
+    return compare("==", value, wanted, facts)
+
+
+def _same_axes(wanted: Any, value: Any, place: Place, facts: Facts) -> bool:
+    wanted, found = (plain_axes(*place, definite(axes, facts)) for axes in (wanted, value))
+    return bool(wanted == found or [wanted] == found)
+
+
+def _is_filled_with(value: ir.Value, wanted: float, approximate: bool, facts: Facts) -> bool:
+    dtype = facts.dtype(value)
+    if dtype is None or not facts.is_constant(value):
+        return False
+    try:
+        rounded = as_array(wanted, dtype)
+    except Decline:
+        return False
+    array = facts.constant(value)
+    if array is None or array.size == 0:
+        return False
+    if approximate and dtype.is_floating_point():
+        return _close(array, wanted, dtype)
+    return bool(array.flat[0] == rounded and (array == rounded).all())
+
+
+def _close(array: np.ndarray, wanted: float, dtype: ir.DataType) -> bool:
+    with np.errstate(all="ignore"):
+        unit = float(np.spacing(np.abs(as_array(wanted, dtype))))
+        allowed = max(_RELATIVE * abs(wanted), _UNITS_IN_LAST_PLACE * unit)
+        return bool(
+            np.all((np.abs(array.astype(np.float64) - wanted) <= allowed) | (array == wanted))
+        )
+
+
+def _adds_no_shape(constant: ir.Value, place: Place | None, facts: Facts) -> bool:
+    """Whether the result has the shape that a scalar in the constant's place would give it."""
+    shape = facts.shape(constant)
+    if not shape or place is None:
+        return True
+    operator = place.call.signature
+    if not operator.has_schema:
+        return all(size == 1 for size in shape)
+    if operator.name in _BROADCASTING:
+        others = [value for value in place.call.inputs() if value is not None]
+        others.remove(constant)
+        return any(fits(shape, partial(_shape, other, facts)) for other in others)
+    if not place.is_input:
+        return True
+    if place.name in ("shape", "K") and operator.name in ("Reshape", "TopK"):
+        return shape == (1,)
+    is_matrix = operator.name in _MATRICES and place.name == "B"
+    return not (is_matrix or place.name in _SHAPING or place.name == operator.inputs[0].name)
+
+
+def _shape(value: ir.Value, facts: Facts) -> tuple[Any, ...]:
+    shape = facts.shape(value)
+    if shape is None:
+        raise unknown("the constant may enlarge a value whose rank is unknown")
+    return shape

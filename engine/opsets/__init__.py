@@ -1,0 +1,1 @@
+"""What each operator means at each opset, and how to say it at another."""
