@@ -40,7 +40,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> RuleFile |
 class RuleFile(pytest.File):
     def collect(self) -> Iterator[RuleTest]:
         from . import load
-        from .check import families
+        from .check.checker import families
 
         try:
             rules = load(self.path)._rules
@@ -59,7 +59,7 @@ class RuleTest(pytest.Item):
         self._family = family
 
     def runtest(self) -> None:
-        from .check import check
+        from .check.checker import check
 
         try:
             verdict = check(self._family, self.config.getoption("provider"))

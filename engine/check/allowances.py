@@ -43,7 +43,7 @@ def overflows(trace: Trace, machine: Machine) -> bool:
     """Whether a sum or a product left the range of its type, at either end."""
     for step, arguments, results in trace.calls:
         inside = step.operator in operators.SUMS_AND_PRODUCTS | operators.NORMALIZERS or step.domain
-        if inside and step.operator not in operators.ARITHMETIC and _extreme(arguments):
+        if inside and step.operator not in operators.ARITHMETIC and extreme(arguments):
             return True
         try:
             if inside and _leaves_range(step, arguments, results[0], machine):
@@ -72,7 +72,7 @@ def unusual(arguments: list[Any]) -> bool:
     integers = _magnitudes([array for array in arrays if array.dtype.kind in "iu"])
     empty = any(array.size == 0 for array in arrays)
     return (
-        empty or not _finite(arrays) or _extreme(arrays) or bool(np.any(integers > _EXACT_INTEGERS))
+        empty or not _finite(arrays) or extreme(arrays) or bool(np.any(integers > _EXACT_INTEGERS))
     )
 
 
@@ -115,6 +115,6 @@ def _magnitudes(values: list[Any]) -> Array:
     return sizes[np.isfinite(sizes) & (sizes > 0)]
 
 
-def _extreme(values: list[Any]) -> bool:
+def extreme(values: list[Any]) -> bool:
     sizes = _magnitudes([array for array in arrays_in(values) if floating(array)])
     return bool(np.any((sizes > _SQUARES_FIT) | (sizes < 1 / _SQUARES_FIT)))

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
-
-import numpy as np
-import onnx_ir as ir
 
 from ..dsl import patterns as p
 from ..dsl.rules import Rule
-from ..verify.runtime import CannotRun, Provider
+from ..verify.runtime import Provider
+from .evidence import counterexample
 from .machine import type_name
 from .plan import Array
 from .providers import ProviderRun
 from .search import Search
 from .shrink import shrink
 from .trial import Outcome, Trial
-from .verdict import Counterexample, Verdict
+from .verdict import Verdict
 
 _EFFORT = 9000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
 _LEAST_EFFORT = 2000  # for a member of a family
@@ -43,7 +40,8 @@ def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
         if search.refuted:
             outcome = shrink(search.trial, search.refuted)
             assert outcome.fault
-            reason, found = _about(rule, outcome.fault.reason), _evidence(search.trial, outcome)
+            reason = _about(rule, outcome.fault.reason)
+            found = counterexample(outcome, search.trial.machine)
             return verdict(verdict="refuted", reason=reason, counterexample=found)
     if reason := next(filter(None, map(_why_unchecked, searches)), ""):
         return verdict(verdict="unchecked", reason=reason)
@@ -108,15 +106,3 @@ def _notes(searches: Sequence[Search]) -> list[str]:
     taken = {c.chosen(label) for c in made for label in c.made if label.startswith("either")}
     missed = {part.span.brief for part in offered - taken}
     return notes + [f"no case took the alternative `{text}`" for text in sorted(missed)]
-
-
-def _evidence(trial: Trial, outcome: Outcome) -> Counterexample:
-    assert outcome.case and outcome.fault
-    feed = outcome.fault.feed or {leaf.name: leaf.sample for leaf in outcome.case.inputs}
-    results: list[list[Array]] = [[], []]
-    for side, plan in enumerate(outcome.plans or ()):
-        with np.errstate(all="ignore"), suppress(CannotRun):
-            results[side] = plan.run(feed, trial.machine.run).results
-    model = ir.to_proto(outcome.case.model(False))
-    rewritten = outcome.rewritten and ir.to_proto(outcome.rewritten)
-    return Counterexample(outcome.case.opset, model, rewritten, feed, *results)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,7 @@ from ..verify.compare import Difference, compare
 from ..verify.runtime import CannotRun
 from . import allowances, operators, rounding
 from .machine import Machine, Undefined, by_reference, described
-from .plan import Array, Runner, Step, Trace
+from .plan import Array, Runner, Step, Trace, arrays_in
 from .rounding import distance, floating, unit
 
 _APPROXIMATE = 1e-5  # what `~` allows
@@ -118,7 +118,7 @@ class Judge:
         return [distance(own, other, jumps=not floating(own)) for own, other in pairs]
 
     def _sensitivity(self, before: Trace, after: Trace, seeds: range) -> Iterator[Slack]:
-        """How much the largest movement so far grows with each further run under rounding errors."""
+        """How much the largest movement grows with each further run under rounding errors."""
         least = self.approximate * _APPROXIMATE
         largest: dict[int, Slack] = {}
         for seed in seeds:
@@ -150,19 +150,30 @@ class Judge:
                     yield [np.where(gap == 0, np.inf, 0.0) for gap in apart]
 
     def _second_opinion(self, doubted: set[str], step: Step, arguments: list[Any]) -> list[Any]:
+        """The runtime's results, unless another implementation contradicts them."""
         results = self.machine.run(step, arguments)
-        if step.domain or not allowances.unusual(arguments):
+        if step.domain or isinstance(results[0], list) or not allowances.unusual(arguments):
             return results
-        with suppress(CannotRun):
-            others = by_reference(step, arguments)
-            for own, other in zip(results, others, strict=False):
-                if isinstance(own, np.ndarray) and compare(own, other.astype(own.dtype)):
+        for opinion in (by_reference, self._in_single_precision):
+            with suppress(CannotRun):
+                pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))
+                if any(compare(own, np.asarray(other, own.dtype)) for own, other in pairs):
                     doubted.add(described(step, arguments))
-                    return [b.astype(a.dtype) for a, b in zip(results, others, strict=False)]
+                    return [np.asarray(other, own.dtype) for own, other in pairs]
         return results
 
+    def _in_single_precision(self, step: Step, arguments: list[Any]) -> list[Any]:
+        """A double kernel's results, with NaN wherever the float kernel has it."""
+        results = self.machine.run(step, arguments)
+        if not (floating(results[0]) and results[0].dtype == np.float64):
+            return results
+        single = self.machine.run(step, rounding.converted(np.float32, arguments))[0]
+        if allowances.extreme(arguments) or single.shape != results[0].shape:
+            return results
+        return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
 
-def _again(trace: Trace, runner: Callable[[Step, list[Any]], list[Any]]) -> Trace:
+
+def _again(trace: Trace, runner: Runner) -> Trace:
     """Another run; the same one if that fails."""
     try:
         return trace.again(runner)

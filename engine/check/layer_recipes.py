@@ -140,6 +140,20 @@ def _global_pool(call: Call) -> None:
     call.data(_image(call), 3)
 
 
+@recipe("MaxRoiPool RoiAlign")
+def _regions(call: Call) -> None:
+    batch, *_ = call.data(tuple(size or 1 for size in call.shape(4, 4)), 4)
+    aligned = call.operator == "RoiAlign"
+    call.setting("rois", [[0, 0, 1, 1] if aligned else [0, 0, 0, 1, 1]], dtype=call.type_of_data())
+    call.tensor("batch_indices", (1,), bounds=(0, batch - 1))
+    call.option("pooled_shape", [1, 1], [2, 2])
+    call.option("spatial_scale", 1.0, 0.5)
+    for name in ("output_height", "output_width", "sampling_ratio"):
+        call.option(name, 1, 2)
+    call.option("mode", "avg", "max")
+    call.option("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+
+
 @recipe("LRN")
 def _lrn(call: Call) -> None:
     call.data(_filled(call, 4, 4), 4)

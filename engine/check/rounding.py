@@ -34,14 +34,14 @@ def widened(machine: Machine) -> Runner:
         if step.operator == "CastLike" or step.captured:
             return machine.run(step, arguments)
         try:
-            return machine.run(step, _as(np.float64, arguments))
+            return machine.run(step, converted(np.float64, arguments))
         except NoKernel:
-            return machine.run(step, _as(np.float32, arguments))
+            return machine.run(step, converted(np.float32, arguments))
 
     return run
 
 
-def _as(dtype: type, arguments: list[Any]) -> list[Any]:
+def converted(dtype: type, arguments: list[Any]) -> list[Any]:
     return [value.astype(dtype) if floating(value) else value for value in arguments]
 
 

@@ -295,9 +295,9 @@ def _resize(call: Call) -> None:
     if call.draft.opset in (11, 12) or "roi" in call.patterns:
         call.setting("roi", [], dtype=call.draft.dtype)
     sizes = [size * scale for size, scale in zip(shape, scales, strict=True)]
-    if "scales" in call.patterns and call.draft.resolve(call.patterns.get("sizes")) is None:
-        call.setting("scales", scales, needed=True)
-    elif call.setting("sizes", sizes) is None:
+    if (
+        "scales" in call.patterns and call.draft.resolve(call.patterns.get("sizes")) is None
+    ) or call.setting("sizes", sizes) is None:
         call.setting("scales", scales, needed=True)
     call.done.update(("roi", "scales", "sizes", "axes"))
 

@@ -1,26 +1,39 @@
-"""`rewrite check`: test rules against the runtime."""
+"""`rewrite check`: test rules against the runtime.
+
+A kernel may end its process on odd arguments, so rules are always checked in workers. This
+process only prints, and never imports onnx.
+"""
 
 from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ..check.verdict import Verdict
 from ..errors import RewriteError, UsageError
 from . import options, terminal
 from .process import usable_cores
+from .workers import Workers
 
 if TYPE_CHECKING:
-    from ..check import Verdict
     from ..dsl.rules import Rule
 
+_T = TypeVar("_T")
 _COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow"}
-_RULES_PER_PROCESS = 6  # fewer do not repay its start
+
+
+@dataclass(frozen=True)
+class _Request:
+    specs: tuple[str, ...]
+    allow_python: bool
+    provider: str
 
 
 @click.command("check")
@@ -38,7 +51,7 @@ _RULES_PER_PROCESS = 6  # fewer do not repay its start
     "--jobs",
     type=click.IntRange(min=1),
     metavar="N",
-    help="How many processes to use.  [default: as many as help]",
+    help="The most processes to use.  [default: one for each core]",
 )
 @options.no_python
 @options.as_json
@@ -55,34 +68,35 @@ def command(
 
     RULES is a shipped pack, a .rule file or a folder of them.
     """
-    from ..verify.runtime import Provider
-
-    places = _selected([family[0].name for family in _families(rules, not no_python)], only)
-    device = Provider.open(provider)
-    jobs = jobs or max(min(usable_cores(), len(places) // _RULES_PER_PROCESS), 1)
-    counts: Counter[str] = Counter()
-    for verdict in _verdicts(rules, not no_python, places, provider, jobs):
-        counts[verdict.verdict] += 1
+    verdicts: list[Verdict] = []
+    for verdict in _verdicts(_Request(rules, not no_python, provider), only, jobs):
+        verdicts.append(verdict)
         found = verdict.counterexample
         saved = found.save(save, verdict.rule) if found and save else None
         if as_json:
             terminal.say_json(verdict.record())
         else:
             _print(verdict, saved)
+    counts = Counter[str](verdict.verdict for verdict in verdicts)
     if not as_json:
         totals = ", ".join(f"{counts[kind]} {kind}" for kind in _COLORS if counts[kind])
-        terminal.say(f"{totals}, on the provider {device.name} ({device.device})", bold=True)
-    if counts["passed"] < len(places):
+        terminal.say(
+            f"{totals}; provider {verdicts[0].provider}, on {verdicts[0].device}", bold=True
+        )
+    if counts["passed"] < len(verdicts):
         raise click.exceptions.Exit(1)
 
 
-@cache
-def _families(specs: tuple[str, ...], allow_python: bool) -> list[list[Rule]]:
-    from .. import load
-    from ..check import families
-
-    loaded = (load(spec, allow_python=allow_python)._rules for spec in specs)
-    return [family for rules in loaded for family in families(rules)]
+def _verdicts(request: _Request, only: tuple[str, ...], jobs: int | None) -> Iterator[Verdict]:
+    with Workers(jobs or usable_cores()) as workers:
+        names, provider, device = _raised(workers.submit(_caught, _survey, request).result())
+        places = _selected(names, only)
+        futures = [workers.submit(_caught, _check, request, place) for place in places]
+        for place, future in zip(places, futures, strict=True):
+            try:
+                yield _raised(future.result())
+            except ChildProcessError as error:
+                yield Verdict(names[place], "unchecked", provider, device, str(error))
 
 
 def _selected(names: list[str], only: tuple[str, ...]) -> list[int]:
@@ -96,48 +110,45 @@ def _selected(names: list[str], only: tuple[str, ...]) -> list[int]:
     return [place for place, name in enumerate(names) if name in only or not only]
 
 
-def _verdicts(
-    specs: tuple[str, ...], allow_python: bool, places: list[int], provider: str, jobs: int
-) -> Iterator[Verdict]:
-    calls = [(specs, allow_python, place, provider) for place in places]
-    if jobs == 1:
-        yield from (_raised(_check(*call)) for call in calls)
-        return
-    from ..check import Verdict
-    from ..verify.runtime import Provider
-    from .workers import Workers
-
-    device = Provider.open(provider)
-    with Workers(jobs) as workers:
-        futures = [workers.submit(_check, *call) for call in calls]
-        for place, future in zip(places, futures, strict=True):
-            try:
-                yield _raised(future.result())
-            except ChildProcessError as error:
-                name = _families(specs, allow_python)[place][0].name
-                yield Verdict(name, "unchecked", device.name, device.device, str(error))
-
-
-def _check(
-    specs: tuple[str, ...], allow_python: bool, place: int, provider: str
-) -> Verdict | UsageError:
-    """An error comes back as a value, because a worker that raises is taken to have crashed."""
-    from ..check import check
-
-    try:
-        return check(_families(specs, allow_python)[place], provider)
-    except RewriteError as error:
-        return UsageError(str(error))
-
-
-def _raised(result: Verdict | UsageError) -> Verdict:
-    if isinstance(result, UsageError):
-        raise result
-    return result
-
-
 def _print(verdict: Verdict, saved: Path | None) -> None:
     kind = click.style(f"{verdict.verdict:<9}", fg=_COLORS[verdict.verdict])
     click.echo(f"{kind} {terminal.plain(verdict.rule)}: {terminal.plain(verdict.summary)}")
     for line in verdict.details + ([f"saved as {saved}"] if saved else []):
         terminal.say(f"    {terminal.plain(line)}")
+
+
+def _raised(result: _T | UsageError) -> _T:
+    if isinstance(result, UsageError):
+        raise result
+    return result
+
+
+def _caught(function: Callable[..., _T], *arguments: Any) -> _T | UsageError:
+    """An error comes back as a value, because a worker that raises is taken to have crashed."""
+    try:
+        return function(*arguments)
+    except RewriteError as error:
+        return UsageError(str(error))
+
+
+def _survey(request: _Request) -> tuple[list[str], str, str]:
+    from ..verify.runtime import Provider
+
+    names = [family[0].name for family in _families(request)]
+    provider = Provider.open(request.provider)
+    return names, provider.name, provider.device
+
+
+def _check(request: _Request, place: int) -> Verdict:
+    from ..check.checker import check
+
+    return check(_families(request)[place], request.provider)
+
+
+@cache
+def _families(request: _Request) -> list[list[Rule]]:
+    from .. import load
+    from ..check.checker import families
+
+    loaded = (load(spec, allow_python=request.allow_python)._rules for spec in request.specs)
+    return [family for rules in loaded for family in families(rules)]
