@@ -1,4 +1,4 @@
-"""One node being made. A recipe proposes its arguments; the pattern and example have the last word."""
+"""One node being made. A recipe proposes its arguments; the rule has the last word."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ class Call:
         return shapes
 
     def slots(self, count: int = 0) -> list[tuple[p.Pattern | None, str, str]]:
-        """For each variadic input: its pattern, or else its label and the run that it is part of."""
+        """For each variadic input: its pattern, or else its label and its run's name."""
         slots: list[tuple[p.Pattern | None, str, str]] = []
         single = sum(not isinstance(part, p.Run) for part in self.node.variadic)
         for place, part in enumerate(self.node.variadic):
@@ -248,9 +248,11 @@ class Call:
     def _type(self, port: Port) -> DataType:
         if port.type_name in self._types:
             return self._types[port.type_name]
-        allowed = [t for t in TYPES if port.element_types is None or t in port.element_types]
+        if port.element_types is None:
+            return self.want.dtype
+        allowed = [dtype for dtype in TYPES if dtype in port.element_types]
         if not allowed:
-            return min(port.element_types or TYPES)
+            return min(port.element_types)
         like_result = port.type_name == self.target.outputs[0].type_name
         usual = self.want.dtype if like_result else self.draft.dtype
         if usual in allowed and (like_result or self.pick(f"same {port.type_name}", range(8)) < 7):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -14,6 +14,7 @@ from ..dsl import patterns as p
 from ..dsl import terms as t
 from ..dsl.rules import Rule
 from ..dsl.signatures import LANGUAGE_OPSET, Signature, versions
+from .case import TYPES
 from .machine import OLDEST_OPSET
 
 _PLAIN_OPSET = 23
@@ -67,6 +68,14 @@ class Clues:
     @cached_property
     def types(self) -> list[DataType]:
         return sorted({value for value in self._literals if isinstance(value, DataType)})
+
+    @cached_property
+    def data_types(self) -> Sequence[DataType]:
+        """Those to try. An operator without a schema takes floats, unless the rule hints at more."""
+        tests = {term.function for term in self._terms if isinstance(term, t.Apply)}
+        if "integral" in tests or all(node.signature.has_schema for node in self.nodes):
+            return TYPES
+        return [dtype for dtype in TYPES if dtype.is_floating_point() or dtype in self.types]
 
     @cached_property
     def approximate(self) -> bool:

@@ -41,7 +41,8 @@ class Draft:
         self.clues, self.pins, self.choices = clues, pins, choices
         self._machine = machine
         self.opset = pins.opset or choices.pick("opset", clues.opsets)
-        self.dtype = pins.main_type or choices.pick("type", (*_USUAL_TYPES, *clues.types * 5))
+        usual = [dtype for dtype in _USUAL_TYPES if dtype in clues.data_types]
+        self.dtype = pins.main_type or choices.pick("type", (*usual, *clues.types * 5))
         self.values: Values = {}
         self.tensors: dict[str, str] = {}  # by the rule's names
         self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values
@@ -64,6 +65,8 @@ class Draft:
             raise NoCase(f"the model has no place for {', '.join(unused)}")
         if not (outputs := list(dict.fromkeys(filter(None, outputs)))):
             raise NoCase("the model has no output")
+        if self.choices.rarely("used", 8):
+            outputs = [self._used(name) for name in outputs]
         return assemble(self.opset, self._leaves, self._steps, outputs, self.values)
 
     def label(self, pattern: p.Pattern) -> str:
@@ -203,6 +206,13 @@ class Draft:
         if shape and self.choices.rarely("empty", 12):
             shape[pick("empty axis", range(len(shape)))] = 0
         return tuple(shape)
+
+    def _used(self, name: str) -> str:
+        """Read a result with one more node, since a graph's own outputs must keep their names."""
+        matched = {node.signature.name for node in self.clues.nodes}
+        operator = "Transpose" if "Identity" in matched else "Identity"
+        self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
+        return step.outputs[0]
 
     def _spreads(self, place: int) -> bool:
         return self.choices.rarely(f"spread {place}", 8)

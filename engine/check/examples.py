@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,6 @@ from .case import Case, Declared, Leaf, NoCase, Shape
 from .choices import Choices
 
 SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
-_OTHER_TYPES = tuple(ir.DataType[name] for name in "FLOAT FLOAT16 DOUBLE INT32 INT64".split())
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,10 @@ def pins_of(example: Example) -> Pins:
     return Pins(tensors, values, example.opset, exact=True)
 
 
-def vary(pins: Pins, choices: Choices) -> Pins:
+def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
     """Another element type, another size in place of one, and some settings left free."""
     main = pins.main_type
-    dtype = choices.pick("type", (main, main, main, *_OTHER_TYPES))
+    dtype = choices.pick("type", (main, main, main, *types[:5]))
     sizes = {size for pin in pins.tensors.values() for size in pin.dimensions or ()}
     old = choices.pick("resized", [0] * 2 * len(sizes) + [0, *sorted(filter(_is_size, sizes))])
     new = choices.pick("new size", SIZES) if old else old

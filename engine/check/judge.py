@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -99,8 +100,8 @@ class Judge:
                 yield self._rounding_error(trace)
             yield from self._signs_of_zero(before, after)
             yield from self._sensitivity(before, after, range(4))
-        for trace in (before, after):
-            second = _again(trace, partial(self._second_opinion, doubted))
+        for opinion, trace in product((by_reference, self._in_single_precision), (before, after)):
+            second = _again(trace, partial(self._second_opinion, opinion, doubted))
             if [r.shape for r in second.results] != [r.shape for r in trace.results]:
                 self.doubted |= doubted
                 raise Inconclusive
@@ -149,17 +150,18 @@ class Judge:
                     apart = _distances(other, signed, jumps=True)
                     yield [np.where(gap == 0, np.inf, 0.0) for gap in apart]
 
-    def _second_opinion(self, doubted: set[str], step: Step, arguments: list[Any]) -> list[Any]:
+    def _second_opinion(
+        self, opinion: Runner, doubted: set[str], step: Step, arguments: list[Any]
+    ) -> list[Any]:
         """The runtime's results, unless another implementation contradicts them."""
         results = self.machine.run(step, arguments)
         if step.domain or isinstance(results[0], list) or not allowances.unusual(arguments):
             return results
-        for opinion in (by_reference, self._in_single_precision):
-            with suppress(CannotRun):
-                pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))
-                if any(compare(own, np.asarray(other, own.dtype)) for own, other in pairs):
-                    doubted.add(described(step, arguments))
-                    return [np.asarray(other, own.dtype) for own, other in pairs]
+        with suppress(CannotRun):
+            pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))
+            if any(compare(own, np.asarray(other, own.dtype)) for own, other in pairs):
+                doubted.add(described(step, arguments))
+                return [np.asarray(other, own.dtype) for own, other in pairs]
         return results
 
     def _in_single_precision(self, step: Step, arguments: list[Any]) -> list[Any]:

@@ -59,7 +59,8 @@ class Machine:
             try:
                 session = self._provider.session(_model(step, arguments), fall_back=False)
             except CannotRun as error:
-                session = f"onnxruntime cannot load {described(step, arguments)}: {error}"
+                reason = f"opset {step.opset} is too new" if "guarantees" in str(error) else error
+                session = f"onnxruntime cannot load {described(step, arguments)}: {reason}"
             _sessions[key] = session
             if len(_sessions) > _KEPT_SESSIONS:
                 _sessions.popitem(last=False)
@@ -180,10 +181,10 @@ def _by_meaning(declared: Signature, step: Step, arguments: list[Any]) -> list[A
 
 
 def _in_own_type(result: Any, inputs: list[Any]) -> Any:
-    """NumPy widens to float64 unasked, for instance by `np.sqrt(2)`."""
-    floats = [array.dtype for array in inputs if array.dtype.kind == "f"]
-    if result.dtype == np.float64 and floats and result.dtype not in floats:
-        return result.astype(floats[0])
+    """NumPy widens unasked: floats by `np.sqrt(2)`, for instance, and integers in a sum."""
+    alike = [array.dtype for array in inputs if array.dtype.kind == result.dtype.kind]
+    if result.dtype.kind in "fiu" and result.itemsize == 8 and alike and result.dtype not in alike:
+        return result.astype(alike[0])
     return result
 
 

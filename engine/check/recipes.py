@@ -135,6 +135,21 @@ def _window(call: Call) -> None:
     call.option("size", 4, 5, 10)
 
 
+@recipe("Multinomial")
+def _multinomial(call: Call) -> None:
+    call.data(tuple(size or 1 for size in call.shape(2, 2)), 2)
+
+
+@recipe("DFT STFT")
+def _fourier(call: Call) -> None:
+    length = call.data((call.size("batch"), call.pick("length", (4, 8, 6)), 1), 3)[1]
+    frame = call.pick("frame", (2, length))
+    call.option("frame_step", 1, 2)
+    call.setting("frame_length", call.tensor("window", (frame,))[0])
+    call.option("dft_length", length, 4)
+    call.option("axis", 1, -2)
+
+
 @recipe("Constant")
 def _constant(call: Call) -> None:
     call.setting("value", np.ones(call.want.shape, call.want.dtype.numpy()), needed=True)

@@ -144,7 +144,7 @@ def _split_to_sequence(call: Call) -> None:
 
 @recipe("SequenceAt")
 def _sequence_at(call: Call) -> None:
-    call.data(call.want.shape)
+    call.data(call.shape(1))
     call.option("position", 0, -1, 1)
 
 
@@ -295,9 +295,8 @@ def _resize(call: Call) -> None:
     if call.draft.opset in (11, 12) or "roi" in call.patterns:
         call.setting("roi", [], dtype=call.draft.dtype)
     sizes = [size * scale for size, scale in zip(shape, scales, strict=True)]
-    if (
-        "scales" in call.patterns and call.draft.resolve(call.patterns.get("sizes")) is None
-    ) or call.setting("sizes", sizes) is None:
+    sized = call.draft.resolve(call.patterns.get("sizes")) is not None
+    if not sized or call.setting("sizes", sizes) is None:
         call.setting("scales", scales, needed=True)
     call.done.update(("roi", "scales", "sizes", "axes"))
 
