@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test lint types
+.PHONY: demo test test-gpu lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -16,6 +16,30 @@ demo: $(BIN)/.installed
 
 test: demo
 	$(BIN)/pytest -q -n auto
+
+define FIND_GPU
+import sys
+from onnx_rules.errors import UsageError
+from onnx_rules.verify.runtime import Provider
+
+for name in ("cuda", "webgpu"):
+    try:
+        provider = Provider.open(name)
+    except UsageError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        continue
+    print(f"{name}: {provider.device}", file=sys.stderr)
+    if provider.is_gpu:
+        print(name)
+        sys.exit()
+sys.exit("no GPU was found")
+endef
+
+# Installs nothing, since the dev extra's onnxruntime would overwrite onnxruntime-gpu.
+test-gpu: export FIND_GPU := $(FIND_GPU)
+test-gpu:
+	provider=$$($(BIN)/python -c "$$FIND_GPU") && \
+		$(BIN)/pytest -q --provider "$$provider" tests/test_shipped_rules.py
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

@@ -60,7 +60,7 @@ class Interpreter:
         inputs = [self.read(value, scope) for value in op.inputs]
         step = _resolved(op.step, scope.attributes)
         if op.function is None and not op.bodies:
-            results = self._runner(step, inputs)
+            results = self._runner(_fitted(step, inputs), inputs)
         else:
             try:
                 results = self._nested(op, step, inputs, scope)
@@ -125,6 +125,14 @@ class Interpreter:
             rows.append(results[states:])
         gathered = zip(zip(*rows, strict=True), layout("output"), strict=False)
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
+
+
+def _fitted(step: Step, inputs: list[Any]) -> Step:
+    """The step without the inputs that the caller of its function left out."""
+    if any(isinstance(x, dict) for x in inputs):
+        raise CannotRun(f"{step} reads a map")
+    given = tuple("" if x is None else name for name, x in zip(step.inputs, inputs, strict=True))
+    return step if given == step.inputs else replace(step, inputs=given)
 
 
 def _resolved(step: Step, given: Mapping[str, ir.Attr] | None) -> Step:

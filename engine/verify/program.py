@@ -128,8 +128,9 @@ def randomness(block: Block, constants: Mapping[ir.Value, ir.TensorProtocol]) ->
     """An operator of the block that may give other results each time."""
     for op in (op for part in blocks_in(block) for op in part.ops):
         inputs: list[object] = [value is not None for value in op.inputs]
-        if op.step.operator == "Dropout" and (mode := op.inputs[2:]) and mode[0] in constants:
-            inputs[2] = constants[mode[0]].numpy()
+        if op.step.operator == "Dropout" and any(inputs[2:]):
+            mode = op.reads[-1]
+            inputs[2] = constants[mode].numpy() if mode in constants else True
         if is_random(op.step, inputs):
             return str(op.step)
     return None

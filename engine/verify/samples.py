@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..shapes import Fact
+from ..shapes.fact import filled
 from ..shapes.polynomial import Atom, Dim, terms_of
 from .compare import is_float
 from .results import Array
@@ -21,7 +22,7 @@ ORDINARY: Interval = (-3.0, 3.0)
 # tensor that has no known one, and the least integer.
 _TRIES = (
     (3, 1, 3, 1), (6, 0, 2, 1), (2, 0, 4, 0), (16, 0, 3, 0), (1, 0, 2, 0), (5, 0, 1, 1),
-    (32, 0, 4, 1), (1, 0, 0, 0),
+    (32, 0, 4, 1), (600, 0, 2, 1), (1, 0, 0, 0),
 )  # fmt: skip
 _FUNCTIONS: Mapping[str, Callable[..., int]] = {
     "min": min,
@@ -82,7 +83,7 @@ class _Maker:
         if (members := fact.members) is not None:
             if members.each is not None:
                 return [self.make(member) for member in members.each]
-            shape = members.shape and tuple(self._usual if d is None else d for d in members.shape)
+            shape = None if members.shape is None else filled(members.shape)
             return [
                 self.make(Fact(members.dtype, shape)) for _ in range(self._size(members.length))
             ]

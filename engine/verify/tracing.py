@@ -101,13 +101,13 @@ class Trace(_Run):
 class Shake(_Run):
     """Shows how far the outputs move when replaced values are off by what their rules allow."""
 
-    def __init__(self, history: History, bench: Bench, pieces: list[Piece], draw: int) -> None:
+    def __init__(self, history: History, bench: Bench, draw: int) -> None:
         super().__init__(history, bench, set())
         self._draw = draw
         self._within: dict[ir.Value, float] = defaultdict(float)
         ops = (op for block in blocks_in(history.original) for op in block.ops)
         called = [value for op in ops if op.function for value in op.outputs]
-        for piece in pieces:
+        for piece in history.pieces:
             for value in piece.places or called:  # it lies in a copy of a function
                 self._within[value] += piece.within
 

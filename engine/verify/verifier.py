@@ -57,7 +57,8 @@ class Verifier(Observer):
         comparison = _Comparison(self._original, model, self._history, self._provider, self._given)
         comparison.compare_pieces(guesses=set(report.assumptions))
         comparison.compare_outputs()
-        comparison.require_evidence()
+        if report.firings:
+            comparison.require_evidence()
         summary = comparison.summary()
         return Verification(
             not comparison.obstacle, self._provider.name, self._provider.device, summary
@@ -186,11 +187,11 @@ class _Comparison:
     def _difference(self, case: whole.Case, actual: list[Any]) -> str | None:
         if whole.difference(self._names, case.expected, actual) is None:
             return None
-        pieces = [p for p in self._history.pieces if p.within or self._outcomes[p] != Agrees(0)]
+        pieces = self._history.pieces
         shaken = []
         for draw in range(results.DRAWS if pieces else 0):
             with suppress(CannotRun):
-                shake = Shake(self._history, self._bench, pieces, draw)
+                shake = Shake(self._history, self._bench, draw)
                 shaken.append(shake.start(self._by_value(case.feed)))
         how = whole.difference(self._names, case.expected, actual, shaken)
         if how is None and not any(piece.within for piece in pieces):
@@ -258,7 +259,9 @@ class _Comparison:
         count = sum(isinstance(outcome, Agrees) for outcome in self._outcomes.values())
         pieces = f"{count} of {total} rewritten pieces"
         where = f"on {self._provider.name} ({self._provider.device})"
-        if self.obstacle:
+        if self.obstacle and not total:
+            parts = [f"nothing, as no rule fired and {self.obstacle}"]
+        elif self.obstacle:
             parts = [f"only {pieces}, each on its own, {where}, since {self.obstacle}"]
         else:
             parts = [f"the whole model and {pieces}, with {self._origin}, {where}"]

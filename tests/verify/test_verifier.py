@@ -254,3 +254,23 @@ def test_bad_inputs(inputs, error, message):
         onnx_rules.rewrite(
             support.model(PLAIN), onnx_rules.parse(RIGHT), verify=True, inputs=inputs
         )
+
+
+@pytest.mark.parametrize(
+    ("declaration", "node"),
+    [
+        ("seq(float[N]) a", "v = ConcatFromSequence<axis = 0>(a)"),
+        ("optional(float[N]) a", "v = OptionalGetElement(a)"),
+        ("bool[N] a", "v = Cast<to = 1>(a)"),
+        ("bfloat16[N] a", "v = Cast<to = 1>(a)"),
+        ("float[] a", "v = Neg(a)"),
+        ("string[N] a", 'v = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_floats=[2.0]>(a)'),
+        ("map(int64, float) a", "v = ai.onnx.ml.DictVectorizer<int64_vocabulary = [0]>(a)"),
+    ],
+)
+def test_inputs_of_other_kinds(declaration, node):
+    model = f"""<ir_version: 10, opset_import: ["" : 20, "ai.onnx.ml" : 3]>
+        g({declaration}) => (float[] y) {{ {node}  f = Cast<to = 1>(v)  y = Softsign(f) }}"""
+    assert verify(model, RIGHT).whole_model == (not declaration.startswith("map"))
+    with pytest.raises(VerificationError, match="rule wrong"):
+        verify(model, WRONG)
