@@ -112,7 +112,7 @@ def _magnitudes(values: list[Any]) -> Array:
     """Of all elements that are finite and not zero."""
     numeric = [a for a in arrays_in(values) if floating(a) or a.dtype.kind in "iu"]
     sizes = np.abs(np.concatenate([np.zeros(0), *(a.astype(np.float64).ravel() for a in numeric)]))
-    return sizes[np.isfinite(sizes) & (sizes > 0)]
+    return np.asarray(sizes[np.isfinite(sizes) & (sizes > 0)])
 
 
 def extreme(values: list[Any]) -> bool:

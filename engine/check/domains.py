@@ -172,11 +172,9 @@ def broadcasting(call: Call, label: str, shape: Shape, *, enlarge: bool = False)
     kept = call.pick(f"kept {label}", range(len(shape) or 1))
     if style == "suffix":
         return shape[kept:]
-    keeps = {
-        "ones": lambda i: call.pick(f"keep {label} {i}", (True, False)),
-        "one axis": lambda i: i == kept,
-        "single": lambda i: False,
-    }[style]
-    return tuple(size if keeps(i) else 1 for i, size in enumerate(shape))[
-        call.pick(f"trim {label}", (0, kept)) :
+    keeps = [
+        call.pick(f"keep {label} {i}", (True, False)) if style == "ones" else i == kept
+        for i in range(len(shape))
     ]
+    sizes = [n if keep and style != "single" else 1 for n, keep in zip(shape, keeps, strict=True)]
+    return tuple(sizes[call.pick(f"trim {label}", (0, kept)) :])

@@ -52,7 +52,7 @@ class Draft:
         self._steps: list[Step] = []
 
     def case(self) -> Case:
-        want, outputs = Want(self.dtype, self.theme()), []
+        want, outputs = Want(self.dtype, self.theme()), list[str]()
         for root in self.clues.rule.roots:
             part = self.resolve(root)
             if isinstance(part, p.Output) and part.node.outputs[part.index].run:
@@ -222,7 +222,7 @@ class Draft:
 
     def _items(self, pattern: p.Items, proposal: list[Any]) -> list[Any]:
         surplus = len(proposal) - sum(not isinstance(item, p.Run) for item in pattern.items)
-        rest, found = proposal + [0] * -surplus, []
+        rest, found = proposal + [0] * -surplus, list[Any]()
         for item in pattern.items:
             if isinstance(item, p.Run):
                 run, rest, surplus = rest[: max(surplus, 0)], rest[max(surplus, 0) :], 0

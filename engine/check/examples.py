@@ -79,8 +79,9 @@ def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
     """Another element type, another size in place of one, and some settings left free."""
     main = pins.main_type
     dtype = choices.pick("type", (main, main, main, *types[:5]))
-    sizes = {size for pin in pins.tensors.values() for size in pin.dimensions or ()}
-    old = choices.pick("resized", [0] * 2 * len(sizes) + [0, *sorted(filter(_is_size, sizes))])
+    written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
+    sizes = sorted({size for size in written if isinstance(size, int) and size})
+    old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
     new = choices.pick("new size", SIZES) if old else old
     names = [*pins.tensors, *pins.values]
     free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
@@ -129,10 +130,6 @@ def _input(value: ir.Value, choices: Choices) -> Leaf:
 
 def _size(symbol: str, choices: Choices) -> int:
     return choices.pick(f"size {symbol}", (*SIZES, 0))
-
-
-def _is_size(size: object) -> bool:
-    return isinstance(size, int) and size > 0
 
 
 def _value(term: Term) -> Any:

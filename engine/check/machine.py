@@ -160,6 +160,17 @@ def _elements(operator: str, arguments: list[Any]) -> float:
 
 
 def _by_meaning(declared: Signature, step: Step, arguments: list[Any]) -> list[Any]:
+    results = _call(declared, step, arguments)
+    halves = [a is not None and a.dtype == np.float16 for a in arguments]
+    if not any(halves):
+        return results
+    # Kernels compute float16 in float32, where NumPy would round and overflow at every step.
+    wide = [a.astype(np.float32) if half else a for a, half in zip(arguments, halves, strict=True)]
+    exact = _call(declared, step, wide)
+    return [value.astype(result.dtype) for value, result in zip(exact, results, strict=True)]
+
+
+def _call(declared: Signature, step: Step, arguments: list[Any]) -> list[Any]:
     assert declared.means
     function = resolve(declared.means)
     attributes: Mapping[str, Any] = {

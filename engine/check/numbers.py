@@ -1,6 +1,6 @@
 """The values that inputs are drawn from, sorted into moods so that each feed tries one thing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ def _signed(*magnitudes: float) -> list[float]:
 
 
 _SPREAD = np.random.default_rng(0).uniform(0.03, 1, 96)
-_FLOATS = {
+_FLOATS: dict[str, Sequence[float]] = {
     "ordinary": [*(_SPREAD[:32] * 4), *(_SPREAD[32:64] * -4), *_signed(*_SPREAD[64:80])],
     "positive": [*_SPREAD[:16], *(_SPREAD[16:32] * 4)],
     "ties": [*_signed(0.0, 1, 2, 3, 0.5, 1.5, 2.5), 0, 1],
@@ -30,7 +30,7 @@ _FLOATS = {
     "zero": [0],
     "one": [1],
 }
-_INTEGERS = {
+_INTEGERS: dict[str, Sequence[float]] = {
     "ordinary": _signed(*range(1, 10)),
     "positive": list(range(1, 8)),
     "ties": [0, 0, 1, -1, 2, -2],
@@ -46,11 +46,6 @@ def pool(dtype: np.dtype[Any], mood: str) -> Array:
     """The values of a mood that the type holds. Integers have ties where floats have NaN."""
     table = _FLOATS if is_float(dtype) else _INTEGERS
     return held(table.get(mood, table["ties"]), dtype)
-
-
-@cache
-def everything(dtype: np.dtype[Any]) -> Array:
-    return np.concatenate([pool(dtype, mood) for mood in _FLOATS])
 
 
 def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:

@@ -41,14 +41,14 @@ def _reshape(call: Call) -> None:
         wanted = tuple(n if n > 0 else call.size(str(i)) for i, n in enumerate(written))
     backwards = written is not None or call.pick("to the wanted shape", (False, True))
     shape = call.data(tuple(_regrouped(call, wanted)) if backwards else wanted)
-    fits = backwards and math.prod(shape) == math.prod(wanted)
+    fits = backwards and np.prod(shape) == np.prod(wanted)
     sizes = list(wanted) if fits else _regrouped(call, shape)
     if (length := written_length(call, "shape")) and length != len(sizes):
         sizes = [*[1] * (length - len(sizes)), *sizes]
         sizes[length - 1 :] = [math.prod(sizes[length - 1 :])]
     if not call.option("allowzero", 0, 0, 1) and call.pick("copies", (False, False, True)):
         sizes = [0 if shape[i : i + 1] == (n,) else n for i, n in enumerate(sizes)]
-    if sizes and math.prod(shape) and call.pick("infers", (False, True)):
+    if sizes and all(shape) and call.pick("infers", (False, True)):
         sizes[call.pick("inferred", range(len(sizes)))] = -1
     call.setting("shape", sizes)
 
