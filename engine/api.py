@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from . import storage
 from .errors import RewriteError, UsageError
+from .graph.backup import Backup
 from .job import Job
 from .pipeline import Pipeline
 from .report import Report
@@ -63,12 +64,12 @@ def rewrite(
         converted = storage.from_proto(copy)
         pipeline.run(converted, feed)
         return storage.to_proto(converted)
-    backup = model.clone() if job.has_goal or job.shapes or verify else None
+    backup = Backup(model) if job.has_goal or job.shapes or verify else None
     try:
         pipeline.run(model, feed)
     except RewriteError:
-        if backup is not None:
-            _restore(model, backup)
+        if backup:
+            backup.restore()
         raise
     return model
 
@@ -94,9 +95,3 @@ def _rule_set(rules: Rules) -> RuleSet:
     if isinstance(rules, Sequence) and not isinstance(rules, bytes):
         return join([_rule_set(part) for part in rules])
     raise UsageError(f"rules are a pack, a path, a RuleSet or a list, not a {type(rules).__name__}")
-
-
-def _restore(model: ir.Model, backup: ir.Model) -> None:
-    model.graph, model.ir_version = backup.graph, backup.ir_version
-    model.functions.clear()
-    model.functions.update(backup.functions)

@@ -61,11 +61,10 @@ class Program:
             _ModelWalk(self, model, run).rewrite()
             _drop_functions(model, keep=set() if self.goal or self.passes else unused)
             nodes = model_nodes(model)
-            if self.goal:
-                self.goal.end(model, nodes, run)
+            report.unreached = [run.unreached[node] for node in nodes if node in run.unreached]
             _tidy(model, domains - {node.domain for node in nodes}, report)
             report.operators_after = count_operators(nodes)
-            skips = (skips for node, skips in run.skipped.items() if node.graph is not None)
+            skips = (run.skipped[node] for node in nodes if node in run.skipped)
             report.skipped = [skip for by_rule in skips for skip in by_rule.values()]
         return report
 
@@ -91,7 +90,8 @@ class _ModelWalk:
         if program.goal:
             program.goal.respell(rewriter)
         rewriter.settle(program.index, program.passes)
-        if program.goal and program.goal.reach(rewriter):
+        # Each may open a way for the other, as when folding makes an input constant.
+        while program.goal and program.goal.reach(rewriter):
             rewriter.settle(program.index, program.passes)
         rewriter.sort()
         return body
@@ -123,19 +123,16 @@ class _ModelWalk:
         )
         grows = sum(len(all_nodes(copy)) for copy in copies) > len(all_nodes(function))
         only_simplifies = bool(self.program.passes) and not self.program.goal
-        useful = len(firings) > count or (passes_on and self._may_fire_in(inner_calls))
+        stuck = any(node in self.run.unreached for node in all_nodes(function))
+        useful = len(firings) > count or stuck or (passes_on and self._may_fire_in(inner_calls))
         if not useful or (grows and only_simplifies):
             del firings[count:]
             for copy in copies:
                 del self.model.functions[copy.identifier()]
-                for node in all_nodes(copy):
-                    self.run.skipped.pop(node, None)
             return []
         for copy, calls in zip(copies, kinds, strict=True):
             for call in calls:
                 call.node.op_type = copy.name
-        for node in all_nodes(function):
-            self.run.skipped.pop(node, None)
         self._add_calls(inner_calls)
         return copies
 

@@ -3,42 +3,103 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rules.dsl.rules import Rule
+
 from .driver import Program
+from .errors import GoalError
+from .goals import Goal
+from .goals.moving import awaits_move
+from .goals.targets import open_target
+from .graph.backup import Backup
+from .graph.traversal import model_nodes
 from .job import Job
-from .report import Report
+from .observer import Observer
+from .report import Report, Unreached
 from .ruleset import RuleSet, check_names, join, load, parse_named, select
+
+if TYPE_CHECKING:
+    from .verify import Verifier
+
+_LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
 
 
 class Pipeline:
     def __init__(self, job: Job, rule_sets: Sequence[RuleSet] | None = None) -> None:
         """`rule_sets` stand in for the job's packs, paths and texts."""
         self.job = job
-        if rule_sets is None:
-            rule_sets = [load(spec, allow_python=job.allow_python) for spec in job.rules]
-            for number, text in enumerate(job.texts, 1):
-                name = "-e" if len(job.texts) == 1 else f"-e{number}"
-                rule_sets.append(parse_named(text, name, job.allow_python))
-        if not rule_sets and not job.has_goal:
-            rule_sets = [load("simplify")]
-        offered = join(rule_sets)
-        check_names([*job.only, *job.skip], offered)
+        offered = join(_load(job) if rule_sets is None else rule_sets)
+        if not (job.rules or job.texts or rule_sets or job.has_goal):
+            offered = load("simplify")
+        if job.only or job.skip:
+            for_goal = [load("lower"), load("simplify")] if job.has_goal else []
+            check_names([*job.only, *job.skip], join([offered, *for_goal]))
         self.rules = select(offered, job.only, job.skip)
-        self.warnings = list(offered.warnings)
-        self._program = Program(self.rules._rules, self.rules._passes, None, job.keep_functions)
+        self._target = None if job.target is None else open_target(job.target)
+        self.warnings = [*offered.warnings, *(self._target.warnings if self._target else ())]
+        self._program = self._program_for(job.opset)
 
     def run(self, model: ir.Model, inputs: Mapping[str, np.ndarray] | None = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
         job = self.job
-        verifier = None
-        if job.verify:
-            from .verify import Verifier
-
-            verifier = Verifier(model, job.provider, job.inputs if inputs is None else inputs)
-        report = self._program.run(model, verifier)
+        backup = Backup(model) if job.allow_partial and job.opset is not None else None
+        verifier = self._verifier(model, inputs)
+        report = self._rewrite(self._program, model, verifier)
+        if report.unreached and not job.allow_partial:
+            raise GoalError(_missed(report.unreached))
+        if backup and any(map(awaits_move, model_nodes(model))):
+            # A model has one opset, and under the new one these nodes would mean something else.
+            backup.restore()
+            unreached, verifier = report.unreached, self._verifier(model, inputs)
+            report = self._rewrite(self._program_for(None), model, verifier)
+            report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
+            report.notices.append(
+                f"the model keeps its opset, as not all of it can move to {job.opset}"
+            )
         if verifier:
             report.verification = verifier.finish(model, report)
         return report
+
+    def _rewrite(self, program: Program, model: ir.Model, observer: Observer | None) -> Report:
+        return program.run(model, observer)
+
+    def _program_for(self, opset: int | None) -> Program:
+        job, rules = self.job, self.rules._rules
+        goal = Goal(job.without, self._target, opset, rules, self._pack) if job.has_goal else None
+        always = [rule for rule in rules if not rule.alternative or rule.name in job.only]
+        return Program(always, self.rules._passes, goal, job.keep_functions)
+
+    def _pack(self, name: str) -> Sequence[Rule]:
+        return select(load(name), self.job.only, self.job.skip)._rules
+
+    def _verifier(
+        self, model: ir.Model, inputs: Mapping[str, np.ndarray] | None
+    ) -> Verifier | None:
+        if not self.job.verify:
+            return None
+        from .verify import Verifier
+
+        return Verifier(model, self.job.provider, self.job.inputs if inputs is None else inputs)
+
+
+def _load(job: Job) -> list[RuleSet]:
+    rule_sets = [load(spec, allow_python=job.allow_python) for spec in job.rules]
+    for number, text in enumerate(job.texts, 1):
+        name = "-e" if len(job.texts) == 1 else f"-e{number}"
+        rule_sets.append(parse_named(text, name, job.allow_python))
+    return rule_sets
+
+
+def _missed(unreached: Sequence[Unreached]) -> str:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for item in unreached:
+        groups.setdefault((item.operator, item.reason), []).append(item.node)
+    lines = [f"the goal is out of reach at {len(unreached)} node{'s' * (len(unreached) > 1)}:"]
+    for (operator, reason), nodes in groups.items():
+        more = f" and {len(nodes) - _LISTED_NODES} more" if len(nodes) > _LISTED_NODES else ""
+        lines.append(f"  {operator} at {', '.join(nodes[:_LISTED_NODES])}{more}: {reason}")
+    return "\n".join(lines)

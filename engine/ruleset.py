@@ -75,7 +75,7 @@ class RuleSet:
 
     @cached_property
     def _program(self) -> Program:
-        return Program(self._rules, self._passes)
+        return Program([rule for rule in self._rules if not rule.alternative], self._passes)
 
     def _names(self) -> list[str]:
         rule_names = dict.fromkeys(rule.name for rule in self._rules)

@@ -20,7 +20,7 @@ from .lineage import Lineage
 from .match.index import RuleIndex
 from .match.runtime import Matching
 from .observer import Observer, Site
-from .report import Firing, Report, Skip
+from .report import Firing, Report, Skip, Unreached
 
 if TYPE_CHECKING:
     from .passes import Pass
@@ -40,6 +40,7 @@ class Run:
     # Declines nodes that would undo a goal.
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
     skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
+    unreached: dict[ir.Node, Unreached] = field(default_factory=dict)
 
 
 class Rewriter:

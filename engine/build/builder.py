@@ -237,8 +237,7 @@ class Builder:
         fact = body.facts.of(node.outputs[0])
         if fact.invalid:
             raise Decline(Cause.MISFIT, f"the inputs of the new {operator} do not fit together")
-        if fact.dtype is not None:
-            check_type(call.signature, call.signature.outputs[0], fact.dtype)
+        check_type(call.signature, call.signature.outputs[0], fact)
         return list(node.outputs)
 
 

@@ -14,7 +14,7 @@ from ..shapes import Fact, Facts
 from ..storage import spill
 from .names import Names
 from .numbers import as_array
-from .traversal import all_nodes, is_used, readers, reads, release, subgraphs
+from .traversal import all_nodes, is_used, label, readers, reads, release, subgraphs
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once
 
@@ -37,6 +37,7 @@ class Body:
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.unsorted = False
+        self.edited = False
         self._constants: dict[object, ir.Value] = {}
 
     @property
@@ -90,13 +91,36 @@ class Body:
                     value.name = names.values.fresh(f"{stem}/{node.op_type}_input")
             if node.domain not in self.graph.opset_imports:
                 self._import(node)
-            node.version = None
+            if node.domain:
+                node.version = None
         after.graph.insert_after(after, nodes)
         for node in everything:
-            for source in node.inputs:
-                if source is not None and is_loose_constant(source):
-                    self._store(source, names.values.fresh(f"{stem}/constant"))
+            self._store_inputs(node, stem)
         self.touched += everything
+
+    def respell(
+        self,
+        node: ir.Node,
+        inputs: Sequence[ir.Value | None],
+        attributes: Sequence[ir.Attr],
+        outputs: int,
+    ) -> bool:
+        """Give a node other arguments that mean the same. False if they are those that it has."""
+        old = [value for value in node.inputs if value is not None]
+        same_inputs = old == [value for value in inputs if value is not None]
+        changed = not same_inputs or node.attributes.data != {a.name: a for a in attributes}
+        node.resize_inputs(len(inputs))
+        for index, value in enumerate(inputs):
+            node.replace_input_with(index, value)
+        node.attributes.clear()
+        for attribute in attributes:
+            node.attributes.add(attribute)
+        node.resize_outputs(outputs)
+        if not same_inputs:
+            self._store_inputs(node, label(node))
+            self.remove_unused(old)
+        self.edited = True
+        return changed
 
     def can_replace(self, old: ir.Value, new: ir.Value) -> bool:
         """False where the result would be the Identity or the Constant that stands there now."""
@@ -123,6 +147,7 @@ class Body:
             self._store(new, self._vacate(old))
         if takes_name or old.is_graph_output():
             _take_over(new, old, self._vacate(old))
+        self.edited = True
         self.facts.replaced(old, new)
         self.touched += readers(old)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -178,6 +203,11 @@ class Body:
         if len(producer.outputs) > 1:
             value.name = self.names.values.fresh(f"{name}/unused")
         return name
+
+    def _store_inputs(self, node: ir.Node, stem: str) -> None:
+        for value in node.inputs:
+            if value is not None and is_loose_constant(value):
+                self._store(value, self.names.values.fresh(f"{stem}/constant"))
 
     def _store(self, constant: ir.Value, name: str) -> None:
         constant.name = self.names.values.fresh(name) if self.names.values.is_reused(name) else name

@@ -74,12 +74,11 @@ def function_body(
     resolved = _resolve_references(function, calls)
     body = Body(model, function, given)
     body.maybe_absent = maybe_absent
-    before = all_nodes(function)
     try:
         yield body
     finally:
         # A rule may rely on an attribute of a node that stays, so it is all or nothing.
-        if all_nodes(function) == before:
+        if not body.edited:
             for node, reference in resolved:
                 node.attributes[reference.name] = reference
 

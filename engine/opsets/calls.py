@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import AttributeType
 
 from onnx_rules.dsl import signatures
-from onnx_rules.dsl.signatures import Signature
+from onnx_rules.dsl.signatures import Port, Signature
 
 from ..decline import Cause, Decline
 from ..graph.body import Body, constant_value
@@ -94,23 +94,25 @@ class Call:
             found.pop()
         return found
 
+    def attributes(self, owner: ir.Node | None = None) -> list[ir.Attr]:
+        """For a new node, or for `owner`, which keeps those of its own that stay as they are."""
+        signature, found = self.signature, []
+        for name, value in self.arguments.items():
+            if not isinstance(signature.parameters.get(name), Port):
+                own = owner and owner.attributes.get(name)
+                found.append(own if own and own is value else _attribute(name, value, signature))
+        return found
+
     def node(self) -> ir.Node:
         """A node that is in no graph yet."""
         signature = self.signature
-        ports = signature.inputs
-        attributes = [
-            _attribute(name, value, signature)
-            for name, value in self.arguments.items()
-            if name in signature.attributes
-            or (signature.takes_any_attribute and name != ports[0].name)
-        ]
         # The version tells the body at which to import a new domain.
         version = None if signature.domain in self.body.opsets else signature.version
         return ir.Node(
             signature.domain,
             signature.name,
             self.inputs(),
-            attributes,
+            self.attributes(),
             num_outputs=self.outputs,
             version=version,
         )

@@ -14,6 +14,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Attribute, Port, Signature
 
 from ..decline import Cause, Decline
 from ..graph.numbers import Single, type_name
+from ..shapes import Fact
 from .calls import Call
 from .changes import CHANGES, Edit
 from .defaults import index_type, is_default
@@ -41,6 +42,11 @@ def translate(call: Call, target: Signature) -> None:
     call.signature = target
 
 
+def is_plain_move(source: Signature, target: Signature) -> bool:
+    """Whether the two versions differ in nothing but the types that they take."""
+    return not _steps(source, target)
+
+
 def check_types(call: Call) -> None:
     """Decline inputs of element types that this version of the operator does not take."""
     facts = call.body.facts
@@ -48,18 +54,25 @@ def check_types(call: Call) -> None:
     for port in call.signature.inputs:
         given = call.arguments.get(port.name)
         for value in given if type(given) is list else (given,):
-            if value is None or (dtype := facts.dtype(value)) is None:
+            if value is None:
                 continue
-            check_type(call.signature, port, dtype)
+            fact = facts.of(value)
+            check_type(call.signature, port, fact)
+            if (dtype := fact.dtype) is None:
+                continue
             if port.type_name and (other := seen.setdefault(port.type_name, dtype)) != dtype:
                 mixed = f"{type_name(other)} with {type_name(dtype)}"
                 raise Decline(Cause.TYPE, f"{call.signature} cannot mix {mixed}")
 
 
-def check_type(signature: Signature, port: Port, dtype: ir.DataType) -> None:
-    if port.element_types is not None and dtype not in port.element_types:
-        reason = f"{signature}@{signature.version} does not take {type_name(dtype)} as {port.name}"
-        raise Decline(Cause.TYPE, reason)
+def check_type(signature: Signature, port: Port, fact: Fact) -> None:
+    if fact.members and not port.takes_sequences:
+        what = "a sequence"
+    elif fact.dtype and port.element_types is not None and fact.dtype not in port.element_types:
+        what = type_name(fact.dtype)
+    else:
+        return
+    raise Decline(Cause.TYPE, f"{port.name} of {signature}@{signature.version} cannot be {what}")
 
 
 @cache

@@ -1,0 +1,160 @@
+"""What a back end takes, and the least change that gets a model there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import onnx_ir as ir
+
+from onnx_rules.dsl import patterns
+from onnx_rules.dsl.diagnostics import nearest
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import operator_names
+
+from ..decline import Cause, Decline
+from ..errors import UsageError
+from ..graph.body import Body, constant_value
+from ..graph.traversal import is_used, label, operator_name
+from ..match.index import RuleIndex
+from ..report import Unreached
+from ..worklist import Rewriter, Run
+from .moving import awaits_move, begin_move, check_opset, respell
+from .planner import Planner, Tier
+from .targets import Target
+
+
+class Goal:
+    def __init__(
+        self,
+        without: Sequence[str],
+        target: Target | None,
+        opset: int | None,
+        own_rules: Sequence[Rule],
+        pack: Callable[[str], Sequence[Rule]],
+    ) -> None:
+        """`own_rules` are the user's; `pack` gives a shipped pack when one is needed."""
+        self._target = target
+        self._opset = opset
+        self._own_rules = own_rules
+        self._pack = pack
+        self._without = frozenset(map(self._checked_name, without))
+        if opset is not None:
+            check_opset(opset)
+
+    def begin(self, model: ir.Model, run: Run) -> None:
+        run.veto = self._veto
+        if any(self._is_unwanted(f.domain, f.name) for f in model.functions.values()):
+            from onnx_ir.passes.common import InlinePass
+
+            InlinePass(lambda f: self._is_unwanted(f.domain, f.name))(model)
+        if self._opset is not None:
+            begin_move(model, self._opset)
+
+    def respell(self, rewriter: Rewriter) -> None:
+        """Move the nodes that the new opset can say as they are, or in another spelling."""
+        for node in rewriter.body.nodes() if self._opset is not None else ():
+            if node.graph is not None:
+                self._respell(node, rewriter)
+
+    def reach(self, rewriter: Rewriter) -> bool:
+        """Lower what stands in the way. True if anything changed."""
+        body, firings = rewriter.body, rewriter.run.report.firings
+        count = len(firings)
+        planner = Planner(rewriter, lambda node: self._objection(node, body), self._tiers)
+        # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
+        stack = body.nodes()
+        while stack:
+            node = stack.pop()
+            if node.graph is None:
+                continue
+            rewriter.run.unreached.pop(node, None)
+            objection = self._respell(node, rewriter) or self._objection(node, body)
+            if objection and not _remove_trivially(node, rewriter):
+                try:
+                    stack += planner.lower(node)
+                except Decline as decline:
+                    reason = f"{objection}; {decline}"
+                    rewriter.run.unreached[node] = Unreached(
+                        operator_name(node), label(node), reason
+                    )
+        return len(firings) > count
+
+    def _respell(self, node: ir.Node, rewriter: Rewriter) -> str:
+        """Why the node cannot move; empty if it has, or need not."""
+        try:
+            if awaits_move(node) and respell(node, rewriter.body):
+                rewriter.note("respell", label(node))
+        except Decline as decline:
+            return decline.reason
+        return ""
+
+    def _objection(self, node: ir.Node, body: Body) -> str:
+        if awaits_move(node):
+            return f"opset {body.opset} cannot say it"
+        if self._is_unwanted(node.domain, node.op_type):
+            return "it is to be removed"
+        is_call = node.op_identifier() in body.model.functions  # its body is judged instead
+        if self._target is None or is_call or (node.op_type == "Constant" and not node.domain):
+            return ""
+        return self._target.objection(node, body)
+
+    def _is_unwanted(self, domain: str, name: str) -> bool:
+        return name in self._without or f"{domain or 'ai.onnx'}.{name}" in self._without
+
+    def _veto(self, nodes: Sequence[ir.Node], body: Body) -> None:
+        for node in nodes:
+            if objection := self._objection(node, body):
+                raise Decline(Cause.GOAL, f"it would build {operator_name(node)}: {objection}")
+
+    def _tiers(self) -> Iterator[Tier]:
+        """Exact before approximate; the user's own rules count as wanted either way."""
+        yield Tier(self._lowering, self._approximate)
+        yield Tier(self._lowering_and_simplifying, self._approximate)
+        yield Tier(self._lowering_and_simplifying)
+
+    @cached_property
+    def _lowering(self) -> RuleIndex:
+        return RuleIndex([*self._own_rules, *self._pack("lower")])
+
+    @cached_property
+    def _lowering_and_simplifying(self) -> RuleIndex:
+        return RuleIndex([*self._own_rules, *self._pack("lower"), *self._pack("simplify")])
+
+    @cached_property
+    def _approximate(self) -> frozenset[Rule]:
+        return frozenset(rule for rule in self._pack("lower") if rule.caveat)
+
+    def _checked_name(self, name: str) -> str:
+        """A misspelt name would be a goal that every model meets."""
+        name = name.replace("::", ".").replace(":", ".")
+        known = [*operator_names(), *operator_names("ai.onnx.ml")]
+        if "." in name or name in known:
+            return name
+        roots = (root for rule in (*self._own_rules, *self._pack("lower")) for root in rule.roots)
+        known += (node.signature.name for root in roots for node in patterns.head_nodes(root))
+        if name not in known:
+            hint = nearest(name, known) or "give its domain too, as in com.example.Op"
+            raise UsageError(f"unknown operator {name!r}; {hint}")
+        return name
+
+
+def _tensor(value: ir.Value, body: Body) -> ir.TensorProtocol | None:
+    stored = body.facts.tensor(value)
+    array = body.facts.constant(value) if stored is None else None
+    return stored if array is None else ir.tensor(array)
+
+
+def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:
+    """A node needs no rule if nothing reads it, or if it makes constants."""
+    body = rewriter.body
+    used = [value for value in node.outputs if is_used(value)]
+    if not used:
+        rewriter.note("dead_code", label(node))
+        body.remove_unused(node.outputs)
+    elif body.function is None or node.op_type != "Constant":
+        tensors = [_tensor(value, body) for value in used]
+        for value, tensor in zip(used, tensors, strict=True):
+            if tensor is not None and not value.is_graph_output():
+                rewriter.replace("fold_constants", value, constant_value(tensor))
+    return node.graph is None

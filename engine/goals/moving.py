@@ -1,0 +1,95 @@
+"""Moves a model to another opset.
+
+The model takes the new opset at once, and each standard node keeps the old one as its `version`
+until it has been respelled or lowered.
+"""
+
+import onnx
+import onnx_ir as ir
+
+from onnx_rules.dsl import signatures
+
+from ..decline import Cause, Decline
+from ..errors import GoalError, UsageError
+from ..graph.body import Body, opsets_of
+from ..graph.traversal import all_nodes, model_nodes
+from ..graph.versions import set_ir_version
+from ..opsets.calls import NEWEST_OPSET, Call, read_call, read_inputs
+from ..opsets.translate import check_type, check_types, is_plain_move, translate
+
+OLDEST_OPSET = 9
+# The IR version that brought each element type, by the highest type number that it has.
+_IR_OF_TYPES = ((16, 4), (20, 9), (22, 10), (23, 11), (24, 12), (26, 13))
+
+
+def check_opset(opset: int) -> None:
+    if type(opset) is not int or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        raise UsageError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
+
+
+def begin_move(model: ir.Model, opset: int) -> None:
+    main = opsets_of(model.graph).get("", opset)
+    if main > NEWEST_OPSET:
+        raise GoalError(f"opset {main} is newer than the installed onnx knows ({NEWEST_OPSET})")
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        source = opsets_of(graph).get("", main)
+        for node in all_nodes(graph) if source != opset else ():
+            if not node.domain:
+                node.version = source
+        graph.opset_imports.pop("ai.onnx", None)
+        graph.opset_imports[""] = opset
+    if main != opset:
+        needed = _needed_ir_version(model)
+        set_ir_version(model, max(needed, model.ir_version) if opset > main else needed)
+
+
+def awaits_move(node: ir.Node) -> bool:
+    return node.version is not None and not node.domain
+
+
+def respell(node: ir.Node, body: Body) -> bool:
+    """Say a node in the body's opset, or decline. True if that changed its spelling."""
+    source = signatures.signature("", node.op_type, body.opset_of(node))
+    target = signatures.signature("", node.op_type, body.opset)
+    if source is None or source is target:  # what onnx does not define has no versions
+        node.version = None
+        return False
+    if target is None or target.deprecated:
+        raise Decline(Cause.OPSET, f"opset {body.opset} has no {node.op_type}")
+    plain = is_plain_move(source, target)
+    if node.op_type == "Constant" and not plain:
+        plain = "value" in node.attributes
+        call = Call(body, target, {} if plain else {"value": _stored(node, body)}, 1)
+    elif plain:
+        call = Call(body, target, read_inputs(target, node.inputs), len(node.outputs))
+    else:
+        call = read_call(node, body)
+        translate(call, target)
+    if target.version < source.version:
+        check_types(call)
+        for index, value in enumerate(node.outputs):
+            if value.name:
+                port = target.outputs[min(index, len(target.outputs) - 1)]
+                check_type(target, port, body.facts.of(value))
+    node.version = None
+    return not plain and body.respell(node, call.inputs(), call.attributes(node), call.outputs)
+
+
+def _stored(constant: ir.Node, body: Body) -> ir.Value:
+    tensor = body.facts.tensor(constant.outputs[0])
+    if tensor is None:
+        raise Decline(Cause.OPSET, f"opset {body.opset} cannot say this Constant")
+    return ir.Value(const_value=tensor)
+
+
+def _needed_ir_version(model: ir.Model) -> int:
+    """Runtimes that stop at an old opset also reject the IR versions that came after it."""
+    imports = [onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()]
+    needs = [4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)]
+    for function in model.functions.values():
+        has_defaults = any(formal.value is not None for formal in function.attributes.values())
+        needs.append(10 if function.overload else 9 if has_defaults else 8)
+    values = [value for node in model_nodes(model) for value in (*node.inputs, *node.outputs)]
+    for dtype in {value.dtype for value in (*model.graph.inputs, *values) if value and value.dtype}:
+        needs.append(next((v for last, v in _IR_OF_TYPES if dtype <= last), model.ir_version))
+    return max(needs)
