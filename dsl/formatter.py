@@ -157,7 +157,8 @@ class _Item:
         is_one_tuple = opening == 0 and left == "(" and len(inside) == 2
         if inside[-1:] == [","] and not is_one_tuple and self._box(inside[-1]) == Word(","):
             inside.pop()
-        contents = [replace(self._commas(inside, None), hanging=False)] if inside else []
+        tail = "," if len(inside) > 1 and inside[-1] != "," else ""
+        contents = [replace(self._commas(inside, None), hanging=False, tail=tail)] if inside else []
         if len(inside) == 1 and isinstance(alone := contents[0].parts[0], Chain):
             contents = [replace(alone, hanging=False)]
         return [*boxes, Brackets([self._box(left), *contents, self._box(right)])]

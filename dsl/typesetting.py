@@ -73,6 +73,7 @@ class Chain(Row):
     gap: str = " "
     fill: bool = False
     hanging: bool = True  # lines after the first are indented
+    tail: str = ""  # follows the last part where each takes a line
 
     @cached_property
     def head(self) -> float:
@@ -159,12 +160,14 @@ class _Page:
     def _chain(self, chain: Chain, reserve: float) -> None:
         indent = self._indent + (INDENT if chain.hanging else 0)
         for index, part in enumerate(chain.parts):
-            room = reserve if index == len(chain.parts) - 1 else 0
+            room = reserve + len(chain.tail) if index == len(chain.parts) - 1 else 0
             if index and chain.fill and self._continues(part, room, indent):
                 self.lines[-1] += chain.gap
             elif index:
                 self.start_line(indent)
             self.put(part, room)
+        if not chain.fill and not self._closed:
+            self.lines[-1] += chain.tail
 
     def _continues(self, part: Box, reserve: float, indent: int) -> bool:
         """Whether a part follows on this line: whole, or up to a bracket if no line can hold it."""

@@ -264,7 +264,7 @@ def test_bad_inputs(inputs, error, message):
         ("bool[N] a", "v = Cast<to = 1>(a)"),
         ("bfloat16[N] a", "v = Cast<to = 1>(a)"),
         ("float[] a", "v = Neg(a)"),
-        ("string[N] a", 'v = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_floats=[2.0]>(a)'),
+        ("string[N] a", 'v = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_int64s=[2]>(a)'),
         ("map(int64, float) a", "v = ai.onnx.ml.DictVectorizer<int64_vocabulary = [0]>(a)"),
     ],
 )
