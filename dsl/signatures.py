@@ -69,6 +69,16 @@ class Signature:
     def variadic(self) -> Port | None:
         return self.inputs[-1] if self.inputs and self.inputs[-1].variadic else None
 
+    @cached_property
+    def required_attributes(self) -> tuple[str, ...]:
+        return tuple(name for name, attribute in self.attributes.items() if attribute.required)
+
+    @cached_property
+    def typed_like_result(self) -> tuple[Port, ...]:
+        """The inputs that have the element type of the first output."""
+        result = self.outputs[0].type_name
+        return tuple(port for port in self.inputs if result and port.type_name == result)
+
     @property
     def commutative(self) -> bool:
         return not self.domain and self.name in COMMUTATIVE

@@ -163,7 +163,8 @@ def _prepare(model: ir.Model) -> list[ir.Node]:
         sort_if_needed(graph, nodes)
         everything += nodes
     for node in everything:
-        node.version = None  # exporters set it; here it marks a node that awaits another opset
+        if node.version is not None:  # exporters set it; here it marks a node that awaits a move
+            node.version = None
     return everything
 
 

@@ -15,13 +15,15 @@ from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
 from .. import limits
 from ..decline import Cause, Decline
 from ..graph.body import Body, constant_value
+from ..graph.kinds import is_attribute, is_graph, is_tensor
 from ..graph.numbers import as_array
 from ..graph.traversal import reads, release
-from ..opsets.calls import Call, signature_at
+from ..opsets.calls import Call, read_inputs, signature_at
 from ..opsets.translate import check_type, check_types, translate
 from .folding import fold
 from .values import Untyped, definite, describe, now, unknown
 
+_NUMBERS = frozenset([int, float])
 _LISTS = (AttributeType.INTS, AttributeType.FLOATS, AttributeType.STRINGS)
 
 
@@ -37,25 +39,23 @@ class Builder:
     def __init__(self, body: Body) -> None:
         self.body = body
         self.nodes: list[ir.Node] = []
+        self._made: set[ir.Value] = set()
         self._built: dict[object, list[ir.Value]] = {}
 
     def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         """The first output of a standard operator, which may still lack a type."""
         operator = standard(name)
-        names = (port.name for port in operator.inputs)
-        given = (
-            {operator.inputs[0].name: list(inputs)}
-            if operator.variadic
-            else dict(zip(names, inputs, strict=False))
-        )
-        return self.first(operator, given | attributes)
+        return self.first(operator, read_inputs(operator, inputs) | attributes)
 
     def first(self, operator: Signature, arguments: Mapping[str, Any], outputs: int = 1) -> Any:
         """As `call`, but a node of bare numbers waits for the type that its reader gives it."""
-        result_type = operator.outputs[0].type_name
-        open_ports = [p for p in operator.inputs if result_type and p.type_name == result_type]
-        given = [value for port in open_ports for value in _values(arguments.get(port.name), port)]
-        if given and not any(isinstance(value, ir.Value) for value in given):
+        untyped = False
+        for port in operator.typed_like_result:
+            for value in _values(arguments.get(port.name), port):
+                if is_tensor(value):
+                    return self.call(operator, arguments, outputs)[0]
+                untyped = True
+        if untyped:
             return Untyped(lambda dtype: self.call(operator, arguments, outputs, dtype)[0])
         return self.call(operator, arguments, outputs)[0]
 
@@ -68,21 +68,26 @@ class Builder:
     ) -> list[ir.Value]:
         """Build a node from rewrite-time values, or compute it if they are all constant."""
         call = Call(self.body, operator, self._arguments(operator, arguments, dtype), outputs)
-        _settle_outputs(call)
-        key = operator, call.outputs, *((name, _key(v)) for name, v in call.arguments.items())
+        if len(operator.outputs) > 1 or operator.outputs[0].variadic:
+            _settle_outputs(call)
+        key = operator, call.outputs, *call.arguments, *map(_key, call.arguments.values())
         found = self._built.get(key)
         if found is None:
             check_types(call)
-            found = self._built[key] = self._as_cast(call) or fold(call) or self._node(call)
+            found = self._as_cast(call) if operator.name == "CastLike" else None
+            # What a node of this replacement makes is not constant, or it would have been folded.
+            if found is None and self._made.isdisjoint(call.inputs()):
+                found = fold(call)
+            found = self._built[key] = found or self._node(call)
         return found
 
     def tensor(self, value: Any, dtype: DataType | None = None) -> ir.Value:
         """A value as a tensor. `dtype` is the type for one that has none of its own."""
-        if isinstance(value, ir.Value):
+        if is_tensor(value):
             return value
         if type(value) is Untyped:
             return value.build(dtype)
-        numbers = definite(value, self.body.facts)
+        numbers = value if _is_plain(value) else definite(value, self.body.facts)
         if numbers is None:
             raise Decline(Cause.VALUE, "an absent value stands where a tensor is needed")
         return self.body.literal(numbers, dtype or _natural_type(numbers))
@@ -116,17 +121,18 @@ class Builder:
             if value is None or (port.variadic and not value):
                 if not port.optional:
                     raise Decline(Cause.VALUE, f"{operator} needs its input {port.name}")
-            elif isinstance(value, ir.Value):
+            elif is_tensor(value):
                 arguments[port.name] = value
             else:
                 typed = partial(self._input, operator, port, given, dtype)
                 arguments[port.name] = list(map(typed, value)) if port.variadic else typed(value)
         for name, value in given.items():
-            formal = operator.parameters.get(name)
-            if value is not None and not isinstance(formal, Port):
-                arguments[name] = self._attribute(name, formal, value)
-        for name, formal in operator.attributes.items():
-            if formal.required and name not in arguments:
+            if name not in arguments and value is not None:
+                formal = operator.parameters.get(name)
+                if not isinstance(formal, Port):
+                    arguments[name] = self._attribute(name, formal, value)
+        for name in operator.required_attributes:
+            if name not in arguments:
                 raise Decline(Cause.VALUE, f"{operator} needs its attribute {name}")
         return arguments
 
@@ -138,7 +144,7 @@ class Builder:
         result_type: DataType | None,
         value: Any,
     ) -> ir.Value | None:
-        if value is None or isinstance(value, ir.Value):
+        if value is None or is_tensor(value):
             return value
         if type(value) is Decline:
             now(value)
@@ -167,12 +173,7 @@ class Builder:
         return self.tensor(value, dtype)
 
     def _sibling_type(self, ports: Iterable[Port], given: Mapping[str, Any]) -> DataType | None:
-        tensors = [
-            v
-            for port in ports
-            for v in _values(given.get(port.name), port)
-            if isinstance(v, ir.Value)
-        ]
+        tensors = [v for port in ports for v in _values(given.get(port.name), port) if is_tensor(v)]
         for tensor in tensors:
             if dtype := self.body.facts.dtype(tensor):
                 return dtype
@@ -182,11 +183,11 @@ class Builder:
 
     def _attribute(self, name: str, formal: Attribute | None, value: Any) -> Any:
         value = now(value)
-        if isinstance(value, ir.Attr | ir.Graph):
+        if is_attribute(value) or is_graph(value):
             return value
         kind = formal.type if formal else None
-        if kind is AttributeType.TENSOR or (kind is None and isinstance(value, ir.Value)):
-            if not isinstance(value, ir.Value):
+        if kind is AttributeType.TENSOR or (kind is None and is_tensor(value)):
+            if not is_tensor(value):
                 value = self.tensor(value if type(value) is list else [value])
             array = self.body.facts.constant(value)
             if array is None:
@@ -197,7 +198,7 @@ class Builder:
                 )
             )
         numbers = definite(value, self.body.facts)
-        if isinstance(value, ir.Value) and kind is not None:
+        if is_tensor(value) and kind is not None:
             numbers = np.ravel(numbers).tolist()
             numbers = numbers[0] if kind not in _LISTS and len(numbers) == 1 else numbers
         items = numbers if type(numbers) is list else [numbers]
@@ -208,7 +209,7 @@ class Builder:
 
     def _as_cast(self, call: Call) -> list[ir.Value] | None:
         """CastLike is a Cast where that spares a node or the opset lacks it."""
-        if call.signature.name != "CastLike" or call.signature.domain:
+        if call.signature.domain:
             return None
         facts, arguments = self.body.facts, dict(call.arguments)
         dtype = facts.dtype(arguments.pop("target_type"))
@@ -234,6 +235,7 @@ class Builder:
             )
         node = call.node()
         self.nodes.append(node)
+        self._made.update(node.outputs)
         fact = body.facts.of(node.outputs[0])
         if fact.invalid:
             raise Decline(Cause.MISFIT, f"the inputs of the new {operator} do not fit together")
@@ -242,7 +244,13 @@ class Builder:
 
 
 def _values(given: Any, port: Port) -> list[Any]:
-    return [v for v in (given or () if port.variadic else [given]) if v is not None]
+    if port.variadic:
+        return [value for value in given or () if value is not None]
+    return [] if given is None else [given]
+
+
+def _is_plain(value: Any) -> bool:
+    return _NUMBERS.issuperset(map(type, value)) if type(value) is list else type(value) in _NUMBERS
 
 
 def _natural_type(numbers: Any) -> DataType:
@@ -293,7 +301,7 @@ def _settle_outputs(call: Call) -> None:
             call.outputs = arguments.setdefault("num_outputs", call.outputs)
     elif operator.outputs[-1].variadic:
         branch = arguments.get("then_branch")
-        if isinstance(branch, ir.Attr):
+        if is_attribute(branch):
             call.outputs = len(branch.value.outputs)
     else:
         call.outputs = max(call.outputs, sum(not port.optional for port in operator.outputs))
@@ -302,12 +310,10 @@ def _settle_outputs(call: Call) -> None:
 
 
 def _key(value: Any) -> object:
+    if is_tensor(value):
+        return value
     if type(value) is list:
         return tuple(map(_key, value))
-    return (
-        repr(value)
-        if isinstance(value, float)
-        else id(value)
-        if isinstance(value, ir.Attr)
-        else value
-    )
+    if is_attribute(value):
+        return id(value)
+    return repr(value) if isinstance(value, float) else value  # -0.0 is not 0.0

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from .. import limits
 from ..decline import Cause, Decline
 from ..graph import numbers
+from ..graph.kinds import is_tensor
 from ..graph.traversal import is_used, readers
 from ..shapes import Symbolic, dims
 from .values import (
@@ -48,7 +49,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
-    if symbol in _NODES and any(isinstance(v, ir.Value | Untyped) for v in operands):
+    if symbol in _NODES and any(is_tensor(v) or type(v) is Untyped for v in operands):
         return e.builder.op(_NODES[symbol], *operands)
     if any(type(operand) is list for operand in operands):
         raise Decline(Cause.VALUE, "there is no arithmetic on lists; use a comprehension")
@@ -96,7 +97,7 @@ def _shape(e: Evaluator, value: Any) -> list[Any]:
     value = now(value)
     if value is None:
         raise Decline(Cause.VALUE, "an absent value has no shape")
-    if not isinstance(value, ir.Value):
+    if not is_tensor(value):
         return [len(value), *(_shape(e, value[0]) if value else [])] if type(value) is list else []
     shape = e.facts.shape(value)
     if shape is None:
@@ -109,7 +110,7 @@ def _dtype(e: Evaluator, value: Any) -> ir.DataType:
     value = now(value)
     if isinstance(value, int):
         return ir.DataType(value)
-    if not isinstance(value, ir.Value):
+    if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} has no element type")
     dtype = e.facts.dtype(value)
     if dtype is None:
@@ -121,13 +122,13 @@ def _const(e: Evaluator, value: Any) -> bool:
     value = now(value)
     if type(value) is list:
         return all(type(item) is not Decline and _const(e, item) for item in value)
-    if isinstance(value, ir.Value):
+    if is_tensor(value):
         return e.facts.is_constant(value)
     return value is not None and type(value) is not Symbolic
 
 
 def _used_once(e: Evaluator, value: Any) -> bool:
-    if not isinstance(value, ir.Value):
+    if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
     return len(readers(value)) + value.is_graph_output() <= 1
 
@@ -143,14 +144,14 @@ def _unshared(e: Evaluator, *values: Any) -> bool:
     return not any(
         value.is_graph_output() or not set(readers(value)) <= set(e.matched)
         for value in values or inner
-        if isinstance(value, ir.Value) and is_used(value)
+        if is_tensor(value) and is_used(value)
     )
 
 
 def _array(e: Evaluator, value: Any) -> np.ndarray | None:
     """The contents of a constant of rank 1 or more, which NumPy handles better than lists do."""
     value = now(value)
-    array = e.facts.constant(value) if isinstance(value, ir.Value) else None
+    array = e.facts.constant(value) if is_tensor(value) else None
     return array if array is not None and array.ndim else None
 
 
@@ -164,7 +165,7 @@ def _flat(e: Evaluator, value: Any) -> list[Any]:
 def _finite(e: Evaluator, value: Any) -> bool:
     if (array := _array(e, value)) is not None:
         return bool(np.isfinite(array).all())
-    if isinstance(value, ir.Value) and not _dtype(e, value).is_floating_point():
+    if is_tensor(value) and not _dtype(e, value).is_floating_point():
         return True
     return all(type(item) is Symbolic or math.isfinite(now(item)) for item in _flat(e, value))
 
@@ -215,7 +216,7 @@ def _index(e: Evaluator, items: Any, item: Any) -> int:
 
 
 def _length(e: Evaluator, value: Any) -> Any:
-    return _shape(e, value)[0] if isinstance(value, ir.Value) else len(items_of(value, e.facts))
+    return _shape(e, value)[0] if is_tensor(value) else len(items_of(value, e.facts))
 
 
 def _fits(e: Evaluator, small: Any, large: Any) -> bool:

@@ -11,6 +11,7 @@ from onnx_rules.dsl.signatures import signature
 
 from ..decline import Cause, Decline
 from ..graph.body import Body
+from ..graph.kinds import is_tensor
 from ..graph.numbers import type_name
 from ..graph.purity import is_pure
 from ..graph.traversal import ancestors, is_used, readers, reads
@@ -89,7 +90,7 @@ def _pairs(
             continue
         if index >= len(results):
             raise Decline(Cause.VALUE, f"the replacement has no value for {describe(value)}")
-        dtype = None if isinstance(results[index], ir.Value) else builder.body.facts.dtype(value)
+        dtype = None if is_tensor(results[index]) else builder.body.facts.dtype(value)
         replacement = builder.tensor(results[index], dtype)
         if replacement is not value:
             old.append(value)

@@ -16,6 +16,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 from .. import limits
 from ..decline import Cause, Decline
 from ..graph.body import Body
+from ..graph.kinds import is_tensor
 from .builder import Builder
 from .builtins import FUNCTIONS
 from .python_calls import call_python
@@ -116,7 +117,7 @@ class Evaluator:
             value = self.value(term.arguments[0], frame)
             if term.function == "proven":
                 return truth(value, self.facts)
-            if not (isinstance(value, ir.Value) and self.facts.is_constant(value)):
+            if not (is_tensor(value) and self.facts.is_constant(value)):
                 definite(value, self.facts)
         except Decline:
             return False
@@ -156,7 +157,7 @@ class Evaluator:
         items = items_of(whole, self.facts)
         surplus = len(items) - term.count
         # A node may have more outputs than are named.
-        is_node = bool(items) and all(isinstance(item, ir.Value) for item in items)
+        is_node = bool(items) and all(is_tensor(item) for item in items)
         if surplus < -(term.run is not None) or (surplus and term.run is None and not is_node):
             raise Decline(Cause.VALUE, f"{describe(whole)} does not hold {term.count} values")
         if term.index == term.run:
@@ -255,7 +256,7 @@ def value_of(
 
     def outward(value: Any) -> Any:
         value = now(value)
-        if isinstance(value, ir.Value) and (array := body.facts.constant(value)) is not None:
+        if is_tensor(value) and (array := body.facts.constant(value)) is not None:
             return array
         value = value if type(value) is list else definite(value, body.facts)
         return list(map(outward, value)) if type(value) is list else value

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from .. import kernels, limits
 from ..decline import Cause, Decline
+from ..graph.kinds import is_tensor
 from ..opsets.calls import Call
 
 _CAN_OVERFLOW = frozenset(
@@ -28,7 +29,7 @@ def fold(call: Call) -> list[ir.Value] | None:
     arrays = [None if value is None else facts.constant(value) for value in inputs]
     present = [array for array in arrays if array is not None]
     attributes = {
-        name: value.const_value if isinstance(value, ir.Value) else value
+        name: value.const_value if is_tensor(value) else value
         for name, value in call.arguments.items()
         if name in call.signature.attributes
     }

@@ -12,6 +12,7 @@ from onnx_rules.dsl.terms import PythonCall
 
 from ..decline import Cause, Decline
 from ..errors import RewriteError
+from ..graph.kinds import is_tensor
 from ..limits import OverLimit
 from ..opsets.calls import read_inputs
 from ..python_functions import BUILDS_NODES, resolve
@@ -94,7 +95,7 @@ def call_python(
 def _outward(value: Any, builder: Builder) -> Any:
     """A plain function gets constants as arrays, and nothing that is unknown."""
     value, facts = now(value), builder.body.facts
-    if isinstance(value, ir.Value):
+    if is_tensor(value):
         array = facts.constant(value)
         return np.array(definite(value, facts)) if array is None else array
     if isinstance(value, Rest):

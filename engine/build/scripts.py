@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_rules.dsl import signatures
 
 from ..decline import Decline
+from ..graph.kinds import is_tensor
 from ..opsets.calls import attribute_value, read_inputs
 from .builder import Builder
 from .values import definite
@@ -80,9 +81,7 @@ class _Inliner:
     def _attribute(self, attribute: ir.Attr) -> Any:
         if attribute.ref_attr_name is not None:
             value = self.attributes.get(attribute.ref_attr_name)
-            return (
-                value if isinstance(value, ir.Value) else definite(value, self.builder.body.facts)
-            )
+            return value if is_tensor(value) else definite(value, self.builder.body.facts)
         if attribute.type is ir.AttributeType.GRAPH:
             return self._subgraph(attribute.value)
         if attribute.type is ir.AttributeType.TENSOR:  # a copy, since it gets named in the model

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from .. import limits
 from ..decline import Cause, Decline
+from ..graph.kinds import is_attribute, is_tensor
 from ..graph.numbers import Single, as_array, type_name
 from ..shapes import Facts, Symbolic, dims
 
@@ -56,7 +57,7 @@ def now(value: Any) -> Any:
 
 def describe(value: Any) -> str:
     """A value as a rule would write it."""
-    if isinstance(value, ir.Value):
+    if is_tensor(value):
         tensor = value.const_value
         if value.name is None and tensor is not None and tensor.size <= 16:
             return describe(tensor.numpy().tolist())
@@ -68,14 +69,14 @@ def describe(value: Any) -> str:
     if isinstance(value, ir.DataType):
         return type_name(value)
     if isinstance(value, ir.Attr | Decline):
-        return value.name if isinstance(value, ir.Attr) else "?"
+        return value.name if is_attribute(value) else "?"
     return str(value).lower() if value is None or isinstance(value, bool) else repr(value)
 
 
 def read(value: Any, facts: Facts) -> Any:
     """A tensor as a number or a nested list, with what is known of a shape vector."""
     value = now(value)
-    if not isinstance(value, ir.Value):
+    if not is_tensor(value):
         return value
     fact = facts.of(value)
     if facts.is_constant(value):
@@ -113,7 +114,7 @@ def items_of(value: Any, facts: Facts) -> list[Any]:
 def number(value: Any, facts: Facts) -> Any:
     """A number or a symbolic size; a constant of one element counts."""
     found = read(value, facts)
-    while isinstance(value, ir.Value) and type(found) is list and len(found) == 1:
+    while is_tensor(value) and type(found) is list and len(found) == 1:
         found = now(found[0])
     if not isinstance(found, int | float | Symbolic):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a number")
@@ -124,7 +125,7 @@ def truth(value: Any, facts: Facts) -> bool:
     if value is True or value is False:
         return value
     value = now(value)
-    if isinstance(value, ir.Value | Symbolic):
+    if is_tensor(value) or type(value) is Symbolic:
         return compare("!=", value, 0, facts)
     return bool(value)
 
@@ -145,13 +146,13 @@ def decide(outcomes: Iterable[Callable[[], bool]], decisive: bool) -> bool:
 
 def compare(op: str, a: Any, b: Any, facts: Facts) -> bool:
     a, b = now(a), now(b)
-    if a is None or b is None or (a is b and isinstance(a, ir.Value) and op in ("==", "!=")):
+    if a is None or b is None or (a is b and is_tensor(a) and op in ("==", "!=")):
         if op not in ("==", "!="):
             raise Decline(Cause.VALUE, "an absent value has no order")
         return (a is b) == (op == "==")
-    if isinstance(b, ir.Value) and not isinstance(a, ir.Value):
+    if is_tensor(b) and not is_tensor(a):
         op, a, b = _MIRRORED.get(op, op), b, a
-    if isinstance(a, ir.Value):
+    if is_tensor(a):
         return _compare_tensor(op, a, b, facts)
     if type(a) is list and type(b) is list:
         return _compare_lists(op, a, b, facts)
@@ -174,7 +175,7 @@ def _later(op: str, a: Any, b: Any, facts: Facts) -> Callable[[], bool]:
 
 def _compare_tensor(op: str, tensor: ir.Value, other: Any, facts: Facts) -> bool:
     dtype = facts.dtype(tensor)
-    if isinstance(other, ir.Value):
+    if is_tensor(other):
         other = read(other, facts)
     elif dtype is not None and dtype.is_floating_point():
         other = _rounded(other, dtype)

@@ -14,7 +14,7 @@ from ..shapes import Fact, Facts
 from ..storage import spill
 from .names import Names
 from .numbers import as_array
-from .traversal import all_nodes, is_used, label, readers, reads, release, subgraphs
+from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once
 
@@ -86,13 +86,11 @@ class Body:
             for value in node.outputs:
                 if value.name is None or (nested and value.name):
                     value.name = names.values.fresh(f"{stem}/{node.op_type}_output")
-            for graph in subgraphs(node):
+            for graph in subgraphs(node) if len(everything) > len(nodes) else ():
                 for value in graph.inputs:
                     value.name = names.values.fresh(f"{stem}/{node.op_type}_input")
-            if node.domain not in self.graph.opset_imports:
+            if node.domain or "" not in self.graph.opset_imports:
                 self._import(node)
-            if node.domain:
-                node.version = None
         after.graph.insert_after(after, nodes)
         for node in everything:
             self._store_inputs(node, stem)
@@ -169,10 +167,9 @@ class Body:
         return removed
 
     def _remove(self, node: ir.Node) -> None:
-        parts = all_nodes([node])
-        release([node])
-        for part in parts:
+        for part in with_nested(node):
             assert part.graph is not None
+            part.resize_inputs(0)
             part.graph.remove(part)
             for value in part.outputs:
                 self.facts.forget(value)
@@ -237,6 +234,8 @@ class Body:
 
     def _import(self, node: ir.Node) -> None:
         version = self.opsets.setdefault(node.domain, node.version or 1)
+        if node.domain:
+            node.version = None
         for graph in (self.graph, self.model.graph):
             if node.domain not in opsets_of(graph):
                 graph.opset_imports[node.domain] = version

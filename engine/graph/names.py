@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from .traversal import subgraphs
-
 
 class Namespace:
     def __init__(self, names: Iterable[str | None]) -> None:
@@ -30,8 +28,9 @@ class Names:
     """The names in a main graph or a function, subgraphs included."""
 
     def __init__(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:
-        values = [value for node in nodes for value in node.outputs]
-        for scope in (graph, *(inner for node in nodes for inner in subgraphs(node))):
-            values += {*scope.inputs, *scope.initializers.values()}
-        self.values = Namespace(value.name for value in values)
-        self.nodes = Namespace(node.name for node in nodes)
+        names = [value.name for node in nodes for value in node.outputs]
+        nested = {node.graph for node in nodes if node.graph is not None}
+        for scope in {graph, *nested}:
+            names += [value.name for value in {*scope.inputs, *scope.initializers.values()}]
+        self.values = Namespace(names)
+        self.nodes = Namespace([node.name for node in nodes])

@@ -30,9 +30,13 @@ def all_nodes(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     return found
 
 
+def with_nested(node: ir.Node) -> list[ir.Node]:
+    return all_nodes([node]) if node.op_type in _CONTROL_FLOW or node.domain else [node]
+
+
 def reads(node: ir.Node) -> list[ir.Value]:
     """The node's inputs and every value that a node of its subgraphs reads."""
-    return [value for part in all_nodes([node]) for value in part.inputs if value is not None]
+    return [value for part in with_nested(node) for value in part.inputs if value is not None]
 
 
 def readers(value: ir.Value) -> list[ir.Node]:
@@ -41,7 +45,10 @@ def readers(value: ir.Value) -> list[ir.Node]:
 
 
 def is_used(value: ir.Value) -> bool:
-    return value.is_graph_output() or any(use.node.graph is not None for use in value.uses())
+    for node, _ in value.uses():
+        if node.graph is not None:
+            return True
+    return value.is_graph_output()
 
 
 def ancestors(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
@@ -71,7 +78,7 @@ def operator_name(node: ir.Node) -> str:
 
 
 def count_operators(nodes: Iterable[ir.Node]) -> Counter[str]:
-    counts = Counter(map(operator_name, nodes))
+    counts = Counter([operator_name(node) if node.domain else node.op_type for node in nodes])
     del counts["Constant"]
     return counts
 

@@ -11,6 +11,7 @@ from onnx_rules.dsl.signatures import Port
 from ..build.builtins import fits
 from ..build.values import Rest, compare, definite, now, read, same_tensor, unknown
 from ..decline import Decline
+from ..graph.kinds import is_tensor
 from ..graph.numbers import as_array
 from ..opsets.calls import Call
 from ..opsets.defaults import names_axes, plain_axes
@@ -45,7 +46,7 @@ def same(earlier: Any, value: Any, place: Place | None, facts: Facts) -> bool:
         return a.keys() == b.keys() and all(same(a[key], b[key], None, facts) for key in a)
     if earlier is None or value is None:
         return earlier is value
-    tensors = isinstance(earlier, ir.Value) and isinstance(value, ir.Value)
+    tensors = is_tensor(earlier) and is_tensor(value)
     if tensors and same_tensor(earlier, value, facts):
         return True
     try:
@@ -67,12 +68,12 @@ def same(earlier: Any, value: Any, place: Place | None, facts: Facts) -> bool:
 def equals(value: Any, wanted: Any, approximate: bool, place: Place | None, facts: Facts) -> bool:
     """Declines if that is not known."""
     value, wanted = now(value), now(wanted)
-    if value is None or wanted is None or isinstance(wanted, ir.Value):
+    if value is None or wanted is None or is_tensor(wanted):
         return same(wanted, value, place, facts)
     if place and names_axes(*place):
         return _same_axes(wanted, value, place, facts)
     is_number = isinstance(wanted, int | float)
-    if isinstance(value, ir.Value) and is_number:
+    if is_tensor(value) and is_number:
         return _is_filled_with(value, wanted, approximate, facts) and _adds_no_shape(
             value, place, facts
         )

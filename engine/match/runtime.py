@@ -19,6 +19,7 @@ from ..build.evaluator import Evaluator
 from ..build.values import Rest, read
 from ..decline import Decline
 from ..graph.body import Body
+from ..graph.kinds import is_tensor
 from ..graph.traversal import is_used
 from ..opsets.calls import Call, read_call
 from ..opsets.defaults import default, drop_idle_arguments, is_default
@@ -61,7 +62,7 @@ class Matching:
         """A hook for explaining. `bound[NODES]` tells how far the match had come."""
 
     def producer(self, pattern: p.Node, value: Any, index: int, bound: Bindings) -> ir.Node | None:
-        node = value.producer() if isinstance(value, ir.Value) else None
+        node = value.producer() if is_tensor(value) else None
         operator = pattern.signature
         same_operator = node and node.op_type == operator.name and node.domain == operator.domain
         if same_operator and value.index() == index:
@@ -160,9 +161,7 @@ class Matching:
         """Where a further root may be: at most so many nodes after a value that is bound."""
         for name, depth in links:
             given = bound.get(name)
-            front = [
-                v for v in (given if type(given) is list else [given]) if isinstance(v, ir.Value)
-            ]
+            front = [v for v in (given if type(given) is list else [given]) if is_tensor(v)]
             if not front:
                 continue
             found = dict.fromkeys(front if depth == 0 else ())

@@ -15,6 +15,7 @@ from onnx_rules.dsl.signatures import Port, Signature
 
 from ..decline import Cause, Decline
 from ..graph.body import Body, constant_value
+from ..graph.kinds import is_attribute, is_graph, is_tensor
 from ..graph.numbers import Single
 from ..shapes import Dim
 
@@ -73,7 +74,7 @@ class Call:
     def numbers(self, name: str) -> Any:
         """An argument as a number or a list, be it an attribute or an input."""
         value = self.get(name)
-        if not isinstance(value, ir.Value):
+        if not is_tensor(value):
             return value
         if (array := self.body.facts.constant(value)) is not None:
             return array.tolist()
@@ -98,7 +99,7 @@ class Call:
         """For a new node, or for `owner`, which keeps those of its own that stay as they are."""
         signature, found = self.signature, []
         for name, value in self.arguments.items():
-            if not isinstance(signature.parameters.get(name), Port):
+            if type(signature.parameters.get(name)) is not Port:
                 own = owner and owner.attributes.get(name)
                 found.append(own if own and own is value else _attribute(name, value, signature))
         return found
@@ -195,13 +196,13 @@ def _single(default: Any) -> Any:
 
 
 def _attribute(name: str, value: Any, signature: Signature) -> ir.Attr:
-    if isinstance(value, ir.Attr):
+    if is_attribute(value):
         if value.type is AttributeType.GRAPH:  # two nodes cannot own one graph
             return ir.AttrGraph(name, value.value.clone(allow_outer_scope_values=True))
         return ir.Attr(name, value.type, value.value)
-    if isinstance(value, ir.Graph):
+    if is_graph(value):
         return ir.AttrGraph(name, value)
-    if isinstance(value, ir.Value):
+    if is_tensor(value):
         return ir.Attr(name, AttributeType.TENSOR, value.const_value)
     formal = signature.attributes.get(name)
     return ir.Attr(name, formal.type if formal else attribute_type(value), value)

@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..decline import Cause, Decline
+from ..graph.kinds import is_tensor
 from ..shapes import dims
 from .calls import Call
 from .defaults import REDUCTIONS, default, equal_parts, plain_axes
@@ -85,7 +86,7 @@ def _axes_from_front(call: Call) -> None:
 def _set(call: Call, name: str, numbers: object) -> None:
     """Change an argument, keeping it the attribute or the input that it is."""
     old = call.arguments.get(name)
-    if isinstance(old, ir.Value):
+    if is_tensor(old):
         numbers = call.body.literal(numbers, call.body.facts.dtype(old) or ir.DataType.INT64)
     call.arguments[name] = numbers
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..decline import Cause, Decline
+from ..graph.kinds import is_tensor
 from ..graph.numbers import Single, limits
 from .calls import Call
 
@@ -26,7 +27,7 @@ def _all_axes(call: Call) -> list[int]:
 
 def _length(call: Call, name: str) -> int:
     value = call.arguments[name]
-    if not isinstance(value, ir.Value):
+    if not is_tensor(value):
         return len(value)
     shape = call.shape(name)
     if len(shape) != 1 or not isinstance(shape[0], int):
@@ -119,7 +120,7 @@ def default(call: Call, name: str) -> Any:
         return Single(attribute.default) if type(attribute.default) is float else attribute.default
     rule = None if signature.domain else _IN_WORDS.get((signature.name, name))
     value = rule(call) if rule else None
-    if value is None or attribute is not None or isinstance(value, ir.Value):
+    if value is None or attribute is not None or is_tensor(value):
         return value
     return call.body.literal(value, index_type(call, name))
 
@@ -129,9 +130,7 @@ def index_type(call: Call, name: str) -> ir.DataType:
     ports = call.signature.inputs
     shared = next(port.type_name for port in ports if port.name == name)
     for port in ports:
-        if port.type_name == shared and isinstance(
-            value := call.arguments.get(port.name), ir.Value
-        ):
+        if port.type_name == shared and is_tensor(value := call.arguments.get(port.name)):
             return call.body.facts.dtype(value) or ir.DataType.INT64
     return ir.DataType.INT64
 
@@ -140,7 +139,7 @@ def is_default(call: Call, name: str) -> bool:
     """Whether an argument that is there is known to say no more than its absence would."""
     try:
         wanted = default(call, name)
-        if isinstance(wanted, ir.Value):
+        if is_tensor(wanted):
             wanted = call.body.facts.constant(wanted)
             wanted = None if wanted is None else wanted.tolist()
         if wanted is None:
