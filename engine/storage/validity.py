@@ -1,4 +1,4 @@
-"""What a model must be for onnx-ir to hold all of it. Operators and node order are not judged."""
+"""What a model must be for onnx-ir to hold all of it. Node order is not judged."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,16 @@ from ..errors import ModelError
 Body = onnx.GraphProto | onnx.FunctionProto
 _Attribute = onnx.AttributeProto
 _SPARSE = (_Attribute.SPARSE_TENSOR, _Attribute.SPARSE_TENSORS)
+_CONSTANT_FORMS = {
+    ("value", _Attribute.TENSOR),
+    ("sparse_value", _Attribute.SPARSE_TENSOR),
+    ("value_float", _Attribute.FLOAT),
+    ("value_floats", _Attribute.FLOATS),
+    ("value_int", _Attribute.INT),
+    ("value_ints", _Attribute.INTS),
+    ("value_string", _Attribute.STRING),
+    ("value_strings", _Attribute.STRINGS),
+}
 
 
 def bodies(model: onnx.ModelProto) -> Iterator[Body]:
@@ -95,6 +105,8 @@ def _check_node(node: onnx.NodeProto, scopes: list[set[str]]) -> None:
     for name in node.input:
         if name and name not in scopes[-1] and not any(name in scope for scope in scopes):
             raise ModelError(f"nothing produces {name!r}, an input of {_label(node)}")
+    if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
+        _check_constant(node)
     if not node.attribute:
         return
     _check_names([attribute.name for attribute in node.attribute], "the attribute")
@@ -105,6 +117,13 @@ def _check_node(node: onnx.NodeProto, scopes: list[set[str]]) -> None:
             raise ModelError(f"{_label(node)} holds a sparse tensor, which is not supported")
         for graph in _subgraphs(attribute):
             _check_body(graph, scopes)
+
+
+def _check_constant(node: onnx.NodeProto) -> None:
+    """A Constant is data like an initializer, and is read without a look at its schema."""
+    held = [(attribute.name, attribute.type) for attribute in node.attribute]
+    if len(node.output) != 1 or len(held) != 1 or held[0] not in _CONSTANT_FORMS:
+        raise ModelError(f"{_label(node)} does not hold exactly one value of a known form")
 
 
 def _label(node: onnx.NodeProto) -> str:
