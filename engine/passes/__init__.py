@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from . import branches, constants, dead_code, duplicates, folding
+
 if TYPE_CHECKING:
     from ..worklist import Rewriter
 
@@ -19,4 +21,7 @@ class Pass:
     run: Callable[[Rewriter], None]
 
 
-SIMPLIFY: tuple[Pass, ...] = ()
+SIMPLIFY: tuple[Pass, ...] = tuple(
+    Pass(module.NAME, str(module.__doc__).partition("\n")[0], module.run)
+    for module in (dead_code, constants, branches, folding, duplicates)
+)

@@ -1,0 +1,73 @@
+"""Removes nodes, initializers and optional outputs that nothing reads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from ..graph.traversal import is_used, label
+from .editing import insert_copies, is_understood, scopes
+
+if TYPE_CHECKING:
+    from ..worklist import Rewriter
+
+NAME = "remove_dead_code"
+
+# Their first output is the same however many others are asked for. BatchNormalization's is not.
+_OPTIONAL_OUTPUTS = frozenset(
+    "Dropout GRU LSTM LayerNormalization MaxPool RNN SoftmaxCrossEntropyLoss Unique".split()
+)
+
+
+def run(rewriter: Rewriter) -> None:
+    body = rewriter.body
+    nodes = body.nodes()
+    for node in reversed(nodes):
+        outputs = node.outputs
+        if node.graph is None or all(map(is_used, outputs)):
+            continue
+        if not any(map(is_used, outputs)):
+            for removed in body.remove_unused(outputs):
+                rewriter.note(NAME, label(removed))
+        elif node.op_type in _OPTIONAL_OUTPUTS and is_understood(node, body):
+            _drop_last_outputs(rewriter, node)
+        elif node.op_type == "If" and is_understood(node, body):
+            _narrow_if(rewriter, node)
+    for graph in scopes(body, nodes):
+        for value in [value for value in graph.initializers.values() if not is_used(value)]:
+            body.remove_unused([value])
+            if not value.is_initializer():
+                rewriter.note(NAME, str(value.name))
+
+
+def _drop_last_outputs(rewriter: Rewriter, node: ir.Node) -> None:
+    count = 1 + max(index for index, value in enumerate(node.outputs) if is_used(value))
+    if count < len(node.outputs):
+        for value in node.outputs[count:]:
+            rewriter.body.facts.forget(value)
+        node.resize_outputs(count)
+        rewriter.body.touched.append(node)
+        rewriter.note(NAME, label(node))
+
+
+def _narrow_if(rewriter: Rewriter, node: ir.Node) -> None:
+    """Put an If with the used outputs alone in its place."""
+    kept = [index for index, value in enumerate(node.outputs) if is_used(value)]
+    if any(
+        attribute.type != ir.AttributeType.GRAPH
+        or len(attribute.value.outputs) != len(node.outputs)
+        for attribute in node.attributes.values()
+    ):
+        return
+    branches = []
+    for name, attribute in node.attributes.items():
+        branch = attribute.value.clone(allow_outer_scope_values=True)
+        for index in reversed(range(len(node.outputs))):
+            if index not in kept:
+                branch.outputs.pop(index)
+        branches.append(ir.AttrGraph(name, branch))
+    narrow = ir.Node("", "If", node.inputs, branches, num_outputs=len(kept), name=node.name)
+    insert_copies(rewriter, node, [node], [narrow])
+    for old, new in zip([node.outputs[index] for index in kept], narrow.outputs, strict=True):
+        rewriter.replace(NAME, old, new, takes_name=True)

@@ -1,0 +1,94 @@
+"""Computes once what several nodes compute from the same inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from ..graph.body import Body
+from ..graph.purity import is_pure
+from ..graph.traversal import is_used, subgraphs
+from ..opsets.calls import NEWEST_OPSET
+from ..storage import digest
+from .editing import reuse
+
+if TYPE_CHECKING:
+    from ..worklist import Rewriter
+
+NAME = "merge_duplicates"
+
+# Not Min and Max: which of NaN and a number, or of 0 and -0, wins may depend on the order.
+_COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Sum Xor".split())
+# Constants have their own pass, and an Identity that stays is there for its name.
+_NEVER_MERGED = frozenset(("Constant", "Identity"))
+
+_Seen = dict[Hashable, list[ir.Node]]
+
+
+def run(rewriter: Rewriter) -> None:
+    if rewriter.body.opset <= NEWEST_OPSET:
+        _sweep(rewriter, rewriter.body.graph, [])
+
+
+def _sweep(rewriter: Rewriter, graph: ir.Graph, outer: list[_Seen]) -> None:
+    """`outer` holds what the enclosing graphs compute before this one runs."""
+    body = rewriter.body
+    seen: _Seen = {}
+    visible = [*outer, seen]
+    for node in list(graph):
+        if node.graph is None or node.op_type in _NEVER_MERGED:
+            continue
+        if inner := subgraphs(node):
+            for subgraph in inner:
+                _sweep(rewriter, subgraph, visible)
+            continue
+        key = _key(node)
+        twins = [twin for table in visible for twin in table.get(key, ())]
+        if not any(_is_twin(twin, node, body) and _merge(rewriter, node, twin) for twin in twins):
+            seen.setdefault(key, []).append(node)
+
+
+def _key(node: ir.Node) -> Hashable:
+    inputs = tuple(node.inputs)
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
+    if node.op_type in _COMMUTATIVE and len(inputs) == 2 and not (node.domain or node.attributes):
+        return node.op_type, frozenset(inputs)
+    return node.op_type, inputs
+
+
+def _is_twin(first: ir.Node, second: ir.Node, body: Body) -> bool:
+    return (
+        first.graph is not None
+        and first.op_identifier() == second.op_identifier()
+        and body.opset_of(first) == body.opset_of(second)
+        and [bool(v.name) for v in first.outputs] == [bool(v.name) for v in second.outputs]
+        and _attributes(first) == _attributes(second)
+        and is_pure(second, body.facts)
+    )
+
+
+def _attributes(node: ir.Node) -> dict[str, object]:
+    return {name: _contents(attribute) for name, attribute in node.attributes.items()}
+
+
+def _contents(attribute: ir.Attr) -> object:
+    if attribute.is_ref():
+        return "reference", attribute.ref_attr_name
+    if attribute.type == ir.AttributeType.TENSOR:
+        return digest(attribute.value)
+    if attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING"):
+        return attribute.type, repr(attribute.value)  # 0.0 == -0.0
+    return id(attribute)
+
+
+def _merge(rewriter: Rewriter, node: ir.Node, twin: ir.Node) -> bool:
+    # Each graph output keeps its name by an Identity.
+    if sum(value.is_graph_output() for value in node.outputs) > 1:
+        return False
+    for old, new in zip(node.outputs, twin.outputs, strict=True):
+        if is_used(old):
+            reuse(rewriter, NAME, old, new)
+    return node.graph is None

@@ -1,0 +1,75 @@
+"""What the passes share in looking at a body and changing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+import onnx_ir as ir
+
+from ..graph.body import Body
+from ..graph.traversal import all_nodes, readers, subgraphs
+from ..opsets.calls import NEWEST_OPSET
+
+if TYPE_CHECKING:
+    from ..worklist import Rewriter
+
+_T = TypeVar("_T")
+_OLDEST_OPSET = 7
+
+
+class PerBody(Generic[_T]):
+    """What a pass remembers from one sweep of a body to the next. It must not hold the body."""
+
+    def __init__(self, start: Callable[[Body], _T]) -> None:
+        self._start = start
+        self._kept: WeakKeyDictionary[Body, _T] = WeakKeyDictionary()
+
+    def __getitem__(self, body: Body) -> _T:
+        if body not in self._kept:
+            self._kept[body] = self._start(body)
+        return self._kept[body]
+
+
+def is_understood(node: ir.Node, body: Body) -> bool:
+    """A standard operator at a known opset, with no attribute left to a function's caller."""
+    if node.domain or not _OLDEST_OPSET <= body.opset_of(node) <= NEWEST_OPSET:
+        return False
+    return body.function is None or not any(a.is_ref() for a in node.attributes.values())
+
+
+def scopes(body: Body, nodes: Sequence[ir.Node]) -> list[ir.Graph]:
+    """The body's graph and the subgraphs of its `nodes`."""
+    return [body.graph, *(graph for node in nodes for graph in subgraphs(node))]
+
+
+def is_unshadowed(value: ir.Value, body: Body) -> bool:
+    """Whether subgraphs can read the value by name, after giving it a new one if need be."""
+    names = body.names.values
+    if not names.is_reused(value.name):
+        return True
+    if value.is_graph_input() or value.is_graph_output():
+        return False
+    value.name = names.fresh(str(value.name))
+    return True
+
+
+def reuse(rewriter: Rewriter, step: str, old: ir.Value, new: ir.Value) -> bool:
+    """Let a value that the body has already stand for another."""
+    if new.graph is not None:
+        crosses = old.graph is not new.graph or any(n.graph is not new.graph for n in readers(old))
+        if crosses and not is_unshadowed(new, rewriter.body):
+            return False
+    return rewriter.replace(step, old, new)
+
+
+def insert_copies(
+    rewriter: Rewriter, after: ir.Node, originals: Sequence[ir.Node], copies: Sequence[ir.Node]
+) -> None:
+    """Insert copies of nodes that are about to go, with their opsets and history."""
+    before, now = all_nodes(originals), all_nodes(copies)
+    rewriter.body.insert(after, copies, rewriter.run.lineage.stem(after))
+    for original, copy in zip(before, now, strict=True):
+        copy.version = original.version
+    rewriter.run.lineage.copy(before, now)
