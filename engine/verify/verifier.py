@@ -53,7 +53,10 @@ class Verifier(Observer):
     def finish(self, model: ir.Model, report: Report) -> Verification:
         """Raises `VerificationError` if the result differs, or if a rule could not be compared."""
         fired = report.fired  # a trial on a copy of a function may have been taken back
-        self._history.pieces = [piece for piece in self._history.pieces if piece.name in fired]
+        self._history.pieces = [p for p in self._history.pieces if not p.rule or p.name in fired]
+        for function in (None, *model.functions.values()):
+            body = Body(model, function)
+            self._history.add_respelled(body.nodes(), body)
         comparison = _Comparison(self._original, model, self._history, self._provider, self._given)
         comparison.compare_pieces(guesses=set(report.assumptions))
         comparison.compare_outputs()

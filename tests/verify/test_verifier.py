@@ -6,10 +6,11 @@ import support
 import onnx_rules
 from onnx_rules import storage
 from onnx_rules.errors import UsageError, VerificationError
+from onnx_rules.graph.body import Body
 from onnx_rules.job import Job
 from onnx_rules.pipeline import Pipeline
 from onnx_rules.report import Report
-from onnx_rules.verify import Verifier, whole
+from onnx_rules.verify import Verifier, feeds, whole
 
 RIGHT = "rule right: Softsign(x) => x / (1 + Abs(x))\n"
 WRONG = "rule wrong: Softsign(x) => x / (1.01 + Abs(x))\n"
@@ -274,3 +275,61 @@ def test_inputs_of_other_kinds(declaration, node):
     assert verify(model, RIGHT).whole_model == (not declaration.startswith("map"))
     with pytest.raises(VerificationError, match="rule wrong"):
         verify(model, WRONG)
+
+
+OLD = """g(float[N, 3, 4] x) => (float[N, 1, 4] y) {{
+    r = {}(x)  i = Identity(r)  [here] y = ReduceSum<axes = [1]>(i) }}"""
+
+
+@pytest.mark.parametrize("first", ["Neg", "RandomNormalLike"])
+def test_a_move_to_another_opset_is_compared_node_by_node(monkeypatch, first):
+    model, rule = support.model(OLD.format(first), 11), "Identity(x) => x"
+    assert "2 of 2" in verify(model, rule, opset=18).summary
+    respell = Body.respell
+
+    def without_axes(body, node, inputs, *rest):
+        return respell(body, node, inputs[:1], *rest)
+
+    monkeypatch.setattr(Body, "respell", without_axes)
+    with pytest.raises(VerificationError, match="step respell at node here"):
+        verify(support.model(OLD.format(first), 11), rule, opset=18)
+
+
+def test_a_wrong_step_is_named():
+    model = storage.from_proto(support.model(PLAIN))
+    verifier, [node] = Verifier(model), model.graph
+    verifier.changing("shortcut", Body(model), node.outputs[0], node.inputs[0])
+    with pytest.raises(VerificationError, match="step shortcut at node here"):
+        verifier.finish(model, Report())
+
+
+def test_a_function_that_a_rule_keeps(tmp_path):
+    (tmp_path / "f.py").write_text(
+        "from onnxscript import opset18 as op, script\n"
+        "@script()\ndef right(x):\n    return x / (op.Abs(x) + 1)\n"
+        "@script()\ndef wrong(x):\n    return x / (op.Abs(x) + 2)\n"
+    )
+    for name in ("right", "wrong"):
+        text = f'from "f.py" import {name}\nSoftsign(x) => {name}(x)'
+        (tmp_path / f"{name}.rule").write_text(text)
+    assert "1 of 1" in verify(PLAIN, tmp_path / "right.rule", keep_functions=True).summary
+    with pytest.raises(VerificationError, match="at node here changes"):
+        verify(PLAIN, tmp_path / "wrong.rule", keep_functions=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shared"),
+    [
+        ("N, M", "5, M", [(5, "M"), (5,)]),
+        ("5, 3", "N, M", [(5, 3), (5,)]),
+        ("?, ?", "K, K", [("K", "K"), ("N",)]),
+        ("5, 3", "6, 3", None),
+    ],
+)
+def test_sizes_that_both_models_accept(before, after, shared):
+    def graph(dims):
+        text = f"g(float[{dims}] a, float[N] b) => (float[] y) {{ y = Neg(a) }}"
+        return storage.from_proto(support.model(text)).graph
+
+    inputs = feeds.shared_inputs(graph(before), graph(after))
+    assert (inputs and [x.dims for x in inputs]) == shared
