@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 import support
+
 from onnx_rules.job import Job
 from onnx_rules.pipeline import Pipeline
 from onnx_rules.report import Report, Unreached
