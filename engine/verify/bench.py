@@ -58,10 +58,8 @@ class Bench:
 
     def on_generated(self, piece: Piece) -> Outcome:
         """Compare at two sizes, on values within the rule's assumptions."""
-        if not piece.rule and not set(piece.after.free) & set(piece.inputs) <= {
-            *piece.before.free,
-            *piece.contents,
-        }:
+        only_new = set(piece.after.free).difference(piece.before.free, piece.contents)
+        if not piece.rule and not only_new.isdisjoint(piece.inputs):
             return NotCompared("its two sides read different values")
         facts = {value: fact for value, fact in piece.inputs.items() if value not in piece.contents}
         agreed: list[Agrees] = []
@@ -69,9 +67,10 @@ class Bench:
         for floats in assumptions.intervals([piece.rule] if piece.rule else []):
             for values in samples.piece_inputs(facts, floats):
                 outcome = self.compare(piece, Scope().inner({**values, **piece.contents}), True)
-                if isinstance(outcome, Differs) or getattr(outcome, "lacks_kernel", False):
+                if isinstance(outcome, Agrees):
+                    agreed.append(outcome)
+                elif isinstance(outcome, Differs) or outcome.lacks_kernel:
                     return outcome
-                agreed += [outcome] if isinstance(outcome, Agrees) else []
                 if len(agreed) == (2 if facts else 1):
                     break
             if agreed:

@@ -74,7 +74,10 @@ class History:
     def add_step(self, step: str, body: Body, old: ir.Value, new: ir.Value) -> None:
         self.add_respelled(filter(None, [old.producer()]), body)
         before = self._block([old], lambda value: value is old, body)
-        self._add(step, body, before, self._block([new], self._is_new, body))
+        # A value that is reused in place of its twin is computed again, from what both read.
+        twin = None if new in before.free else new
+        after = self._block([new], lambda value: value is twin or self._is_new(value), body)
+        self._add(step, body, before, after)
 
     def add_respelled(self, nodes: Iterable[ir.Node], body: Body) -> None:
         """A move to another opset edits nodes in place, and no observer is told."""

@@ -19,10 +19,11 @@ Interval = tuple[float, float]
 MOST_ELEMENTS = 1 << 24
 ORDINARY: Interval = (-3.0, 3.0)
 # For each try: the size of the first unknown dimension, what each further one adds, the rank of a
-# tensor that has no known one, and the least integer.
+# tensor that has no known one, and the range of integers.
 _TRIES = (
-    (3, 1, 3, 1), (6, 0, 2, 1), (2, 0, 4, 0), (16, 0, 3, 0), (1, 0, 2, 0), (5, 0, 1, 1),
-    (32, 0, 4, 1), (600, 0, 2, 1), (1, 0, 0, 0),
+    (3, 1, 3, (1, 3)), (6, 0, 2, (1, 3)), (2, 0, 4, (0, 2)), (16, 0, 3, (0, 2)), (4, 0, 2, (0, 1)),
+    (1, 0, 2, (0, 1)), (5, 0, 1, (1, 2)), (32, 0, 4, (1, 3)), (600, 0, 2, (1, 3)),
+    (1, 0, 0, (0, 2)),
 )  # fmt: skip
 _FUNCTIONS: Mapping[str, Callable[..., int]] = {
     "min": min,
@@ -57,8 +58,8 @@ def random_tensor(
 
 def piece_inputs(facts: Mapping[ir.Value, Fact], floats: Interval) -> Iterator[dict[ir.Value, Any]]:
     """Inputs of several sizes, of which a piece may refuse some."""
-    for seed, (first, growth, rank, least) in enumerate(_TRIES):
-        maker = _Maker(seed, itertools.count(first, growth), rank, floats, (least, least + 2))
+    for seed, (first, growth, rank, integers) in enumerate(_TRIES):
+        maker = _Maker(seed, itertools.count(first, growth), rank, floats, integers)
         try:
             yield {value: maker.make(fact) for value, fact in facts.items()}
         except (ArithmeticError, ValueError):  # these sizes make another negative, or too large
