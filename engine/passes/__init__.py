@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from . import branches, constants, dead_code, duplicates, folding
+from . import branches, constants, dead_code, duplicates, folding, rebuilding, sizes, views
 
 if TYPE_CHECKING:
     from ..worklist import Rewriter
@@ -23,5 +23,5 @@ class Pass:
 
 SIMPLIFY: tuple[Pass, ...] = tuple(
     Pass(module.NAME, str(module.__doc__).partition("\n")[0], module.run)
-    for module in (dead_code, constants, branches, folding, duplicates)
+    for module in (dead_code, branches, folding, sizes, views, constants, duplicates, rebuilding)
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from ..graph.purity import is_pure
 from ..graph.traversal import is_used, subgraphs
 from ..opsets.calls import NEWEST_OPSET
 from ..storage import digest
-from .editing import reuse
+from .editing import in_scope, reuse
 
 if TYPE_CHECKING:
     from ..worklist import Rewriter
@@ -24,30 +25,18 @@ _COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or S
 # Constants have their own pass, and an Identity that stays is there for its name.
 _NEVER_MERGED = frozenset(("Constant", "Identity"))
 
-_Seen = dict[Hashable, list[ir.Node]]
-
 
 def run(rewriter: Rewriter) -> None:
-    if rewriter.body.opset <= NEWEST_OPSET:
-        _sweep(rewriter, rewriter.body.graph, [])
-
-
-def _sweep(rewriter: Rewriter, graph: ir.Graph, outer: list[_Seen]) -> None:
-    """`outer` holds what the enclosing graphs compute before this one runs."""
     body = rewriter.body
-    seen: _Seen = {}
-    visible = [*outer, seen]
-    for node in list(graph):
-        if node.graph is None or node.op_type in _NEVER_MERGED:
-            continue
-        if inner := subgraphs(node):
-            for subgraph in inner:
-                _sweep(rewriter, subgraph, visible)
+    if body.opset > NEWEST_OPSET:
+        return
+    for node, seen in in_scope(body.graph, ChainMap[Hashable, tuple[ir.Node, ...]]()):
+        if node.op_type in _NEVER_MERGED or subgraphs(node):
             continue
         key = _key(node)
-        twins = [twin for table in visible for twin in table.get(key, ())]
+        twins = next((table[key] for table in seen.maps if key in table), ())
         if not any(_is_twin(twin, node, body) and _merge(rewriter, node, twin) for twin in twins):
-            seen.setdefault(key, []).append(node)
+            seen[key] = (*twins, node)
 
 
 def _key(node: ir.Node) -> Hashable:

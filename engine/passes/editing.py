@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
+from ..build.builder import Builder
+from ..decline import Decline
 from ..graph.body import Body
 from ..graph.traversal import all_nodes, readers, subgraphs
 from ..opsets.calls import NEWEST_OPSET
@@ -44,6 +47,23 @@ def scopes(body: Body, nodes: Sequence[ir.Node]) -> list[ir.Graph]:
     return [body.graph, *(graph for node in nodes for graph in subgraphs(node))]
 
 
+def in_scope(
+    graph: ir.Graph, table: ChainMap[Hashable, _T]
+) -> Iterator[tuple[ir.Node, ChainMap[Hashable, _T]]]:
+    """Each node after those of its subgraphs, with a table that forgets what leaves the scope."""
+    for node in list(graph):
+        if node.graph is not None:
+            for inner in subgraphs(node):
+                yield from in_scope(inner, table.new_child())
+            yield node, table
+
+
+def is_live(value: ir.Value) -> bool:
+    """False once its node has been removed."""
+    node = value.producer()
+    return node is None or node.graph is not None
+
+
 def is_unshadowed(value: ir.Value, body: Body) -> bool:
     """Whether subgraphs can read the value by name, after giving it a new one if need be."""
     names = body.names.values
@@ -73,3 +93,40 @@ def insert_copies(
     for original, copy in zip(before, now, strict=True):
         copy.version = original.version
     rewriter.run.lineage.copy(before, now)
+
+
+def insert_built(
+    rewriter: Rewriter, after: ir.Node, build: Callable[[Builder], ir.Value]
+) -> ir.Value | None:
+    """The result of new nodes; None if the opset or a goal forbids them, or none was needed."""
+    body = rewriter.body
+    builder = Builder(body)
+    try:
+        new = build(builder)
+        nodes = builder.keep_only([new])
+        if rewriter.run.veto:
+            rewriter.run.veto(nodes, body)
+    except Decline:
+        builder.discard()
+        return None
+    outer = (v for node in nodes for v in node.inputs if v and v.graph not in (None, after.graph))
+    if not nodes or not all(is_unshadowed(value, body) for value in outer):
+        builder.discard()
+        return None
+    body.insert(after, nodes, rewriter.run.lineage.stem(after))
+    return new
+
+
+def rebuild(
+    rewriter: Rewriter, step: str, old: ir.Value, build: Callable[[Builder], ir.Value]
+) -> ir.Value | None:
+    """Replace the only output of a node by the result of new nodes, and return that."""
+    node = old.producer()
+    assert node is not None
+    new = insert_built(rewriter, node, build)
+    if new is not None:
+        rewriter.replace(step, old, new, takes_name=True)
+        successor = new.producer()
+        if successor is not None and node.name and successor.op_type == node.op_type:
+            successor.name = node.name
+    return new
