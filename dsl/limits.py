@@ -3,4 +3,5 @@
 FILE_BYTES = 2_000_000
 NESTING = 100  # of an expression, and of includes
 FAMILY_MEMBERS = 2_000
+RULE_TERMS = 50_000  # in one rule, once its `def`s are written out
 EXPANDED_TERMS = 500_000  # in one file, once families and `def`s are written out

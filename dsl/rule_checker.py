@@ -25,6 +25,7 @@ def check_rule(rule: s.Rule, file: FileScope, findings: Findings) -> list[Rule]:
     """One checked rule for each member of the family."""
     checked = []
     for members in _family(rule):
+        findings.begin_rule()
         failures = findings.failures
         checked.append(_check_member(rule, Scope(file, members=members), findings))
         if findings.failures > failures:

@@ -40,11 +40,11 @@ class FileScope:
         domain = "" if name.domain == "ai.onnx" else name.domain
         if own := self.callables.get((domain, name.name)):
             return own
-        if name.name in self.unparsed:
-            raise RuleError([])
         if name.is_plain and name.name in FUNCTIONS:
             return name.name
         history = signatures.versions(domain, name.name)
+        if not history and name.name in self.unparsed:
+            raise RuleError([])
         if not history and domain:
             return signatures.undeclared(domain, name.name, name.version or 1)
         if not history:
@@ -110,6 +110,7 @@ class Findings:
     failures: int = 0
     _terms: int = 0
     _depth: int = 0
+    _rule_start: int = 0
 
     def add(self, error: RuleError) -> None:
         self.failures += 1
@@ -125,11 +126,16 @@ class Findings:
             self._depth = depth
             self.add(error)
 
+    def begin_rule(self) -> None:
+        self._rule_start = self._terms
+
     def enter(self, span: Span) -> None:
         self._terms += 1
         self._depth += 1
         if self._terms > limits.EXPANDED_TERMS:
             raise LimitError(span, f"the file expands to over {limits.EXPANDED_TERMS:,} terms")
+        if self._terms - self._rule_start > limits.RULE_TERMS:
+            raise LimitError(span, f"one rule expands to over {limits.RULE_TERMS:,} terms")
         if self._depth > limits.NESTING:
             raise LimitError(span, f"expressions nest deeper than the limit, {limits.NESTING}")
 

@@ -59,7 +59,7 @@ def _string(token: Token) -> s.String:
 
 def _integer(token: Token) -> int:
     if not token.isdigit() or len(token) > 18:
-        raise mistake(_span(token), "expected a whole number")
+        raise mistake(_span(token), "expected a whole number", "write one such as 13")
     return int(token)
 
 

@@ -2,7 +2,7 @@
 
 LIST_ITEMS = 1_000_000
 INTEGER_BITS = 4096
-EVALUATION_STEPS = 1_000_000  # comprehension turns and `def` calls in one application
+EVALUATION_STEPS = 1_000_000  # at one node: 1 for a turn of a comprehension, 50 for a `def` call
 NODES_PER_REPLACEMENT = 100_000
 FOLD_GROWTH = 65_536  # elements that a computed constant may have beyond twice its inputs'
 REBUILDS = 1_000  # times in a row that rules may rewrite their own results

@@ -138,12 +138,12 @@ def check_names(names: Iterable[str], rules: RuleSet) -> None:
 
 def _rule_set(file: RuleFile, check_imports: bool) -> RuleSet:
     """A shipped pack's Python waits until a rule needs it, as it may import onnxscript."""
-    mistakes = []
+    mistakes: dict[str, Diagnostic] = {}  # a file that fails to load does so for each name
     for function, span in file.imports if check_imports else ():
         try:
             resolve(function)
         except UsageError as error:
-            mistakes.append(Diagnostic(span, str(error)))
+            mistakes.setdefault(str(error), Diagnostic(span, str(error)))
     if mistakes:
-        raise RuleError(mistakes)
+        raise RuleError(list(mistakes.values()))
     return RuleSet(file.rules, warnings=map(str, file.warnings))

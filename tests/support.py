@@ -4,7 +4,10 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
+
+import onnx_rules
 
 
 def model(text, opset=18, ir_version=10, domains=()):
@@ -61,3 +64,20 @@ def assert_equivalent(before, after, feed=None, rtol=1e-4, atol=1e-5):
     for got, want in zip(run(after, feed), run(before, feed), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
+
+
+def rewritten(text, rules, feed=None, *, compare=True, **header):
+    """Apply rule text to a model in ONNX text; unless told not to, it must compute the same."""
+    before = model(text, **header) if isinstance(text, str) else text
+    after = onnx_rules.rewrite(before, onnx_rules.parse(rules))
+    if compare:
+        assert_equivalent(before, after, feed)
+    return after
+
+
+def report_of(text, rules, **header):
+    return onnx_rules.parse(rules).apply(ir.from_proto(model(text, **header)))
+
+
+def op_types(proto):
+    return [node.op_type for node in proto.graph.node]

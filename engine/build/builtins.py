@@ -205,6 +205,7 @@ def _range(e: Evaluator, *bounds: Any) -> list[int]:
     steps = range(*(definite(number(bound, e.facts), e.facts) for bound in bounds))
     if steps[limits.LIST_ITEMS :]:
         raise limits.OverLimit(f"lists are limited to {limits.LIST_ITEMS:,} items")
+    e.spend(len(steps) // 10)
     return list(steps)
 
 

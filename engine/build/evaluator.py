@@ -174,7 +174,7 @@ class Evaluator:
             return
         loop = loops[0]
         items = items_of(self.value(loop.iterable, frame), self.facts)
-        self._spend(len(items))
+        self.spend(len(items))
         for item in items:
             parts = items_of(item, self.facts) if len(loop.names) > 1 else [item]
             if len(parts) != len(loop.names):
@@ -187,7 +187,7 @@ class Evaluator:
                 yield from self._turns(loops[1:], turn)
 
     def _definition_call(self, term: t.DefinitionCall, frame: Frame) -> Any:
-        self._spend(1)
+        self.spend(50)
         inner: Frame = {name: _Argument(value, frame) for name, value in term.arguments}
         inner[_Argument] = inner  # so that copies made by comprehensions find the call's own
         return self.value(term.body, inner)
@@ -197,7 +197,7 @@ class Evaluator:
         keywords = {name: self.value(value, frame) for name, value in term.keywords}
         return call_python(term, arguments, keywords, self.builder, self.keep_functions)
 
-    def _spend(self, steps: int) -> None:
+    def spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > limits.EVALUATION_STEPS:
             raise limits.OverLimit(f"a rule may take {limits.EVALUATION_STEPS:,} steps at a node")

@@ -188,7 +188,9 @@ class Body:
             node = _constant_node(source, ir.Value())
         else:
             node = ir.Node("", "Identity", [source])
-        self.insert(producer, [node], producer.name or str(old.name))
+        maker = source.producer()
+        is_here = maker is not None and maker.graph is producer.graph
+        self.insert(maker if maker and is_here else producer, [node], label(producer))
         return node.outputs[0]
 
     def _vacate(self, value: ir.Value) -> str:

@@ -237,7 +237,7 @@ def _inference_only(call: Call) -> None:
 
 def _no_mask(call: Call) -> None:
     if call.outputs > 1:
-        _refuse(call, "gives its mask another type before opset 10")
+        _refuse(call, "leaves its mask open before opset 12")
 
 
 def _dropout_is_off(call: Call) -> None:
@@ -248,6 +248,16 @@ def _dropout_is_off(call: Call) -> None:
 
 def _zero_bias(call: Call) -> None:
     call.arguments.setdefault("C", call.body.literal([0], call.dtype()))
+
+
+def _optional_only(call: Call) -> None:
+    given = call.arguments.get("input")
+    maker = given and given.producer()
+    if not (
+        given
+        and (isinstance(given.type, ir.OptionalType) or (maker and maker.op_type == "Optional"))
+    ):
+        _refuse(call, "takes only an optional before opset 18")
 
 
 def _matrix_only(call: Call) -> None:
@@ -360,7 +370,7 @@ CHANGES = [
     Change("Pad", 11, renamed=(("value", "constant_value"),)),
     Change("Resize", 11, _resize_from_10, _resize_to_10),
     Change("Scan", 11, down=_scan_axes_from_front),
-    Change("Dropout", 12, down=_dropout_is_off),
+    Change("Dropout", 12, _no_mask, _both(_no_mask, _dropout_is_off)),
     Change(_SOFTMAXES, 13, _last_axis_only, _last_axis_only),
     Change("ReduceSum Squeeze Unsqueeze", 13, down=_empty_axes),
     Change(
@@ -379,6 +389,7 @@ CHANGES = [
     Change("Reshape", 14, down=_no_zero_in_target),
     Change("RoiAlign", 16, _roi_corners, _only_roi_corners),
     Change(" ".join(op for op in REDUCTIONS if op != "ReduceSum"), 18, down=_empty_axes),
+    Change("OptionalGetElement OptionalHasElement", 18, down=_optional_only),
     Change("Pad", 18, down=_pad_every_axis),
     Change("Resize", 18, down=_resize_every_axis),
     Change("ScatterElements ScatterND", 18, down=_lacks("reduction", "max", "min")),
