@@ -23,5 +23,5 @@ class Pass:
 
 SIMPLIFY: tuple[Pass, ...] = tuple(
     Pass(module.NAME, str(module.__doc__).partition("\n")[0], module.run)
-    for module in (dead_code, branches, folding, sizes, views, constants, duplicates, rebuilding)
+    for module in (dead_code, branches, sizes, constants, duplicates, folding, views, rebuilding)
 )

@@ -28,7 +28,7 @@ NAME = "fold_constants"
 
 _NODE_BYTES = 128  # about what a node takes in a file, with its names
 _GROWTH_BYTES = 1 << 16  # what folding may add to any model,
-_GROWTH_SHARE = 0.01  # and this share of its weights
+_GROWTH_SHARE = 0.015  # and this share of its weights
 _SCRATCH_BYTES = 1 << 26  # how far a result on the way may exceed the weights that it comes from
 _LONGEST_CHAIN = 32  # of nodes too large to fold, that is followed to a small result
 _QUANTIZED_FROM = 16  # elements; fewer are a zero point or an index
@@ -198,7 +198,7 @@ def _fold(rewriter: Rewriter, nodes: Sequence[ir.Node], results: Sequence[ir.Val
             ledger.undefined.add(call)
             return False
         computed.update(zip(node.outputs, tensors, strict=True))
-    ledger.room -= max(growth, 0)
+    ledger.room -= growth
     for value in results:
         rewriter.replace(NAME, value, constant_value(computed[value]))
     return True
