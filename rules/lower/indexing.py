@@ -45,3 +45,11 @@ def gathered_in_turn(op: Any, x: Any, steps: list[Any]) -> Any:
     for axis, indices in steps:
         x = op.Gather(x, indices, axis=axis)
     return x
+
+
+@builds_nodes
+def flanked_in_turn(op: Any, x: Any, steps: list[Any]) -> Any:
+    """One Concat after another, for each axis with what comes before and after, if anything."""
+    for axis, before, after in steps:
+        x = op.Concat(*(part for part in (before, x, after) if part is not None), axis=axis)
+    return x
