@@ -57,8 +57,9 @@ def must_not_overflow(original: Trace) -> bool:
     """With moderate values and no sum or product of its own, it has no overflow point to move."""
     if any(s.operator in operators.SUMS_AND_PRODUCTS or s.domain for s in original.plan.steps):
         return False
-    sizes = _magnitudes(list(original.values.values()))
-    return bool(np.all((sizes <= _MODERATE) & (sizes >= 1 / _MODERATE)))
+    inputs = _magnitudes([*original.feed.values(), *original.plan.constants.values()])
+    moderate = np.all((inputs <= _MODERATE) & (inputs >= 1 / _MODERATE))
+    return bool(moderate and np.all(_magnitudes(original.results) <= 8 * _MODERATE))
 
 
 def made_infinite(trace: Trace) -> bool:

@@ -12,6 +12,7 @@ from onnx_ir import AttributeType, DataType
 
 from ..dsl import patterns as p
 from ..dsl.signatures import Attribute, Port, Signature, signature
+from ..opsets.changes import CHANGES
 from .case import TYPES, UNKNOWN, NoCase, Shape, Want
 from .examples import SIZES
 from .plan import Step, arrays_in
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 # Older names of parameters.
 _RENAMED = {
-    ("Pad", "value"): "constant_value",
-    ("TopK", "k"): "K",
-    ("BatchNormalization", "mean"): "input_mean",
-    ("BatchNormalization", "var"): "input_var",
+    (operator, old): new
+    for change in CHANGES
+    for operator in change.operators.split()
+    for old, new in change.renamed
 }
 _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
     AttributeType.INT: int,
@@ -229,9 +230,9 @@ class Call:
             want = replace(want, shape=want.value.shape)
         if run:
             index, members = int(label[len(run) + 1 : -1]), self.draft.runs[run]
-            made = members[index] = members[index] or self.draft.leaf(label, want)
+            made = members[index] = members[index] or self.draft.leaves.named(label, want)
         elif pattern is None:
-            made = self.draft.leaf(f"{label}{self._label}", want)
+            made = self.draft.leaves.named(f"{label}{self._label}", want)
         else:
             made = self.draft.tensor(pattern, want)
         for array in arrays_in(self.draft.values.get(made))[:1]:

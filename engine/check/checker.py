@@ -17,8 +17,8 @@ from .shrink import shrink
 from .trial import Outcome, Trial
 from .verdict import Verdict
 
-_EFFORT = 9000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
-_LEAST_EFFORT = 2000  # for a member of a family
+_EFFORT = 12_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_LEAST_EFFORT = 2500  # for a member of a family
 
 
 def families(rules: Iterable[Rule]) -> list[list[Rule]]:
@@ -95,14 +95,14 @@ def _notes(searches: Sequence[Search]) -> list[str]:
             "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
             f"disagree on NaN, infinite, extreme or empty inputs of {', '.join(doubted)}"
         )
-    made = [outcome.choices for search in searches for outcome in search.passed]
-    offered = {
-        o
-        for c in made
-        for options in c.offered.values()
-        for o in options[:16]
-        if isinstance(o, p.Pattern)
-    }
-    taken = {c.chosen(label) for c in made for label in c.made if label.startswith("either")}
-    missed = {part.span.brief for part in offered - taken}
+    picks = [
+        (label, outcome.choices)
+        for search in searches
+        for outcome in search.passed
+        for label in outcome.choices.made
+        if label.startswith("either")
+    ]
+    offered = {option for label, choices in picks for option in choices.offered[label]}
+    untaken = offered - {choices.chosen(label) for label, choices in picks}
+    missed = {part.span.brief for part in untaken if isinstance(part, p.Pattern)}
     return notes + [f"no case took the alternative `{text}`" for text in sorted(missed)]

@@ -66,6 +66,14 @@ class Clues:
         return sorted(number for number in numbers if abs(number) < math.inf)
 
     @cached_property
+    def guard_numbers(self) -> list[int]:
+        """The whole numbers in guards that look at a shape."""
+        terms = list(walk(*self.rule.guards))
+        if not any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
+            return []
+        return sorted({x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int})
+
+    @cached_property
     def types(self) -> list[DataType]:
         return sorted({value for value in self._literals if isinstance(value, DataType)})
 

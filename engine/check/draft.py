@@ -6,32 +6,26 @@ they turned out to be. Whatever does not fit raises `NoCase`, and other choices 
 
 from __future__ import annotations
 
-import zlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx_ir import DataType
 
 from ..build.evaluator import value_of
 from ..decline import Decline
 from ..dsl import patterns as p
 from ..dsl.terms import Term
 from ..verify.runtime import CannotRun
-from . import numbers
-from .case import TYPES, UNKNOWN, Case, Declared, Leaf, NoCase, Shape, Want, assemble
+from .case import TYPES, UNKNOWN, Case, NoCase, Shape, Want, assemble
 from .choices import Choices
 from .clues import Clues, variables
 from .examples import SIZES, Pins
+from .leaves import Leaves
 from .machine import Machine, NoKernel, by_reference
-from .operators import PRODUCTS
-from .plan import Array, Step, Values
+from .plan import Step, Values
 from .recipes import make
 
 _USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
-_RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
-_CONSTANT_MOODS = ("positive", "ordinary", "ordinary", "ordinary", "ties", "own", "one", "zero")
-_MOST_ELEMENTS = 30_000
+RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
 
 
 class Draft:
@@ -43,12 +37,15 @@ class Draft:
         self.opset = pins.opset or choices.pick("opset", clues.opsets)
         usual = [dtype for dtype in _USUAL_TYPES if dtype in clues.data_types]
         self.dtype = pins.main_type or choices.pick("type", (*usual, *clues.types * 5))
+        # A guard may ask for a size beyond the usual ones.
+        named = [int(n) + 1 for n in clues.guard_numbers if 6 <= n <= 4096][:3]
+        self._sizes = (*SIZES, *named, *(size - 1 for size in named))
         self.values: Values = {}
         self.tensors: dict[str, str] = {}  # by the rule's names
         self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values
         self.runs: dict[str, list[str]] = {}
         self._outputs: dict[p.Node, tuple[str, ...]] = {}
-        self._leaves: list[Leaf] = []
+        self.leaves = Leaves(self)
         self._steps: list[Step] = []
 
     def case(self) -> Case:
@@ -67,7 +64,7 @@ class Draft:
             raise NoCase("the model has no output")
         if self.choices.rarely("used", 8):
             outputs = [self._used(name) for name in outputs]
-        return assemble(self.opset, self._leaves, self._steps, outputs, self.values)
+        return assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
 
     def label(self, pattern: p.Pattern) -> str:
         return pattern.name if isinstance(pattern, p.Bind) else f"#{self.clues.parts.get(pattern)}"
@@ -90,7 +87,7 @@ class Draft:
                 return None
         return pattern
 
-    def tensor(self, pattern: p.Pattern | None, want: Want, label: str = "") -> str:
+    def tensor(self, pattern: p.Pattern | None, want: Want) -> str:
         """Make what the pattern stands for, unless it is there already. Absent is ''."""
         match pattern := self.resolve(pattern):
             case None:
@@ -102,15 +99,15 @@ class Draft:
                     want = Want(pin.dtype, pin.shape(name, self.choices, want.shape))
                 return self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
             case p.Bind(name=name):
-                return self.tensors.setdefault(name, self.leaf(name, want))
+                return self.tensors.setdefault(name, self.leaves.named(name, want))
             case p.Node():
                 return self.outputs(pattern, want)[0]
             case p.Output():
                 return (*self.outputs(pattern.node, want), *[""] * pattern.index)[pattern.index]
             case p.Equals() | p.Items():
                 proposal = [1] * 8 if want.value is None else want.value.tolist()
-                return self.constant(self.setting(pattern, proposal), want)
-        return self.leaf(label or self.label(pattern), want)
+                return self.leaves.constant(self.setting(pattern, proposal), want)
+        return self.leaves.named(self.label(pattern), want)
 
     def outputs(self, node: p.Node, want: Want) -> tuple[str, ...]:
         if node not in self._outputs:
@@ -133,7 +130,7 @@ class Draft:
                 value = self.pins.tensors[name].value
                 return UNKNOWN if value is None else value
             case p.Bind(name=name):
-                return {**self.pins.values, **self.settings}.get(name, self._wish(name, "value"))
+                return {**self.pins.values, **self.settings}.get(name, self.wish(name, "value"))
         return UNKNOWN
 
     def setting(self, pattern: p.Pattern, proposal: Any) -> Any:
@@ -159,37 +156,6 @@ class Draft:
             return UNKNOWN
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-    def constant(self, value: Any, want: Want) -> str:
-        array = _array(value, want.dtype)
-        if not array.ndim and want.shape and (want.fixed or self._spreads(len(self._leaves))):
-            array = np.full(want.shape, array)
-        return self._add(Leaf(self.fresh("c"), array, True, array.shape, fixed=True))
-
-    def leaf(self, name: str, want: Want) -> str:
-        """A new input or initializer for one of the rule's names."""
-        pin = self.pins.tensors.get(name.partition("[")[0])
-        given = UNKNOWN if pin else self.known(p.Bind(self.clues.rule.span, name))
-        if pin:
-            shape = pin.shape(name, self.choices, want.shape)
-            if want.value is not None and want.value.shape != shape:
-                want = replace(want, value=np.resize(want.value, shape))
-            want = replace(want, dtype=pin.dtype, shape=shape)
-            want = want if pin.value is None else replace(want, value=pin.filled(shape))
-        elif given is not UNKNOWN and given is not None:
-            value = _array(given, want.dtype)
-            if not value.ndim and name not in self.pins:
-                value = np.full(want.shape, value)
-            want = replace(want, shape=value.shape, value=value)
-        elif want.value is None:
-            want = replace(want, shape=self._wished_shape(name, want.shape))
-        constant = pin.constant if pin else name in self.pins or self._is_constant(name, want)
-        sample = self._sample(name, want, constant)
-        declared = self._declared(sample.shape, want.fixed)
-        if pin and (self.pins.exact or pin.dimensions != sample.shape):
-            declared = pin.dimensions
-        fixed = want.fixed or (pin is not None and pin.value is not None and self.pins.exact)
-        return self._add(Leaf(self.fresh(name), sample, constant, declared, fixed, want.bounds))
-
     def fresh(self, name: str) -> str:
         stem = "".join(filter(str.isidentifier, name[:1])) and name.replace("[", "").rstrip("]")
         taken = self.values.keys()
@@ -200,10 +166,10 @@ class Draft:
 
     def theme(self) -> Shape:
         pick = self.choices.pick
-        shape = [pick(f"size {axis}", SIZES) for axis in range(pick("rank", _RANKS))]
+        shape = [pick(f"size {axis}", self._sizes) for axis in range(pick("rank", RANKS))]
         if self.choices.rarely("cube", 5):
             shape = [min(size, 4) for size in shape[:1]] * len(shape)
-        if shape and self.choices.rarely("empty", 12):
+        if shape and pick("empty", (False, True, *[False] * 10)):
             shape[pick("empty axis", range(len(shape)))] = 0
         return tuple(shape)
 
@@ -213,9 +179,6 @@ class Draft:
         operator = "Transpose" if "Identity" in matched else "Identity"
         self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
         return step.outputs[0]
-
-    def _spreads(self, place: int) -> bool:
-        return self.choices.rarely(f"spread {place}", 8)
 
     def _pinned_absent(self, name: str) -> bool:
         return self.pins.values.get(name, UNKNOWN) is None
@@ -231,7 +194,7 @@ class Draft:
                 found.append(self.setting(item, rest.pop(0)))
         return found
 
-    def _wish(self, name: str, aspect: str) -> Any:
+    def wish(self, name: str, aspect: str) -> Any:
         """Mostly, what a guard compares this aspect of the name with."""
         wishes = self.clues.wishes.get((name, aspect))
         if not wishes or self.choices.rarely(f"defy {aspect} {name}", 5):
@@ -242,60 +205,10 @@ class Draft:
             return self.choices.pick(f"among {aspect} {name}", value)
         return UNKNOWN if wish.among else value
 
-    def _wished_shape(self, name: str, shape: Shape) -> Shape:
-        wished = self._wish(name, "shape")
-        if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
-            return tuple(wished)
-        if self._wish(name, "size") == 1:
-            shape = (1,) * len(shape)
-        rank = self._wish(name, "rank")
-        if type(rank) is int and 0 <= rank <= 8:
-            return self.with_rank(shape, rank)
-        return shape
-
     def with_rank(self, shape: Shape, rank: int) -> Shape:
         """The shape with leading dimensions added or dropped."""
         more = (self.choices.pick(f"size {axis}", SIZES) for axis in range(len(shape), rank))
         return (*more, *shape[max(len(shape) - rank, 0) :])
-
-    def _is_constant(self, name: str, want: Want) -> bool:
-        likely = want.fixed or name.partition("[")[0] in self.clues.read
-        return likely != self.choices.rarely(f"constant {name}", 10 if likely else 6)
-
-    def _sample(self, name: str, want: Want, constant: bool) -> Array:
-        if want.value is not None:
-            return want.value.astype(want.dtype.numpy())
-        if np.prod(want.shape) > _MOST_ELEMENTS and not self.pins.exact:
-            raise NoCase("the model is too large")
-        dtype, mood, seed = want.dtype.numpy(), "positive", 0
-        if constant:
-            # Weights are finite. Bounds and masks need not be.
-            weight = any(node.signature.name in PRODUCTS for node in self.clues.nodes)
-            moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
-            mood = self.choices.pick(f"mood {name}", moods)
-            seed = self.choices.pick(f"seed {name}", range(64))
-        own = numbers.around(self.clues.numbers, dtype) if mood == "own" else None
-        values = numbers.within(numbers.pool(dtype, mood) if own is None else own, want.bounds)
-        if not len(values):
-            values = numbers.within(numbers.pool(dtype, "ordinary"), want.bounds)
-        if not len(values):
-            raise NoCase(f"{name} has no valid value")
-        rng = np.random.default_rng(zlib.crc32(name.encode(), seed))
-        return numbers.draw(rng, values, want.shape)
-
-    def _declared(self, shape: Shape, fixed: bool) -> Declared:
-        style = self.choices.pick("shapes", ("static",) * 7 + ("some", "some", "named", "?", "..."))
-        if style == "static" or fixed:
-            return shape
-        if style == "...":
-            return None
-        hidden = {n for n in shape if style == "named" or self.choices.rarely(f"hide {n}", 2)}
-        return tuple(n if n not in hidden else None if style == "?" else f"n{n}" for n in shape)
-
-    def _add(self, leaf: Leaf) -> str:
-        self._leaves.append(leaf)
-        self.values[leaf.name] = leaf.sample
-        return leaf.name
 
     def _run(self, step: Step) -> None:
         arguments = [self.values[name] if name else None for name in step.inputs]
@@ -311,11 +224,3 @@ class Draft:
             raise NoCase(str(error)) from None
         self.values.update(zip(filter(None, step.outputs), results, strict=False))
         self._steps.append(step)
-
-
-def _array(value: Any, dtype: DataType) -> Array:
-    try:
-        with np.errstate(all="ignore"):
-            return np.array(value, dtype.numpy())
-    except (OverflowError, TypeError, ValueError):
-        raise NoCase(f"{dtype.name.lower()} cannot hold {value}") from None

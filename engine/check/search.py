@@ -8,6 +8,7 @@ from random import Random
 
 from ..dsl.rules import Example
 from .choices import Choices, Record
+from .draft import RANKS
 from .trial import Fault, Outcome, Trial
 
 _COMPLETIONS = 150  # of an example that leaves names open
@@ -51,6 +52,7 @@ class Search:
             return
         self._spent = 0
         yield from self._sweep()
+        yield from self._empty_axes()
         while self._spent < self._effort:
             yield self._varied(self.passed)
 
@@ -63,6 +65,12 @@ class Search:
                     if (label, option) not in done and self._spent < 2 * self._effort:
                         done.add((label, option))
                         yield from self._seek(outcome.choices.made, label, index, option)
+
+    def _empty_axes(self) -> Iterator[Record]:
+        for rank in (1, 2, 3):
+            for axis in range(rank):
+                emptied = {"rank": RANKS.index(rank), "empty": 1, "empty axis": axis, "cube": 0}
+                yield {**self._random.choice(self.passed).choices.made, **emptied}
 
     def _seek(self, first: Record, label: str, index: int, option: object) -> Iterator[Record]:
         for turn in range(8 if label.startswith("either") else 3):

@@ -114,9 +114,11 @@ class Trial:
         if outcome.fault or not outcome.plans:
             return outcome
         outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
+        steps = sum(len(plan.steps) for plan in outcome.plans)
         try:
             for feed in self._feeds_for(outcome, rounds):
-                outcome.effort += 3 + sum(len(plan.steps) for plan in outcome.plans)
+                size = sum(array.size for array in feed.values())
+                outcome.effort += (3 + steps) * (1 + size // 2000)
                 if fault := self.try_feed(outcome, feed):
                     return self._refuted(outcome, fault)
         except NoKernel as error:

@@ -1,0 +1,150 @@
+"""Breaks rules on purpose, and counts how many of the faults `rewrite check` catches.
+
+    python benchmarks/mutation.py [RULES...] [--per-rule N] [-j N]
+
+A mutant has one operator swapped, one number or axis changed, or one condition dropped. Some
+mutants are still right, so the survivors are listed to be read.
+"""
+
+import argparse
+import dataclasses
+import random
+from collections import Counter
+from functools import cache
+
+import onnx_rules
+from onnx_rules.check.checker import check, families
+from onnx_rules.check.clues import conjuncts, walk
+from onnx_rules.cli.process import usable_cores
+from onnx_rules.cli.workers import Workers
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.signatures import signature
+from onnx_rules.packs import pack_names
+
+PAIRS = """+:- *:/ Add:Sub Mul:Div Max:Min And:Or Exp:Sigmoid Log:Sqrt Tanh:Erf Floor:Ceil Abs:Relu
+    Sin:Cos Less:LessOrEqual Greater:GreaterOrEqual ReduceSum:ReduceMean ReduceMax:ReduceMin
+    ArgMax:ArgMin Softmax:LogSoftmax Neg:Reciprocal"""
+SWAPS = dict(pair.split(":") for pair in PAIRS.split())
+SWAPS |= {new: old for old, new in SWAPS.items()}
+# A guard of only these says when a rewrite pays, so the rule is right without it.
+THRIFT = {"const", "used_once", "unshared"}
+
+
+def changes(term):
+    """Yield (kind, description, changed term) for one part of a replacement."""
+    match term:
+        case t.Build():
+            if not term.signature.domain and (other := SWAPS.get(term.signature.name)):
+                if (swapped := signature("", other)).attributes.keys() >= attributes_of(term):
+                    ports = zip(term.signature.inputs, swapped.inputs, strict=True)
+                    names = {old.name: new.name for old, new in ports}
+                    given = tuple((names.get(name, name), value) for name, value in term.arguments)
+                    changed = dataclasses.replace(term, signature=swapped, arguments=given)
+                    yield "operator", f"to {other}", changed
+            for name, value in term.arguments:
+                if name in ("axis", "axes"):
+                    index = -1 if value.span.text.strip("[]") == "0" else 0
+                    axis = t.Literal(value.span, t.Kind.NUMBER, index)
+                    new = axis if name == "axis" else t.ListOf(value.span, t.Kind.LIST, (axis,))
+                    given = tuple((n, new if n == name else v) for n, v in term.arguments)
+                    yield "axis", f"{name} to {index}", dataclasses.replace(term, arguments=given)
+        case t.Apply() if term.function in SWAPS:
+            other = SWAPS[term.function]
+            yield "operator", f"to {other}", dataclasses.replace(term, function=other)
+        case t.Literal() if type(term.value) in (int, float) and abs(term.value) < 1e9:
+            value = term.value + 1 if type(term.value) is int else term.value * 1.1 or 0.1
+            yield "constant", f"to {value:g}", dataclasses.replace(term, value=value)
+
+
+def attributes_of(build):
+    return {name for name, _ in build.arguments} & build.signature.attributes.keys()
+
+
+def substituted(part, old, new, done):
+    """A copy with one term replaced. What was shared stays shared."""
+    if part is old:
+        return new
+    if isinstance(part, tuple):
+        return tuple(substituted(item, old, new, done) for item in part)
+    if not isinstance(part, t.Term | t.Loop):
+        return part
+    if id(part) not in done:
+        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        done[id(part)] = type(part)(
+            **{k: substituted(v, old, new, done) for k, v in fields.items()}
+        )
+    return done[id(part)]
+
+
+def place(span):
+    return f"{span.source.path.name}:{span.line} `{span.brief[:60]}`"
+
+
+def mutants_of(rule):
+    """Yield (kind, description, mutant) for one member of a family."""
+    for term in walk(rule.replacement):
+        for kind, text, changed in changes(term):
+            replacement = substituted(rule.replacement, term, changed, {})
+            mutant = dataclasses.replace(rule, replacement=replacement)
+            yield kind, f"{place(term.span)} {text}", mutant
+    for kind, field in (("guard", "guards"), ("assumption", "assumptions")):
+        parts = [part for term in getattr(rule, field) for part in conjuncts(term)]
+        for part in parts:
+            if not (isinstance(part, t.Apply) and part.function in THRIFT):
+                others = tuple(other for other in parts if other is not part)
+                yield (
+                    kind,
+                    f"{place(part.span)} dropped",
+                    dataclasses.replace(rule, **{field: others}),
+                )
+
+
+@cache
+def mutants(specs, per_rule):
+    """For each rule, a seeded sample of (kind, description, the members that changed)."""
+    found = []
+    for family in families(rule for spec in specs for rule in onnx_rules.load(spec)._rules):
+        changed = {}
+        for rule in family:
+            for kind, text, mutant in mutants_of(rule):
+                changed.setdefault((kind, text), {})[rule] = mutant
+        keys = random.Random(family[0].name).sample(sorted(changed), min(per_rule, len(changed)))
+        found += [(*key, list(changed[key].values())) for key in keys]
+    return found
+
+
+def verdict_of(specs, per_rule, index):
+    try:
+        return check(mutants(specs, per_rule)[index][2]).verdict
+    except onnx_rules.RewriteError:
+        return "error"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rules", nargs="*", help="packs or paths; all shipped rules by default")
+    parser.add_argument("--per-rule", type=int, default=4, help="mutants of each rule")
+    parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
+    options = parser.parse_args()
+    specs = tuple(options.rules or (name for name in pack_names() if "/" not in name))
+    counts = Counter()
+    with Workers(options.j) as workers:
+        todo = mutants(specs, options.per_rule)
+        futures = [workers.submit(verdict_of, specs, options.per_rule, i) for i in range(len(todo))]
+        for (kind, text, family), future in zip(todo, futures, strict=True):
+            verdict = "error" if future.exception() else future.result()
+            counts.update([(kind, verdict), ("all", verdict)])
+            if verdict != "refuted":
+                label = "survived" if verdict == "passed" else verdict
+                print(f"{label:<9} {family[0].name}: {text}", flush=True)
+    verdicts = ("refuted", "unchecked", "error", "passed")
+    print("\n| Mutation | Mutants | Refuted | Unchecked | Error | Survived | Share refuted |")
+    print("|---" * 7 + "|")
+    for kind in ("operator", "constant", "axis", "guard", "assumption", "all"):
+        row = [counts[kind, verdict] for verdict in verdicts]
+        if total := sum(row):
+            print(f"| {kind} | {total} | {' | '.join(map(str, row))} | {row[0] / total:.0%} |")
+
+
+if __name__ == "__main__":
+    main()
