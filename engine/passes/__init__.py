@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import branches, constants, dead_code, duplicates, folding, rebuilding, sizes, views
+from . import branches, constants, dead_code, duplicates, folding, rebuilding, rows, sizes, views
 
 if TYPE_CHECKING:
     from ..worklist import Rewriter
@@ -19,9 +20,16 @@ class Pass:
     name: str
     doc: str
     run: Callable[[Rewriter], None]
+    # It waits until the rules and the other passes have nothing left to do.
+    last: bool = False
 
 
-SIMPLIFY: tuple[Pass, ...] = tuple(
-    Pass(module.NAME, str(module.__doc__).partition("\n")[0], module.run)
-    for module in (dead_code, branches, sizes, constants, duplicates, folding, views, rebuilding)
+def _pass(module: ModuleType, last: bool = False) -> Pass:
+    return Pass(module.NAME, str(module.__doc__).partition("\n")[0], module.run, last)
+
+
+# Duplicates go before folding, which then stores what equal chains compute once.
+SIMPLIFY: tuple[Pass, ...] = (
+    *map(_pass, (dead_code, branches, sizes, constants, duplicates, folding, views, rebuilding)),
+    _pass(rows, last=True),
 )

@@ -175,7 +175,7 @@ def _apply_best(
             saved = len(_going_with(node, parts(found))) - cost(found)
             if saved > gain:
                 best, gain = found, saved
-    return best and rebuild(rewriter, NAME, node.outputs[0], partial(build, best))
+    return None if best is None else rebuild(rewriter, NAME, node.outputs[0], partial(build, best))
 
 
 def _going_with(last: ir.Node, kept: Container[object]) -> set[ir.Node]:
@@ -183,7 +183,7 @@ def _going_with(last: ir.Node, kept: Container[object]) -> set[ir.Node]:
     going, pending = {last}, [last]
     while pending and len(going) < _MOST_COUNTED:
         for value in pending.pop().inputs:
-            node = value and value.producer()
+            node = value.producer() if value else None
             if node is None or node in going or node.op_type == "Constant":
                 continue
             if not any(
@@ -198,8 +198,9 @@ def _going_with(last: ir.Node, kept: Container[object]) -> set[ir.Node]:
 def _stock(offers: _Offers, spared: set[ir.Node], opset: int) -> Stock:
     """The earliest offers and the latest."""
     stock, half = Stock(opset), _MOST_OFFERED // 2
-    oldest = islice(offers.maps[-1].items(), half)
-    newest = (item for table in offers.maps for item in islice(reversed(table.items()), half))
+    tables = cast(list[dict[Hashable, ir.Value]], offers.maps)
+    oldest = islice(tables[-1].items(), half)
+    newest = (item for table in tables for item in islice(reversed(table.items()), half))
     for key, value in (*oldest, *newest):
         if is_live(value) and value.producer() not in spared:
             kind, sizes = cast(tuple[object, Shape], key)

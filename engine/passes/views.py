@@ -45,6 +45,10 @@ def run(rewriter: Rewriter) -> None:
             _settle_view(rewriter, node, sources, shape)
 
 
+def is_view(node: ir.Node, body: Body) -> bool:
+    return node.op_type in _VIEWS and _is_plain(node, body)
+
+
 def _is_plain(node: ir.Node, body: Body) -> bool:
     needed = 2 if node.op_type in ("Expand", "Reshape") else 1
     well_formed = len(node.inputs) >= needed and None not in node.inputs[:needed]
@@ -60,9 +64,7 @@ def _sources(node: ir.Node, body: Body) -> list[ir.Value]:
         assert data is not None
         found.append(data)
         current = data.producer()
-        if not (node.op_type in _VIEWS and current and current.op_type in _VIEWS):
-            break
-        if not _is_plain(current, body):
+        if not (node.op_type in _VIEWS and current and is_view(current, body)):
             break
     return found
 
