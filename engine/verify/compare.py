@@ -30,7 +30,7 @@ def tolerance_of(dtype: np.dtype[Any]) -> float:
     """The relative error that counts as rounding. Other types than floats have none."""
     if not is_float(dtype):
         return 0.0
-    return _TOLERANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return _TOLERANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def compare(

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 
@@ -333,3 +334,10 @@ def test_sizes_that_both_models_accept(before, after, shared):
 
     inputs = feeds.shared_inputs(graph(before), graph(after))
     assert (inputs and [x.dims for x in inputs]) == shared
+
+
+def test_a_pinned_model_is_compared_at_its_own_size():
+    model = storage.from_proto(support.model(PLAIN))
+    verifier = Verifier(model)
+    model.graph.inputs[0].shape = ir.Shape([37, 4])
+    assert verifier.finish(model, Report()).whole_model
