@@ -34,13 +34,13 @@ def changes(term):
     """Yield (kind, description, changed term) for one part of a replacement."""
     match term:
         case t.Build():
-            if not term.signature.domain and (other := SWAPS.get(term.signature.name)):
-                if (swapped := signature("", other)).attributes.keys() >= attributes_of(term):
-                    ports = zip(term.signature.inputs, swapped.inputs, strict=True)
-                    names = {old.name: new.name for old, new in ports}
-                    given = tuple((names.get(name, name), value) for name, value in term.arguments)
-                    changed = dataclasses.replace(term, signature=swapped, arguments=given)
-                    yield "operator", f"to {other}", changed
+            other = None if term.signature.domain else SWAPS.get(term.signature.name)
+            if other and (swapped := signature("", other)).attributes.keys() >= attributes_of(term):
+                ports = zip(term.signature.inputs, swapped.inputs, strict=True)
+                names = {old.name: new.name for old, new in ports}
+                given = tuple((names.get(name, name), value) for name, value in term.arguments)
+                changed = dataclasses.replace(term, signature=swapped, arguments=given)
+                yield "operator", f"to {other}", changed
             for name, value in term.arguments:
                 if name in ("axis", "axes"):
                     index = -1 if value.span.text.strip("[]") == "0" else 0

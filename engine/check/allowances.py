@@ -45,6 +45,8 @@ def overflows(trace: Trace, machine: Machine) -> bool:
         inside = step.operator in operators.SUMS_AND_PRODUCTS | operators.NORMALIZERS or step.domain
         if inside and step.operator not in operators.ARITHMETIC and extreme(arguments):
             return True
+        if step.operator not in operators.EXACT and _beyond_doubles(arguments):
+            return True
         try:
             if inside and _leaves_range(step, arguments, results[0], machine):
                 return True
@@ -68,7 +70,7 @@ def made_infinite(trace: Trace) -> bool:
 
 
 def unusual(arguments: list[Any]) -> bool:
-    """Whether kernels are known to go wrong on such operands."""
+    """Whether kernels are known to go wrong on such operands and results."""
     arrays = arrays_in(arguments)
     integers = _magnitudes([array for array in arrays if array.dtype.kind in "iu"])
     empty = any(array.size == 0 for array in arrays)
@@ -101,8 +103,13 @@ def _wraps(step: Step, arguments: list[Any], result: Array, machine: Machine) ->
         for index, a in enumerate(arguments)
     ]
     exact, limits = machine.run(step, wide)[0], np.iinfo(result.dtype)
-    # Some integer kernels accumulate in float64.
     return not np.all((exact >= max(limits.min, -(2**53))) & (exact <= min(limits.max, 2**53 - 1)))
+
+
+def _beyond_doubles(arguments: list[Any]) -> bool:
+    """Some integer kernels compute in float64."""
+    integers = [array for array in arrays_in(arguments) if array.dtype.kind in "iu"]
+    return bool(np.any(_magnitudes(integers) >= 2**53))
 
 
 def _finite(values: list[Any]) -> bool:

@@ -17,7 +17,7 @@ from .shrink import shrink
 from .trial import Outcome, Trial
 from .verdict import Verdict
 
-_EFFORT = 12_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_EFFORT = 11_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
 _LEAST_EFFORT = 2500  # for a member of a family
 
 
@@ -29,13 +29,17 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
-    """One verdict for a rule and all its members."""
+def check(family: Sequence[Rule], provider: str = "cpu", *, stand_in: bool = False) -> Verdict:
+    """One verdict for a rule and all its members.
+
+    With `stand_in`, onnx's reference implementation runs matched operators that the runtime lacks.
+    """
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
     searches = []
     for rule in family:
-        searches.append(search := Search(Trial(rule), max(_EFFORT // len(family), _LEAST_EFFORT)))
+        effort = max(_EFFORT // len(family), _LEAST_EFFORT)
+        searches.append(search := Search(Trial(rule, stand_in), effort))
         search.run()
         if search.refuted:
             outcome = shrink(search.trial, search.refuted)

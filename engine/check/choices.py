@@ -10,11 +10,12 @@ Record = Mapping[str, int]
 
 
 class Choices:
-    """Answers from `given` where it can, then at random, or plainly if there is no generator."""
+    """Answers from `given` where it can; else at random with the chance `daring`, or plainly."""
 
-    def __init__(self, given: Record, random: Random | None = None) -> None:
+    def __init__(self, given: Record, random: Random | None = None, daring: float = 1.0) -> None:
         self._given = given
         self._random = random
+        self._daring = daring
         self.made: dict[str, int] = {}
         self.offered: dict[str, Sequence[object]] = {}
 
@@ -22,7 +23,9 @@ class Choices:
         """One of `options`: the plainest comes first, and repeats weigh more."""
         index = self.made.get(label, self._given.get(label))
         if index is None:
-            index = self._random.randrange(len(options)) if self._random else 0
+            random = self._random
+            daring = random and (label == "feeds" or random.random() < self._daring)
+            index = random.randrange(len(options)) if random and daring else 0
         self.made[label] = index = index % len(options)
         self.offered[label] = options
         return options[index]

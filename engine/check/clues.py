@@ -79,7 +79,7 @@ class Clues:
 
     @cached_property
     def data_types(self) -> Sequence[DataType]:
-        """Those to try. An operator without a schema takes floats, unless the rule hints at more."""
+        """An operator without a schema is tried on floats, unless the rule hints at more."""
         tests = {term.function for term in self._terms if isinstance(term, t.Apply)}
         if "integral" in tests or all(node.signature.has_schema for node in self.nodes):
             return TYPES
@@ -127,6 +127,11 @@ def walk(*terms: t.Term) -> Iterator[t.Term]:
 @lru_cache(maxsize=1024)
 def variables(term: t.Term) -> frozenset[str]:
     return frozenset(part.name for part in walk(term) if isinstance(part, t.Variable))
+
+
+@lru_cache(maxsize=1024)
+def bound_in(pattern: p.Pattern) -> frozenset[str]:
+    return frozenset(name for part in p.walk(pattern) for name in p.names(part))
 
 
 def conjuncts(term: t.Term) -> list[t.Term]:

@@ -17,7 +17,7 @@ from ..dsl.terms import Term
 from ..verify.runtime import CannotRun
 from .case import TYPES, UNKNOWN, Case, NoCase, Shape, Want, assemble
 from .choices import Choices
-from .clues import Clues, variables
+from .clues import Clues, bound_in, variables
 from .examples import SIZES, Pins
 from .leaves import Leaves
 from .machine import Machine, NoKernel, by_reference
@@ -73,13 +73,14 @@ class Draft:
         """The pattern with its alternative chosen; None if it is to be absent."""
         match pattern:
             case p.Either(options=options):
-                return self.resolve(self.choices.pick(f"either {self.label(pattern)}", options))
+                # The plainest is the first that has a place for what the example sets.
+                ranked = sorted(options, key=lambda option: -len(self._pinned_in(option)))
+                return self.resolve(self.choices.pick(f"either {self.label(pattern)}", ranked))
             case p.Maybe(pattern=inner):
-                names = [name for part in p.walk(inner) for name in p.names(part)]
-                given = any(name in self.pins for name in names)
+                given = self._pinned_in(inner)
                 if given or self.choices.pick(f"maybe {self.label(inner)}", (False, True, True)):
                     return self.resolve(inner)
-                self.settings |= dict.fromkeys(names)
+                self.settings |= dict.fromkeys(bound_in(inner))
                 return None
             case p.Bind(name=name) if self._pinned_absent(name):
                 return None
@@ -179,6 +180,9 @@ class Draft:
         operator = "Transpose" if "Identity" in matched else "Identity"
         self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
         return step.outputs[0]
+
+    def _pinned_in(self, pattern: p.Pattern) -> frozenset[str]:
+        return bound_in(pattern) & {*self.pins.tensors, *self.pins.values}
 
     def _pinned_absent(self, name: str) -> bool:
         return self.pins.values.get(name, UNKNOWN) is None

@@ -155,7 +155,11 @@ class Judge:
     ) -> list[Any]:
         """The runtime's results, unless another implementation contradicts them."""
         results = self.machine.run(step, arguments)
-        if step.domain or isinstance(results[0], list) or not allowances.unusual(arguments):
+        if (
+            step.domain
+            or isinstance(results[0], list)
+            or not allowances.unusual(arguments + results)
+        ):
             return results
         with suppress(CannotRun):
             pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))

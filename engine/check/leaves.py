@@ -1,4 +1,4 @@
-"""The inputs and initializers of a case: their shapes, first values, and what the model declares."""
+"""The inputs and initializers of a case: their shapes, and their first values."""
 
 from __future__ import annotations
 

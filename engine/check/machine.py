@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,13 @@ class Undefined(CannotRun):
 
 
 class Machine:
-    def __init__(self, provider: Provider, declared: Sequence[Signature] = ()) -> None:
+    """`lacking` names operators for which the reference implementation may stand in."""
+
+    def __init__(
+        self, provider: Provider, declared: Sequence[Signature], lacking: Collection[str] = ()
+    ) -> None:
         self._provider = provider
+        self._lacking = lacking
         self._declared = {(s.domain, s.name): s for s in declared if s.means}
 
     def defines(self, step: Step) -> bool:
@@ -66,6 +71,8 @@ class Machine:
                 _sessions.popitem(last=False)
         _sessions.move_to_end(key)
         if isinstance(session, str):
+            if step.operator in self._lacking:
+                return by_reference(step, arguments)
             raise NoKernel(session)
         return session.run(_feed(step, arguments))
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ..verify.compare import is_float
+from ..verify.compare import compare, is_float
+from ..verify.runtime import CannotRun
 from . import operators
-from .machine import Machine, NoKernel
+from .machine import Machine, NoKernel, by_reference
 from .plan import Array, Runner, Step, Trace
 
 UNITS = 4  # in the last place, for one operator
@@ -28,7 +30,7 @@ def floating(value: Any) -> bool:
 
 
 def widened(machine: Machine) -> Runner:
-    """Runs each step in float64, or in float32 where the runtime has no such kernel."""
+    """Runs each step in float64, as far as there is an implementation for that."""
 
     def run(step: Step, arguments: list[Any]) -> list[Any]:
         if step.operator == "CastLike" or step.captured:
@@ -36,7 +38,13 @@ def widened(machine: Machine) -> Runner:
         try:
             return machine.run(step, converted(np.float64, arguments))
         except NoKernel:
-            return machine.run(step, converted(np.float32, arguments))
+            single = machine.run(step, converted(np.float32, arguments))
+        # The reference implementation has faults too: it may refine a result, but not overrule it.
+        with suppress(CannotRun):
+            exact = by_reference(step, converted(np.float64, arguments))[0]
+            if floating(single[0]) and not compare(single[0], np.asarray(exact, single[0].dtype)):
+                return [exact, *single[1:]]
+        return single
 
     return run
 

@@ -11,7 +11,7 @@ from .choices import Choices, Record
 from .draft import RANKS
 from .trial import Fault, Outcome, Trial
 
-_COMPLETIONS = 150  # of an example that leaves names open
+_COMPLETIONS = 300  # of an example that leaves names open
 _PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
 _SWEPT = ("opset", "type", "either", "maybe", "rank", "shapes")
 
@@ -38,7 +38,7 @@ class Search:
         for record in self._records():
             if self.refuted:
                 return
-            self._keep(self._attempt(Choices(record, self._random)))
+            self._keep(self._attempt(self._choices(record)))
 
     @property
     def obstacle(self) -> str:
@@ -87,6 +87,11 @@ class Search:
         share = self._random.choice((2 / len(made), 0.2, 0.4))
         return {k: v for k, v in made.items() if k != "feeds" and self._random.random() > share}
 
+    def _choices(self, record: Record) -> Choices:
+        """A large pattern rarely fits together if every choice in it is random."""
+        large = len(self.trial.clues.nodes) > 3 or not self.passed
+        return Choices(record, self._random, self._random.choice((0.15, 0.4, 1)) if large else 1)
+
     def _attempt(self, choices: Choices) -> Outcome:
         outcome = self.trial.rewrite(choices)
         key = frozenset(choices.made.items())
@@ -114,7 +119,8 @@ class Search:
         for turn in range(_COMPLETIONS):
             best = max((outcome.progress for outcome in tried), default=0)
             record = self._varied([outcome for outcome in tried if outcome.progress == best])
-            choices = Choices({**record, **given}, self._random if turn else None)
+            record = {k: v for k, v in record.items() if k not in ("opset", "shapes")}
+            choices = self._choices({**record, **given}) if turn else Choices(given)
             tried.append(outcome := self.trial.rewrite(choices))
             if outcome.rewritten or outcome.fault:
                 self._keep(self.trial.compare(outcome))
@@ -133,7 +139,7 @@ class Search:
         for _ in range(_COMPLETIONS):
             if made.case:
                 break
-            made = self.trial.rewrite(Choices(self._varied([made]), self._random), example)
+            made = self.trial.rewrite(self._choices(self._varied([made])), example)
         if not made.case:
             self.unmade[example] = first.obstacle
             return

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..decline import Cause, Decline
 from ..driver import Program
 from ..dsl.rules import Example, Rule
-from ..errors import ModelError, TerminationError
+from ..errors import RewriteError
 from ..graph.purity import is_pure
 from ..observer import Observer, Site
 from ..shapes import Facts
@@ -74,10 +74,11 @@ class _Watcher(Observer):
 class Trial:
     """Tries cases on one rule, or on one member of a family."""
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: Rule, stand_in: bool = False) -> None:
         self.rule, self.clues = rule, Clues(rule)
         self.examples = [example for example in rule.examples if example.must_fire]
-        self.machine = Machine(Provider.open("cpu"), self.clues.signatures)
+        lacking = {node.signature.name for node in self.clues.nodes if stand_in}
+        self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, rule.tolerance or 0, self.clues.approximate)
         self._feeds = Feeds(self.clues)
         self._program = Program([rule])
@@ -95,7 +96,7 @@ class Trial:
         outcome.effort += 8 * len(before.steps)
         try:
             self._program.run(model, observer=watcher)
-        except (TerminationError, ModelError) as error:
+        except RewriteError as error:
             return self._refuted(outcome, Fault(str(error)))
         if watcher.sites:
             outcome.rewritten, outcome.sites = model, watcher.sites
