@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -59,16 +59,17 @@ class Rewriter:
         idle_turns = 0
         while idle_turns <= limits.ROUNDS:
             count, size = len(firings), len(self.body.graph)
-            for step in passes:
-                self.sort()
-                step.run(self)
+            by_passes = self._sweep(step for step in passes if not step.last)
             self._drain(index, [*pending, *self.body.touched], waiting)
             if len(firings) == count:
-                return
+                by_passes = self._sweep(step for step in passes if step.last)
+                if not by_passes:
+                    return
             # Guards read more than a node's inputs, so any change may let these fire.
             pending = [node for node in waiting if node.graph is not None]
             waiting.clear()
-            idle_turns += len(self.body.graph) >= size
+            # The lineage ends a loop of rules, but knows nothing of what passes build.
+            idle_turns += by_passes and len(self.body.graph) >= size
         names = sorted({firing.rule for firing in firings[-20:]})
         raise TerminationError(
             f"rewriting does not end: {', '.join(names)} keep undoing each other"
@@ -121,6 +122,14 @@ class Rewriter:
         if self.body.unsorted:
             self.body.graph.sort()
             self.body.unsorted = False
+
+    def _sweep(self, passes: Iterable[Pass]) -> bool:
+        """True if a pass changed something."""
+        count = len(self.run.report.firings)
+        for step in passes:
+            self.sort()
+            step.run(self)
+        return len(self.run.report.firings) > count
 
     def _drain(self, index: RuleIndex, nodes: list[ir.Node], waiting: dict[ir.Node, None]) -> None:
         """Look at the nodes in order, and after each rewrite at what it touched."""

@@ -235,6 +235,8 @@ def fits(small: Sequence[Any], get_large: Callable[[], Sequence[Any]]) -> bool:
     def axis_fits(size: Any, other: Any) -> bool:
         if size == 1 or size == other or dims.equal(other, 1) is False:
             return True
+        if type(other) is Symbolic and dims.broadcast(other, size) == other:
+            return True
         if other == 1 and dims.equal(size, 1) is False:
             return False
         raise unknown(f"whether {size} enlarges {other} is not known until run time")

@@ -113,11 +113,27 @@ def _check(site: Site) -> None:
         raise Decline(Cause.STRUCTURE, "it would change nothing")
     # With one node replaced, all that the match binds is upstream of it or its own output.
     far = any(old.producer() is not site.node for old in site.old)
-    upstream = ancestors(site.new) if far else site.nodes
+    upstream = ancestors(site.new, _common_sources(site)) if far else site.nodes
     if not set(site.old).isdisjoint([*site.new, *(v for node in upstream for v in reads(node))]):
         raise Decline(Cause.STRUCTURE, "the replacement reads a value that it replaces")
     if len(site.matched) > 1 or len(site.node.outputs) > 1:
         _check_draws(site)
+
+
+def _common_sources(site: Site) -> set[ir.Value]:
+    """Values that every replaced value is made from. None of them can depend on one."""
+    sources = []
+    for old in site.old:
+        found: set[ir.Value] = set()
+        stack = [old]
+        while stack:
+            node = stack.pop().producer()
+            if node is not None and node in site.matched:
+                fresh = [value for value in node.inputs if value and value not in found]
+                found.update(fresh)
+                stack += fresh
+        sources.append(found)
+    return set.intersection(*sources)
 
 
 def _check_draws(site: Site) -> None:

@@ -13,11 +13,9 @@ from onnx_rules.dsl.source import Source
 from ..errors import UsageError
 
 _YES = re.compile(
-    r"(y|yes|true|supported|ok|partial(ly)?|limited)\b|[\u2705\u2713\u2714\u2611]", re.I
+    r"(?i)(y|yes|true|supported|ok|partial(ly)?|limited)\b|1$|[\u2705\u2713\u2714\u2611]"
 )
-_NO = re.compile(
-    r"(n|no|false|unsupported|not)\b|[\u274c\u2715-\u2718\u26d4]|[-\u2013\u2014]$", re.I
-)
+_NO = re.compile(r"(?i)(n|no|false|unsupported|not)\b|[-0\u2013\u2014]$|[\u274c\u2715-\u2718]")
 _NAME = re.compile(r"(?:([\w.-]+?)(?:::|:|\.))?([A-Za-z]\w*)")
 _DECORATION = re.compile(r"\]\([^)]*\)|<[^>]*>|[`*\[\]\"'\u201c\u201d\u2018\u2019\\\u200b]")
 _BULLET = re.compile(r"^\s*(?:[-*+\u2022]|\d+[.)])\s+")
@@ -130,19 +128,14 @@ class _Reader:
     def _table(self, rows: list[_Row], denied: bool) -> None:
         width = max((len(cells) for _, cells in rows), default=0)
         rows = [(number, [*cells, *[""] * (width - len(cells))]) for number, cells in rows]
-        counts = [sum(_is_known(_names_in(c[i])[0]) for _, c in rows) for i in range(width)]
-        if not any(counts):
+        known = [[_is_known(_names_in(cells[i])[0]) for _, cells in rows] for i in range(width)]
+        if not any(map(any, known)):
             return
-        names = counts.index(max(counts))
-        first = next(
-            i for i, (_, cells) in enumerate(rows) if _is_known(_names_in(cells[names])[0])
-        )
-        header = next(
-            (cells for _, cells in rows[:first] if sum(map(bool, cells)) > 1), [""] * width
-        )
-        body = [
-            row for row in rows if row[1] is not header and _operator(_names_in(row[1][names])[0])
-        ]
+        names = known.index(max(known, key=sum))
+        above = (cells for _, cells in rows[: known[names].index(True)])
+        header = next((cells for cells in above if sum(map(bool, cells)) > 1), [""] * width)
+        body = [(number, cells) for number, cells in rows if cells is not header]
+        body = [(number, cells) for number, cells in body if _operator(_names_in(cells[names])[0])]
         column = self._answer_column(header, body, names)
         for number, cells in body:
             supported = not denied

@@ -1,7 +1,7 @@
 """Walking graphs through their subgraphs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -51,12 +51,13 @@ def is_used(value: ir.Value) -> bool:
     return value.is_graph_output()
 
 
-def ancestors(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
-    """Every node that the values depend on, once."""
+def ancestors(values: Iterable[ir.Value], ends: Container[ir.Value] = ()) -> Iterator[ir.Node]:
+    """Every node that the values depend on, once, without going past `ends`."""
     seen: set[ir.Node] = set()
     stack = list(values)
     while stack:
-        node = stack.pop().producer()
+        value = stack.pop()
+        node = None if value in ends else value.producer()
         if node is not None and node not in seen:
             seen.add(node)
             yield node
