@@ -219,9 +219,9 @@ class Draft:
         try:
             try:
                 results = self._machine.run(step, arguments)
-            except NoKernel:
+            except NoKernel as error:
                 # An example can be seen to fire even where it cannot be compared.
-                if not self.pins.exact or step.domain:
+                if not self.pins.exact or step.domain or "invalid model" in str(error):
                     raise
                 results = by_reference(step, arguments)
         except CannotRun as error:

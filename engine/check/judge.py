@@ -36,15 +36,13 @@ class Judge:
     doubted: set[str] = field(default_factory=set)
 
     def difference(self, before: Trace, after: Trace) -> Difference | None:
-        slack = [self._within(result) for result in before.results]
-        found = self._compare(before, after, slack)
-        if found is None:
+        if (found := self.at_first_sight(before, after)) is None:
             return None
         if allowances.undefined(before) or allowances.overflows(before, self.machine):
             raise Inconclusive
         if allowances.overflows(after, self.machine) and not allowances.must_not_overflow(before):
             raise Inconclusive
-        doubted: set[str] = set()
+        slack, doubted = [self._within(result) for result in before.results], set[str]()
         for more in self._excuses(before, after, doubted):
             if len(more) == len(slack):
                 slack = [own + added for own, added in zip(slack, more, strict=True)]
@@ -53,9 +51,8 @@ class Judge:
                 break
         return found
 
-    def agree(self, before: Trace, after: Trace) -> bool:
-        """Whether the results are the same at first sight."""
-        return self._compare(before, after, [self._within(r) for r in before.results]) is None
+    def at_first_sight(self, before: Trace, after: Trace) -> Difference | None:
+        return self._compare(before, after, [self._within(result) for result in before.results])
 
     def rescue(self, doubted: set[str]) -> Runner:
         """Runs by the reference implementation what the runtime fails on."""

@@ -61,7 +61,7 @@ class ProviderRun:
 
     def _judge(self, judge: Judge, before: Trace, after: Trace) -> None:
         """The CPU found both sides equal, so a difference here is some kernel's doing."""
-        if judge.agree(before, after):
+        if not judge.at_first_sight(before, after):
             return
         for step, arguments, results in (*before.calls, *after.calls):
             pairs = zip(

@@ -16,6 +16,7 @@ from .machine import Machine, NoKernel, by_reference
 from .plan import Array, Runner, Step, Trace
 
 UNITS = 4  # in the last place, for one operator
+_REFINEMENT = 1e-2
 _SINGLE = float(np.finfo(np.float32).eps)
 
 
@@ -42,7 +43,8 @@ def widened(machine: Machine) -> Runner:
         # The reference implementation has faults too: it may refine a result, but not overrule it.
         with suppress(CannotRun):
             exact = by_reference(step, converted(np.float64, arguments))[0]
-            if floating(single[0]) and not compare(single[0], np.asarray(exact, single[0].dtype)):
+            rounded = np.asarray(exact, np.float32)
+            if floating(single[0]) and not compare(single[0], rounded, tolerance=_REFINEMENT):
                 return [exact, *single[1:]]
         return single
 

@@ -50,6 +50,7 @@ class Outcome:
     case: Case | None = None
     rewritten: ir.Model | None = None  # if the rule fired
     plans: tuple[Plan, Plan] | None = None
+    random_sides: int = 0
     sites: list[Mapping[str, Any]] = field(default_factory=list)
     feeds: list[Values] = field(default_factory=list)  # on which both sides agreed
     fault: Fault | None = None
@@ -92,7 +93,7 @@ class Trial:
             outcome.obstacle = str(error)
             return outcome
         model, watcher = outcome.case.model(False), _Watcher()
-        before = Plan.of(model)
+        before, was_random = Plan.of(model), _is_random(model)
         outcome.effort += 8 * len(before.steps)
         try:
             self._program.run(model, observer=watcher)
@@ -101,6 +102,7 @@ class Trial:
         if watcher.sites:
             outcome.rewritten, outcome.sites = model, watcher.sites
             outcome.plans = before, Plan.of(model)
+            outcome.random_sides = was_random + _is_random(model)
             outcome.effort += 8 * len(outcome.plans[1].steps)
         for decline in watcher.declines:
             if decline.cause in _REFUTING:
@@ -115,6 +117,9 @@ class Trial:
         if outcome.fault or not outcome.plans:
             return outcome
         outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
+        if outcome.random_sides == 2:
+            outcome.obstacle = "both sides draw random numbers"
+            return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
         try:
             for feed in self._feeds_for(outcome, rounds):
@@ -141,9 +146,6 @@ class Trial:
                 return None
             except Inconclusive:
                 return None
-        if reason and all(map(_is_random, (outcome.rewritten, _original(outcome)))):
-            outcome.obstacle = "both sides draw random numbers, so they cannot be compared"
-            return None
         if not reason:
             outcome.feeds.append(feed)
         return Fault(reason, feed) if reason else None
@@ -162,7 +164,9 @@ class Trial:
             raise
         except CannotRun as error:
             return self._failure(before, plan, error)
-        return str(self.judge.difference(before, after) or "")
+        # The judge runs each side again, and would take a new draw for a rounding error.
+        judge = self.judge.at_first_sight if outcome.random_sides else self.judge.difference
+        return str(judge(before, after) or "")
 
     def _failure(self, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
@@ -218,15 +222,9 @@ class Trial:
         return 2 + sum(inside) if in_guard else 10**8, f"{where}{decline}"
 
 
-def _is_random(model: ir.Model | None) -> bool:
-    assert model
+def _is_random(model: ir.Model) -> bool:
     facts = Facts(model, model.opset_imports)
     return not all(node.domain or is_pure(node, facts) for node in model.graph)
-
-
-def _original(outcome: Outcome) -> ir.Model:
-    assert outcome.case
-    return outcome.case.model(False)
 
 
 def _invalid(model: ir.Model | None) -> str:
