@@ -115,7 +115,9 @@ def mutants(specs, per_rule):
 
 def verdict_of(specs, per_rule, index):
     try:
-        return check(mutants(specs, per_rule)[index][2]).verdict
+        family = mutants(specs, per_rule)[index][2]
+        verdict = check(family).verdict
+        return check(family, stand_in=True).verdict if verdict == "unchecked" else verdict
     except onnx_rules.RewriteError:
         return "error"
 

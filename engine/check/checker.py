@@ -71,8 +71,8 @@ def _about(rule: Rule, text: str) -> str:
 
 def _why_unchecked(search: Search) -> str:
     rule = search.trial.rule
-    for example, why in search.unmade.items():
-        return _about(rule, f"`{example.span.brief}` gives no valid model: {why}")
+    if search.unmade:
+        return _about(rule, search.unmade)
     if search.passed:
         return ""
     hint = "Add an `example` that onnxruntime can run"

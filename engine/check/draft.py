@@ -77,7 +77,7 @@ class Draft:
                 ranked = sorted(options, key=lambda option: -len(self._pinned_in(option)))
                 return self.resolve(self.choices.pick(f"either {self.label(pattern)}", ranked))
             case p.Maybe(pattern=inner):
-                given = self._pinned_in(inner)
+                given = bool(self._pinned_in(inner))
                 if given or self.choices.pick(f"maybe {self.label(inner)}", (False, True, True)):
                     return self.resolve(inner)
                 self.settings |= dict.fromkeys(bound_in(inner))
@@ -170,7 +170,7 @@ class Draft:
         shape = [pick(f"size {axis}", self._sizes) for axis in range(pick("rank", RANKS))]
         if self.choices.rarely("cube", 5):
             shape = [min(size, 4) for size in shape[:1]] * len(shape)
-        if shape and pick("empty", (False, True, *[False] * 10)):
+        if pick("empty", range(12)) == 1 and shape:
             shape[pick("empty axis", range(len(shape)))] = 0
         return tuple(shape)
 

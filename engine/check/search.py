@@ -21,7 +21,7 @@ class Search:
         self.trial = trial
         self.passed: list[Outcome] = []
         self.refuted: Outcome | None = None
-        self.unmade: dict[Example, str] = {}  # examples that give no model, and why
+        self.unmade = ""  # which example gives no model, and why
         self._effort = effort
         self._spent = 0
         self._nearest: list[Outcome] = []
@@ -130,7 +130,7 @@ class Search:
             nearest.fault = Fault(f"{_named(example)} does not fire: {nearest.obstacle}")
             nearest.final, self.refuted = True, nearest
         else:
-            self.unmade[example] = nearest.obstacle
+            self.unmade = f"{_named(example)} gives no valid model: {nearest.obstacle}"
 
     def _never(self, example: Example) -> None:
         """It must not fire in its plainest completion, whichever alternatives are taken."""
@@ -141,7 +141,7 @@ class Search:
                 break
             made = self.trial.rewrite(self._choices(self._varied([made])), example)
         if not made.case:
-            self.unmade[example] = first.obstacle
+            self.unmade = f"{_named(example)} gives no valid model: {first.obstacle}"
             return
         others = [
             {**made.choices.made, label: index}

@@ -88,6 +88,7 @@ def test_an_alternative_that_never_fired_is_named(brief):
         ("example x: float[...]", "refuted", "does not fire"),
         ("never x: float[4, 4]", "refuted", "`never x: float[4, 4]` fires"),
         ("example x: bool[2, 2]", "unchecked", "gives no valid model"),
+        ("never x: bool[2, 2]", "unchecked", "gives no valid model"),
     ],
 )
 def test_examples_must_fire_and_nevers_must_not(clauses, expected, reason, brief):
