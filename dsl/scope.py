@@ -45,7 +45,7 @@ class FileScope:
         history = signatures.versions(domain, name.name)
         if not history and name.name in self.unparsed:
             raise RuleError([])
-        if not history and domain:
+        if not history and name.domain:
             return signatures.undeclared(domain, name.name, name.version or 1)
         if not history:
             raise self._unknown(name)

@@ -30,6 +30,8 @@ class Decline(Exception):
         self.cause = cause
         self.reason = reason
         self.span = span  # the part of the rule that it is about
+        # The tensor that is not known, and the reason with `{}` in the place of its name.
+        self.subject: tuple[object, str] | None = None
 
     def __str__(self) -> str:
         return self.reason

@@ -94,6 +94,7 @@ class _ModelWalk:
         while program.goal and program.goal.reach(rewriter):
             rewriter.settle(program.index, program.passes)
         rewriter.sort()
+        self.run.observer.settled(rewriter)
         return body
 
     def _function(self, function: ir.Function) -> list[ir.Function]:

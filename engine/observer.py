@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from .decline import Decline
     from .graph.body import Body
+    from .worklist import Rewriter
 
 
 @dataclass(slots=True)
@@ -37,6 +38,9 @@ class Observer:
 
     def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
         """Called when a pattern matched and the rule was not applied."""
+
+    def settled(self, rewriter: Rewriter) -> None:
+        """Called when nothing more changes in a body: the main graph or a function."""
 
     def changing(self, step: str, body: Body, old: ir.Value, new: ir.Value) -> None:
         """Called just before a step that is no rule, such as folding, replaces a value.

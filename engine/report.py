@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .sketch import Sketch
+
 
 @dataclass(frozen=True, slots=True)
 class Firing:
@@ -53,6 +55,7 @@ class Report:
     unreached: list[Unreached] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     verification: Verification | None = None
+    _sketches: dict[str, Sketch] = field(default_factory=dict, repr=False)  # one site a rule
 
     @property
     def fired(self) -> Counter[str]:

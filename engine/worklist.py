@@ -21,10 +21,12 @@ from .match.index import RuleIndex
 from .match.runtime import Matching
 from .observer import Observer, Site
 from .report import Firing, Report, Skip, Unreached
+from .sketch import Sketch, boxes
 
 if TYPE_CHECKING:
     from .passes import Pass
 
+_Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
 # A false guard is a rule saying no; the report is for what stood in a rule's way.
 _UNREMARKABLE = (Cause.GUARD, Cause.STRUCTURE)
 
@@ -88,6 +90,8 @@ class Rewriter:
         run, rule, node = self.run, site.rule, site.node
         run.observer.rewriting(site)
         run.report.firings.append(Firing(rule.name, label(node)))
+        if rule.name not in run.report._sketches:
+            self._sketch(rule.name, node, (site.matched, site.old), (site.nodes, site.new))
         if rule.assumptions or rule.tolerance is not None:
             self.note_assumption(rule.name, rule.caveat)
         stem, width = run.lineage.stem(node), len(node.inputs)
@@ -105,6 +109,14 @@ class Rewriter:
         self.run.observer.changing(step, self.body, old, new)
         producer = old.producer()
         self.note(step, label(producer) if producer else str(old.name))
+        if producer and step not in self.run.report._sketches:
+            maker = new.producer()
+            self._sketch(
+                step,
+                producer,
+                ([producer], [old]),
+                ([maker] if maker and takes_name else [], [new]),
+            )
         self.body.replace(old, new, takes_name=takes_name)
         self.body.remove_unused([new, old])
         return True
@@ -122,6 +134,11 @@ class Rewriter:
         if self.body.unsorted:
             self.body.graph.sort()
             self.body.unsorted = False
+
+    def _sketch(self, step: str, node: ir.Node, before: _Part, after: _Part) -> None:
+        names = [value.name for value in before[1]]
+        sketch = Sketch(label(node), boxes(*before, names), boxes(*after, names))
+        self.run.report._sketches[step] = sketch
 
     def _sweep(self, passes: Iterable[Pass]) -> bool:
         """True if a pass changed something."""

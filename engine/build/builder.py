@@ -21,7 +21,7 @@ from ..graph.traversal import reads, release
 from ..opsets.calls import Call, read_inputs, signature_at
 from ..opsets.translate import check_type, check_types, translate
 from .folding import fold
-from .values import Untyped, definite, describe, now, unknown
+from .values import Untyped, definite, describe, now, unknown, unknown_about
 
 _NUMBERS = frozenset([int, float])
 _LISTS = (AttributeType.INTS, AttributeType.FLOATS, AttributeType.STRINGS)
@@ -178,7 +178,7 @@ class Builder:
             if dtype := self.body.facts.dtype(tensor):
                 return dtype
         if tensors:
-            raise unknown(f"the element type of {describe(tensors[0])} is unknown")
+            raise unknown_about(tensors[0], "the element type of {} is unknown")
         return None
 
     def _attribute(self, name: str, formal: Attribute | None, value: Any) -> Any:
@@ -221,19 +221,19 @@ class Builder:
 
     def _node(self, call: Call) -> list[ir.Value]:
         operator, body = call.signature, self.body
+        version = None
         if operator.has_schema and operator.domain in body.opsets:
-            opset = body.opsets[operator.domain]
-            target = signature_at(operator.domain, operator.name, opset)
-            if target is None or target.deprecated:
-                raise Decline(Cause.OPSET, f"opset {opset} has no {operator}")
-            if target is not operator:
-                translate(call, target)
-                check_types(call)
+            try:
+                call = _at_opset(call, body.opsets[operator.domain])
+            except Decline:
+                if operator.domain or not body.defers_moves:
+                    raise
+                version = operator.version
         if len(self.nodes) >= limits.NODES_PER_REPLACEMENT:
             raise limits.OverLimit(
                 f"a replacement is limited to {limits.NODES_PER_REPLACEMENT:,} nodes"
             )
-        node = call.node()
+        node = call.node(version)
         self.nodes.append(node)
         self._made.update(node.outputs)
         fact = body.facts.of(node.outputs[0])
@@ -241,6 +241,18 @@ class Builder:
             raise Decline(Cause.MISFIT, f"the inputs of the new {operator} do not fit together")
         check_type(call.signature, call.signature.outputs[0], fact)
         return list(node.outputs)
+
+
+def _at_opset(call: Call, opset: int) -> Call:
+    operator = call.signature
+    target = signature_at(operator.domain, operator.name, opset)
+    if target is None or target.deprecated:
+        raise Decline(Cause.OPSET, f"opset {opset} has no {operator}")
+    if target is not operator:
+        call = Call(call.body, operator, dict(call.arguments), call.outputs)
+        translate(call, target)
+        check_types(call)
+    return call
 
 
 def _values(given: Any, port: Port) -> list[Any]:

@@ -30,6 +30,7 @@ from .values import (
     read,
     truth,
     unknown,
+    unknown_about,
 )
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ def _shape(e: Evaluator, value: Any) -> list[Any]:
         return [len(value), *(_shape(e, value[0]) if value else [])] if type(value) is list else []
     shape = e.facts.shape(value)
     if shape is None:
-        raise unknown(f"the rank of {describe(value)} is unknown")
+        raise unknown_about(value, "the rank of {} is unknown")
     return list(shape)
 
 
@@ -114,7 +115,7 @@ def _dtype(e: Evaluator, value: Any) -> ir.DataType:
         raise Decline(Cause.VALUE, f"{describe(value)} has no element type")
     dtype = e.facts.dtype(value)
     if dtype is None:
-        raise unknown(f"the element type of {describe(value)} is unknown")
+        raise unknown_about(value, "the element type of {} is unknown")
     return dtype
 
 

@@ -56,7 +56,7 @@ class Evaluator:
         try:
             return _EVALUATE[type(term)](self, term, self._shared if frame is None else frame)
         except Decline as decline:
-            decline.span = decline.span or term.span
+            self._locate(decline, term)
             raise
         except limits.OverLimit as limit:
             raise mistake(term.span, str(limit), "guard the rule against such a case") from None
@@ -67,8 +67,16 @@ class Evaluator:
         try:
             return truth(self.value(term, frame), self.facts)
         except Decline as decline:
-            decline.span = decline.span or term.span
+            self._locate(decline, term)
             raise
+
+    def _locate(self, decline: Decline, term: t.Term) -> None:
+        decline.span = decline.span or term.span
+        if decline.subject:
+            (subject, reason), decline.subject = decline.subject, None
+            for name, value in self._bindings.items():
+                if value is subject and "#" not in name:
+                    decline.reason = reason.format(name)
 
     def _postponed(self, term: t.Term, frame: Frame) -> Any:
         """The value, or the reason why there is none, to be raised if it is ever used."""

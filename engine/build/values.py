@@ -48,10 +48,17 @@ def unknown(reason: str) -> Decline:
     return Decline(Cause.UNKNOWN, reason)
 
 
+def unknown_about(value: ir.Value, reason: str) -> Decline:
+    """`reason` has `{}` for the value, which the evaluator calls by the rule's name for it."""
+    decline = unknown(reason.format(describe(value)))
+    decline.subject = value, reason
+    return decline
+
+
 def now(value: Any) -> Any:
     """The value itself, unless it is a postponed failure."""
     if type(value) is Decline:
-        raise Decline(value.cause, value.reason, value.span)
+        raise value.with_traceback(None)
     return value.build(None) if type(value) is Untyped else value
 
 
@@ -88,10 +95,10 @@ def read(value: Any, facts: Facts) -> Any:
     if fact.shape is not None and len(fact.shape) <= 1:
         length = fact.shape[0] if fact.shape else 1
         if isinstance(length, int) and length <= 64:
-            gap = unknown(f"{describe(value)} is not a constant")
+            gap = unknown_about(value, "{} is not a constant")
             items = [gap if item is None else item for item in fact.elements or [None] * length]
             return items if fact.shape else now(items[0])
-    raise unknown(f"{describe(value)} is not a constant")
+    raise unknown_about(value, "{} is not a constant")
 
 
 def definite(value: Any, facts: Facts) -> Any:

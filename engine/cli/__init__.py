@@ -14,10 +14,12 @@ from . import process, terminal
 COMMANDS = {
     "apply": ".apply",
     "check": ".check",
+    "explain": ".explain",
+    "find": ".find",
+    "show": ".show",
     "list": ".list_rules",
     "fmt": ".fmt",
     "lsp": ".lsp",
-    "show": ".show",
 }
 _DEFAULT = "apply"
 _INTERRUPTED = 130

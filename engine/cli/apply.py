@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..batch_plan import Task, plan
+from ..errors import UsageError
 from ..job import Job
 from . import display, options, terminal
 from .process import usable_cores
@@ -47,8 +49,8 @@ def _shapes(
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
 @options.rules
-@click.option("-e", "--rule", "texts", multiple=True, metavar="TEXT", help="A rule as text.")
-@click.option("--only", multiple=True, metavar="NAME", help="Apply only this rule.")
+@options.texts
+@options.only
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave this rule out.")
 @click.option("--keep-functions", is_flag=True, help="Keep onnxscript functions as functions.")
 @options.no_python
@@ -79,6 +81,7 @@ def _shapes(
     help="Models at a time.  [default: the usable cores]",
 )
 @options.as_json
+@click.option("--report", "page", metavar="FILE.html", help="Write a page about the run.")
 def command(
     paths: tuple[str, ...],
     output: str | None,
@@ -86,6 +89,7 @@ def command(
     dry_run: bool,
     jobs: int | None,
     as_json: bool,
+    page: str | None,
     no_python: bool,
     **settings: Any,
 ) -> None:
@@ -96,6 +100,8 @@ def command(
     job = Job(allow_python=not no_python, **settings)
     if not job.verify and (job.inputs is not None or job.provider != Job.provider):
         raise click.UsageError("--inputs and --provider need --verify")
+    if page is not None and not page.lower().endswith((".html", ".htm")):
+        raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)
 
     from ..pipeline import Pipeline
@@ -113,8 +119,21 @@ def command(
             show(result)
     if len(results) > 1 and not as_json:
         display.show_total(results)
+    if page is not None:
+        _write_page(results, Path(page))
     if not all(result.ok for result in results):
         click.get_current_context().exit(1)
+
+
+def _write_page(results: list[FileResult], path: Path) -> None:
+    from ..storage import atomic
+    from ..tools.html_report import html_report
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write([html_report(results).encode(errors="backslashreplace")], path)
+    except OSError as error:
+        raise UsageError(f"{path}: the report cannot be written: {error.strerror}") from None
 
 
 def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generator[FileResult]:

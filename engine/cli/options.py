@@ -9,6 +9,8 @@ rules = click.option(
     metavar="RULES",
     help="A shipped pack, a .rule file or a folder of them. May be repeated.",
 )
+texts = click.option("-e", "--rule", "texts", multiple=True, metavar="TEXT", help="A rule as text.")
+only = click.option("--only", multiple=True, metavar="NAME", help="Take only this rule.")
 no_python = click.option(
     "--no-python", is_flag=True, help="Refuse rule files that import Python code."
 )

@@ -1,4 +1,4 @@
-"""`rewrite show`: a rule and the matcher that it compiles to."""
+"""`rewrite show`: a rule and its matcher, or a part of a model as a pattern."""
 
 import difflib
 from pathlib import Path
@@ -7,18 +7,36 @@ import click
 
 from ..errors import UsageError
 from . import options, terminal
+from .reading import read_model
 
 
 @click.command("show")
-@click.argument("rule")
+@click.argument("subject", metavar="RULE | MODEL")
 @options.rules
 @options.no_python
-def command(rule: str, rules: tuple[str, ...], no_python: bool) -> None:
-    """Print a rule and the matcher that it compiles to.
+@click.option("--node", metavar="NAME", help="The node of MODEL to print as a pattern.")
+@click.option(
+    "--depth",
+    type=click.IntRange(1, 50),
+    default=2,
+    metavar="N",
+    help="Levels of nodes to print.  [default: 2]",
+)
+def command(
+    subject: str, rules: tuple[str, ...], no_python: bool, node: str | None, depth: int
+) -> None:
+    """Print a rule and its matcher, or a part of a model as a pattern.
 
     RULE is the name of a shipped rule or of one in -r, or a pack or rule file to show whole.
     """
-    show_rule(rule, rules, allow_python=not no_python)
+    if node is not None:
+        from ..tools.as_pattern import as_pattern
+
+        terminal.say(as_pattern(read_model(Path(subject)), node, depth))
+    elif subject.lower().endswith((".onnx", ".onnxtxt")):
+        raise UsageError("say which part of the model to show, with --node NAME")
+    else:
+        show_rule(subject, rules, allow_python=not no_python)
 
 
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:

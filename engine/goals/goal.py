@@ -13,7 +13,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import operator_names
 
 from ..decline import Cause, Decline
-from ..errors import UsageError
+from ..errors import GoalError, UsageError
 from ..graph.body import Body, constant_value
 from ..graph.traversal import is_used, label, operator_name
 from ..match.index import RuleIndex
@@ -75,6 +75,8 @@ class Goal:
                     stack += planner.lower(node)
                 except Decline as decline:
                     reason = f"{objection}; {decline}"
+                    if awaits_move(node) and self._opset is None:  # no valid model holds it
+                        raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
                     rewriter.run.unreached[node] = Unreached(
                         operator_name(node), label(node), reason
                     )
@@ -110,8 +112,8 @@ class Goal:
     def _tiers(self) -> Iterator[Tier]:
         """Exact before approximate; the user's own rules count as wanted either way."""
         yield Tier(self._lowering, self._approximate)
-        yield Tier(self._lowering_and_simplifying, self._approximate)
-        yield Tier(self._lowering_and_simplifying)
+        yield Tier(self._lowering_and_simplifying, self._approximate, defers_moves=True)
+        yield Tier(self._lowering_and_simplifying, defers_moves=True)
 
     @cached_property
     def _lowering(self) -> RuleIndex:

@@ -14,7 +14,7 @@ from ..errors import GoalError, UsageError
 from ..graph.body import Body, opsets_of
 from ..graph.traversal import all_nodes, model_nodes
 from ..graph.versions import set_ir_version
-from ..opsets.calls import NEWEST_OPSET, Call, read_call, read_inputs
+from ..opsets.calls import NEWEST_OPSET, Call, defining_opset, read_call, read_inputs
 from ..opsets.translate import check_type, check_types, is_plain_move, translate
 
 OLDEST_OPSET = 9
@@ -49,7 +49,7 @@ def awaits_move(node: ir.Node) -> bool:
 
 def respell(node: ir.Node, body: Body) -> bool:
     """Say a node in the body's opset, or decline. True if that changed its spelling."""
-    source = signatures.signature("", node.op_type, body.opset_of(node))
+    source = signatures.signature("", node.op_type, defining_opset(node, body))
     target = signatures.signature("", node.op_type, body.opset)
     if source is None or source is target:  # what onnx does not define has no versions
         node.version = None

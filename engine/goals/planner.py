@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Rule
 
 from ..decline import Cause, Decline
-from ..graph.traversal import all_nodes, operator_name, release
+from ..graph.traversal import all_nodes, operator_name, readers, reads, release
 from ..match.index import RuleIndex
 from ..observer import Site
 from ..worklist import Rewriter
@@ -25,6 +25,7 @@ class Tier:
 
     index: RuleIndex
     excluded: frozenset[Rule] = frozenset()
+    defers_moves: bool = False  # a way may lead through operators that the opset lacks
 
 
 class Planner:
@@ -45,23 +46,56 @@ class Planner:
 
     def lower(self, node: ir.Node) -> list[ir.Node]:
         """Take the first step of a way, and return the new nodes. Declines if there is none."""
-        used = self._ancestry.pop(node, frozenset())
         reasons: list[str] = []
-        for tier in self._tiers():
-            self._drafts = 0
-            reasons.clear()
-            if site := self._step(node, tier, used, 0, reasons):
-                built = all_nodes(site.nodes)
-                self._rewriter.apply(site)
-                self._ancestry |= dict.fromkeys(built, _after(used, site.rule))
-                return built
+        if site := self._plan(node, node, reasons):
+            return self._apply(site)
+        # A node may only be able to go with all that read it, as a sequence with its SequenceAts.
+        users = list(dict.fromkeys(user for value in node.outputs for user in readers(value)))
+        is_inner = not any(value.is_graph_output() for value in node.outputs)
+        if is_inner and all(self._can_absorb(user, node) for user in users):
+            sites = (self._plan(user, node, []) for user in users if user.graph is not None)
+            if built := [self._apply(site) for site in sites if site]:
+                return [new for nodes in built for new in nodes]
         shown = list(dict.fromkeys(reasons))[:3]
         raise Decline(Cause.GOAL, "; ".join(shown) or "no rule lowers it")
 
-    def _step(
-        self, node: ir.Node, tier: Tier, used: frozenset[Rule], depth: int, reasons: list[str]
+    def _plan(self, root: ir.Node, unwanted: ir.Node, reasons: list[str]) -> Site | None:
+        """A first step that is rooted at one node and does away with it, or with one before it."""
+        body, used = self._rewriter.body, self._ancestry.get(root, frozenset())
+        for tier in self._tiers():
+            self._drafts, body.defers_moves = 0, tier.defers_moves
+            reasons.clear()
+            try:
+                sites = self._sites(root, tier, used, reasons)
+                site = self._first_fit(_without(unwanted, sites), tier, used, 0, reasons)
+            finally:
+                body.defers_moves = False
+            if site:
+                return site
+        return None
+
+    def _can_absorb(self, user: ir.Node, unwanted: ir.Node) -> bool:
+        site = self._plan(user, unwanted, [])
+        if site:
+            release(site.nodes)
+        return site is not None
+
+    def _apply(self, site: Site) -> list[ir.Node]:
+        built = all_nodes(site.nodes)
+        used = _after(self._ancestry.get(site.node, frozenset()), site.rule)
+        self._rewriter.apply(site)
+        self._ancestry |= dict.fromkeys(built, used)
+        return built
+
+    def _first_fit(
+        self,
+        sites: Iterable[Site],
+        tier: Tier,
+        used: frozenset[Rule],
+        depth: int,
+        reasons: list[str],
     ) -> Site | None:
-        for site in self._sites(node, tier, used, reasons):
+        for site in sites:
             after = _after(used, site.rule)
             stuck = (
                 new for new in all_nodes(site.nodes) if not self._fits(new, tier, after, depth)
@@ -88,10 +122,21 @@ class Planner:
     def _fits(self, node: ir.Node, tier: Tier, used: frozenset[Rule], depth: int) -> bool:
         if depth >= _DEPTH or not self._objection(node):
             return True
-        site = self._step(node, tier, used, depth + 1, [])
+        site = self._first_fit(self._sites(node, tier, used, []), tier, used, depth + 1, [])
         if site is not None:
             release(site.nodes)
         return site is not None
+
+
+def _without(unwanted: ir.Node, sites: Iterable[Site]) -> Iterator[Site]:
+    for site in sites:
+        read = [*site.new, *(value for node in site.nodes for value in reads(node))]
+        if unwanted is site.node or (
+            unwanted in site.matched and set(unwanted.outputs).isdisjoint(read)
+        ):
+            yield site
+        else:
+            release(site.nodes)
 
 
 def _reason(rule: Rule, decline: Decline) -> str:

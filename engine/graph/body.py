@@ -38,6 +38,8 @@ class Body:
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.unsorted = False
         self.edited = False
+        # While a goal is planned, a node that the opset cannot say may be built, to be lowered next.
+        self.defers_moves = False
         self._constants: dict[object, ir.Value] = {}
 
     @property

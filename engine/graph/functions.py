@@ -17,6 +17,8 @@ from .body import Body
 from .names import Namespace
 from .traversal import all_nodes
 
+ORIGINAL = "onnx_rules.original"  # in the `meta` of a copy
+
 
 @dataclass(frozen=True)
 class CallSite:
@@ -87,6 +89,7 @@ def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:
     """A copy under a new name, in the model."""
     copy = function.clone()
     copy.name = Namespace(other.name for other in model.functions.values()).fresh(function.name)
+    copy.meta[ORIGINAL] = function
     model.functions[copy.identifier()] = copy
     return copy
 

@@ -104,11 +104,11 @@ class Call:
                 found.append(own if own and own is value else _attribute(name, value, signature))
         return found
 
-    def node(self) -> ir.Node:
-        """A node that is in no graph yet."""
+    def node(self, version: int | None = None) -> ir.Node:
+        """A node that is in no graph yet. With a `version` it awaits a move from that opset."""
         signature = self.signature
-        # The version tells the body at which to import a new domain.
-        version = None if signature.domain in self.body.opsets else signature.version
+        if signature.domain not in self.body.opsets:  # the body imports the domain at this one
+            version = signature.version
         return ir.Node(
             signature.domain,
             signature.name,
@@ -126,12 +126,18 @@ def signature_at(domain: str, name: str, opset: int) -> Signature | None:
     return signatures.signature(domain, name, opset)
 
 
+def defining_opset(node: ir.Node, body: Body) -> int:
+    """onnxruntime writes LayerNormalization at opsets that do not have it yet."""
+    opset = body.opset_of(node)
+    return max(opset, 17) if node.op_type == "LayerNormalization" and not node.domain else opset
+
+
 def read_call(node: ir.Node, body: Body, declared: Signature | None = None) -> Call:
     """The node in its own opset's terms, or in those of `declared` if onnx has no schema."""
     if declared is not None and not declared.has_schema:
         signature: Signature | None = declared
     else:
-        signature = signature_at(node.domain, node.op_type, body.opset_of(node))
+        signature = signature_at(node.domain, node.op_type, defining_opset(node, body))
     if signature is None:
         raise Decline(Cause.UNKNOWN, f"opset {body.opset_of(node)} does not define {node.op_type}")
     arguments = read_inputs(signature, node.inputs)

@@ -287,6 +287,11 @@ def _open_bounds(call: Call) -> None:
         call.arguments.setdefault(name, None)
 
 
+def _ordered_bounds(call: Call) -> None:
+    if {"min", "max"} <= call.arguments.keys() and call.numbers("min") > call.numbers("max"):
+        _refuse(call, "takes no min above its max before opset 11")
+
+
 def _roi_corners(call: Call) -> None:
     call.arguments["coordinate_transformation_mode"] = "output_half_pixel"
 
@@ -361,7 +366,7 @@ CHANGES = [
     Change("Dropout", 10, _no_mask, _no_mask),
     Change("TopK", 10, renamed=(("k", "K"),)),
     Change(" ".join([_SOFTMAXES, _WITH_AXES, *REDUCTIONS]), 11, down=_axes_from_front),
-    Change("Clip", 11, up=_open_bounds, down=_open_bounds),
+    Change("Clip", 11, up=_open_bounds, down=_both(_ordered_bounds, _open_bounds)),
     Change("Gather", 11, down=_both(_axes_from_front, _indices_from_front)),
     Change("Gemm", 11, down=_zero_bias),
     Change("If", 11, down=_same_branch_shapes),

@@ -1,0 +1,76 @@
+"""`rewrite explain`: why rules did not fire."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..job import Job
+from . import options
+from .reading import read_model
+from .terminal import plain, say, warn
+
+if TYPE_CHECKING:
+    from ..tools.explain import Explanation
+
+_MISSES, _NODES, _IDLE_RULES = 3, 3, 5  # how many of each are shown
+
+
+@click.command("explain")
+@click.argument("model")
+@options.rules
+@options.texts
+@options.only
+@click.option("--node", metavar="NAME", help="Look at this node alone.")
+@options.no_python
+def command(
+    model: str,
+    rules: tuple[str, ...],
+    texts: tuple[str, ...],
+    only: tuple[str, ...],
+    node: str | None,
+    no_python: bool,
+) -> None:
+    """Say why rules did not fire.
+
+    The rules run in memory. For what is then left, each rule's nearest misses are shown.
+    """
+    from ..pipeline import Pipeline
+    from ..tools.explain import explain
+
+    pipeline = Pipeline(Job(rules, texts, only, allow_python=not no_python))
+    for warning in pipeline.warnings:
+        warn(warning)
+    found = explain(read_model(Path(model)), pipeline.rules._rules, pipeline.rules._passes, node)
+    idle = [
+        explanation for explanation in found if not explanation.fired and not explanation.misses
+    ]
+    for explanation in found:
+        if explanation not in idle:
+            _show(explanation)
+    where = "this node is no" if node else "the model has no"
+    if len(idle) > _IDLE_RULES:
+        say(
+            f"{len(idle)} more rules end in an operator that is not {'there' if node else 'in the model'}"
+        )
+    for explanation in idle if len(idle) <= _IDLE_RULES else ():
+        say(plain(f"{explanation.rule}: {where} {' or '.join(explanation.operators)}"))
+
+
+def _show(explanation: Explanation) -> None:
+    from onnx_rules.dsl.diagnostics import underline
+
+    missed = sum(len(miss.nodes) for miss in explanation.misses)
+    say(plain(f"{explanation.rule}: fired at {explanation.fired}, missed at {missed}"), bold=True)
+    for miss in explanation.misses[:_MISSES]:
+        line, column = miss.span.source.position(miss.span.start)
+        others = f" and {len(miss.nodes) - _NODES} more" if miss.nodes[_NODES:] else ""
+        say(plain(f"  at {', '.join(miss.nodes[:_NODES])}{others}"))
+        say(plain(f"  {miss.span.source.name}:{line}:{column}: {miss.reason}"), color="yellow")
+        for text in underline(miss.span):
+            say(plain(f"      {text}"))
+    if farther := sum(len(miss.nodes) for miss in explanation.misses[_MISSES:]):
+        say(f"  and {farther} that got less far; --node shows one")
+    say()

@@ -1,0 +1,122 @@
+"""One self-contained page about a run. It has no scripts and loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from ..report import Report
+from .drawing import draw
+
+if TYPE_CHECKING:
+    from ..batch import FileResult
+
+_LISTED = 50  # skipped or unreached nodes for one model
+_HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>onnx-rules report</title>
+<style>
+:root { color-scheme: light dark; --line: #8886; --good: #1a7f37; --bad: #cf222e; --mind: #b07500; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
+section { border-top: 2px solid var(--line); margin-top: 2rem; }
+h2, td, p, summary { overflow-wrap: anywhere; }
+table { border-collapse: collapse; }
+th, td { border-bottom: 1px solid var(--line); padding: .15rem 1.2rem .15rem 0; text-align: left; }
+.columns { display: flex; flex-wrap: wrap; gap: 0 3rem; align-items: start; }
+.columns > div:last-child { flex: 1 1 30rem; min-width: 0; }
+.good { color: var(--good); } .bad { color: var(--bad); white-space: pre-wrap; }
+.mind { color: var(--mind); }
+summary { cursor: pointer; } .site { display: flex; overflow-x: auto; gap: 1rem; }
+figure { margin: .5rem 0; text-align: center; } figcaption { opacity: .7; }
+svg text { font: 12px monospace; text-anchor: middle; fill: CanvasText; }
+svg path { fill: none; stroke: #888; } svg rect { fill: Canvas; stroke: var(--line); }
+svg .operator rect { fill: color-mix(in srgb, #3b82f6 20%, Canvas); stroke: #3b82f6; }
+</style>
+<h1>onnx-rules report</h1>
+"""
+
+
+def html_report(results: Sequence[FileResult]) -> str:
+    ordered = sorted(results, key=lambda result: result.source)
+    rows = (
+        f'<tr><td><a href="#model{number}">{_text(result.source)}</a>'
+        f"<td>{_nodes(result.report)}<td>{_verdict(result, brief=True)}"
+        for number, result in enumerate(ordered)
+    )
+    overview = f"<table><tr><th>Model<th>Nodes<th>Result{''.join(rows)}</table>"
+    return _HEAD + overview + "\n".join(map(_section, range(len(ordered)), ordered)) + "</html>\n"
+
+
+def _text(value: object) -> str:
+    return escape(str(value).encode(errors="backslashreplace").decode())
+
+
+def _nodes(report: Report | None) -> str:
+    return f"{report.nodes_before} \u2192 {report.nodes_after}" if report else ""
+
+
+def _verdict(result: FileResult, brief: bool) -> str:
+    if result.report is None:
+        return f'<span class="bad">{"failed" if brief else _text(result.error)}</span>'
+    missed = '<span class="bad">misses its goal</span>; ' if result.report.unreached else ""
+    verification = result.report.verification
+    if verification is None:
+        return f"{missed}not verified"
+    return f'{missed}<span class="good">verified{"" if brief else ": " + _text(verification.summary)}</span>'
+
+
+def _section(number: int, result: FileResult) -> str:
+    parts = [f"<h2>{_text(result.source)}</h2><p>{_verdict(result, brief=False)}</p>"]
+    if report := result.report:
+        notes = [f"{rule}: {text}" for rule, text in report.assumptions.items()] + report.notices
+        parts += (f'<p class="mind">{_text(note)}</p>' for note in notes)
+        parts.append(
+            f'<div class="columns"><div>{_operators(report)}</div><div>{_rules(report)}</div></div>'
+        )
+        unreached = [(u.operator, u.node, u.reason) for u in report.unreached]
+        parts.append(_listing("In the way of the goal", ("Operator", "Node", "Reason"), unreached))
+        skipped = [(skip.rule, skip.node, skip.reason) for skip in report.skipped]
+        parts.append(_listing("Matched and not applied", ("Rule", "Node", "Reason"), skipped))
+    return f'<section id="model{number}">{"".join(parts)}</section>'
+
+
+def _operators(report: Report) -> str:
+    before, after = report.operators_before, report.operators_after
+    names = sorted(before | after, key=lambda name: (-abs(after[name] - before[name]), name))
+    rows = [("all", before.total(), after.total()), *((n, before[n], after[n]) for n in names)]
+    return "<h3>Operators</h3>" + _table(("Operator", "Before", "After"), rows)
+
+
+def _rules(report: Report) -> str:
+    parts = ["<h3>Rules that fired</h3>" if report.firings else "<h3>No rule fired</h3>"]
+    for index, (rule, count) in enumerate(report.fired.most_common()):
+        title = f"<b>{_text(rule)}</b> \u00d7 {count}"
+        sketch = report._sketches.get(rule)
+        if sketch is None:
+            parts.append(f"<div>{title}</div>")
+            continue
+        figures = (
+            f"<figure><figcaption>{side}</figcaption>{draw(boxes, f'{rule}, {side}')}</figure>"
+            for side, boxes in (("before", sketch.before), ("after", sketch.after))
+        )
+        parts.append(
+            f"<details{' open' * (index == 0)}><summary>{title}, first at {_text(sketch.node)}"
+            f'</summary><div class="site">{"".join(figures)}</div></details>'
+        )
+    return "".join(parts)
+
+
+def _listing(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    if not rows:
+        return ""
+    more = f"<p>and {len(rows) - _LISTED} more</p>" if len(rows) > _LISTED else ""
+    table = _table(header, rows[:_LISTED])
+    return f"<details><summary>{title}: {len(rows)}</summary>{table}{more}</details>"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ("<tr>" + "".join(f"<td>{_text(cell)}" for cell in row) for row in rows)
+    return f"<table><tr>{''.join(f'<th>{title}' for title in header)}{''.join(lines)}</table>"
