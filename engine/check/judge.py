@@ -97,7 +97,8 @@ class Judge:
                 yield self._rounding_error(trace)
             yield from self._signs_of_zero(before, after)
             yield from self._sensitivity(before, after, range(4))
-        for opinion, trace in product((by_reference, self._in_single_precision), (before, after)):
+        opinions = by_reference, self._in_single_precision, self._with_default_bounds
+        for opinion, trace in product(opinions, (before, after)):
             second = _again(trace, partial(self._second_opinion, opinion, doubted))
             if [r.shape for r in second.results] != [r.shape for r in trace.results]:
                 self.doubted |= doubted
@@ -174,6 +175,15 @@ class Judge:
         if allowances.extreme(arguments) or single.shape != results[0].shape:
             return results
         return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
+
+    def _with_default_bounds(self, step: Step, arguments: list[Any]) -> list[Any]:
+        """An omitted bound of Clip is the type's limit, which float16 kernels ignore."""
+        results = self.machine.run(step, arguments)
+        if step.operator != "Clip" or results[0].dtype != np.float16:
+            return results
+        limits, given = np.finfo(np.float16), [*step.inputs, "", ""]
+        low, high = -np.inf if given[1] else limits.min, np.inf if given[2] else limits.max
+        return [np.clip(results[0], low, high)]
 
 
 def _again(trace: Trace, runner: Runner) -> Trace:
