@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from . import arithmetic, movement, reductions
+from . import arithmetic, movement, reductions, resampling
 from .call import KERNELS, Array, Call, UndefinedError
 from .movement import sliced_range
 
 __all__ = ["MAX_ELEMENTS", "can_evaluate", "evaluate", "sliced_range"]
 
 # Importing these fills KERNELS.
-_KERNEL_MODULES = (arithmetic, movement, reductions)
+_KERNEL_MODULES = (arithmetic, movement, reductions, resampling)
 
 MAX_ELEMENTS = 2**28
 _OPSETS = range(7, 30)

@@ -1,11 +1,14 @@
 """Reductions, running sums and matrix products."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .call import Array, Call, axis_in, is_float, kernel, require, widened
+
+_MOST_PRODUCTS = 2**28  # in one Einsum, which takes about a second
 
 
 def _log_sum_exp(x: Array, **where: Any) -> Any:
@@ -98,3 +101,32 @@ def _gemm(call: Call) -> Any:
         require(beta or np.isfinite(bias).all())  # A runtime may skip a bias scaled by 0.
         result += beta * widened(bias)
     return result.astype(a.dtype)
+
+
+@kernel("Einsum")
+def _einsum(call: Call) -> Any:
+    """With the result's letters given, and no `...`."""
+    equation = call.attribute("equation").replace(" ", "")
+    terms, result = equation.split("->")
+    require(is_float(call[0]) and "." not in equation)
+    sizes: dict[str, int] = {}
+    for term, x in zip(terms.split(","), call.arrays(), strict=True):
+        for letter, size in zip(term, x.shape, strict=True):
+            require(sizes.setdefault(letter, size) == size)
+    call.reserve([sizes[letter] for letter in result])
+    require(math.prod(sizes.values()) <= _MOST_PRODUCTS)
+    return np.asarray(np.einsum(equation, *map(widened, call.arrays()))).astype(call[0].dtype)
+
+
+@kernel("LayerNormalization")
+def _layer_normalization(call: Call) -> Any:
+    x = widened(call[0])
+    call.reserve(x.shape)
+    require(x.size and np.isfinite(x).all())
+    axes = tuple(range(axis_in(call.attribute("axis", -1), x.ndim), x.ndim))
+    centred = x - x.mean(axes, keepdims=True)
+    spread = np.sqrt((centred**2).mean(axes, keepdims=True) + call.attribute("epsilon", 1e-5))
+    result = centred / spread * np.broadcast_to(widened(call[1]), x.shape)
+    if (bias := call.optional(2)) is not None:
+        result += widened(bias)
+    return result.astype(call[0].dtype)

@@ -3,9 +3,8 @@
 Each gives the same result on every run on which the original does not fail, empty tensors included.
 """
 
-from ..shapes import Dim, dims
+from ..shapes import Dim, Symbolic, dims
 from ..shapes.fact import Elements, Shape
-from ..shapes.layout import target_dim
 
 
 def reshape_target(old: Shape | None, new: Shape, given: Elements | None) -> Elements:
@@ -27,22 +26,26 @@ def reshape_target(old: Shape | None, new: Shape, given: Elements | None) -> Ele
     return tuple(target)
 
 
-def reshapes_alike(old: Shape | None, new: Shape, given: Elements | None, allowzero: int) -> bool:
-    """Whether the target `given` makes the shape `new` of data with the shape `old` too."""
-    return bool(allowzero) or (
-        given is not None
-        and len(given) == len(new)
-        and all(
-            entry == -1 or target_dim(old, given, axis, allowzero) == new[axis]
-            for axis, entry in enumerate(given)
-        )
-    )
+def copies_alike(first: Shape | None, second: Shape | None, given: Elements | None) -> bool:
+    """Whether each entry of a target that may be 0 copies the same size from either shape."""
+
+    def alike(axis: int, entry: Dim | None) -> bool:
+        if entry is not None and dims.equal(entry, 0) is False:
+            return True
+        if first is None or second is None or axis >= min(len(first), len(second)):
+            return False
+        copied = first[axis], second[axis]
+        if copied[0] == copied[1]:
+            return True
+        return isinstance(entry, Symbolic) and all(dims.vanishes_with(x, entry) for x in copied)
+
+    return given is not None and all(alike(*pair) for pair in enumerate(given))
 
 
 def expand_target(old: Shape, new: Shape) -> Shape:
     """1 wherever the data has a symbolic size already."""
     padded = (1,) * (len(new) - len(old)) + old
     return tuple(
-        1 if size == had and not isinstance(size, int) else size
+        1 if not isinstance(size, int) and dims.stays_in_broadcast(had, size) else size
         for had, size in zip(padded, new, strict=True)
     )

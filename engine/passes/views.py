@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import readers
+from ..shapes import dims
 from ..shapes.fact import Elements, Shape
 from ..shapes.site import all_numbers
 from .editing import is_understood, rebuild, reuse
-from .targets import expand_target, reshape_target, reshapes_alike
+from .targets import copies_alike, expand_target, reshape_target
 
 if TYPE_CHECKING:
     from ..worklist import Rewriter
@@ -77,7 +78,11 @@ def _goes_forward(node: ir.Node, body: Body) -> bool:
 
 def _settle_expand(rewriter: Rewriter, node: ir.Node, data: ir.Value, shape: Shape) -> None:
     old = rewriter.body.facts.shape(data)
-    if old is not None and not _has_constant_target(node, rewriter.body):
+    if old is None:
+        return
+    if len(old) == len(shape) and all(map(dims.stays_in_broadcast, old, shape)):
+        reuse(rewriter, NAME, node.outputs[0], data)
+    elif not _has_constant_target(node, rewriter.body):
         _retarget(rewriter, node, "Expand", data, expand_target(old, shape))
 
 
@@ -91,7 +96,7 @@ def _settle_view(rewriter: Rewriter, node: ir.Node, sources: list[ir.Value], sha
         if _retarget(rewriter, node, "Reshape", data, reshape_target(old, shape, given)):
             return
         allowzero = node.attributes.get_int("allowzero", 0)
-        if target is not None and reshapes_alike(old, shape, given, allowzero):
+        if target is not None and (allowzero or copies_alike(old, facts.shape(sources[0]), given)):
             _reshape(rewriter, node, data, target, allowzero)
             return
     if target is not None and not _has_constant_target(node, rewriter.body):

@@ -125,6 +125,12 @@ def _absorbs(a: Dim, b: Dim) -> bool:
     return False
 
 
+def stays_in_broadcast(had: Dim, size: Dim) -> bool:
+    """Whether `had` must equal `size` if it broadcasts to it, as it is 1 only where that is."""
+    operands = operands_of(had, "min")
+    return had == size or (size in operands and all(x == size or at_least(x, 2) for x in operands))
+
+
 def vanishes_with(a: Dim, b: Dim) -> bool:
     """Whether a is proven to be 0 wherever b is."""
     if a == b or exact_quotient(a, b) is not None:

@@ -52,7 +52,7 @@ def _reshape(site: Site) -> Fact:
     x, target = site.inputs[0], site.elements(1)
     require(target.count(-1) <= 1 and not any(isinstance(t, int) and t < -1 for t in target))
     literal = site.attribute("allowzero", 0)
-    shape = [target_dim(x.shape, target, axis, literal) for axis in range(len(target))]
+    shape = [_target_dim(x.shape, target, axis, literal) for axis in range(len(target))]
     if x.shape is None:
         return Fact(x.dtype, filled(shape))
     size, others = dims.product(x.shape), dims.product(dim for dim in shape if dim is not None)
@@ -65,7 +65,7 @@ def _reshape(site: Site) -> Fact:
     return _reshaped(x, filled(shape))
 
 
-def target_dim(old: Shape | None, target: Elements, axis: int, literal: int) -> Dim | None:
+def _target_dim(old: Shape | None, target: Elements, axis: int, literal: int) -> Dim | None:
     """The size that one entry of Reshape's target asks for, unless it is or may be -1."""
     wanted = target[axis]
     if wanted is None or wanted == -1:

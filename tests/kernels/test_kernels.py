@@ -36,7 +36,23 @@ UNARY = """Exp Log Sqrt Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh Acosh At
 BINARY = "Add Sub Mul Div Min Max Equal Less LessOrEqual Greater GreaterOrEqual"
 REDUCTIONS = [name for name in KERNELS if name.startswith("Reduce")]
 SEVEN = numpy_helper.from_array(i(7))
+IMAGE = np.random.default_rng(1).standard_normal((1, 2, 5, 6)).astype(np.float32)
 AGREED = [
+    *(
+        case("Resize", IMAGE, None, *target, mode=mode, coordinate_transformation_mode=places)
+        for target in ([f(1, 1, 2, 0.5)], [None, i(1, 2, 8, 4)])
+        for mode in ("nearest", "linear", "cubic")
+        for places in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    ),
+    *(
+        case("Resize", IMAGE, None, f(1.7, 2), axes=[2, 3], nearest_mode=rounding)
+        for rounding in ("round_prefer_ceil", "floor", "ceil")
+    ),
+    case("Resize", IMAGE, f(), f(1, 1, 0.7, 1.3), mode="cubic", cubic_coeff_a=-0.5, opset=11),
+    case("Einsum", X, X[0], equation="bij, kj -> bki"),
+    case("Einsum", X[0, 0], X[1, 0], equation="i,j->ij"),
+    case("LayerNormalization", X, X[0, 0], X[1, 1]),
+    case("LayerNormalization", X, X[0], axis=1, epsilon=0.1),
     *(case(op, REALS) for op in UNARY.split()),
     *(case(op, SPECIAL) for op in ("Exp", "Tanh", "Relu", "Sigmoid", "Erf", "IsNaN", "IsInf")),
     *(case(op, REALS, SPECIAL[:, None]) for op in (*BINARY.split(), "Sum", "Mean", "Pow")),
@@ -122,6 +138,11 @@ REFUSED = [
     case("Add", X, None),
     case("Gelu", X, opset=13),
     case("ReduceSum", X, axes=[0], opset=13),
+    case("Resize", IMAGE, None, f(1, 1, 1.1, 1)),
+    case("Resize", IMAGE, None, f(1, 1, 0.5, 0.5), mode="linear", antialias=1),
+    case("Resize", IMAGE, None, f(1, 1, 1e6, 1e6)),
+    case("Einsum", X, X, equation="...i,...i"),
+    case("LayerNormalization", X, X[0, 0], outputs=3),
     case("Div", INTS, INTS),
     case("Div", i(-(2**63)), i(-1)),
     case("Mod", INTS, i(0)),
