@@ -128,7 +128,8 @@ FLAX_NORM = """g (float[N,4] x) => (float[N,4] y)
     centered = Sub(x, means)
     y = Mul(centered, factor)
 }"""
-GELU = """g (float[N,4] x) => (float[N,4] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+GELU = """g (float[N,4] x) => (float[N,4] y)
+<float root = {1.4142135}, float one = {1}, float half = {0.5}> {
     a = Div(x, root)
     b = Erf(a)
     c = Add(b, one)
@@ -136,7 +137,8 @@ GELU = """g (float[N,4] x) => (float[N,4] y) <float root = {1.4142135}, float on
     y = Mul(d, half)
 }"""
 PADDLE = """g (float[N,1,2,2] image) => (float[N,2,2,2] y)
-<float[2,1,1,1] w = {3, -2}, float[2] b = {1, 2}, float[1] three = {3}, float zero = {0}, float six = {6}> {
+<float[2,1,1,1] w = {3, -2}, float[2] b = {1, 2},
+ float[1] three = {3}, float zero = {0}, float six = {6}> {
     x = Conv(image, w, b)
     raised = Add(x, three)
     clipped = Clip(raised, zero, six)
@@ -155,8 +157,8 @@ SOFTMAX = """g (float[4,4] x) => (float[4,4] y) <int64[1] axes = {1}, int64[2] k
 # The TorchScript exporter's grouped attention: computed Reshape targets, which may hold a 0.
 LAYER = """g (float[B,S,16] query, float[B,S,8] key, float[B,S,8] value, float[B,1,1,S] mask)
 => (float[B,S,16] y)
-<float scale = {0.5}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
- int64[1] rest = {-1}, int64[5] copies = {1, 1, 2, 1, 1}> {
+<float scale = {0.5}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2},
+ int64[1] four = {4}, int64[1] rest = {-1}, int64[5] copies = {1, 1, 2, 1, 1}> {
     sizes = Shape(query)
     batch = Gather(sizes, zero)
     length = Gather(sizes, one)
@@ -231,14 +233,35 @@ NEAR_MISSES = {
     "another exponent": ("LayerNormalization", LAYER_NORM, "two = {2}", "two = {4}"),
     "two axes": ("LayerNormalization", LAYER_NORM, "axes = [-1]", "axes = [1]"),
     "a middle axis": ("LayerNormalization", LAYER_NORM, "[-1]", "[1]", "axes = [2]", "axes = [1]"),
-    "epsilon by column": ("LayerNormalization", LAYER_NORM, "eps = {1e-5}", "eps = {1e-5}, float[4] e = {1, 2, 3, 4}", ", eps)", ", e)"),
+    "epsilon by column": (
+        "LayerNormalization",
+        LAYER_NORM,
+        "eps = {1e-5}",
+        "eps = {1e-5}, float[4] e = {1, 2, 3, 4}",
+        ", eps)",
+        ", e)",
+    ),
     "a mean that is an output": ("LayerNormalization", LAYER_NORM, " y)", " y, float[N,4,1] mean)"),
     "doubles": ("LayerNormalization", LAYER_NORM, "float", "double"),
     "another count": ("LayerNormalization", FLAX_NORM, "{0.25}", "{0.2}"),
-    "statistics in a row": ("LayerNormalization", FLAX_NORM, "[N,4]", "[4,4]", "{-1, 1}", "{1, -1}"),
+    "statistics in a row": (
+        "LayerNormalization",
+        FLAX_NORM,
+        "[N,4]",
+        "[4,4]",
+        "{-1, 1}",
+        "{1, -1}",
+    ),
     "another root": ("Gelu", GELU, "1.4142135", "1.414"),
     "another half": ("Gelu", GELU, "{0.5}", "{0.501}"),
-    "a constant that broadcasts": ("Gelu", GELU, "float one = {1}", "float[2,1,1] one = {1, 1}", "[N,4] y", "[2,N,4] y"),
+    "a constant that broadcasts": (
+        "Gelu",
+        GELU,
+        "float one = {1}",
+        "float[2,1,1] one = {1, 1}",
+        "[N,4] y",
+        "[2,N,4] y",
+    ),
     "another offset": ("HardSigmoid", PADDLE, "{3}", "{2.9}"),
     "totals in a row": ("Softmax", SOFTMAX, "{4, 1}", "{1, 4}"),
     "no shift": ("Softmax", SOFTMAX, "Exp(shifted)", "Exp(x)"),
@@ -246,14 +269,46 @@ NEAR_MISSES = {
     "a negative scale": ("Attention", BERT, "{2}", "{-2}"),
     "a scale for each head": ("Attention", BERT, "float root = {2}", "float[2,1,1] root = {2, 3}"),
     "keys without a batch": ("Attention", BERT, "[B,S,2,4] k", "[1,S,2,4] k"),
-    "a mask that adds a batch": ("Attention", BERT, "[B,2", "[1,2", "[B,S", "[1,S", "[1,2,S,3] y", "[B,2,S,3] y"),
+    "a mask that adds a batch": (
+        "Attention",
+        BERT,
+        "[B,2",
+        "[1,2",
+        "[B,S",
+        "[1,S",
+        "[1,2,S,3] y",
+        "[B,2,S,3] y",
+    ),
     "weights that are an output": ("Attention", BERT, " y)", " y, float[B,2,S,S] weights)"),
-    "a row known to be masked": ("Attention", BERT, ", float[B,1,1,S] mask", "", "{2}", "{2}, float[1] mask = {-3.4028235e38}"),
+    "a row known to be masked": (
+        "Attention",
+        BERT,
+        ", float[B,1,1,S] mask",
+        "",
+        "{2}",
+        "{2}, float[1] mask = {-3.4028235e38}",
+    ),
     "a mild fill": ("Attention", example("attention_with_where"), "-3.4028235e38", "-3"),
     "halves that differ": ("RotaryEmbedding", STORED, "{1, 0.9, 1,", "{1, 0.9, 0.3,"),
-    "the other half negated": ("RotaryEmbedding", ANGLES, "Neg(high)", "Neg(low)", "minus, low", "high, minus"),
-    "angles by head": ("RotaryEmbedding", ANGLES, "[B,3,S,4]", "[B,3,3,4]", "[1,S,2]", "[1,3,2]", "heads = {1}", "heads = {2}"),
-}  # fmt: skip
+    "the other half negated": (
+        "RotaryEmbedding",
+        ANGLES,
+        "Neg(high)",
+        "Neg(low)",
+        "minus, low",
+        "high, minus",
+    ),
+    "angles by head": (
+        "RotaryEmbedding",
+        ANGLES,
+        "[B,3,S,4]",
+        "[B,3,3,4]",
+        "[1,S,2]",
+        "[1,3,2]",
+        "heads = {1}",
+        "heads = {2}",
+    ),
+}
 
 
 @either_call
