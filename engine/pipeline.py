@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -16,14 +16,16 @@ from .goals import Goal
 from .goals.moving import awaits_move
 from .goals.targets import open_target
 from .graph.backup import Backup
-from .graph.traversal import model_nodes
+from .graph.traversal import count_operators, model_nodes
 from .job import Job
-from .observer import Observer
+from .passes import SIMPLIFY
 from .report import Report, Unreached
 from .ruleset import RuleSet, check_names, join, load, parse_named, select
 
 if TYPE_CHECKING:
     from .verify import Verifier
+
+_Inputs: TypeAlias = Mapping[str, np.ndarray] | None
 
 _LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
 
@@ -33,8 +35,10 @@ class Pipeline:
         """`rule_sets` stand in for the job's packs, paths and texts."""
         self.job = job
         offered = join(_load(job) if rule_sets is None else rule_sets)
-        if not (job.rules or job.texts or rule_sets or job.has_goal):
+        if not (job.rules or job.texts or rule_sets) and (job.shapes or not job.has_goal):
             offered = load("simplify")
+        elif job.shapes:  # these fold the arithmetic on the new sizes
+            offered = join([offered, RuleSet(passes=SIMPLIFY)])
         if job.only or job.skip:
             for_goal = [load("lower"), load("simplify")] if job.has_goal else []
             check_names([*job.only, *job.skip], join([offered, *for_goal]))
@@ -43,19 +47,18 @@ class Pipeline:
         self.warnings = [*offered.warnings, *(self._target.warnings if self._target else ())]
         self._program = self._program_for(job.opset)
 
-    def run(self, model: ir.Model, inputs: Mapping[str, np.ndarray] | None = None) -> Report:
+    def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
         job = self.job
         backup = Backup(model) if job.allow_partial and job.opset is not None else None
-        verifier = self._verifier(model, inputs)
-        report = self._rewrite(self._program, model, verifier)
+        report, verifier = self._rewrite(self._program, model, inputs)
         if report.unreached and not job.allow_partial:
             raise GoalError(_missed(report.unreached))
         if backup and any(map(awaits_move, model_nodes(model))):
             # A model has one opset, and under the new one these nodes would mean something else.
             backup.restore()
-            unreached, verifier = report.unreached, self._verifier(model, inputs)
-            report = self._rewrite(self._program_for(None), model, verifier)
+            unreached = report.unreached
+            report, verifier = self._rewrite(self._program_for(None), model, inputs)
             report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
             report.notices.append(
                 f"the model keeps its opset, as not all of it can move to {job.opset}"
@@ -64,8 +67,41 @@ class Pipeline:
             report.verification = verifier.finish(model, report)
         return report
 
-    def _rewrite(self, program: Program, model: ir.Model, observer: Observer | None) -> Report:
-        return program.run(model, observer)
+    def _rewrite(
+        self, program: Program, model: ir.Model, inputs: _Inputs
+    ) -> tuple[Report, Verifier | None]:
+        if not self.job.shapes:
+            verifier = self._verifier(model, inputs)
+            return program.run(model, verifier), verifier
+        first = Report(operators_before=count_operators(model_nodes(model)))
+        verifier = self._resize(model, inputs, first)
+        report = program.run(model, verifier)
+        report.operators_before = first.operators_before
+        report.firings[:0] = first.firings
+        report.notices[:0] = first.notices
+        report.assumptions = first.assumptions | report.assumptions
+        return report, verifier
+
+    def _resize(self, model: ir.Model, inputs: _Inputs, report: Report) -> Verifier | None:
+        from .sizes import Resizing
+
+        resizing = Resizing(model, self.job.shapes, report)
+        if not (resizing.moves and self.job.verify):
+            verifier = self._verifier(model, inputs)
+            resizing.loosen()
+        else:
+            from .verify import Verifier
+
+            # No input fits both the original and the result, but the freed model takes either.
+            at_old_sizes = Verifier(model, self.job.provider)
+            resizing.loosen()
+            summary = at_old_sizes.finish(model, report).summary
+            report.notices.append(
+                f"before it was pinned again, the freed model was verified: {summary}"
+            )
+            verifier = self._verifier(model, inputs)
+        resizing.settle()
+        return verifier
 
     def _program_for(self, opset: int | None) -> Program:
         job, rules = self.job, self.rules._rules
@@ -76,9 +112,7 @@ class Pipeline:
     def _pack(self, name: str) -> Sequence[Rule]:
         return select(load(name), self.job.only, self.job.skip)._rules
 
-    def _verifier(
-        self, model: ir.Model, inputs: Mapping[str, np.ndarray] | None
-    ) -> Verifier | None:
+    def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
         if not self.job.verify:
             return None
         from .verify import Verifier
