@@ -212,6 +212,24 @@ def test_an_exporters_spelling_is_fused_after_the_move(text, expected, packs):
 
 
 @either_call
+@pytest.mark.parametrize("wide", ["float", "double"])
+def test_a_variance_in_a_wider_type_is_fused_with_its_casts(wide, packs):
+    to = getattr(onnx.TensorProto, wide.upper())
+    text = f"""g (float16[N,4] x) => (float16[N,4] y) <{wide} eps = {{1e-2}}> {{
+        mean = ReduceMean<axes = [-1]>(x)
+        centered = Sub(x, mean)
+        wide = Cast<to = {to}>(centered)
+        squared = Mul(wide, wide)
+        variance = ReduceMean<axes = [-1]>(squared)
+        safe = Add(variance, eps)
+        spread = Sqrt(safe)
+        unit = Div(wide, spread)
+        y = Cast<to = 10>(unit)
+    }}"""
+    assert fused(support.model(text, 14), packs, opset=23) == {"LayerNormalization": 1}
+
+
+@either_call
 def test_an_attention_layer_keeps_no_reshape_or_transpose(packs):
     found = fused(support.model(LAYER, 14), packs, opset=23)
     assert found["Attention"] == 1
