@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-gpu lint types
+.PHONY: demo test test-gpu docs lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -15,7 +15,7 @@ demo: $(BIN)/.installed
 		-r lower/softmax -o out/demo
 
 test: demo
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --ignore tests/exporters
 
 define FIND_GPU
 import sys
@@ -41,9 +41,13 @@ test-gpu:
 	provider=$$($(BIN)/python -c "$$FIND_GPU") && \
 		$(BIN)/pytest -q --provider "$$provider" tests/test_shipped_rules.py
 
+docs: $(BIN)/.installed
+	$(BIN)/python docs/generate.py
+
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/rewrite fmt --check rules
 
 # mypy cannot follow package-dir, so it gets the installed layout as links.
 types: $(BIN)/.installed

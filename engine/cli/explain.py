@@ -52,9 +52,7 @@ def command(
             _show(explanation)
     where = "this node is no" if node else "the model has no"
     if len(idle) > _IDLE_RULES:
-        say(
-            f"{len(idle)} more rules end in an operator that is not {'there' if node else 'in the model'}"
-        )
+        say(f"{len(idle)} other rules are about other operators")
     for explanation in idle if len(idle) <= _IDLE_RULES else ():
         say(plain(f"{explanation.rule}: {where} {' or '.join(explanation.operators)}"))
 

@@ -65,7 +65,8 @@ def _verdict(result: FileResult, brief: bool) -> str:
     verification = result.report.verification
     if verification is None:
         return f"{missed}not verified"
-    return f'{missed}<span class="good">verified{"" if brief else ": " + _text(verification.summary)}</span>'
+    details = "" if brief else f": {_text(verification.summary)}"
+    return f'{missed}<span class="good">verified{details}</span>'
 
 
 def _section(number: int, result: FileResult) -> str:

@@ -1,0 +1,53 @@
+"""Writes the parts of the manual that come from the source: `python docs/generate.py`."""
+
+import re
+from itertools import groupby
+from pathlib import Path
+
+import onnx_rules
+from onnx_rules.dsl.builtins import FUNCTIONS
+from onnx_rules.packs import pack_names
+
+DOCS = Path(__file__).parent
+CATALOGUE = """# Rule catalogue
+
+Every shipped rule, with its own comment. `-r` takes each heading as a pack, and `rewrite show NAME`
+prints a rule. One marked *alternative* is used only to reach a [goal](targets.md).
+
+<!-- Written by generate.py from the rule files. -->
+"""
+
+
+def cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|").replace("*", "\\*")
+
+
+def catalogue() -> str:
+    lines = [CATALOGUE]
+    for top in (name for name in pack_names() if "/" not in name):
+        rules = onnx_rules.load(top)
+        alternatives = {rule.name for rule in rules._rules if rule.alternative}
+        lines.append(f"## {top}\n")
+        for pack, infos in groupby(rules.describe(), lambda info: info.pack):
+            title = f"Passes, which run with the whole of {top}" if pack == top else pack
+            lines += [f"### {title}\n", "| Rule | What it does |", "|---|---|"]
+            for info in infos:
+                notes = [cell(info.doc), *["*Alternative.*"] * (info.name in alternatives)]
+                notes += ["`" + info.assumption.replace("|", "\\|") + "`"] * bool(info.assumption)
+                lines.append(f"| `{info.name}` | {' '.join(notes)} |")
+            lines.append("")
+    return "\n".join(lines)
+
+
+def language() -> str:
+    rows = [f"| `{name}({f.parameters})` | {f.doc} |\n" for name, f in FUNCTIONS.items()]
+    table = f"<!-- built-ins -->\n| Function | Result |\n|---|---|\n{''.join(rows)}<!-- end -->"
+    text = (DOCS / "language.md").read_text(encoding="utf-8")
+    return re.sub(r"<!-- built-ins -->.*?<!-- end -->", lambda _: table, text, flags=re.S)
+
+
+PAGES = {"rules.md": catalogue, "language.md": language}
+
+if __name__ == "__main__":
+    for name, write in PAGES.items():
+        (DOCS / name).write_text(write(), encoding="utf-8")
