@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.diagnostics import Diagnostic, RuleError, nearest
-from onnx_rules.dsl.loader import Loader
 from onnx_rules.dsl.rules import Rule, RuleFile
 from onnx_rules.dsl.source import Source
 
@@ -18,11 +18,13 @@ from . import packs, passes
 from .driver import Program
 from .errors import UsageError
 from .match.compiler import compile_matcher
+from .pack_cache import shipped_file
 from .passes import Pass
 from .python_functions import resolve
 from .report import Report
 
-_SHIPPED = Loader()  # keeps each pack once it is loaded
+if TYPE_CHECKING:
+    from onnx_rules.dsl.loader import Loader
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,12 @@ class RuleSet:
 def load(spec: str | os.PathLike[str], *, allow_python: bool = True) -> RuleSet:
     """Load a shipped pack, a `.rule` file or a folder of them."""
     files, is_shipped = packs.locate(spec)
-    loader = _SHIPPED if is_shipped else Loader(allow_python)
+    read = shipped_file if is_shipped else _loader(allow_python).file
     loaded: list[RuleSet] = []
     mistakes: list[Diagnostic] = []
     for path in files:
         try:
-            loaded.append(_rule_set(loader.file(path), check_imports=not is_shipped))
+            loaded.append(_rule_set(read(path), check_imports=not is_shipped))
         except RuleError as error:
             mistakes += error.diagnostics
     if mistakes:
@@ -106,7 +108,7 @@ def parse(text: str, *, allow_python: bool = True) -> RuleSet:
 def parse_named(text: str, name: str, allow_python: bool) -> RuleSet:
     if not isinstance(text, str):
         raise UsageError(f"rule text is a string, not a {type(text).__name__}")
-    return _rule_set(Loader(allow_python).text(Source.of(text, name)), check_imports=True)
+    return _rule_set(_loader(allow_python).text(Source.of(text, name)), check_imports=True)
 
 
 def join(sets: Sequence[RuleSet]) -> RuleSet:
@@ -134,6 +136,12 @@ def check_names(names: Iterable[str], rules: RuleSet) -> None:
         if name not in known:
             hint = nearest(name, known) or "`rewrite list` shows the names"
             raise UsageError(f"none of these rules is named {name!r}; {hint}")
+
+
+def _loader(allow_python: bool) -> Loader:
+    from onnx_rules.dsl.loader import Loader  # a run of shipped packs alone needs no parser
+
+    return Loader(allow_python)
 
 
 def _rule_set(file: RuleFile, check_imports: bool) -> RuleSet:
