@@ -7,6 +7,7 @@ export ORT_DISABLE_TELEMETRY ?= 1
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q dsl engine
 	touch $@
 
 # Lowers Softmax in the real networks that the onnx package ships.

@@ -1,4 +1,4 @@
-"""Fetches and exports the real models that the benchmarks use: `python benchmarks/corpus.py FOLDER`.
+"""Fetches and exports the benchmarks' real models: `python benchmarks/corpus.py FOLDER`.
 
 Each gets FOLDER/NAME/model.onnx and two sets of inputs, feeds-0.npz and feeds-1.npz, of two sizes
 where the model takes two. Needs huggingface_hub, torch 2.13 and transformers 5.27. The models keep

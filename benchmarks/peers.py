@@ -1,8 +1,8 @@
 """Nodes, CPU time and peak memory beside other simplifiers: `python benchmarks/peers.py CORPUS`.
 
-CORPUS comes from corpus.py. Needs Linux, onnxruntime, onnxslim, onnxsim and onnxoptimizer. Each tool
-goes from file to file with its defaults, in a process of its own, so imports count. A result is right
-if its outputs on both feeds are within 1e-4 of the original's, relative to their largest magnitude.
+CORPUS comes from corpus.py. Needs Linux, onnxruntime, onnxslim, onnxsim and onnxoptimizer. Each
+tool goes from file to file with its defaults, in a process of its own, so imports count. A result
+is right if its outputs on both feeds are within 1e-4 of the original's largest magnitude.
 """
 
 import argparse
@@ -103,9 +103,7 @@ def main(corpus: Path, names: list[str]) -> None:
     )
     for peer in PEERS:
         ratio = seconds[peer] / seconds[OURS]
-        print(
-            f"CPU: {seconds[OURS]:.0f} s, {ratio:.1f} times as fast as {peer} ({seconds[peer]:.0f} s)"
-        )
+        print(f"CPU: {seconds[OURS]:.0f} s against {seconds[peer]:.0f} s for {peer}: {ratio:.1f}x")
 
 
 if __name__ == "__main__":
