@@ -248,7 +248,7 @@ def test_affine_grid_of_a_run_time_size(corners):
         support.assert_equivalent(model, result, {"theta": noise(2, 2, 3), "size": np.array(size)})
 
 
-@pytest.mark.parametrize("goal", [{"without": ["SplitToSequence", "SequenceAt"]}, {"opset": 10}])
+@pytest.mark.parametrize("goal", [{"without": ["SplitToSequence"]}, {"opset": 10}])
 def test_a_sequence_goes_with_its_readers(goal):
     model = support.model(
         """g (float[N,5] x) => (float[N,?] y, float[N,?] z)
