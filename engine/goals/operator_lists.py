@@ -132,10 +132,15 @@ class _Reader:
         if not any(map(any, known)):
             return
         names = known.index(max(known, key=sum))
-        above = (cells for _, cells in rows[: known[names].index(True)])
+        first = known[names].index(True)
+        above = (cells for _, cells in rows[:first])
         header = next((cells for cells in above if sum(map(bool, cells)) > 1), [""] * width)
-        body = [(number, cells) for number, cells in rows if cells is not header]
-        body = [(number, cells) for number, cells in body if _operator(_names_in(cells[names])[0])]
+        body = []
+        for position, (number, cells) in enumerate(rows):
+            if cells is not header and _operator(_names_in(cells[names])[0]):
+                body.append((number, cells))
+            elif position > first and cells[names]:
+                self._warn(number, f"{cells[names]!r} is not an operator's name")
         column = self._answer_column(header, body, names)
         for number, cells in body:
             supported = not denied
@@ -168,9 +173,10 @@ class _Reader:
         self.found.operators.add(operator)
         hint = nearest(text, operator_names()) if operator[0] is None else ""
         if hint:
-            self.found.warnings.append(
-                f"{self._path}:{number}: onnx has no {printable(text)}; {hint}"
-            )
+            self._warn(number, f"onnx has no {text}; {hint}")
+
+    def _warn(self, number: int, message: str) -> None:
+        self.found.warnings.append(printable(f"{self._path}:{number}: {message}"))
 
     def _error(self, number: int, message: str) -> UsageError:
         return UsageError(f"{self._path}:{number}: {message}")

@@ -51,6 +51,11 @@ def test_every_form_lists_the_same(tmp_path, form, encoding, newline):
     ]
 
 
+def test_a_row_that_names_no_operator_gets_a_warning(tmp_path):
+    (tmp_path / "ops").write_text("|Op|Supported|\n|-|-|\n|Add|Y|\n|All the rest|Y|")
+    assert "ops:4: 'All the rest' is not" in read_operator_list(tmp_path / "ops").warnings[0]
+
+
 def test_domains(tmp_path):
     (tmp_path / "ops").write_text("Gelu\nFastGelu\ncom.microsoft:QuickGelu\nSoftmx")
     listed = read_operator_list(tmp_path / "ops")
