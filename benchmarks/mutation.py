@@ -115,9 +115,7 @@ def mutants(specs, per_rule):
 
 def verdict_of(specs, per_rule, index):
     try:
-        family = mutants(specs, per_rule)[index][2]
-        verdict = check(family).verdict
-        return check(family, stand_in=True).verdict if verdict == "unchecked" else verdict
+        return check(mutants(specs, per_rule)[index][2]).verdict
     except onnx_rules.RewriteError:
         return "error"
 

@@ -16,9 +16,5 @@ def test_there_are_rules_to_check():
 
 @pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
 def test_rule(family, pytestconfig):
-    provider = pytestconfig.getoption("provider")
-    verdict = check(family, provider)
-    if verdict.verdict == "unchecked" and "onnxruntime cannot load" in verdict.reason:
-        # Lowerings exist for operators that are newer than the runtime.
-        verdict = check(family, provider, stand_in=True)
+    verdict = check(family, pytestconfig.getoption("provider"))
     assert verdict.verdict == "passed", str(verdict)

@@ -18,8 +18,10 @@ _EXACT_INTEGERS = 2**24
 
 
 def undefined(trace: Trace) -> bool:
-    """Whether a float is cast to an integer type that cannot hold it."""
+    """Whether a float is cast to an integer type that cannot hold it, or infinity is weighed."""
     for step, arguments, results in trace.calls:
+        if step.operator in operators.WEIGHING and not _finite(arguments):
+            return True
         if step.operator in ("Cast", "CastLike", "Pow") and results[0].dtype.kind in "iu":
             exact = _in_floats(step, arguments)
             limits = np.iinfo(results[0].dtype)

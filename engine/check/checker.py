@@ -29,27 +29,26 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu", *, stand_in: bool = False) -> Verdict:
-    """One verdict for a rule and all its members.
-
-    With `stand_in`, onnx's reference implementation runs matched operators that the runtime lacks.
-    """
+def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
+    """One verdict for a rule and all its members."""
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
     searches = []
     for rule in family:
         effort = max(_EFFORT // len(family), _LEAST_EFFORT)
-        searches.append(search := Search(Trial(rule, stand_in), effort))
-        search.run()
+        searches.append(search := _searched(rule, effort))
         if search.refuted:
             outcome = shrink(search.trial, search.refuted)
             assert outcome.fault
-            reason = _about(rule, outcome.fault.reason)
+            moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
+            reason = _about(rule, moved + outcome.fault.reason)
             found = counterexample(outcome, search.trial.machine)
-            return verdict(verdict="refuted", reason=reason, counterexample=found)
+            return verdict(
+                verdict="refuted", reason=reason, counterexample=found, notes=_stand_ins([search])
+            )
     if reason := next(filter(None, map(_why_unchecked, searches)), ""):
         return verdict(verdict="unchecked", reason=reason)
-    cases = [outcome.case for search in searches for outcome in search.passed if outcome.case]
+    cases = [outcome for search in searches for outcome in search.passed]
     there = ProviderRun(device)
     for search in searches if device.name != "cpu" else ():
         there.add(search.trial, search.passed, len(family))
@@ -57,11 +56,29 @@ def check(family: Sequence[Rule], provider: str = "cpu", *, stand_in: bool = Fal
         verdict="passed",
         cases=len(cases),
         types=sorted({name for search in searches for name in _types(search)}),
-        opsets=sorted({case.opset for case in cases}),
+        opsets=sorted({n for case in cases if case.case for n in (case.case.opset, case.opset)}),
         provider_cases=len(cases) if device.name == "cpu" else there.cases,
         elsewhere=sorted(there.elsewhere),
         notes=[*_notes(searches), *there.notes],
     )
+
+
+def _searched(rule: Rule, effort: int) -> Search:
+    """If the runtime loads no original, onnx's reference implementation stands in for it."""
+    search = Search(Trial(rule), effort)
+    search.run()
+    if not (search.passed or search.refuted) and search.trial.refused:
+        search = Search(Trial(rule, set(search.trial.refused)), effort)
+        search.run()
+    return search
+
+
+def _stand_ins(searches: Sequence[Search]) -> list[str]:
+    names = ", ".join(
+        sorted({name for search in searches for name in search.trial.machine.lacking})
+    )
+    note = f"onnxruntime cannot load {names} here, so onnx's reference implementation computed it"
+    return [note] if names else []
 
 
 def _about(rule: Rule, text: str) -> str:
@@ -93,11 +110,11 @@ def _data(outcome: Outcome) -> list[Array]:
 
 
 def _notes(searches: Sequence[Search]) -> list[str]:
-    notes = []
+    notes = _stand_ins(searches)
     if doubted := sorted({kernel for search in searches for kernel in search.trial.judge.doubted}):
         notes.append(
             "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
-            f"disagree on NaN, infinite, extreme or empty inputs of {', '.join(doubted)}"
+            f"disagree on some inputs of {', '.join(doubted)}"
         )
     picks = [
         (label, outcome.choices)

@@ -13,7 +13,8 @@ from onnx_ir import DataType
 from ..dsl import patterns as p
 from ..dsl import terms as t
 from ..dsl.rules import Rule
-from ..dsl.signatures import LANGUAGE_OPSET, Signature, versions
+from ..dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
+from ..goals import moving
 from .case import TYPES
 from .machine import OLDEST_OPSET
 
@@ -48,17 +49,43 @@ class Clues:
     @cached_property
     def opsets(self) -> list[int]:
         """A recent one, then each at which an operator, or what the rule does, may change."""
+        oldest = max(OLDEST_OPSET, self._first_opset)
+        found = {max(version, oldest) for version in (oldest, *self._changes)}
+        plain = max(_PLAIN_OPSET, oldest)
+        tried = [plain, *sorted(found - {plain}, reverse=True)]
+        return [opset for opset in tried if self._can_match(opset)] or tried
+
+    @cached_property
+    def destinations(self) -> list[int | None]:
+        """Opsets without the pattern's operators, where a rule builds only while a model moves.
+
+        None is to stay. It comes first, unless pattern and replacement have no opset in common.
+        """
+        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
+        found = sorted({max(version, moving.OLDEST_OPSET) for version in self._changes})
+        away: list[int | None] = [opset for opset in found if not self._can_match(opset)]
+        possible = {opset for opset in found if all(_exists(s, opset) for s in built)}
+        if possible and possible <= set(away):
+            return [opset for opset in away if opset in possible]
+        return [None] * (4 * len(away) or 1) + away
+
+    def _can_match(self, opset: int) -> bool:
+        heads = (p.head_nodes(root) for root in self.rule.roots)
+        return all(any(_exists(node.signature, opset) for node in nodes) for nodes in heads)
+
+    @cached_property
+    def _first_opset(self) -> int:
+        return max(min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
+
+    @cached_property
+    def _changes(self) -> set[int]:
         names = {signature.name for signature in self.signatures if not signature.domain}
         changes = {version for name in names for version in versions("", name)}
         if any(isinstance(term, t.PythonCall) for term in self._terms):
             changes |= {11, 13, 18}  # what it builds cannot be seen from here
         if any(isinstance(term, t.Apply) and term.function == "opset" for term in self._terms):
             changes |= {int(n) + step for n in self.numbers if 7 <= n < 99 for step in (-1, 0, 1)}
-        needs = (min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
-        oldest = max(OLDEST_OPSET, *needs)
-        found = {min(max(version, oldest), LANGUAGE_OPSET) for version in (oldest, *changes)}
-        plain = max(_PLAIN_OPSET, oldest)
-        return [plain, *sorted(found - {plain}, reverse=True)]
+        return {min(version, LANGUAGE_OPSET) for version in changes}
 
     @cached_property
     def numbers(self) -> list[float]:
@@ -159,6 +186,13 @@ def _subject(term: t.Term) -> tuple[str, str] | None:
         case t.Apply(function="shape" | "rank" | "size", arguments=(t.Variable(name=name),)):
             return name, term.function
     return None
+
+
+def _exists(written: Signature, opset: int) -> bool:
+    if written.domain or not written.has_schema:
+        return True
+    found = signature("", written.name, opset)
+    return found is not None and not found.deprecated
 
 
 def _first_opset(node: p.Node) -> int:

@@ -147,7 +147,8 @@ class Draft:
 
     def evaluate(self, term: Term) -> Any:
         bindings = {name: self.values[tensor] for name, tensor in self.tensors.items()}
-        bindings |= {name: [self.values[x] for x in run] for name, run in self.runs.items()}
+        finished = {name: run for name, run in self.runs.items() if all(run)}
+        bindings |= {name: [self.values[x] for x in run] for name, run in finished.items()}
         bindings |= self.settings
         if not variables(term) <= bindings.keys():
             return UNKNOWN

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -36,6 +36,31 @@ class Judge:
     doubted: set[str] = field(default_factory=set)
 
     def difference(self, before: Trace, after: Trace) -> Difference | None:
+        found = self._unexcused(before, after)
+        return None if found and self._agree_by_reference(before, after) else found
+
+    def _agree_by_reference(self, before: Trace, after: Trace) -> bool:
+        """Whether they agree once the kernels that take short cuts are out of the way.
+
+        An original that the reference computed is held against a replacement that it computes too.
+        """
+        calls = [*before.calls, *after.calls]
+        present = {step.operator for step, _, _ in calls}
+        distrusted = present if self.machine.lacking else present & operators.SHORT_CUTS
+        if not distrusted:
+            return False
+        second = replace(self, machine=self.machine.distrusting(distrusted))
+        if second._unexcused(*(_again(trace, second.machine.run) for trace in (before, after))):
+            return False
+        for step, arguments, results in calls:
+            if step.operator in distrusted and step.operator not in self.machine.lacking:
+                others = arrays_in(second.machine.run(step, arguments))
+                pairs = zip(arrays_in(results), others, strict=False)
+                if any(compare(a, b, tolerance=unit(a.dtype), floor=0) for a, b in pairs):
+                    self.doubted.add(described(step, arguments))
+        return True
+
+    def _unexcused(self, before: Trace, after: Trace) -> Difference | None:
         if (found := self.at_first_sight(before, after)) is None:
             return None
         if allowances.undefined(before) or allowances.overflows(before, self.machine):
@@ -155,6 +180,7 @@ class Judge:
         results = self.machine.run(step, arguments)
         if (
             step.domain
+            or step.operator in self.machine.lacking
             or isinstance(results[0], list)
             or not allowances.unusual(arguments + results)
         ):

@@ -6,10 +6,12 @@ intermediate value, and rounds each to its own type, where the CPU's float16 cha
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ import onnx_ir as ir
 
 from ..dsl.signatures import Signature, signature
 from ..errors import UsageError
+from ..opsets.changes import CHANGES
 from ..python_functions import resolve
 from ..verify.runtime import CannotRun, Provider, Session
 from .plan import Step, arrays_in
@@ -47,8 +50,18 @@ class Machine:
         self, provider: Provider, declared: Sequence[Signature], lacking: Collection[str] = ()
     ) -> None:
         self._provider = provider
-        self._lacking = lacking
+        self.lacking = lacking
         self._declared = {(s.domain, s.name): s for s in declared if s.means}
+        self._distrusted: Collection[str] = ()
+        #: Operators that the runtime has loaded, and how often it refused each standard one.
+        self.loaded: set[str] = set()
+        self.refused: Counter[str] = Counter()
+
+    def distrusting(self, operators: Collection[str]) -> Machine:
+        """A machine that leaves these operators to the reference implementation, where it can."""
+        other = copy.copy(self)
+        other._distrusted = operators
+        return other
 
     def defines(self, step: Step) -> bool:
         """Whether a `means` function stands in for the runtime."""
@@ -58,6 +71,21 @@ class Machine:
         if self.defines(step):
             return _by_meaning(self._declared[step.domain, step.operator], step, arguments)
         _refuse_undefined(step, arguments)
+        if step.operator in self._distrusted and _reference_knows(step):
+            with suppress(CannotRun):
+                return _by_wide_reference(step, arguments)
+        session = self._session(step, arguments)
+        if not isinstance(session, str):
+            self.loaded.add(step.operator)
+            return session.run(_feed(step, arguments))
+        if _reference_knows(step) and "invalid model" not in session:
+            self.refused[step.operator] += 1
+            if step.operator in self.lacking:
+                return _by_wide_reference(step, arguments)
+        raise NoKernel(session)
+
+    def _session(self, step: Step, arguments: list[Any]) -> Session | str:
+        """Or why there is none."""
         key = self._provider.name, step.key, tuple(map(_type_key, arguments))
         session = _sessions.get(key)
         if session is None:
@@ -70,11 +98,7 @@ class Machine:
             if len(_sessions) > _KEPT_SESSIONS:
                 _sessions.popitem(last=False)
         _sessions.move_to_end(key)
-        if isinstance(session, str):
-            if step.operator in self._lacking:
-                return by_reference(step, arguments)
-            raise NoKernel(session)
-        return session.run(_feed(step, arguments))
+        return session
 
 
 def by_reference(step: Step, arguments: list[Any]) -> list[Any]:
@@ -89,6 +113,24 @@ def by_reference(step: Step, arguments: list[Any]) -> list[Any]:
     except Exception as error:  # it raises whatever NumPy does
         raise CannotRun(f"{step}: {error}") from error
     return [result if isinstance(result, list) else np.asarray(result) for result in results]
+
+
+def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
+    """In float64 and rounded once, since NumPy would round and overflow at every step inside."""
+    results = by_reference(step, arguments)
+    narrow = [isinstance(a, np.ndarray) and a.dtype in (np.float16, np.float32) for a in arguments]
+    if any(narrow) and not any(isinstance(result, list) for result in results):
+        wide = [a.astype(np.float64) if n else a for a, n in zip(arguments, narrow, strict=True)]
+        with suppress(CannotRun):
+            pairs = zip(by_reference(step, wide), results, strict=True)
+            return [exact.astype(result.dtype) for exact, result in pairs]
+    return results
+
+
+def _reference_knows(step: Step) -> bool:
+    """It gives some operators their newest meaning at every opset."""
+    later = (change for change in CHANGES if change.up and change.opset > step.opset)
+    return not step.domain and not any(step.operator in c.operators.split() for c in later)
 
 
 def described(step: Step, arguments: list[Any]) -> str:
@@ -135,10 +177,14 @@ def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
     node = model.graph.node.add(op_type=step.operator, domain=step.domain)
     node.input.extend(_input_names(step)[: len(step.inputs)])
     node.output.extend(name and f"out#{i}" for i, name in enumerate(step.outputs))
+    wanted = list(filter(None, node.output))
+    if any(a.name == "training_mode" and a.value for a in step.attributes):
+        # BatchNormalization's kernel ends the process if it has nowhere to put its statistics.
+        node.output[:] = [f"out#{i}" for i in range(3)]
     node.attribute.extend(map(ir.serde.serialize_attribute, step.attributes))
     for name, value in _feed(step, arguments).items():
         ir.serde.serialize_type_into(model.graph.input.add(name=name).type, type_of(value))
-    for name in filter(None, node.output):
+    for name in wanted:
         model.graph.output.add(name=name)
     return model
 

@@ -34,6 +34,11 @@ NORMALIZERS = _names(
     "LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LRN "
     "LpNormalization MeanVarianceNormalization BatchNormalization Attention"
 )
+#: Their kernels take short cuts that fail on ordinary values: a term is left out, or cancels.
+SHORT_CUTS = NORMALIZERS - {"Attention"} | {"ReduceLogSumExp"}
+#: They weigh their operands by coefficients of their own, whose zeros are not exact. So each result
+#: errs relative to the largest term, and an infinite term may give anything.
+WEIGHING = _names("DFT STFT AffineGrid")
 #: Their error is relative even near zero. Kernels of other operators may err by an absolute amount.
 RELATIVE = SUMS_AND_PRODUCTS | _names("Sqrt Exp LeakyRelu Cast CastLike")
 #: A zero among their operands gives an infinity that has the zero's sign.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -85,6 +86,8 @@ class Shaken:
         count = 1 if step.operator in ("Pow", "Resize", "Range") else len(arguments)
         shaken = [self._shake(value) for value in arguments[:count]] + arguments[count:]
         floor = 0.0 if self.spared or step.operator in operators.RELATIVE else 1.0
+        if step.operator in operators.WEIGHING:
+            floor = math.prod(float(np.abs(a).max(initial=0)) for a in arguments if floating(a))
         return [self._shake(value, floor) for value in self._machine.run(step, shaken)]
 
     def _shake(self, value: Any, floor: float = 0.0) -> Any:

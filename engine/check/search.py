@@ -13,6 +13,7 @@ from .trial import Fault, Outcome, Trial
 
 _COMPLETIONS = 300  # of an example that leaves names open
 _PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
+_REFUSALS = 100
 _SWEPT = ("opset", "type", "either", "maybe", "rank", "shapes")
 
 
@@ -46,7 +47,7 @@ class Search:
         return self._nearest[0].obstacle if self._nearest else ""
 
     def _records(self) -> Iterator[Record]:
-        while not self.passed and self._spent < _PATIENCE:
+        while not self.passed and self._spent < _PATIENCE and not self._is_hopeless():
             yield self._varied(self._nearest)
         if not self.passed:
             return
@@ -55,6 +56,12 @@ class Search:
         yield from self._empty_axes()
         while self._spent < self._effort:
             yield self._varied(self.passed)
+
+    def _is_hopeless(self) -> bool:
+        """Whether the runtime keeps refusing an operator of the pattern, in every form."""
+        machine = self.trial.machine
+        never = self.trial.refused.keys() - machine.loaded - set(machine.lacking)
+        return any(machine.refused[name] > _REFUSALS for name in never)
 
     def _sweep(self) -> Iterator[Record]:
         """Each opset, type, alternative and rank at least once, where they can be had."""

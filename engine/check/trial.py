@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..decline import Cause, Decline
 from ..driver import Program
 from ..dsl.rules import Example, Rule
 from ..errors import RewriteError
+from ..goals import Goal
 from ..graph.purity import is_pure
 from ..observer import Observer, Site
 from ..shapes import Facts
@@ -48,6 +50,7 @@ class Outcome:
 
     choices: Choices
     case: Case | None = None
+    moved_to: int | None = None  # the opset of the result, if it is not the case's own
     rewritten: ir.Model | None = None  # if the rule fired
     plans: tuple[Plan, Plan] | None = None
     random_sides: int = 0
@@ -58,6 +61,12 @@ class Outcome:
     obstacle: str = ""  # why nothing was compared
     progress: int = 0  # how near that came
     effort: int = 20  # about one for each run of a kernel
+
+    @property
+    def opset(self) -> int:
+        """Of the result."""
+        assert self.case
+        return self.moved_to or self.case.opset
 
 
 class _Watcher(Observer):
@@ -75,14 +84,22 @@ class _Watcher(Observer):
 class Trial:
     """Tries cases on one rule, or on one member of a family."""
 
-    def __init__(self, rule: Rule, stand_in: bool = False) -> None:
+    def __init__(self, rule: Rule, lacking: Collection[str] = ()) -> None:
         self.rule, self.clues = rule, Clues(rule)
         self.examples = [example for example in rule.examples if example.must_fire]
-        lacking = {node.signature.name for node in self.clues.nodes if stand_in}
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, rule.tolerance or 0, self.clues.approximate)
         self._feeds = Feeds(self.clues)
-        self._program = Program([rule])
+        self._programs = {None: Program([rule])} | {
+            opset: Program([rule], goal=Goal((), None, opset, (), lambda _: ()))
+            for opset in set(filter(None, self.clues.destinations))
+        }
+
+    @property
+    def refused(self) -> Counter[str]:
+        """How often the runtime refused each of the pattern's operators."""
+        names = {node.signature.name for node in self.clues.nodes}
+        return Counter({name: n for name, n in self.machine.refused.items() if name in names})
 
     def rewrite(self, choices: Choices, never: Example | None = None) -> Outcome:
         """Make the case and apply the rule to it."""
@@ -95,10 +112,14 @@ class Trial:
         model, watcher = outcome.case.model(False), _Watcher()
         before, was_random = Plan.of(model), _is_random(model)
         outcome.effort += 8 * len(before.steps)
+        outcome.moved_to = self._destination(choices, never)
         try:
-            self._program.run(model, observer=watcher)
+            report = self._programs[outcome.moved_to].run(model, observer=watcher)
         except RewriteError as error:
             return self._refuted(outcome, Fault(str(error)))
+        if watcher.sites and report.unreached:
+            outcome.obstacle = report.unreached[0].reason
+            return outcome
         if watcher.sites:
             outcome.rewritten, outcome.sites = model, watcher.sites
             outcome.plans = before, Plan.of(model)
@@ -151,12 +172,11 @@ class Trial:
         return Fault(reason, feed) if reason else None
 
     def _difference(self, outcome: Outcome, before: Trace, plan: Plan) -> str:
-        assert outcome.case
         for site in outcome.sites if self.rule.assumptions else ():
             bindings = {name: _concrete(value, before) for name, value in site.items()}
             # A later application may bind values that the first one built.
             later = site is not outcome.sites[0] and any(v is _Tensor for v in bindings.values())
-            if not later and not self._feeds.assumed(bindings, outcome.case.opset):
+            if not later and not self._feeds.assumed(bindings, outcome.opset):
                 raise Inconclusive
         try:
             after = plan.run(before.feed, self.machine.run)
@@ -193,6 +213,14 @@ class Trial:
             pins = vary(pins, self.clues.data_types, choices)
         with np.errstate(all="ignore"):
             return Draft(self.clues, pins, choices, self.machine).case()
+
+    def _destination(self, choices: Choices, never: Example | None) -> int | None:
+        """What an author wrote stays at its opset, if the rule can fire there at all."""
+        destinations = self.clues.destinations
+        as_written = never or choices.chosen("exact")
+        if len(destinations) == 1 or (as_written and destinations[0] is None):
+            return destinations[0]
+        return choices.pick("opset after", destinations)
 
     def _feeds_for(self, outcome: Outcome, rounds: int) -> Iterator[Values]:
         assert outcome.case and outcome.plans

@@ -14,8 +14,8 @@ def each_rule_of(name):
     return pytest.mark.parametrize("family", rules, ids=lambda family: family[0].name)
 
 
-def verdict_of(text, **options):
-    return check(onnx_rules.parse(text)._rules, **options)
+def verdict_of(text):
+    return check(onnx_rules.parse(text)._rules)
 
 
 @pytest.fixture
@@ -157,6 +157,26 @@ def test_what_was_not_compared_is_unchecked(rule, reason, brief):
     assert reason in verdict.reason
 
 
-def test_the_reference_stands_in_for_a_new_operator_only_if_asked(brief):
-    assert verdict_of("Log1p(x) => Log(x)").verdict == "unchecked"
-    assert verdict_of("Log1p(x) => Log(x)", stand_in=True).verdict == "refuted"
+@pytest.mark.parametrize(("result", "expected"), [("Log(1 + x)", "passed"), ("Log(x)", "refuted")])
+def test_the_reference_stands_in_for_what_the_runtime_lacks(result, expected, brief):
+    verdict = verdict_of(f"Log1p(x) => {result} assumes x > 1")
+    assert verdict.verdict == expected
+    assert "cannot load Log1p" in verdict.notes[0]
+
+
+def test_the_reference_does_not_stand_in_for_an_older_meaning(brief):
+    rule = "Hardmax@11(x, axis) => x when dtype(x) == double and opset < 13"
+    assert verdict_of(rule).verdict == "unchecked"
+
+
+def test_operators_that_share_no_opset_are_checked_on_a_move(brief):
+    rule = "Scatter@9(x, i, u, axis) => ScatterElements(x, i, {}, axis)"
+    right, wrong = verdict_of(rule.format("u")), verdict_of(rule.format("-u"))
+    assert (right.verdict, wrong.verdict) == ("passed", "refuted")
+    assert {9, 11} <= set(right.opsets)
+    assert wrong.reason.startswith("on a move to opset 11")
+
+
+def test_a_kernel_that_would_crash_gets_all_its_outputs(brief):
+    rule = "y => x where y, m?, v? = BatchNormalization(x, _, _, _, _, training_mode=1)"
+    assert verdict_of(rule).verdict == "refuted"
