@@ -148,6 +148,13 @@ class Maker(random.Random):
         c = self.operand(x, self.choice([NUMBERS, NUMBERS, NUMBERS, neutral]))
         return self.node(op, *([c, x] if op != "Div" and self.random() < 0.3 else [x, c]))
 
+    def swish(self, x):
+        return self.node("Mul", x, self.node("Sigmoid", x))
+
+    def add_turned(self, x):
+        need(None not in x.shape + self.values[0].shape)
+        return self.node("Add", x, self.node("Transpose", self.values[0]))
+
     def binary(self, x):
         return self.node(self.choice(["Add", "Sub", "Mul"]), *self.sample([x, self.twin(x)], 2))
 
@@ -189,8 +196,9 @@ class Maker(random.Random):
         result = self.node("Transpose", x, **({"perm": perm} if self.random() < 0.9 else {}))
         if self.random() < 0.5:
             return result
-        between = self.choice([Maker.unary, Maker.arithmetic, Maker.softmax, Maker.clip])
-        result = between(self, result)
+        for _ in range(self.randint(1, 2)):
+            between = self.choice("unary arithmetic softmax clip pad swish add_turned".split())
+            result = getattr(self, between)(result)
         need(result.rank == x.rank)
         return self.node("Transpose", result, perm=np.argsort(perm).tolist())
 
@@ -269,8 +277,9 @@ class Maker(random.Random):
 
     def pad(self, x):
         need(x.rank)
-        amounts = self.choice([[0], [0, 1, 2], [0, 1, 2]])
-        first = self.choice([0, 2, 2, 2])
+        crop = -all((size or 0) > 2 for size in x.shape[2:])
+        amounts = self.choice([[0], [0, 1, 2], [0, 1, 2], [0, crop]])
+        first = 2 if -1 in amounts else self.choice([0, 2, 2, 2])
         pads = [self.choice(amounts) * (axis % x.rank >= first) for axis in range(2 * x.rank)]
         return self.node("Pad", x, pads=pads, mode=self.choice(["constant"] * 3 + ["edge"]))
 
@@ -285,6 +294,15 @@ class Maker(random.Random):
         pads = [self.randrange(size) for size in kernel] + [0] * len(kernel)
         padding = self.choice([{}, {"pads": pads}, {"auto_pad": "SAME_UPPER"}])
         return self.node(op, x, self.numbers(front + kernel), *bias, group=group, **padding)
+
+    def pool(self, x):
+        need(x.rank in (3, 4) and 0 not in x.shape)
+        kernel = [self.randint(1, min(size or 1, 3)) for size in x.shape[2:]]
+        pads = [self.randrange(size) * self.randrange(2) for size in kernel * 2]
+        counted = self.randrange(2)
+        return self.node(
+            "AveragePool", x, kernel_shape=kernel, pads=pads, count_include_pad=counted
+        )
 
     def batch_norm(self, x):
         need(x.rank > 1 and x.shape[1])
@@ -303,6 +321,18 @@ class Maker(random.Random):
         c *= self.opset < 11 or self.randrange(2)
         alpha, beta = self.choices([1.0, 1.0, 0.5], k=2)
         return self.node("Gemm", x, w, *c, transB=swapped, alpha=alpha, beta=beta)
+
+    def product_of_rows(self, x):
+        need(x.rank > 2 and all(x.shape[1:]))
+        rows = self.product(self.node("Reshape", x, shape=[-1, x.shape[-1]]))
+        middle = self.choice([x.shape[1:-1], x.shape[1:-1][::-1]])
+        return self.node("Reshape", rows, shape=[-1, *middle, rows.shape[-1]])
+
+    def three_products(self, x):
+        need(x.rank and x.shape[-1])
+        products = [self.node("MatMul", x, self.numbers([x.shape[-1], n])) for n in (1, 2, 3)]
+        layers = [self.node("Add", y, self.numbers(y.shape[-1:])) for y in products]
+        return self.node("Concat", *self.sample(layers, 3), axis=x.rank - 1)
 
     def branch(self, x):
         """An If whose branches read outer values. They are flattened, to have one rank."""
@@ -337,8 +367,9 @@ THEMES = [
         "reshape flatten squeeze unsqueeze unsqueeze transpose reduce gather",
         "transpose transpose transposed_pair unary arithmetic binary",
         "slice slice gather concat cut_and_join squeeze",
-        "pad conv conv batch_norm arithmetic arithmetic",
+        "pad pad pool conv conv batch_norm arithmetic arithmetic",
         "product product arithmetic arithmetic batch_norm transpose flatten reshape",
+        "product_of_rows three_products product arithmetic unsqueeze",
         "expand expand_like binary arithmetic where",
         "branch unary arithmetic transpose unsqueeze",
     )
