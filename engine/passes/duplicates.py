@@ -30,16 +30,25 @@ def run(rewriter: Rewriter) -> None:
     body = rewriter.body
     if body.opset > NEWEST_OPSET:
         return
-    for node, seen in in_scope(body.graph, ChainMap[Hashable, tuple[ir.Node, ...]]()):
+    for node, seen in in_scope(body.graph, ChainMap[Hashable, ir.Node]()):
         if node.op_type in _NEVER_MERGED or subgraphs(node):
             continue
-        key = _key(node)
-        twins = next((table[key] for table in seen.maps if key in table), ())
-        if not any(_is_twin(twin, node, body) and _merge(rewriter, node, twin) for twin in twins):
-            seen[key] = (*twins, node)
+        # Attributes are looked at only where two nodes apply one operator to the same inputs.
+        call = _call(node)
+        first = next((table[call] for table in seen.maps if call in table), None)
+        if first is None:
+            seen[call] = node
+            continue
+        seen.setdefault((call, _details(first, body)), first)
+        key = call, _details(node, body)
+        twin = seen.get(key)
+        if twin is None or twin.graph is None:
+            seen[key] = node
+        elif is_pure(node, body.facts):
+            _merge(rewriter, node, twin)
 
 
-def _key(node: ir.Node) -> Hashable:
+def _call(node: ir.Node) -> Hashable:
     inputs = tuple(node.inputs)
     while inputs and inputs[-1] is None:
         inputs = inputs[:-1]
@@ -48,22 +57,13 @@ def _key(node: ir.Node) -> Hashable:
     return node.op_type, inputs
 
 
-def _is_twin(first: ir.Node, second: ir.Node, body: Body) -> bool:
-    return (
-        first.graph is not None
-        and first.op_identifier() == second.op_identifier()
-        and body.opset_of(first) == body.opset_of(second)
-        and [bool(v.name) for v in first.outputs] == [bool(v.name) for v in second.outputs]
-        and _attributes(first) == _attributes(second)
-        and is_pure(second, body.facts)
-    )
+def _details(node: ir.Node, body: Body) -> Hashable:
+    outputs = tuple(bool(value.name) for value in node.outputs)
+    attributes = frozenset((name, _contents(value)) for name, value in node.attributes.items())
+    return node.op_identifier(), body.opset_of(node), outputs, attributes
 
 
-def _attributes(node: ir.Node) -> dict[str, object]:
-    return {name: _contents(attribute) for name, attribute in node.attributes.items()}
-
-
-def _contents(attribute: ir.Attr) -> object:
+def _contents(attribute: ir.Attr) -> Hashable:
     if attribute.is_ref():
         return "reference", attribute.ref_attr_name
     if attribute.type == ir.AttributeType.TENSOR:
@@ -73,11 +73,10 @@ def _contents(attribute: ir.Attr) -> object:
     return id(attribute)
 
 
-def _merge(rewriter: Rewriter, node: ir.Node, twin: ir.Node) -> bool:
+def _merge(rewriter: Rewriter, node: ir.Node, twin: ir.Node) -> None:
     # Each graph output keeps its name by an Identity.
     if sum(value.is_graph_output() for value in node.outputs) > 1:
-        return False
+        return
     for old, new in zip(node.outputs, twin.outputs, strict=True):
         if is_used(old):
             reuse(rewriter, NAME, old, new)
-    return node.graph is None
