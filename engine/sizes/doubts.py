@@ -6,10 +6,10 @@ from collections import Counter
 
 import onnx_ir as ir
 
-from ..shapes import Symbolic
+from ..shapes import Dim, Symbolic
 from ..shapes.site import Site
 from .sizes import BakedError, Sizes, is_vague
-from .ties import broadcasts_inputs
+from .ties import broadcasts_inputs, ties
 
 _SMALL = 2  # numbers up to this are everywhere, and say nothing of a size
 _NORMALIZING = {"Softmax": -1, "LogSoftmax": -1, "Hardmax": -1, "LpNormalization": -1}
@@ -21,7 +21,14 @@ _ARITHMETIC = frozenset(
 def check(sizes: Sizes, node: ir.Node, affected: set[ir.Value]) -> None:
     """`affected` are the values that follow from the freed inputs."""
     site = sizes.site(node)
-    for find in (_loses_rows, _mixes_rows, _bare_size, _fixed_result, _default_target):
+    for find in (
+        _loses_rows,
+        _mixes_rows,
+        _first_position,
+        _bare_size,
+        _fixed_result,
+        _default_target,
+    ):
         if reason := find(sizes, site):
             raise BakedError(node, reason)
     if reason := _unseen(sizes, site, affected):
@@ -66,6 +73,22 @@ def _mixes_rows(sizes: Sizes, site: Site) -> str:
         along = shape[2:] if operator == "InstanceNormalization" else ()
     for name in sorted(name for dim in along for name in sizes.ones_in(dim)):
         return f"it works along {name}, and at its old size of 1 that shows no intent"
+    return ""
+
+
+def _first_position(sizes: Sizes, site: Site) -> str:
+    """Rows of a batch share a constant. Along a length, it may be the first of many."""
+    node = site.node
+    pairs: list[tuple[Dim, Dim]] = []  # a constant's dimension, and one that it meets
+    if node.op_type == "Expand" and node.inputs[0] not in sizes.fed:
+        result = sizes.new.shape(node.outputs[0]) or ()
+        pairs += zip((site.input(0).shape or ())[::-1], result[::-1], strict=False)
+    for tie in ties(site) if sizes.was(1) else ():
+        met = [(node.inputs[m.input] in sizes.fed, site.shape(m.input)[m.axis]) for m in tie]
+        pairs += ((own, other) for fed, own in met if not fed for _, other in met)
+    for own, other in pairs:
+        if own == 1 and (names := sizes.lengths_in(other)):
+            return f"a constant may hold only the first position of {names[0]}, which was 1"
     return ""
 
 

@@ -22,6 +22,7 @@ _EDITS_PER_INPUT = 16  # each frees one axis, so more than this means that edits
 _FOLLOWERS = {
     "Reshape": reshapes.reshape,
     "Flatten": reshapes.flatten,
+    "Concat": reshapes.concat,
     "Slice": slices.slice_,
     "Resize": targets.resize,
     "Squeeze": targets.squeeze,
@@ -187,9 +188,9 @@ class _Walk:
 
     def _for_output(self, value: ir.Value, axis: int, names: list[str]) -> list[Edit]:
         sizes = self._sizes
-        from_end = axis - len(sizes.extents(value))
+        rank = len(sizes.extents(value))
         shapes = (sizes.new.shape(given) or () for given in self._graph.inputs)
-        in_place = {shape[from_end] for shape in shapes if len(shape) >= -from_end}
+        in_place = {shape[axis] for shape in shapes if len(shape) == rank}
         fitting: list[Dim] = [sizes.symbol(name) for name in names]
         fitting = [size for size in fitting if size in in_place] or fitting
         try:
@@ -226,8 +227,9 @@ class _Walk:
             at = self._stop_of.get(node)
             first = min(first, first if at is None else at)
             values = [*node.outputs, *(v for body in subgraphs(node) for v in body.inputs)]
-            later = [] if at is None else self._stops[at][:]
+            later = [] if at is None else list(self._stops[at])
             for value in values:
+                # Nothing is inferred yet beyond the values that the walk has passed.
                 if at is None or value in self._sizes.merged or value.producer() is None:
                     later += readers(value)
                 facts.forget(value)

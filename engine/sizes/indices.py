@@ -17,6 +17,10 @@ from .stretching import Stretcher
 OPERATORS = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 
 _INT64 = ir.DataType.INT64
+_INDEX_ARITHMETIC = frozenset(
+    """Add Cast Concat Expand Flatten Identity Mul Reshape Slice Split Squeeze Sub Tile Transpose
+    Unsqueeze Where""".split()
+)
 
 
 def follow(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
@@ -73,7 +77,8 @@ def _counting(sizes: Sizes, node: ir.Node, picks: Array, extent: Extent) -> dict
     indices = operand(node, 1)
     axis = counting_axis(picks, extent.old)
     if axis is not None:
-        return {} if sizes.extents(indices)[axis].is_free else {axis: extent.size}
+        now = sizes.extents(indices)
+        return {} if now[axis].is_free or size_of(now) == extent.size else {axis: extent.size}
     follows = any(part.op_type in ("Shape", "Size") for part in ancestors([indices]))
     if (follows and not sizes.new.is_constant(indices)) or not isinstance(extent.old, int):
         return {}
@@ -87,19 +92,33 @@ def _counting(sizes: Sizes, node: ir.Node, picks: Array, extent: Extent) -> dict
     return {}
 
 
+def _picks_rows(sizes: Sizes, indices: ir.Value) -> bool:
+    """Whether indices are the caller's, or hold a count of the rows already."""
+    if indices.is_graph_input():
+        return True
+    values = [indices]
+    for value in values:
+        node = value.producer()
+        if node is None:
+            continue
+        counts = node.op_type == "Range" and sizes.ones_in((sizes.new.shape(value) or (1,))[0])
+        if counts or node.op_type == "NonZero":
+            return True
+        if node.op_type in _INDEX_ARITHMETIC:
+            values += (source for source in node.inputs if source and source not in values)
+    return False
+
+
 def _by_rows(sizes: Sizes, node: ir.Node, column: int, axis: int) -> Edit | None:
     """`x[arange(batch), ...]` leaves only a 0 behind at a batch of 1: add the rows' offsets."""
     data, indices = operand(node, 0), operand(node, 1)
     (batch, *rest), is_grid = sizes.factors(data, axis), node.op_type.endswith("ND")
-    shape = sizes.new.shape(indices) or ()
-    if not batch.is_free or batch.old != 1 or indices.is_graph_input() or not (rest or is_grid):
+    size, shape = sizes.extents(data)[axis].size, sizes.new.shape(indices) or ()
+    if not sizes.ones_in(size) or not (rest or is_grid) or _picks_rows(sizes, indices):
         return None
     places = shape[:-1] if is_grid else shape
-    if not places or not (batch.size in places or places[0] == 1):
-        return None
-    ranges = (part.outputs[0] for part in ancestors([indices]) if part.op_type == "Range")
-    if any(sizes.ones_in(dims.product(sizes.new.shape(value) or ())) for value in ranges):
-        return None
+    if batch.old != 1 or not (batch.size in places or places[:1] == (1,)):
+        raise BakedError(node, f"it is ambiguous which rows of {size} the indices should pick")
     place = places.index(batch.size) if batch.size in places else 0
     strides: list[Dim] = [0] * (len(_indexed_axes(sizes, node)))
     strides[column] = size_of(rest)

@@ -79,12 +79,12 @@ def _holder(bounds: list[Dim], start: Dim, stop: Dim) -> int | None:
 def _open_axis(
     bounds: list[Dim], start: Dim, stop: Dim, entries: Sequence[Dim | None]
 ) -> int | None:
-    """The axis of the -1, if it is one of those that a factor is split into."""
-    if -1 not in entries:
-        return None
-    axis = entries.index(-1)
-    apart = _divides(bounds[axis + 1], start) or _divides(stop, bounds[axis])
-    return None if apart else axis
+    """Of the axes that a factor is split into, the one that is -1 or computed at run time."""
+    for axis, entry in enumerate(entries):
+        apart = _divides(bounds[axis + 1], start) or _divides(stop, bounds[axis])
+        if not apart and (entry == -1 or not isinstance(entry, int)):
+            return axis
+    return None
 
 
 def _place_one(
@@ -149,6 +149,15 @@ def flatten(sizes: Sizes, node: ir.Node) -> list[Edit]:
     return []
 
 
+def concat(sizes: Sizes, node: ir.Node) -> list[Edit]:
+    """Equal parts in a row are a dimension of their own."""
+    parts, axis = list(map(sizes.extents, node.inputs)), node.attributes.get_int("axis", 0)
+    if parts[0] and parts[0][axis].is_free and all(part == parts[0] for part in parts):
+        group = (Extent(len(parts), len(parts)), *sizes.factors(operand(node, 0), axis))
+        sizes.merged[node.outputs[0]][size_of(group)] = group
+    return []
+
+
 def reshape(sizes: Sizes, node: ir.Node) -> list[Edit]:
     data, target = operand(node, 0), sizes.old_shape(node.outputs[0])
     entries = _entries(sizes, node)
@@ -160,7 +169,7 @@ def reshape(sizes: Sizes, node: ir.Node) -> list[Edit]:
         _note(sizes, node.outputs[0], groups)
     if _follows_already(factors, entries):
         return []
-    if groups is None:
+    if groups is None or _hides_a_one(sizes, factors, target):
         shape = show(extent.size for extent in sizes.extents(data))
         raise BakedError(
             node, f"it is ambiguous how {shape} should be shaped as {show(target)} was"
@@ -170,6 +179,15 @@ def reshape(sizes: Sizes, node: ir.Node) -> list[Edit]:
     if all(entry in (-1, size) for entry, size in fixed):
         return []
     return [Edit.target("free_reshape", node, 1, _spelled(wanted, sizes.new.shape(data) or ()))]
+
+
+def _hides_a_one(sizes: Sizes, factors: Sequence[Extent], target: Sequence[Dim]) -> bool:
+    """Whether a size of 1 is an unknown part of a factor, or a length with a choice of axes."""
+    spare = target.count(1) > sum(factor.old == 1 for factor in factors)
+    return any(
+        (spare and sizes.lengths_in(size)) if old == 1 else sizes.ones_in(size)
+        for size, old in factors
+    )
 
 
 def _entries(sizes: Sizes, node: ir.Node) -> list[Dim | None] | None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.diagnostics import nearest
 
 from ..errors import GoalError, UsageError
+from ..graph.body import Body
 from ..graph.order import sort_if_needed
 from ..graph.traversal import all_nodes
 from ..report import Firing, Report
@@ -84,12 +85,11 @@ class Resizing:
         for value, shape in shapes.items():
             declared.state(value, shape)
             self._report.firings.append(Firing("set_shape", str(value.name)))
-        sizes = Sizes(self._model, {})
-        for node, problem in trial.misfits(sizes, {}).items():
+        for node, problem in trial.misfits(Sizes(self._model, {}), {}).items():
             if node not in faulty:
                 listed = ", ".join(f"{v.name}={show(shape)}" for v, shape in shapes.items())
                 raise GoalError(f"the model cannot take {listed}: {problem}")
-        declared.restate(self._model.graph, sizes.new, shapes, names)
+        declared.restate(self._model.graph, Body(self._model).facts, shapes, names)
 
     def _renames(self) -> dict[str, int | str]:
         names: dict[str, int | str] = {}

@@ -174,6 +174,13 @@ class Sizes:
         """The names freed from a size of 1 that a dimension depends on."""
         return {name for name in self.was(1) if _mentions(dim, self.symbol(name))}
 
+    def lengths_in(self, dim: Dim) -> list[str]:
+        """Those of `ones_in` that are no batch: they lead no input, and are not called one."""
+        names = sorted(name for name in self.ones_in(dim) if "batch" not in name.lower())
+        shapes = (stated(value) or () for value in self.model.graph.inputs if names)
+        leading = {shape[0] for shape in shapes if shape}
+        return [name for name in names if name not in leading]
+
 
 def is_vague(dim: Dim) -> bool:
     """Whether inference could not say a dimension in terms of the inputs'."""

@@ -57,7 +57,7 @@ def slice_(sizes: Sizes, node: ir.Node) -> list[Edit]:
         size, old = extent = extents[cut.axis]
         if not extent.is_free or not isinstance(old, int):
             continue
-        if cut.end == old and _is_near_front(cut.start, old):
+        if cut.end == old and _is_near_front(cut.start, old) and not sizes.lengths_in(size):
             if edit := cut.edit(site, 2, _FAR):
                 return [edit]
         elif not _is_doubtful(cut, old, bool(sizes.ones_in(size))):

@@ -65,13 +65,9 @@ class Stretcher:
     def grow(self, node: ir.Node, index: int, grown: dict[int, Dim]) -> Edit:
         """Rebuild a constant from the pattern in its contents."""
         value = operand(node, index)
-        earlier = self.patterns.get(value)
-        array = self._sizes.contents(value)
-        pattern = (
-            None
-            if array is None
-            else recognize(array, {**(earlier.grown if earlier else {}), **grown})
-        )
+        array, extents = self._sizes.contents(value), self._sizes.extents(value)
+        earlier = {axis: extent.size for axis, extent in enumerate(extents) if extent.is_free}
+        pattern = None if array is None else recognize(array, earlier | grown)
         if pattern is None:
             shape = show(self._sizes.old_shape(value) or ())
             raise BakedError(
@@ -122,6 +118,8 @@ class Stretcher:
 
     def _repeat(self, use: Use, size: Dim) -> Edit:
         value = use.value
+        for name in self._sizes.lengths_in(size):
+            raise BakedError(use.node, f"{value.name} may hold only the first position of {name}")
         target = [size] + [1] * (len(self._sizes.extents(value)) - use.axis - 1)
         return Edit(
             "free_uniform", use.node, use.input, lambda b: b.op("Expand", value, b.vector(target))

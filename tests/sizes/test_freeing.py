@@ -116,6 +116,26 @@ def best_of_each_row(b, s):
     return export(f"float[{b}, {s}] x", body, 1, rows=np.arange(b).reshape(b, 1))
 
 
+def picked_twice(b, s):
+    """The first pick counts the rows, and the second depends on it without counting them."""
+    body = """
+        flat = Flatten <axis = 2> (x)
+        picked = Gather(flat, grid)
+        best = ArgMax <axis = 1, keepdims = 0> (picked)
+        shape = Shape(x)
+        length = Gather(shape, one)
+        offsets = Mul(rows, length)
+        places = Add(best, offsets)
+        y = Gather(flat, places)"""
+    counts = {"grid": np.arange(b * s).reshape(b, s), "rows": np.arange(b).reshape(b, 1)}
+    return export(f"float[{b}, {s}] x", body, 3, one=[1], **counts)
+
+
+def doubled(b, s):
+    body = "both = Concat <axis = 0> (x, x)  y = Reshape(both, target)"
+    return export(f"float[{b}, {s}] x", body, 3, target=[2, b, s])
+
+
 def class_token(b, s):
     body = "y = Concat <axis = 1> (token, x)"
     return export(f"float[{b}, {s}, 2] x", body, 3, token=np.repeat(weights(1, 1, 2), b, 0))
@@ -196,7 +216,7 @@ def in_a_function(b, s):
 EXPORTS = [
     heads, length_first, positions, positions_before_range, sliced_table, index_grid, flat_indices,
     best_of_each_row, class_token, sliding_window, filled, tiled, mean_by_hand, all_but_the_first,
-    recurrent, resized, in_a_branch, in_a_function,
+    picked_twice, doubled, recurrent, resized, in_a_branch, in_a_function,
 ]  # fmt: skip
 
 
@@ -352,6 +372,18 @@ def test_a_table_of_evenly_spaced_weights_is_still_a_table():
 def test_rows_that_meet_at_a_size_of_one_are_refused(body, rank, reason):
     with pytest.raises(GoalError, match=f"at node y .*{reason}"):
         freed(export("float[1, 8] x", body, rank, c=[0]), {"x": ["batch", 8]})
+
+
+def test_a_length_of_one_shows_too_little_of_the_positions():
+    with pytest.raises(GoalError, match="only the first position of seq"):
+        freed(positions(2, 1), {"x": [2, "seq", 2]})
+
+
+def test_a_batch_in_second_place_is_known_by_its_name():
+    model = export("float[3, 1] x", "y = Add(x, c)", 2, c=[[1.0], [5.0], [2.0]])
+    result, _ = freed(model, {"x": [3, "batch"]})
+    (y,) = support.run(result, {"x": np.zeros((3, 2), np.float32)})
+    assert y.tolist() == [[1, 1], [5, 5], [2, 2]]
 
 
 def test_a_reshape_behind_an_unknown_operator_is_refused():
