@@ -167,7 +167,7 @@ class _Walk:
         sizes, value = self._sizes, operand(node, member.input)
         shown = f"{value.name} of shape {show(sizes.new.shape(value) or ())}"
         if value not in sizes.fed and is_summed_over(sizes.site(node), member):
-            raise BakedError(node, f"the weight {shown} would have to follow {size}")
+            raise BakedError(node, f"the weight {shown} fixes a size that would now vary")
         try:
             return self._stretcher.plan(Use(node, member.input, member.axis), size)
         except BakedError as error:
