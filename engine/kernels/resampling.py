@@ -1,13 +1,14 @@
 """Resize, which vision models apply to a table of positions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .call import Array, Call, UndefinedError, axis_in, is_float, kernel, require, widened
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -50,7 +51,7 @@ def _targets(call: Call, old: list[int]) -> list[tuple[int, float]]:
     return found
 
 
-def _places(call: Call, old: int, new: int, scale: float, real: type[np.floating[Any]]) -> Array:
+def _places(call: Call, old: int, new: int, scale: float, real: type[np.floating[Any]]) -> Any:
     """Where in the input each result lies."""
     index = np.arange(new, dtype=real)
     match call.attribute("coordinate_transformation_mode", "half_pixel"):
@@ -81,7 +82,7 @@ def _weights(call: Call, old: int, new: int, scale: float) -> Array:
     return weights
 
 
-def _cubic(gap: Array, call: Call) -> Array:
+def _cubic(gap: Array, call: Call) -> Any:
     a = call.attribute("cubic_coeff_a", -0.75)
     near = ((a + 2) * gap - (a + 3)) * gap**2 + 1
     return np.where(gap <= 1, near, a * (gap - 1) * (gap - 2) ** 2)
