@@ -120,10 +120,11 @@ class Program:
     def slice(self, data, rank):
         axis = self.rng.randrange(rank)
         start = self.ints(self.rng.choice([0, 0, 0, 1, -1, -FAR]))
-        far = self.ints(self.rng.choice([FAR, -FAR, -1, 2]))
+        step = self.rng.choice([1, 1, 1, 2, -1])
+        # onnxruntime's kernel and its own shape inference disagree on going back to FAR.
+        far = self.ints(self.rng.choice([FAR if step > 0 else -FAR, -FAR, -1, 2]))
         end = self.rng.choice([far, self.dim(data, axis), self.size(self.tensor())])
-        step = self.ints(self.rng.choice([1, 1, 1, 2, -1]))
-        return self.node("Slice", data, start, end, self.ints(axis), step), rank
+        return self.node("Slice", data, start, end, self.ints(axis), self.ints(step)), rank
 
     def transpose(self, data, rank):
         return self.node(f"Transpose<perm = {self.rng.sample(range(rank), rank)}>", data), rank
