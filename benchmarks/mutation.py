@@ -115,7 +115,7 @@ def mutants(specs, per_rule):
 
 def verdict_of(specs, per_rule, index):
     try:
-        return check(mutants(specs, per_rule)[index][2]).verdict
+        return check(mutants(specs, per_rule)[index][2], shrinks=False).verdict
     except onnx_rules.RewriteError:
         return "error"
 
@@ -123,7 +123,7 @@ def verdict_of(specs, per_rule, index):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rules", nargs="*", help="packs or paths; all shipped rules by default")
-    parser.add_argument("--per-rule", type=int, default=4, help="mutants of each rule")
+    parser.add_argument("--per-rule", type=int, default=3, help="mutants of each rule")
     parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
     options = parser.parse_args()
     specs = tuple(options.rules or (name for name in pack_names() if "/" not in name))

@@ -29,7 +29,7 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
+def check(family: Sequence[Rule], provider: str = "cpu", *, shrinks: bool = True) -> Verdict:
     """One verdict for a rule and all its members."""
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
@@ -38,7 +38,7 @@ def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
         effort = max(_EFFORT // len(family), _LEAST_EFFORT)
         searches.append(search := _searched(rule, effort))
         if search.refuted:
-            outcome = shrink(search.trial, search.refuted)
+            outcome = shrink(search.trial, search.refuted) if shrinks else search.refuted
             assert outcome.fault
             moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
             reason = _about(rule, moved + outcome.fault.reason)

@@ -19,6 +19,7 @@ from .case import TYPES
 from .machine import OLDEST_OPSET
 
 _PLAIN_OPSET = 23
+_ORDERS = ("<", "<=", ">", ">=", "==", "!=")
 # These look at a tensor without reading its elements.
 _OUTSIDE = frozenset("rank shape size dtype present used_once fits floating integral len".split())
 
@@ -94,11 +95,16 @@ class Clues:
 
     @cached_property
     def guard_numbers(self) -> list[int]:
-        """The whole numbers in guards that look at a shape."""
-        terms = list(walk(*self.rule.guards))
-        if not any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
-            return []
-        return sorted({x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int})
+        """The whole numbers in guards and comparisons that look at a shape."""
+        compared = [[x] for x in self._terms if isinstance(x, t.Apply) and x.function in _ORDERS]
+        found: set[int] = set()
+        for group in (self.rule.guards, *compared):
+            terms = list(walk(*group))
+            if any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
+                found |= {
+                    x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int
+                }
+        return sorted(found)
 
     @cached_property
     def types(self) -> list[DataType]:

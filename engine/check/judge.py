@@ -111,6 +111,8 @@ class Judge:
                 sizes = np.abs(expected[np.isfinite(expected)])
                 floor = min(float(sizes.max(initial=0)), 1.0)
                 tolerance = 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
+            if expected.dtype == np.float64 and not self.approximate and _only_move(before, after):
+                tolerance = 0.0
             if found := compare(expected, actual, tolerance=tolerance, floor=floor, slack=allowed):
                 return found
         return None
@@ -210,6 +212,16 @@ class Judge:
         limits, given = np.finfo(np.float16), [*step.inputs, "", ""]
         low, high = -np.inf if given[1] else limits.min, np.inf if given[2] else limits.max
         return [np.clip(results[0], low, high)]
+
+
+def _only_move(*traces: Trace) -> bool:
+    """Whether no step computes, and no single-precision attribute takes part."""
+    return all(
+        step.operator in operators.EXACT
+        and not any(type(a.value) is float for a in step.attributes)
+        for trace in traces
+        for step in trace.plan.steps
+    )
 
 
 def _again(trace: Trace, runner: Runner) -> Trace:

@@ -23,6 +23,7 @@ from ..errors import UsageError
 from ..opsets.changes import CHANGES
 from ..python_functions import resolve
 from ..verify.runtime import CannotRun, Provider, Session
+from .operators import SHORT_CUTS
 from .plan import Step, arrays_in
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
@@ -73,7 +74,8 @@ class Machine:
         _refuse_undefined(step, arguments)
         if step.operator in self._distrusted and _reference_knows(step):
             with suppress(CannotRun):
-                return _by_wide_reference(step, arguments)
+                wide = step.operator in SHORT_CUTS and step.operator not in self.lacking
+                return (_by_wide_reference if wide else by_reference)(step, arguments)
         session = self._session(step, arguments)
         if not isinstance(session, str):
             self.loaded.add(step.operator)
@@ -81,7 +83,7 @@ class Machine:
         if _reference_knows(step) and "invalid model" not in session:
             self.refused[step.operator] += 1
             if step.operator in self.lacking:
-                return _by_wide_reference(step, arguments)
+                return by_reference(step, arguments)
         raise NoKernel(session)
 
     def _session(self, step: Step, arguments: list[Any]) -> Session | str:

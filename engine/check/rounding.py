@@ -12,12 +12,13 @@ import numpy as np
 
 from ..verify.compare import compare, is_float
 from ..verify.runtime import CannotRun
-from . import operators
+from . import numbers, operators
 from .machine import Machine, NoKernel, by_reference
 from .plan import Array, Runner, Step, Trace
 
 UNITS = 4  # in the last place, for one operator
 _REFINEMENT = 1e-2
+_ERRORS = np.array([-1, -0.5, 0.5, 1])
 _SINGLE = float(np.finfo(np.float32).eps)
 
 
@@ -25,6 +26,12 @@ _SINGLE = float(np.finfo(np.float32).eps)
 def unit(dtype: np.dtype[Any]) -> float:
     """One operator's relative error. Attributes are single precision, so doubles get no less."""
     return UNITS * max(float(ml_dtypes.finfo(dtype).eps), _SINGLE) if is_float(dtype) else 0.0
+
+
+@cache
+def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    info = ml_dtypes.finfo(dtype)
+    return float(info.tiny), float(info.max)
 
 
 def floating(value: Any) -> bool:
@@ -93,11 +100,11 @@ class Shaken:
     def _shake(self, value: Any, floor: float = 0.0) -> Any:
         if not floating(value):
             return value
-        wide, info = value.astype(np.float64), ml_dtypes.finfo(value.dtype)
-        size = np.maximum(np.abs(wide), max(floor, float(info.tiny)))
-        error = self._rng.choice((-1, -0.5, 0.5, 1), value.shape) * self._sign
-        moved = wide + error * size * max(unit(value.dtype), self._least)
-        kept = ~(np.abs(moved) <= float(info.max))
+        wide, (least, most) = value.astype(np.float64), _range(value.dtype)
+        size = np.maximum(np.abs(wide), max(floor, least))
+        error = numbers.draw(self._rng, _ERRORS, value.shape)
+        moved = wide + error * size * (self._sign * max(unit(value.dtype), self._least))
+        kept = ~(np.abs(moved) <= most)
         if self.spared:
             kept |= (np.abs(wide) <= 256) & (wide * 4 == np.round(wide * 4))
         return np.where(kept, wide, moved).astype(value.dtype)
