@@ -62,6 +62,9 @@ class Clues:
 
         None is to stay. It comes first, unless pattern and replacement have no opset in common.
         """
+        result = self.rule.replacement
+        if isinstance(result, t.Build) and any(result.signature is n.signature for n in self.nodes):
+            return [None]
         built = [term.signature for term in self._terms if isinstance(term, t.Build)]
         found = sorted({max(version, moving.OLDEST_OPSET) for version in self._changes})
         away: list[int | None] = [opset for opset in found if not self._can_match(opset)]
