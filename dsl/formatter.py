@@ -89,6 +89,13 @@ class _Item:
             return [*title, Chain(sides, hanging=not name), *clauses]
         if self._tree.data == "python_import":
             return [Row([self._spaced(head[:3]), self._commas(head[3:])], " ")]
+        if self._tree.data == "declaration":
+            *call, arrow, outputs = head
+            assert isinstance(outputs, Tree)
+            bare = outputs.children[0] != "("
+            results = self._commas(outputs.children) if bare else self._box(outputs)
+            sides = [self._spaced(call), Row([self._box(arrow), results], " ")]
+            return [Chain(sides, fill=True), *clauses]
         return [self._spaced(head), *clauses]
 
     def _clause(self, node: Node) -> list[Box]:

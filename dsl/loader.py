@@ -28,6 +28,7 @@ class Loader:
 
     allow_python: bool = True
     _loaded: dict[str, tuple[RuleFile, FileScope]] = field(default_factory=dict)
+    _failed: dict[str, RuleError] = field(default_factory=dict)
     _loading: list[str] = field(default_factory=list)
 
     def file(self, path: Path) -> RuleFile:
@@ -38,16 +39,23 @@ class Loader:
 
     def _file(self, path: Path) -> tuple[RuleFile, FileScope]:
         key = os.path.realpath(path)
+        if key in self._failed:
+            raise RuleError(self._failed[key].diagnostics)
         if key not in self._loaded:
             self._loading.append(key)
             try:
                 self._loaded[key] = self._check(Source.read(path))
+            except RuleError as error:
+                self._failed[key] = error
+                raise
             finally:
                 self._loading.pop()
         return self._loaded[key]
 
     def _check(self, source: Source) -> tuple[RuleFile, FileScope]:
         items, syntax_errors = parse(source)
+        if len(syntax_errors) > limits.ERRORS:
+            raise RuleError(syntax_errors)
         findings = Findings(dict.fromkeys(syntax_errors))
         scope = FileScope(unparsed=_unparsed_names(source, items) if syntax_errors else set())
         included: dict[int, RuleFile] = {}

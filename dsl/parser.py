@@ -53,6 +53,8 @@ def parse(source: Source) -> tuple[list[syntax.Item], list[Diagnostic]]:
             item = _parse(block.span, "item")
         except RuleError as error:
             errors += error.diagnostics
+            if len(errors) > limits.ERRORS:
+                break
         else:
             items.append(replace(item, doc=block.doc) if hasattr(item, "doc") else item)
     return items, errors

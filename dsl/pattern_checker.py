@@ -111,7 +111,7 @@ class PatternChecker:
                 return self._pattern(callee.syntax.body, inner, slot)
         if slot.kind is Kind.TENSOR and self._is_graph(expr, frame):
             return self._node(expr, frame)
-        value = p.Equals(span, Literal(span, Kind.ANY, None), _is_approximate(expr))
+        value = p.Equals(span, Literal(span, Kind.ANY, None), s.is_approximate(expr))
         self._values.append((value, expr, frame, slot))
         return value
 
@@ -148,7 +148,7 @@ class PatternChecker:
         owner.named[name] = None
         pattern = self._pattern(value, home, slot)
         del owner.named[name]
-        if any(isinstance(head, p.Node | p.Output | p.Anything) for head in p.heads(pattern)):
+        if _is_open(pattern):
             pattern = owner.named[name] = p.Named(pattern.span, name + owner.suffix, pattern)
             self._bind(value, name + owner.suffix, slot.kind)
         return pattern
@@ -226,6 +226,9 @@ class PatternChecker:
                 found.append(self._pattern(item, frame, slot))
                 continue
             run = self._pattern(item.operand, frame, _Slot(Kind.LIST))
+            if isinstance(run, p.Output) and (output := run.node.outputs[run.index]).run:
+                found.append(p.Run(item.span, output.name, run))
+                continue
             if not isinstance(run, p.Bind | p.Anything):
                 raise mistake(item.span, "a run needs a name of its own", "write *xs")
             found.append(p.Run(item.span, run.name if isinstance(run, p.Bind) else None))
@@ -282,7 +285,7 @@ class PatternChecker:
             return isinstance(item, s.Name) and item.name not in frame.scope.wheres
         if isinstance(item, s.Name):
             return item.name not in (*LITERALS, *frame.scope.members)
-        return isinstance(item, s.Alternatives) or _is_approximate(item)
+        return isinstance(item, s.Alternatives) or s.is_approximate(item)
 
     def _bind(self, place: s.Syntax, name: str, kind: Kind) -> None:
         earlier = self.bound.get(name)
@@ -314,10 +317,11 @@ class PatternChecker:
         return TermChecker(frame.scope, self._findings, names)
 
 
-def _is_approximate(expr: s.Expr) -> bool:
-    while isinstance(expr, s.Unary) and expr.operator != "~":
-        expr = expr.operand
-    return isinstance(expr, s.Unary)
+def _is_open(pattern: p.Pattern) -> bool:
+    """Whether the pattern does not tell by itself which value it has matched."""
+    if isinstance(pattern, p.Items):
+        return any(map(_is_open, pattern.items))
+    return isinstance(pattern, p.Node | p.Output | p.Anything | p.Either | p.Named)
 
 
 def _with_outputs(node: p.Pattern, outputs: tuple[p.OutputName, ...], where: s.Where) -> p.Node:

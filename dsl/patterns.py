@@ -33,6 +33,7 @@ class Run(Pattern):
     """`*xs` among inputs or list items. `*_` has no name."""
 
     name: str | None
+    source: Output | None = None  # from `where *xs = Op(...)`
 
 
 @dataclass(slots=True, eq=False)
@@ -110,6 +111,8 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
             return parts
         case Maybe(pattern=inner) | Named(pattern=inner):
             return (inner,)
+        case Run(source=Output() as source):
+            return (source,)
         case Output():
             return (pattern.node,)
     return ()
@@ -139,12 +142,14 @@ def names(pattern: Pattern) -> list[str]:
 
 def heads(pattern: Pattern) -> list[Pattern]:
     """What the pattern may be at its top, looking through names and alternatives."""
-    match pattern:
-        case Either():
-            return list(dict.fromkeys(head for option in pattern.options for head in heads(option)))
-        case Named():
-            return heads(pattern.pattern)
-    return [pattern]
+    found: dict[Pattern, None] = {}
+    stack = [pattern]
+    while stack:
+        part = stack.pop()
+        if part not in found:
+            found[part] = None
+            stack += reversed(children(part)) if isinstance(part, Either | Named) else ()
+    return [part for part in found if not isinstance(part, Either | Named)]
 
 
 def head_nodes(pattern: Pattern) -> list[Node]:

@@ -115,6 +115,9 @@ class Findings:
     def add(self, error: RuleError) -> None:
         self.failures += 1
         self.errors |= dict.fromkeys(error.diagnostics)
+        if len(self.errors) > limits.ERRORS and error.diagnostics:
+            message = f"there are over {limits.ERRORS} mistakes, so the rest is not checked"
+            raise LimitError(error.diagnostics[-1].span, message, "mend those above first")
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -146,5 +149,7 @@ class Findings:
 class LimitError(Exception):
     """Ends the checking of a file."""
 
-    def __init__(self, span: Span, message: str) -> None:
-        self.diagnostic = Diagnostic(span, message, "split it into smaller rules or files")
+    def __init__(
+        self, span: Span, message: str, mend: str = "split it into smaller rules or files"
+    ) -> None:
+        self.diagnostic = Diagnostic(span, message, mend)

@@ -33,6 +33,7 @@ class Port:
     type_name: str = ""  # ports with the same one have the same element type
     element_types: frozenset[DataType] | None = None  # None: anything
     takes_sequences: bool = True
+    takes_tensors: bool = True
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,17 @@ def _port(formal: onnx.defs.OpSchema.FormalParameter) -> Port:
     optional = formal.option == option.Optional or (variadic and formal.min_arity == 0)
     names = {text.rstrip(")").rpartition("(")[2] for text in formal.types}
     types = frozenset(ELEMENT_TYPES[name] for name in names if name in ELEMENT_TYPES)
-    sequences = any("seq(" in text for text in formal.types)
+    is_sequence = ["seq(" in text for text in formal.types]
     type_name = formal.type_str if formal.is_homogeneous else ""
-    return Port(formal.name, optional, variadic, type_name, types or None, sequences)
+    return Port(
+        formal.name,
+        optional,
+        variadic,
+        type_name,
+        types or None,
+        any(is_sequence),
+        not all(is_sequence),
+    )
 
 
 def _default(proto: onnx.AttributeProto) -> Any:

@@ -160,6 +160,13 @@ Expr = (
 )
 
 
+def is_approximate(expr: Expr) -> bool:
+    """`~0.5`, also behind a sign."""
+    while isinstance(expr, Unary) and expr.operator in ("+", "-"):
+        expr = expr.operand
+    return isinstance(expr, Unary) and expr.operator == "~"
+
+
 # Clauses.
 
 

@@ -171,6 +171,10 @@ class TermChecker:
         if keywords or not builtin.accepts(len(positional)):
             usage = f"it is {callee}({builtin.parameters})"
             raise mistake(call.span, f"wrong arguments for {callee}", usage)
+        if runs := [argument for argument in positional if isinstance(argument, s.Star)]:
+            if callee not in ("min", "max"):
+                raise mistake(runs[0].span, f"{callee} takes no run", "write its arguments out")
+            positional = [s.List(call.span, tuple(positional))]
         operands = tuple(self.check(argument, local) for argument in positional)
         return t.Apply(call.span, builtin.kind, callee, operands)
 
@@ -227,13 +231,22 @@ class TermChecker:
 
     def _comparison(self, expr: s.Comparison, local: Locals) -> Term:
         operands = [self.check(operand, local) for operand in expr.operands]
+        loose = list(map(s.is_approximate, expr.operands))
         steps = []
-        for operator, left, right in zip(expr.operators, operands, operands[1:], strict=False):
+        for index, operator in enumerate(expr.operators):
+            left, right = operands[index : index + 2]
             kinds = {left.kind, right.kind}
             if "in" not in operator and Kind.STRING in kinds and kinds & {Kind.TYPE, Kind.NUMBER}:
                 message = f"{left.kind.value} cannot be compared with {right.kind.value}"
                 raise mistake(expr.span, message, "drop the quotes")
-            steps.append(t.Apply(expr.span, Kind.TRUTH, operator, (left, right)))
+            step = t.Apply(expr.span, Kind.TRUTH, operator, (left, right))
+            if operator in ("==", "!=") and any(loose[index : index + 2]):
+                pair = (left, right) if loose[index + 1] else (right, left)
+                step = replace(step, function="~", arguments=pair)
+                step = (
+                    step if operator == "==" else replace(step, function="not", arguments=(step,))
+                )
+            steps.append(step)
         return steps[0] if len(steps) == 1 else t.Logic(expr.span, Kind.TRUTH, "and", tuple(steps))
 
     def _index(self, expr: s.Index, local: Locals) -> Term:

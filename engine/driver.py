@@ -16,8 +16,9 @@ from onnx_rules.dsl.rules import Rule
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .graph.body import Body
 from .graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
+from .graph.names import unshadow
 from .graph.order import sort_if_needed
-from .graph.traversal import all_nodes, count_operators, model_nodes
+from .graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
 from .graph.versions import set_ir_version
 from .lineage import Lineage
 from .match.index import RuleIndex
@@ -94,6 +95,8 @@ class _ModelWalk:
         while program.goal and program.goal.reach(rewriter):
             rewriter.settle(program.index, program.passes)
         rewriter.sort()
+        if body.edited and any(map(subgraphs, body.graph)):
+            unshadow(body.graph, body.names.values, set())
         self.run.observer.settled(rewriter)
         return body
 

@@ -171,6 +171,8 @@ class Rewriter:
     def _rewrite(self, rules: Sequence[Rule], index: RuleIndex, node: ir.Node) -> bool:
         self.run.skipped.pop(node, None)
         for rule in rules:
+            if not index.may_match(rule, node):
+                continue
             for outcome in self.drafts(rule, index, node):
                 decline = outcome if isinstance(outcome, Decline) else self._vetoed(outcome)
                 if decline is None:

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import AttributeType, DataType
 
-from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
+from onnx_rules.dsl.signatures import Port, Signature, signature
 
 from .. import limits
 from ..decline import Cause, Decline
-from ..graph.body import Body, constant_value
+from ..graph.body import Body, constant_value, tensor_of
 from ..graph.kinds import is_attribute, is_graph, is_tensor
 from ..graph.numbers import as_array
 from ..graph.traversal import reads, release
 from ..opsets.calls import Call, read_inputs, signature_at
 from ..opsets.translate import check_type, check_types, translate
-from .folding import fold
+from .folding import Allowance, fold
 from .values import Untyped, definite, describe, now, unknown, unknown_about
 
 _NUMBERS = frozenset([int, float])
@@ -42,6 +42,10 @@ class Builder:
         self._made: set[ir.Value] = set()
         self._built: dict[object, list[ir.Value]] = {}
 
+    @cached_property
+    def _allowance(self) -> Allowance:
+        return Allowance()
+
     def op(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         """The first output of a standard operator, which may still lack a type."""
         operator = standard(name)
@@ -56,7 +60,7 @@ class Builder:
                     return self.call(operator, arguments, outputs)[0]
                 untyped = True
         if untyped:
-            return Untyped(lambda dtype: self.call(operator, arguments, outputs, dtype)[0])
+            return Untyped(cache(lambda dtype: self.call(operator, arguments, outputs, dtype)[0]))
         return self.call(operator, arguments, outputs)[0]
 
     def call(
@@ -74,10 +78,16 @@ class Builder:
         found = self._built.get(key)
         if found is None:
             check_types(call)
+            if "auto_pad" in call.arguments:
+                _settle_padding(call)
             found = self._as_cast(call) if operator.name == "CastLike" else None
+            if operator.name == "Constant" and operator.has_schema:
+                found = [self._as_constant(call)]
             # What a node of this replacement makes is not constant, or it would have been folded.
             if found is None and self._made.isdisjoint(call.inputs()):
                 found = fold(call)
+                if found:
+                    self._allowance.pay(call, found)
             found = self._built[key] = found or self._node(call)
         return found
 
@@ -127,10 +137,8 @@ class Builder:
                 typed = partial(self._input, operator, port, given, dtype)
                 arguments[port.name] = list(map(typed, value)) if port.variadic else typed(value)
         for name, value in given.items():
-            if name not in arguments and value is not None:
-                formal = operator.parameters.get(name)
-                if not isinstance(formal, Port):
-                    arguments[name] = self._attribute(name, formal, value)
+            if value is not None and type(operator.parameters.get(name)) is not Port:
+                arguments[name] = self._attribute(operator, name, value)
         for name in operator.required_attributes:
             if name not in arguments:
                 raise Decline(Cause.VALUE, f"{operator} needs its attribute {name}")
@@ -181,22 +189,21 @@ class Builder:
             raise unknown_about(tensors[0], "the element type of {} is unknown")
         return None
 
-    def _attribute(self, name: str, formal: Attribute | None, value: Any) -> Any:
-        value = now(value)
+    def _attribute(self, operator: Signature, name: str, value: Any) -> Any:
+        value, formal = now(value), operator.attributes.get(name)
         if is_attribute(value) or is_graph(value):
             return value
         kind = formal.type if formal else None
         if kind is AttributeType.TENSOR or (kind is None and is_tensor(value)):
-            if not is_tensor(value):
-                value = self.tensor(value if type(value) is list else [value])
+            value = self.tensor(value)
             array = self.body.facts.constant(value)
             if array is None:
                 raise unknown(f"{name} needs a constant, and {describe(value)} is not one")
-            return constant_value(
-                ir.tensor(
-                    array.reshape(1) if name == "value" and formal and array.size == 1 else array
-                )
-            )
+            if operator.name == "ConstantOfShape":
+                if array.size != 1:
+                    raise Decline(Cause.VALUE, f"{name} of {operator} is one number")
+                array = array.reshape(1)
+            return value if operator.name == "Constant" else constant_value(tensor_of(array))
         numbers = definite(value, self.body.facts)
         if is_tensor(value) and kind is not None:
             numbers = np.ravel(numbers).tolist()
@@ -218,6 +225,12 @@ class Builder:
         if dtype is not None and (facts.is_constant(call.data) or self.body.opset < 15):
             return self.call(standard("Cast"), arguments | {"to": dtype})
         return None
+
+    def _as_constant(self, call: Call) -> ir.Value:
+        if len(call.arguments) != 1 or "sparse_value" in call.arguments:
+            raise Decline(Cause.VALUE, "Constant takes one dense value")
+        ((spelling, value),) = call.arguments.items()
+        return self.tensor(value, DataType.FLOAT if "float" in spelling else None)
 
     def _node(self, call: Call) -> list[ir.Value]:
         operator, body = call.signature, self.body
@@ -319,6 +332,13 @@ def _settle_outputs(call: Call) -> None:
         call.outputs = max(call.outputs, sum(not port.optional for port in operator.outputs))
     if not 0 < call.outputs <= limits.NODES_PER_REPLACEMENT:
         raise Decline(Cause.VALUE, f"{operator} cannot have {call.outputs} outputs")
+
+
+def _settle_padding(call: Call) -> None:
+    """Runtimes refuse `pads` beside `auto_pad`, or ignore them."""
+    is_automatic = call.signature.has_schema and call.arguments["auto_pad"] != "NOTSET"
+    if is_automatic and np.any(call.arguments.pop("pads", 0)):
+        raise Decline(Cause.VALUE, f"{call.signature} cannot have both pads and auto_pad")
 
 
 def _key(value: Any) -> object:

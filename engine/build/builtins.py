@@ -24,6 +24,7 @@ from .values import (
     decide,
     definite,
     describe,
+    is_near,
     items_of,
     now,
     number,
@@ -36,6 +37,7 @@ from .values import (
 if TYPE_CHECKING:
     from .evaluator import Evaluator
 
+_READ_WHOLE = 256  # of a larger constant, only the item that is asked for is read
 _NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "negate": "Neg"}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -84,6 +86,8 @@ def _contains(e: Evaluator, item: Any, items: Any) -> bool:
 
 def _subscript(e: Evaluator, items: Any, index: Any) -> Any:
     position = definite(number(index, e.facts), e.facts)
+    if (array := _array(e, items)) is not None and array.size > _READ_WHOLE:
+        return read(e.builder.body.constant(np.asarray(array[operator.index(position)])), e.facts)
     return now((items if type(items) is list else items_of(items, e.facts))[position])
 
 
@@ -174,7 +178,10 @@ def _finite(e: Evaluator, value: Any) -> bool:
 def _each(scalar: Callable[[Any], Any], vector: Any, e: Evaluator, value: Any) -> Any:
     if (array := _array(e, value)) is not None:
         with np.errstate(all="ignore"):
-            return e.builder.body.constant(vector(array))
+            result = vector(array)
+        if (np.isfinite(array) & ~np.isfinite(result)).any():
+            raise OverflowError("the result is not finite")
+        return e.builder.body.constant(result)
     found = read(value, e.facts)
     if type(found) is list:
         return [_each(scalar, vector, e, item) for item in found]
@@ -204,8 +211,7 @@ def _quantifier(decisive: bool, e: Evaluator, value: Any) -> bool:
 
 def _range(e: Evaluator, *bounds: Any) -> list[int]:
     steps = range(*(definite(number(bound, e.facts), e.facts) for bound in bounds))
-    if steps[limits.LIST_ITEMS :]:
-        raise limits.OverLimit(f"lists are limited to {limits.LIST_ITEMS:,} items")
+    limits.check_list(len(steps[: limits.LIST_ITEMS + 1]))
     e.spend(len(steps) // 10)
     return list(steps)
 
@@ -249,6 +255,7 @@ def fits(small: Sequence[Any], get_large: Callable[[], Sequence[Any]]) -> bool:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{symbol: partial(_arithmetic, symbol) for symbol in _ARITHMETIC},
     **{symbol: partial(_comparison, symbol) for symbol in COMPARISONS},
+    "~": lambda e, value, wanted: is_near(value, wanted, e.facts),
     "in": _contains,
     "not in": lambda e, item, items: not _contains(e, item, items),
     "not": lambda e, value: not truth(value, e.facts),

@@ -6,11 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.patterns import Output
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import signature
 
 from ..decline import Cause, Decline
-from ..graph.body import Body
+from ..graph.body import Body, is_loose_constant
 from ..graph.kinds import is_tensor
 from ..graph.numbers import type_name
 from ..graph.purity import is_pure
@@ -20,7 +21,7 @@ from ..observer import Site
 from ..shapes import Fact, dims
 from .builder import Builder
 from .evaluator import Evaluator
-from .values import describe
+from .values import describe, unknown_about
 
 
 def check_conditions(rule: Rule, evaluator: Evaluator) -> None:
@@ -68,7 +69,7 @@ def splice(site: Site, stem: str) -> list[ir.Node]:
     _trim_outputs(site)
     if site.nodes:
         body.insert(site.node, site.nodes, stem)
-    body.unsorted |= any(old.producer() is not site.node for old in site.old)
+    body.unsorted |= _spans_nodes(site.rule)
     for old, new in zip(site.old, site.new, strict=True):
         body.replace(old, new, takes_name=heirs.get(new) is old)
     return body.remove_unused([*site.new, *site.old])
@@ -90,7 +91,9 @@ def _pairs(
             continue
         if index >= len(results):
             raise Decline(Cause.VALUE, f"the replacement has no value for {describe(value)}")
-        dtype = None if is_tensor(results[index]) else builder.body.facts.dtype(value)
+        dtype = None
+        if not is_tensor(results[index]) and not (dtype := builder.body.facts.dtype(value)):
+            raise unknown_about(value, "the element type of {} is unknown")
         replacement = builder.tensor(results[index], dtype)
         if replacement is not value:
             old.append(value)
@@ -111,13 +114,29 @@ def _check(site: Site) -> None:
             raise Decline(Cause.DIFFERENT, f"the replacement {difference}")
     if not site.nodes and not any(body.can_replace(old, new) for old, new in pairs):
         raise Decline(Cause.STRUCTURE, "it would change nothing")
+    if body.function is not None and body.opset < 9:
+        _check_constants(site)
     # With one node replaced, all that the match binds is upstream of it or its own output.
-    far = any(old.producer() is not site.node for old in site.old)
-    upstream = ancestors(site.new, _common_sources(site)) if far else site.nodes
+    upstream = ancestors(site.new, _common_sources(site)) if _spans_nodes(site.rule) else site.nodes
     if not set(site.old).isdisjoint([*site.new, *(v for node in upstream for v in reads(node))]):
         raise Decline(Cause.STRUCTURE, "the replacement reads a value that it replaces")
     if len(site.matched) > 1 or len(site.node.outputs) > 1:
         _check_draws(site)
+
+
+def _check_constants(site: Site) -> None:
+    """A function has no initializers, and an early Constant holds only floats."""
+    for value in (*site.new, *(value for node in site.nodes for value in reads(node))):
+        dtype = site.body.facts.dtype(value) if is_loose_constant(value) else None
+        if dtype and not dtype.is_floating_point():
+            reason = f"a function holds no {type_name(dtype)} constant before opset 9"
+            raise Decline(Cause.OPSET, reason)
+
+
+def _spans_nodes(rule: Rule) -> bool:
+    """Whether the rule replaces values of several nodes, used or not."""
+    roots = rule.roots
+    return len(roots) > 1 and len({r.node if isinstance(r, Output) else r for r in roots}) > 1
 
 
 def _common_sources(site: Site) -> set[ir.Value]:
@@ -137,7 +156,7 @@ def _common_sources(site: Site) -> set[ir.Value]:
 
 
 def _check_draws(site: Site) -> None:
-    """A random node that stays and is built again would draw twice where it drew once."""
+    """A random node that is built again draws more often if it stays, or moves into a body."""
     facts = site.body.facts
     if all(is_pure(node, facts) for node in site.nodes):
         return
@@ -148,7 +167,7 @@ def _check_draws(site: Site) -> None:
 
 
 def _stays(node: ir.Node, site: Site) -> bool:
-    return any(
+    return node.graph is not site.node.graph or any(
         value.is_graph_output()
         or any(user not in site.matched or _stays(user, site) for user in readers(value))
         for value in node.outputs
@@ -157,6 +176,8 @@ def _stays(node: ir.Node, site: Site) -> bool:
 
 
 def _difference(old: Fact, new: Fact) -> str:
+    if (old.members and new.dtype) or (old.dtype and new.members):
+        return "is a sequence, and the original a tensor" if new.members else "is no sequence"
     if old.dtype and new.dtype and old.dtype != new.dtype:
         return f"is {type_name(new.dtype)}, and the original {type_name(old.dtype)}"
     if old.shape is None or new.shape is None or old.shape == new.shape:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Evaluator:
         self.keep_functions = keep_functions
         self._bindings = bindings
         self._shared: Frame = {}
-        self._steps = 0
+        self._steps = 0.0
 
     def value(self, term: t.Term, frame: Frame | None = None) -> Any:
         try:
@@ -65,6 +66,9 @@ class Evaluator:
 
     def holds(self, term: t.Term, frame: Frame | None = None) -> bool:
         try:
+            if type(term) is t.Logic:
+                outcomes = (partial(self.holds, operand, frame) for operand in term.operands)
+                return decide(outcomes, term.operator == "or")
             return truth(self.value(term, frame), self.facts)
         except Decline as decline:
             self._locate(decline, term)
@@ -115,6 +119,11 @@ class Evaluator:
         if term.function in ("known", "proven"):
             return self._is_settled(term, frame)
         arguments = [self.value(argument, frame) for argument in term.arguments]
+        self.spend(0.25)
+        if term.function not in ("index_of", "len"):
+            for argument in arguments:
+                if type(argument) is list:
+                    self._measure(argument)
         try:
             return FUNCTIONS[term.function](self, *arguments)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -122,9 +131,9 @@ class Evaluator:
 
     def _is_settled(self, term: t.Apply, frame: Frame) -> bool:
         try:
-            value = self.value(term.arguments[0], frame)
             if term.function == "proven":
-                return truth(value, self.facts)
+                return self.holds(term.arguments[0], frame)
+            value = self.value(term.arguments[0], frame)
             if not (is_tensor(value) and self.facts.is_constant(value)):
                 definite(value, self.facts)
         except Decline:
@@ -132,19 +141,20 @@ class Evaluator:
         return True
 
     def _logic(self, term: t.Logic, frame: Frame) -> Any:
-        """As in Python it gives the deciding operand, and that overrules an unknown one."""
-        decisive, last = term.operator == "or", None
-
-        def outcome(operand: t.Term) -> Callable[[], bool]:
-            def evaluate() -> bool:
-                nonlocal last
-                last = self.value(operand, frame)
-                return truth(last, self.facts)
-
-            return evaluate
-
-        decide(map(outcome, term.operands), decisive)
-        return last
+        """As in Python it gives the deciding operand. Only true or false overrules an unknown."""
+        decisive, pending = term.operator == "or", None
+        for operand in term.operands:
+            try:
+                value = self.value(operand, frame)
+                if operand is not term.operands[-1] and truth(value, self.facts) != decisive:
+                    continue
+            except Decline as decline:
+                pending = pending or decline
+                continue
+            if pending is None or value is decisive:
+                return value
+        assert pending is not None
+        raise pending
 
     def _choice(self, term: t.Choice, frame: Frame) -> Any:
         return self.value(term.then if self.holds(term.condition, frame) else term.otherwise, frame)
@@ -154,11 +164,10 @@ class Evaluator:
         for item in term.items:
             if type(item) is t.Spread:
                 items += items_of(self.value(item.items, frame), self.facts)
-                if len(items) > limits.LIST_ITEMS:
-                    raise limits.OverLimit(f"lists are limited to {limits.LIST_ITEMS:,} items")
+                limits.check_list(len(items))
             else:
                 items.append(self._postponed(item, frame))
-        return items
+        return self._measure(items)
 
     def _unpack(self, term: t.Unpack, frame: Frame) -> Any:
         whole = self.value(term.items, frame)
@@ -174,7 +183,8 @@ class Evaluator:
         return _raising(items[term.index + surplus * after_run])
 
     def _comprehension(self, term: t.Comprehension, frame: Frame) -> list[Any]:
-        return [self._postponed(term.element, turn) for turn in self._turns(term.loops, frame)]
+        turns = self._turns(term.loops, frame)
+        return self._measure([self._postponed(term.element, turn) for turn in turns])
 
     def _turns(self, loops: Sequence[t.Loop], frame: Frame) -> Iterator[Frame]:
         if not loops:
@@ -205,7 +215,18 @@ class Evaluator:
         keywords = {name: self.value(value, frame) for name, value in term.keywords}
         return call_python(term, arguments, keywords, self.builder, self.keep_functions)
 
-    def spend(self, steps: int) -> None:
+    def _measure(self, items: list[Any]) -> list[Any]:
+        """Pay for a walk through a list. Lists in it count as often as they occur."""
+        size, pending = 0, [items]
+        while pending:
+            part = pending.pop()
+            size += len(part)
+            limits.check_list(size)
+            pending += [item for item in part if type(item) is list]
+        self.spend(size / 2)
+        return items
+
+    def spend(self, steps: float) -> None:
         self._steps += steps
         if self._steps > limits.EVALUATION_STEPS:
             raise limits.OverLimit(f"a rule may take {limits.EVALUATION_STEPS:,} steps at a node")

@@ -18,6 +18,26 @@ _CAN_UNDERFLOW = frozenset(["Mul", "Div", "Pow", "Exp", "Reciprocal", "Cast"])
 _INTEGER_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 
 
+class Allowance:
+    """How many more elements one replacement may compute. Reading the model's earns more."""
+
+    def __init__(self) -> None:
+        self._left = limits.FOLDED_ELEMENTS
+        self._counted: set[ir.Value | None] = set()
+
+    def pay(self, call: Call, results: list[ir.Value]) -> None:
+        facts = call.body.facts
+        for values, worth in ((call.inputs(), 50), (results, -1)):
+            for value in set(values) - self._counted:
+                array = None if value is None else facts.constant(value)
+                self._left += 0 if array is None else worth * array.size
+                self._counted.add(value)
+        if self._left < 0:
+            raise limits.OverLimit(
+                f"computed constants are limited to {limits.FOLDED_ELEMENTS:,} elements"
+            )
+
+
 def fold(call: Call) -> list[ir.Value] | None:
     """The outputs as constants; None if the node has to be built."""
     facts, op, inputs = call.body.facts, call.signature.name, call.inputs()
@@ -34,6 +54,7 @@ def fold(call: Call) -> list[ir.Value] | None:
         if name in call.signature.attributes
     }
     room = limits.FOLD_GROWTH + 2 * sum(array.size for array in present)
+    room = min(room, max([kernels.MAX_ELEMENTS, *(array.size for array in present)]))
     version = max(7, call.signature.version)
     results = kernels.evaluate(op, version, arrays, attributes, call.outputs, room)
     if results is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..graph.body import Body, is_loose_constant
+from ..graph.body import Body, is_loose_constant, tensor_of
 from ..graph.names import Namespace
 from ..graph.traversal import all_nodes, reads, subgraphs
 from .builder import Builder
@@ -66,7 +66,7 @@ def _enclose(
 
 def _copied(constant: ir.Value) -> ir.Attr:
     assert constant.const_value is not None
-    return ir.AttrTensor("value", ir.tensor(constant.const_value.numpy()))
+    return ir.AttrTensor("value", tensor_of(constant.const_value.numpy()))
 
 
 def _register(name: str, graph: ir.Graph, model: ir.Model) -> ir.Function:

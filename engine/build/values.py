@@ -26,6 +26,8 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_RELATIVE = 1e-5  # of `~`
+_UNITS_IN_LAST_PLACE = 2
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
@@ -91,14 +93,25 @@ def read(value: Any, facts: Facts) -> Any:
             raise Decline(Cause.NUMBER, f"{describe(value)} is too large to read as a list")
         array = facts.constant(value)
         assert array is not None
-        return (array.astype(str) if array.dtype.kind in "OS" else array).tolist()
+        return (_decoded(array) if array.dtype.kind in "OS" else array).tolist()
     if fact.shape is not None and len(fact.shape) <= 1:
         length = fact.shape[0] if fact.shape else 1
         if isinstance(length, int) and length <= 64:
-            gap = unknown_about(value, "{} is not a constant")
-            items = [gap if item is None else item for item in fact.elements or [None] * length]
+            # Each gap is its own, so that no two pass for the same value.
+            items = [
+                unknown_about(value, "{} is not a constant") if item is None else item
+                for item in fact.elements or [None] * length
+            ]
             return items if fact.shape else now(items[0])
     raise unknown_about(value, "{} is not a constant")
+
+
+def _decoded(array: np.ndarray) -> np.ndarray:
+    try:
+        texts = [text.decode() if isinstance(text, bytes) else text for text in array.flat]
+    except UnicodeDecodeError:
+        raise Decline(Cause.VALUE, "a string constant is not UTF-8 text") from None
+    return np.array(texts, object).reshape(array.shape)
 
 
 def definite(value: Any, facts: Facts) -> Any:
@@ -209,12 +222,17 @@ def _rounded(value: Any, dtype: ir.DataType) -> Any:
 def _compare_lists(op: str, a: list[Any], b: list[Any], facts: Facts) -> bool:
     if op in ("==", "!="):
         pairs = zip(a, b, strict=False)
-        same = len(a) == len(b) and decide((_later("==", *pair, facts) for pair in pairs), False)
+        alike = len(a) == len(b) and _nested(a) == _nested(b)
+        same = alike and decide((_later("==", *pair, facts) for pair in pairs), False)
         return same == (op == "==")
     for x, y in zip(a, b, strict=False):
         if not compare("==", x, y, facts):
             return compare(op, x, y, facts)
     return bool(COMPARISONS[op](len(a), len(b)))
+
+
+def _nested(items: list[Any]) -> bool:
+    return list in map(type, items)
 
 
 def _compare_sizes(op: str, a: Any, b: Any) -> bool:
@@ -227,6 +245,20 @@ def _compare_sizes(op: str, a: Any, b: Any) -> bool:
     if answer is None:
         raise unknown(f"whether {a} {op} {b} is not known until run time")
     return answer == (op in ("==", "<", ">"))
+
+
+def is_near(value: Any, wanted: Any, facts: Facts) -> bool:
+    """Whether every element is within the tolerance of `~wanted`."""
+    dtype = facts.dtype(value) if is_tensor(value) else ir.DataType.FLOAT
+    found = facts.constant(value) if is_tensor(value) else now(value)
+    is_numeric = isinstance(found, int | float | np.ndarray) and isinstance(wanted, int | float)
+    if not (is_numeric and dtype and dtype.is_floating_point()):
+        return compare("==", value, wanted, facts)
+    with np.errstate(all="ignore"):
+        unit = float(np.spacing(np.abs(as_array(wanted, dtype))))
+        allowed = max(_RELATIVE * abs(wanted), _UNITS_IN_LAST_PLACE * unit)
+        wide = np.asarray(found).astype(np.float64)
+        return bool(np.all((wide == wanted) | (np.abs(wide - wanted) / allowed <= 1)))
 
 
 def same_tensor(a: ir.Value, b: ir.Value, facts: Facts) -> bool:

@@ -38,7 +38,7 @@ class Body:
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.unsorted = False
         self.edited = False
-        # While a goal is planned, a node that the opset cannot say may be built, to be lowered next.
+        # While a goal is planned, a node that the opset lacks may be built, to be lowered next.
         self.defers_moves = False
         self._constants: dict[object, ir.Value] = {}
 
@@ -60,9 +60,7 @@ class Body:
     def constant(self, array: np.ndarray) -> ir.Value:
         """A constant. It joins the graph when a node that reads it is inserted."""
         if array.nbytes > _SHARED_BYTES or array.dtype.kind in "OSU":
-            return constant_value(
-                spill(array) if array.dtype.kind not in "OSU" else _strings(array)
-            )
+            return constant_value(tensor_of(array) if array.dtype.kind in "OSU" else spill(array))
         key = array.dtype, array.shape, array.tobytes()
         value = self._constants.get(key)
         if value is None or _is_retired(value):
@@ -127,7 +125,11 @@ class Body:
         producer = old.producer()
         if producer is None:
             return not old.is_graph_output()
-        if not old.is_graph_output() or self._can_take_name(old, new) or producer.domain:
+        if not old.is_graph_output() or self._can_take_name(old, new):
+            return True
+        if self.opset < 14 and self.facts.of(new).members:  # Identity takes no sequence yet
+            return False
+        if producer.domain:
             return True
         if producer.op_type == "Identity":
             passed = producer.inputs[0]
@@ -263,8 +265,11 @@ def _is_retired(constant: ir.Value) -> bool:
     return constant.name is not None and constant.graph is None
 
 
-def _strings(array: np.ndarray) -> ir.TensorProtocol:
-    return ir.StringTensor(array.astype(np.bytes_))
+def tensor_of(array: np.ndarray) -> ir.TensorProtocol:
+    if array.dtype.kind not in "OSU":
+        return ir.Tensor(array)
+    texts = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]
+    return ir.StringTensor(texts, shape=ir.Shape(array.shape))
 
 
 def _constant_node(constant: ir.Value, output: ir.Value) -> ir.Node:

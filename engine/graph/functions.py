@@ -10,6 +10,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import signature
+
 from ..errors import ModelError
 from ..shapes import Fact
 from ..shapes.fact import either
@@ -25,6 +27,7 @@ class CallSite:
     node: ir.Node
     inputs: tuple[Fact | None, ...]  # one for each of the function's; None if left out
     attributes: dict[str, ir.Attr | None]  # likewise, with the function's defaults
+    doubtful: frozenset[int]  # inputs that the caller passes on, and may lack itself
 
     @classmethod
     def of(cls, node: ir.Node, function: ir.Function, body: Body) -> CallSite:
@@ -34,13 +37,14 @@ class CallSite:
             name: node.attributes.get(name, None if formal.value is None else formal)
             for name, formal in function.attributes.items()
         }
-        return cls(node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes)
+        doubtful = frozenset(i for i, value in enumerate(given) if value in body.maybe_absent)
+        return cls(node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes, doubtful)
 
     @property
     def kind(self) -> object:
         """Calls of one kind can share a body that was rewritten for any of them."""
         types = [f and (f.dtype, None if f.shape is None else len(f.shape)) for f in self.inputs]
-        return *types, *map(_identity, self.attributes.values())
+        return *types, self.doubtful, *map(_identity, self.attributes.values())
 
 
 def callers_first(model: ir.Model) -> list[ir.Function]:
@@ -61,21 +65,26 @@ def function_body(
 ) -> Iterator[Body]:
     """The body with all that its calls agree on, attributes that refer to theirs included.
 
-    A body that no rule changed gets its references back.
+    A body that no rule changed gets back its references, and the inputs that no call gives.
     """
-    given, maybe_absent = {}, set()
+    given, maybe_absent, omitted = {}, set(), []
     for index, formal in enumerate(function.inputs):
         facts = [fact for call in calls if (fact := call.inputs[index])]
-        if len(facts) < len(calls):
+        if len(facts) < len(calls) or any(index in call.doubtful for call in calls):
             maybe_absent.add(formal)
         if facts:
-            same_type = all(fact.dtype == facts[0].dtype for fact in facts)
-            given[formal] = reduce(either, facts)._replace(
-                dtype=facts[0].dtype if same_type else None
-            )
+            dtype = facts[0].dtype if all(fact.dtype == facts[0].dtype for fact in facts) else None
+            # Inference would draw conclusions from the shape that fail where the input is absent.
+            fact = Fact() if formal in maybe_absent else reduce(either, facts)
+            given[formal] = fact._replace(dtype=dtype)
+        elif calls:
+            omitted += [(node, position, formal) for node, position in formal.uses()]
     resolved = _resolve_references(function, calls)
     body = Body(model, function, given)
     body.maybe_absent = maybe_absent
+    for node, position, _ in omitted:
+        if _is_optional(node, position, body):
+            node.replace_input_with(position, None)
     try:
         yield body
     finally:
@@ -83,6 +92,8 @@ def function_body(
         if not body.edited:
             for node, reference in resolved:
                 node.attributes[reference.name] = reference
+            for node, position, formal in omitted:
+                node.replace_input_with(position, formal)
 
 
 def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:
@@ -104,6 +115,14 @@ def called_functions(model: ir.Model, start: Iterable[ir.Node]) -> set[ir.Operat
             reached.add(key)
             nodes += all_nodes(model.functions[key])
     return reached
+
+
+def _is_optional(node: ir.Node, position: int, body: Body) -> bool:
+    if node.op_identifier() in body.model.functions:
+        return True
+    operator = signature(node.domain, node.op_type, body.opset_of(node))
+    ports = operator.inputs[position:] if operator else ()
+    return bool(ports) and ports[0].optional and not ports[0].variadic
 
 
 def _resolve_references(

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
+from .traversal import subgraphs
+
 
 class Namespace:
     def __init__(self, names: Iterable[str | None]) -> None:
@@ -34,3 +36,22 @@ class Names:
             names += [value.name for value in {*scope.inputs, *scope.initializers.values()}]
         self.values = Namespace(names)
         self.nodes = Namespace([node.name for node in nodes])
+
+
+def unshadow(graph: ir.Graph, names: Namespace, outer: set[str | None]) -> None:
+    """Rename what a subgraph calls by an outer value's name, which it may now have to read."""
+    own: set[str | None] = set()
+
+    def define(values: Iterable[ir.Value]) -> None:
+        for value in values:
+            if value.name and value.name in outer:
+                value.name = names.fresh(value.name)
+            own.add(value.name)
+            outer.add(value.name)
+
+    define(dict.fromkeys([*graph.inputs, *graph.initializers.values()]))
+    for node in graph:
+        for inner in subgraphs(node):
+            unshadow(inner, names, outer)
+        define(node.outputs)
+    outer -= own

@@ -45,7 +45,7 @@ def readers(value: ir.Value) -> list[ir.Node]:
 
 
 def is_used(value: ir.Value) -> bool:
-    for node, _ in value.uses():
+    for node, _ in value._uses:  # `uses()` copies them all, however many there are
         if node.graph is not None:
             return True
     return value.is_graph_output()

@@ -20,7 +20,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Kind
 
 from .equality import Place
-from .runtime import NODES, Match, Matching
+from .runtime import Match, Matching
 
 _MOST_LOOPS = 18  # Python nests no more than 20 blocks
 
@@ -34,7 +34,7 @@ class Matcher:
 def compile_matcher(rule: Rule) -> Matcher:
     compiler = _Compiler()
     source = compiler.rule(rule)
-    namespace: dict[str, Any] = {"Place": Place, "NODES": NODES, **compiler.constants}
+    namespace: dict[str, Any] = {"Place": Place, **compiler.constants}
     exec(compile(source, "<matcher>", "exec"), namespace)
     return Matcher(source, namespace["match"])
 
@@ -92,7 +92,7 @@ class _Compiler:
     def rule(self, rule: Rule) -> str:
         first = anchor(rule)
         f = _Function("match(m, node)", first)
-        f.line("b = {NODES: ()}")
+        f.line("b = m.start()")
         values = {first: "root"}
         several = any(isinstance(head, p.Output) and head.index for head in p.heads(first))
         if several:
@@ -129,6 +129,9 @@ class _Compiler:
         name = self._constant(pattern)
         match pattern:
             case p.Bind() | p.Run():
+                if isinstance(pattern, p.Run) and pattern.source:
+                    f.require(value)
+                    self._test(f, pattern.source, f"{value}[0]", place)
                 f.require(f"m.bind({name}, {value}, {place}, {f.bound})")
             case p.Equals():
                 f.require(f"m.equals({name}, {value}, {place}, {f.bound})")

@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import Port
 
 from ..build.builtins import fits
-from ..build.values import Rest, compare, definite, now, read, same_tensor, unknown
+from ..build.values import Rest, compare, definite, is_near, now, read, same_tensor, unknown
 from ..decline import Decline
 from ..graph.kinds import is_tensor
 from ..graph.numbers import as_array
@@ -17,8 +16,6 @@ from ..opsets.calls import Call
 from ..opsets.defaults import names_axes, plain_axes
 from ..shapes import Facts
 
-_RELATIVE = 1e-5  # of `~`
-_UNITS_IN_LAST_PLACE = 2
 _BROADCASTING = frozenset(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()
@@ -78,11 +75,9 @@ def equals(value: Any, wanted: Any, approximate: bool, place: Place | None, fact
             value, place, facts
         )
     found = read(value, facts)
-    if type(wanted) is list and type(found) is not list:
+    if (type(wanted) is list) != (type(found) is list):
         return False
-    if approximate and is_number:
-        return _close(np.array(definite(found, facts), np.float32), wanted, ir.DataType.FLOAT)
-    return compare("==", value, wanted, facts)
+    return is_near(value, wanted, facts) if approximate else compare("==", value, wanted, facts)
 
 
 def _same_axes(wanted: Any, value: Any, place: Place, facts: Facts) -> bool:
@@ -101,18 +96,14 @@ def _is_filled_with(value: ir.Value, wanted: float, approximate: bool, facts: Fa
     array = facts.constant(value)
     if array is None or array.size == 0:
         return False
-    if approximate and dtype.is_floating_point():
-        return _close(array, wanted, dtype)
+    if approximate:
+        return is_near(value, wanted, facts)
     return bool(array.flat[0] == rounded and (array == rounded).all())
 
 
-def _close(array: np.ndarray, wanted: float, dtype: ir.DataType) -> bool:
-    with np.errstate(all="ignore"):
-        unit = float(np.spacing(np.abs(as_array(wanted, dtype))))
-        allowed = max(_RELATIVE * abs(wanted), _UNITS_IN_LAST_PLACE * unit)
-        return bool(
-            np.all((np.abs(array.astype(np.float64) - wanted) <= allowed) | (array == wanted))
-        )
+def _is_uniform(value: ir.Value, facts: Facts) -> bool:
+    array = facts.constant(value)
+    return array is not None and array.size > 0 and bool((array == array.flat[0]).all())
 
 
 def _adds_no_shape(constant: ir.Value, place: Place | None, facts: Facts) -> bool:
@@ -126,6 +117,8 @@ def _adds_no_shape(constant: ir.Value, place: Place | None, facts: Facts) -> boo
     if operator.name in _BROADCASTING:
         others = [value for value in place.call.inputs() if value is not None]
         others.remove(constant)
+        if len(others) > 1:  # two numbers must not vouch for each other
+            others = [other for other in others if not _is_uniform(other, facts)]
         return any(fits(shape, partial(_shape, other, facts)) for other in others)
     if not place.is_input:
         return True

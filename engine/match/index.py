@@ -4,25 +4,23 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.rules import Rule
 
 from .compiler import Matcher, anchor, compile_matcher
-
-# For each input that must come from a node, the operators that may be that node.
-_Needs = list[frozenset[str]]
+from .skeleton import has_skeleton, skeleton_of
 
 
 class RuleIndex:
     """Rules in order. A matcher is compiled when it is first needed."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._by_root: dict[str, list[tuple[Rule, _Needs]]] = {}
+        self._by_root: dict[str, list[Rule]] = {}
         self._by_neighbourhood: dict[tuple[str, ...], tuple[Rule, ...]] = {}
         self._matchers: dict[Rule, Matcher] = {}
-        for rule in rules:
-            for head in p.head_nodes(anchor(rule)):
-                self._by_root.setdefault(head.signature.name, []).append((rule, _needs(head)))
+        self._skeletons = {rule: skeleton_of(anchor(rule)) for rule in rules}
+        for rule, skeleton in self._skeletons.items():
+            for operator in skeleton:
+                self._by_root.setdefault(operator, []).append(rule)
 
     def candidates(self, node: ir.Node) -> tuple[Rule, ...]:
         rooted = self._by_root.get(node.op_type)
@@ -36,20 +34,19 @@ class RuleIndex:
         key = node.op_type, *producers
         found = self._by_neighbourhood.get(key)
         if found is None:
-            possible = (r for r, needs in rooted if not any(n.isdisjoint(producers) for n in needs))
-            found = self._by_neighbourhood[key] = tuple(dict.fromkeys(possible))
+            found = tuple(rule for rule in rooted if self._fits_producers(rule, node, producers))
+            self._by_neighbourhood[key] = found
         return found
+
+    def may_match(self, rule: Rule, node: ir.Node) -> bool:
+        """For a candidate: whether the operators further back are right too."""
+        return has_skeleton(node, self._skeletons[rule])
 
     def matcher(self, rule: Rule) -> Matcher:
         if rule not in self._matchers:
             self._matchers[rule] = compile_matcher(rule)
         return self._matchers[rule]
 
-
-def _needs(head: p.Node) -> _Needs:
-    inputs = (*(pattern for _, pattern in head.arguments), *head.variadic)
-    return [
-        frozenset(node.signature.name for node in p.head_nodes(pattern))
-        for pattern in inputs
-        if all(isinstance(top, p.Node | p.Output) for top in p.heads(pattern))
-    ]
+    def _fits_producers(self, rule: Rule, node: ir.Node, producers: list[str]) -> bool:
+        ways = self._skeletons[rule][node.op_type]
+        return any(not any(need.keys().isdisjoint(producers) for need in needs) for needs in ways)

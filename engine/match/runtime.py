@@ -5,15 +5,16 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 from typing import Any
 
 import onnx_ir as ir
 
 from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.diagnostics import mistake
 from onnx_rules.dsl.signatures import Port
 from onnx_rules.dsl.terms import Literal
 
+from .. import limits
 from ..build.builder import Builder
 from ..build.evaluator import Evaluator
 from ..build.values import Rest, read
@@ -25,11 +26,12 @@ from ..opsets.calls import Call, read_call
 from ..opsets.defaults import default, drop_idle_arguments, is_default
 from ..opsets.translate import translate
 from .equality import Place, equals, same
+from .layouts import lay_out, reorderings
 
 # What is bound so far, by name. The matcher keeps its own notes under these keys.
 Bindings = dict[Any, Any]
 NODES, COMPARISONS = "#nodes", "#comparisons"
-_PERMUTED_INPUTS = 6  # a commutative operator with more matches in the written order only
+_WITH_SIDE_OUTPUT = ("Dropout", "MaxPool")  # their second output differs between opsets
 
 
 class Miss(enum.Enum):
@@ -57,6 +59,11 @@ class Match:
 class Matching:
     def __init__(self, body: Body) -> None:
         self.body = body
+        self._steps = 0
+
+    def start(self) -> Bindings:
+        self._steps = 0
+        return {NODES: ()}
 
     def miss(self, pattern: p.Pattern, why: Miss, found: Any, bound: Bindings) -> None:
         """A hook for explaining. `bound[NODES]` tells how far the match had come."""
@@ -75,13 +82,16 @@ class Matching:
     ) -> tuple[Call, Bindings] | None:
         """The node in the pattern's terms, if all that the pattern does not mention is in order."""
         bound = {**bound, NODES: (*bound[NODES], node)}
+        self._step(pattern)
         try:
             call = read_call(node, self.body, pattern.signature)
+            if call.outputs > 1 and node.op_type in _WITH_SIDE_OUTPUT and not pattern.outputs:
+                call.outputs = 1  # `_outputs` sees to it that the other is not used
             translate(call, pattern.signature)
         except Decline as decline:
             self.miss(pattern, Miss.OPSET, decline, bound)
             return None
-        drop_idle_arguments(call)
+        drop_idle_arguments(call, pattern.mentioned)
         rest = {}
         for name in call.arguments.keys() - pattern.mentioned:
             if pattern.rest and not isinstance(call.signature.parameters.get(name), Port):
@@ -120,8 +130,14 @@ class Matching:
         return False
 
     def again(self, pattern: p.Named | p.Output, name: str, value: Any, bound: Bindings) -> bool:
-        """A `where` name that has been matched already must be that very value."""
-        if bound[name] is value or (type(bound[name]) is list and value in bound[name][:1]):
+        """A `where` name that has been matched already must be the same value."""
+        earlier = bound[name]
+        if earlier is value:
+            return True
+        if isinstance(pattern, p.Output):
+            if type(earlier) is list and value in earlier[:1]:
+                return True
+        elif same(earlier, value, None, self.body.facts):
             return True
         self.miss(pattern, Miss.OTHER_VALUE, value, bound)
         return False
@@ -140,10 +156,7 @@ class Matching:
         """Each way to lay the variadic inputs over their patterns."""
         assert call.signature.variadic
         given = call.arguments.get(call.signature.variadic.name, [])
-        runs = sum(isinstance(part, p.Run) for part in pattern.variadic)
-        orders: Any = [given]
-        if call.signature.commutative and runs < 2 and len(given) <= _PERMUTED_INPUTS:
-            orders = _reorderings(pattern.variadic, given)
+        orders = reorderings(pattern.variadic, given) if call.signature.commutative else [given]
         return self._layouts(pattern, pattern.variadic, orders, given, bound)
 
     def items(self, pattern: p.Items, value: Any, bound: Bindings) -> Iterator[tuple[Any, ...]]:
@@ -164,7 +177,8 @@ class Matching:
             front = [v for v in (given if type(given) is list else [given]) if is_tensor(v)]
             if not front:
                 continue
-            found = dict.fromkeys(front if depth == 0 else ())
+            makers = (value.producer() for value in front if depth == 0)
+            found = dict.fromkeys(value for node in makers if node for value in node.outputs)
             for _ in range(depth):
                 nodes = dict.fromkeys(node for value in front for node in value.consumers())
                 front = [
@@ -220,7 +234,11 @@ class Matching:
                 bound[output.name] = value
             if output.run:
                 return True
-        for value in node.outputs[max(1, len(pattern.outputs)) :]:
+        unnamed = node.outputs[max(1, len(pattern.outputs)) :]
+        if unnamed and _counts_parts(pattern):
+            self.miss(pattern, Miss.COUNT, outputs, bound)
+            return False
+        for value in unnamed:
             # The outputs of a node that is not inserted yet may be about to be used.
             if is_used(value) or (node.graph is None and value.name != ""):
                 self.miss(pattern, Miss.OUTPUT, value, bound)
@@ -237,11 +255,24 @@ class Matching:
     ) -> Iterator[tuple[Any, ...]]:
         fitted = False
         for order in orders:
-            for layout in _lay_out(parts, order):
+            for layout in lay_out(parts, order):
+                self._step(pattern)
                 fitted = True
                 yield layout
         if not fitted:
             self.miss(pattern, Miss.COUNT, whole, bound)
+
+    def _step(self, pattern: p.Pattern) -> None:
+        self._steps += 1
+        if self._steps > limits.MATCHING_STEPS:
+            message = f"a pattern may be tried in {limits.MATCHING_STEPS:,} ways at a node"
+            raise mistake(pattern.span, message, "use fewer runs, or say more of each operand")
+
+
+def _counts_parts(pattern: p.Node) -> bool:
+    """A Split that says nothing of its sizes has as many parts as the pattern names."""
+    is_split = pattern.signature.name == "Split" and not pattern.signature.domain
+    return is_split and not pattern.rest and pattern.mentioned.isdisjoint(("split", "num_outputs"))
 
 
 def _rest(call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
@@ -254,40 +285,3 @@ def _rest(call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
         and (name not in given or is_default(call, name))
     }
     return Rest({name: given[name] for name in sorted(given) if name not in defaults}, defaults)
-
-
-def _lay_out(parts: Sequence[p.Pattern], items: list[Any]) -> Iterator[tuple[Any, ...]]:
-    flexible = next((i for i, part in enumerate(parts) if isinstance(part, p.Run | p.Maybe)), None)
-    if flexible is None:
-        if len(parts) == len(items):
-            yield tuple(items)
-        return
-    if len(items) < flexible:
-        return
-    head, items, part, later = (
-        items[:flexible],
-        items[flexible:],
-        parts[flexible],
-        parts[flexible + 1 :],
-    )
-    choices: list[tuple[Any, int]]
-    if isinstance(part, p.Maybe):
-        choices = [(items[0], 1), (None, 0)] if items else [(None, 0)]
-    elif any(isinstance(other, p.Run | p.Maybe) for other in later):
-        choices = [(items[:count], count) for count in range(len(items) + 1)]
-    else:
-        count = max(0, len(items) - len(later))
-        choices = [(items[:count], count)]
-    for taken, count in choices:
-        for tail in _lay_out(later, items[count:]):
-            yield (*head, taken, *tail)
-
-
-def _reorderings(parts: Sequence[p.Pattern], given: list[Any]) -> Iterator[list[Any]]:
-    """The written order first. What a run takes keeps its order."""
-    run = next((i for i, part in enumerate(parts) if isinstance(part, p.Run)), None)
-    spare = 0 if run is None else max(0, len(given) - len(parts) + 1)
-    for order in permutations(range(len(given))):
-        taken = order[run or 0 :][:spare]
-        if list(taken) == sorted(taken):
-            yield [given[index] for index in order]

@@ -1,7 +1,7 @@
 """Defaults that the specification gives only in words, and which arguments name axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,16 @@ REDUCTIONS = """
 ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
 ReduceSum ReduceSumSquare
 """.split()
-_CONVOLUTIONS = {"Conv": "W", "ConvTranspose": "W", "ConvInteger": "w", "QLinearConv": "w"}
-_WINDOWS = [*_CONVOLUTIONS, "AveragePool", "MaxPool", "LpPool", "MaxUnpool"]
+_CONVOLUTIONS = {
+    "Conv": "W",
+    "ConvTranspose": "W",
+    "ConvInteger": "w",
+    "QLinearConv": "w",
+    "DeformConv": "W",
+}
+_WINDOWS = [*_CONVOLUTIONS, "AveragePool", "MaxPool", "LpPool", "MaxUnpool", "Col2Im"]
+_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "RNN": ["Tanh"]}
+_TYPED_LIKE_INPUT = ["Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike"]
 _UNORDERED_AXES = frozenset([*REDUCTIONS, "Squeeze", "Unsqueeze", "MeanVarianceNormalization"])
 
 
@@ -36,6 +44,8 @@ def _length(call: Call, name: str) -> int:
 
 
 def _spatial_rank(call: Call) -> int:
+    if call.signature.name == "Col2Im":
+        return _length(call, "image_shape")
     for name in ("kernel_shape", "strides", "dilations"):
         if name in call.arguments:
             return len(call.arguments[name])
@@ -76,6 +86,11 @@ def _attention_scale(call: Call) -> float:
     return Single(1 / math.sqrt(max(1, call.size(-1) // heads)))
 
 
+def _activations(call: Call) -> list[str]:
+    names = _ACTIVATIONS[call.signature.name]
+    return names * (2 if call.get("direction") == "bidirectional" else 1)
+
+
 def _typed(make: Callable[[ir.DataType], Any]) -> Callable[[Call], ir.Value]:
     return lambda call: call.body.literal(make(call.dtype()), call.dtype())
 
@@ -89,6 +104,8 @@ _IN_WORDS: dict[tuple[str, str], Callable[[Call], Any]] = {
     **{(op, "dilations"): lambda call: [1] * _spatial_rank(call) for op in _WINDOWS},
     **{(op, "pads"): _window_pads for op in _WINDOWS},
     **{(op, "kernel_shape"): _kernel_shape for op in _CONVOLUTIONS},
+    **{(op, "activations"): _activations for op in _ACTIVATIONS},
+    **{(op, "dtype"): Call.dtype for op in _TYPED_LIKE_INPUT},
     ("ConvTranspose", "output_padding"): lambda call: [0] * _spatial_rank(call),
     ("Attention", "scale"): _attention_scale,
     ("CenterCropPad", "axes"): _all_axes,
@@ -116,9 +133,10 @@ def default(call: Call, name: str) -> Any:
     """What an absent argument stands for: None if nothing. Declines if that is unknown."""
     signature = call.signature
     attribute = signature.attributes.get(name)
-    if attribute is not None and attribute.default is not None:
-        return Single(attribute.default) if type(attribute.default) is float else attribute.default
     rule = None if signature.domain else _IN_WORDS.get((signature.name, name))
+    # RNN's schema lists activations for two directions, whatever the node has.
+    if attribute is not None and attribute.default is not None and rule is not _activations:
+        return Single(attribute.default) if type(attribute.default) is float else attribute.default
     value = rule(call) if rule else None
     if value is None or attribute is not None or is_tensor(value):
         return value
@@ -177,11 +195,15 @@ def plain_axes(call: Call, name: str, axes: Any) -> Any:
     return sorted(items) if op in _UNORDERED_AXES else items
 
 
-def drop_idle_arguments(call: Call) -> None:
+def drop_idle_arguments(call: Call, mentioned: Container[str] = ()) -> None:
     """Leave out what is there and says nothing, so that a pattern need not know the spelling."""
     if call.signature.domain or not call.signature.has_schema:
         return
     op, arguments = call.signature.name, call.arguments
+    if arguments.get("auto_pad") == "VALID" and "auto_pad" not in mentioned:
+        has_effect = any(np.any(call.get(name)) for name in ("pads", "ceil_mode", "output_shape"))
+        if not has_effect:
+            del arguments["auto_pad"]
     for name in ("axes",) if op in REDUCTIONS else ("roi", "scales") if op == "Resize" else ():
         try:
             length = _length(call, name) if name in arguments else None

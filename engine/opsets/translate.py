@@ -16,8 +16,9 @@ from ..decline import Cause, Decline
 from ..graph.numbers import Single, type_name
 from ..shapes import Fact
 from .calls import Call
-from .changes import CHANGES, Edit
+from .changes import CHANGES
 from .defaults import index_type, is_default
+from .edits import Edit
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ def check_types(call: Call) -> None:
 def check_type(signature: Signature, port: Port, fact: Fact) -> None:
     if fact.members and not port.takes_sequences:
         what = "a sequence"
+    elif fact.shape is not None and not port.takes_tensors:
+        what = "a tensor"
     elif fact.dtype and port.element_types is not None and fact.dtype not in port.element_types:
         what = type_name(fact.dtype)
     else:

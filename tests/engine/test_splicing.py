@@ -147,7 +147,8 @@ def test_an_input_that_a_caller_leaves_out_is_not_taken_for_present():
     text = """<ir_version: 10, opset_import: ["" : 13, "local" : 1]>
     g (float[4] x, float k) => (float[4] y, float[4] z) { y = local.F(x, k) z = local.F(x) }
     <domain: "local", opset_import: ["" : 13]> F (v, low) => (w) { w = Clip(v, low) }"""
-    assert operators(rewritten(text, "Clip(x, low, none) => Max(x, low)"))["Max"] == 1
+    rule = "Clip(x, low?, none) => Max(x, low) when present(low)"
+    assert operators(rewritten(text, rule))["Max"] == 1
 
 
 def test_unsorted_nodes_work_and_a_cycle_is_an_error():

@@ -55,6 +55,11 @@ def doubling(side):
     return defs + side
 
 
+def nested(step, start, replacement):
+    wheres = (f"where w{i + 1} = {step.format(f'w{i}')}" for i in range(40))
+    return f"Abs(x) => {replacement} where w0 = {start} {' '.join(wheres)}"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -76,6 +81,14 @@ def doubling(side):
         ("Abs(x) => x when 10**10**10 > 0", "integers are limited"),
         ("Abs(x) => x when [[j for j in range(999999)] for i in range(999999)]", "may take"),
         ("Abs(x) => x when [range(999999) for i in range(9999)]", "may take"),
+        (nested("[{0}, {0}]", "1", "x when w40 == w40"), "lists are limited"),
+        (
+            nested("Concat({0}, {0}, axis=0)", "[1.0]", "x + ReduceMax(w40)"),
+            "constants are limited",
+        ),
+        ("Abs(x) => x when [max(big) for i in big] where big = range(99999)", "may take"),
+        ("Max(*a, *b, *c, *d, *e, *f, *g, *h, Neg(x) | 1) => x", "may be tried"),
+        ("Abs(x) => y\n" * 300, "over 200 mistakes"),
         ("Max(" + ", ".join(f"Abs(x{i})" for i in range(30)) + ") => x0", "nested patterns"),
     ],
     ids=lambda value: value[:24],
@@ -84,6 +97,15 @@ def test_a_limit_is_refused_clearly(text, message):
     wide = f"g (float[2] x) => (float[2] y) {{ a = Abs(x) y = Max({', '.join('a' * 30)}) }}"
     with pytest.raises(onnx_rules.RewriteError, match=message):
         onnx_rules.rewrite(model(wide), onnx_rules.parse(text))
+
+
+def test_what_is_shared_is_checked_once(tmp_path):
+    wheres = " ".join(f"where w{i + 1} = w{i} | w{i}" for i in range(40))
+    assert onnx_rules.parse(f"w40 => x where w0 = Abs(x) {wheres}").describe()
+    for level in range(40):
+        (tmp_path / f"{level}.rule").write_text(f'include "{level + 1}.rule"\n' * 2)
+    with pytest.raises(onnx_rules.RuleError, match="there is no file"):
+        onnx_rules.load(tmp_path / "0.rule")
 
 
 def test_a_huge_tensor_is_not_computed():
