@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from .signatures import PythonFunction, Signature
@@ -135,3 +136,20 @@ class PythonCall(Term):
     function: PythonFunction
     arguments: ListOf
     keywords: tuple[tuple[str, Term], ...]
+
+
+def surely_built(replacement: Term) -> frozenset[Signature]:
+    """The operators that building this takes, whatever is matched."""
+
+    @cache
+    def built(term: Term) -> frozenset[Signature]:
+        match term:
+            case Build():
+                return frozenset([term.signature]).union(*(built(v) for _, v in term.arguments))
+            case Shared(value=inner) | DefinitionCall(body=inner) | Unpack(items=inner):
+                return built(inner)
+            case Choice():
+                return built(term.then) & built(term.otherwise)
+        return frozenset()
+
+    return built(replacement)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import signature
+from onnx_rules.dsl.terms import surely_built
 
 from . import limits
 from .build.draft import draft, splice
@@ -16,6 +18,7 @@ from .decline import Cause, Decline
 from .errors import TerminationError
 from .graph.body import Body
 from .graph.traversal import label, readers, release
+from .kernels import can_evaluate
 from .lineage import Lineage
 from .match.index import RuleIndex
 from .match.runtime import Matching
@@ -52,6 +55,7 @@ class Rewriter:
         self.body = body
         self.run = run
         self._matching = Matching(body)
+        self._unsayable: set[Rule] = set()
 
     def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
         """Rewrite to a fixed point."""
@@ -171,7 +175,7 @@ class Rewriter:
     def _rewrite(self, rules: Sequence[Rule], index: RuleIndex, node: ir.Node) -> bool:
         self.run.skipped.pop(node, None)
         for rule in rules:
-            if not index.may_match(rule, node):
+            if rule in self._unsayable or not index.may_match(rule, node):
                 continue
             for outcome in self.drafts(rule, index, node):
                 decline = outcome if isinstance(outcome, Decline) else self._vetoed(outcome)
@@ -180,10 +184,25 @@ class Rewriter:
                     self.apply(outcome)
                     return True
                 self.run.observer.declined(rule, node, decline)
+                if decline.cause is Cause.OPSET and self._give_up(rule, node):
+                    break
                 if decline.cause not in _UNREMARKABLE:
                     skip = Skip(rule.name, label(node), decline.reason)
                     self.run.skipped.setdefault(node, {}).setdefault(rule.name, skip)
         return False
+
+    def _give_up(self, rule: Rule, node: ir.Node) -> bool:
+        """A rule that needs an operator which the opset lacks is reported once, and left out."""
+        opset = self.body.opset
+        needed = surely_built(rule.replacement) if rule.replacement else ()
+        standard = {op.name for op in needed if op.has_schema and not op.domain}
+        # A kernel may compute the node away, and CastLike may become a Cast.
+        missing = [op for op in standard if not signature("", op, opset) and not can_evaluate(op)]
+        if missing:
+            self._unsayable.add(rule)
+            reason = f"opset {opset} has no {min(missing)}"
+            self.run.report.skipped.append(Skip(rule.name, label(node), reason))
+        return bool(missing)
 
     def _vetoed(self, site: Site) -> Decline | None:
         try:
