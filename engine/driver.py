@@ -66,7 +66,7 @@ class Program:
             _tidy(model, domains - {node.domain for node in nodes}, report)
             report.operators_after = count_operators(nodes)
             skips = (run.skipped[node] for node in nodes if node in run.skipped)
-            report.skipped = [skip for by_rule in skips for skip in by_rule.values()]
+            report.skipped += [skip for by_rule in skips for skip in by_rule.values()]
         return report
 
 

@@ -16,14 +16,15 @@ from .. import limits
 from ..decline import Cause, Decline
 from ..graph.body import Body, constant_value, tensor_of
 from ..graph.kinds import is_attribute, is_graph, is_tensor
-from ..graph.numbers import as_array
 from ..graph.traversal import reads, release
 from ..opsets.calls import Call, read_inputs, signature_at
 from ..opsets.translate import check_type, check_types, translate
+from .arguments import attribute_item, natural_type, settle_outputs, settle_padding
 from .folding import Allowance, fold
 from .values import Untyped, definite, describe, now, unknown, unknown_about
 
 _NUMBERS = frozenset([int, float])
+_VECTORS = frozenset(["axes", "ends", "K", "pads", "repeats", "shape", "split", "starts", "steps"])
 _LISTS = (AttributeType.INTS, AttributeType.FLOATS, AttributeType.STRINGS)
 
 
@@ -73,13 +74,13 @@ class Builder:
         """Build a node from rewrite-time values, or compute it if they are all constant."""
         call = Call(self.body, operator, self._arguments(operator, arguments, dtype), outputs)
         if len(operator.outputs) > 1 or operator.outputs[0].variadic:
-            _settle_outputs(call)
+            settle_outputs(call)
         key = operator, call.outputs, *call.arguments, *map(_key, call.arguments.values())
         found = self._built.get(key)
         if found is None:
             check_types(call)
             if "auto_pad" in call.arguments:
-                _settle_padding(call)
+                settle_padding(call)
             found = self._as_cast(call) if operator.name == "CastLike" else None
             if operator.name == "Constant" and operator.has_schema:
                 found = [self._as_constant(call)]
@@ -100,7 +101,7 @@ class Builder:
         numbers = value if _is_plain(value) else definite(value, self.body.facts)
         if numbers is None:
             raise Decline(Cause.VALUE, "an absent value stands where a tensor is needed")
-        return self.body.literal(numbers, dtype or _natural_type(numbers))
+        return self.body.literal(numbers, dtype or natural_type(numbers))
 
     def keep_only(self, results: Iterable[ir.Value]) -> list[ir.Node]:
         """Release the nodes that the results do not need, and return the others in order."""
@@ -128,6 +129,8 @@ class Builder:
                 value = list(value or ())
                 if operator.has_schema and port.type_name:  # `Sum(a, b?)` with no b
                     value = [item for item in value if item is not None]
+            elif port.name in _VECTORS and _takes_vectors(operator):
+                value = self._vector(port.name, value)
             if value is None or (port.variadic and not value):
                 if not port.optional:
                     raise Decline(Cause.VALUE, f"{operator} needs its input {port.name}")
@@ -143,6 +146,16 @@ class Builder:
             if name not in arguments:
                 raise Decline(Cause.VALUE, f"{operator} needs its attribute {name}")
         return arguments
+
+    def _vector(self, name: str, value: Any) -> Any:
+        """One number stands for a list of it. Runtimes refuse a scalar here."""
+        if not is_tensor(value):
+            return [value] if type(value) is int else value
+        if self.body.facts.shape(value) != ():
+            return value
+        if (array := self.body.facts.constant(value)) is None:
+            raise Decline(Cause.MISFIT, f"{name} takes a list, and {describe(value)} is a scalar")
+        return self.body.constant(array.reshape(1))
 
     def _input(
         self,
@@ -171,7 +184,7 @@ class Builder:
             dtype = self._sibling_type(operator.inputs, given)
         if dtype is None and type(value) is not Untyped:
             run = [item for other in alike for item in _values(given.get(other.name), other)]
-            dtype = _natural_type(
+            dtype = natural_type(
                 [definite(v, self.body.facts) for v in run if type(v) is not Untyped]
             )
             if dtype == DataType.FLOAT and operator.name == "Cast":
@@ -211,7 +224,7 @@ class Builder:
         items = numbers if type(numbers) is list else [numbers]
         if kind is not None and (type(numbers) is list) != (kind in _LISTS):
             raise Decline(Cause.VALUE, f"{name} cannot be {describe(numbers)}")
-        checked = [_attribute_item(name, kind, item) for item in items]
+        checked = [attribute_item(name, kind, item) for item in items]
         return checked if type(numbers) is list else checked[0]
 
     def _as_cast(self, call: Call) -> list[ir.Value] | None:
@@ -268,6 +281,10 @@ def _at_opset(call: Call, opset: int) -> Call:
     return call
 
 
+def _takes_vectors(operator: Signature) -> bool:
+    return operator.has_schema and operator.name != "SplitToSequence"
+
+
 def _values(given: Any, port: Port) -> list[Any]:
     if port.variadic:
         return [value for value in given or () if value is not None]
@@ -276,69 +293,6 @@ def _values(given: Any, port: Port) -> list[Any]:
 
 def _is_plain(value: Any) -> bool:
     return _NUMBERS.issuperset(map(type, value)) if type(value) is list else type(value) in _NUMBERS
-
-
-def _natural_type(numbers: Any) -> DataType:
-    kinds, stack = set(), [numbers]
-    while stack:
-        item = stack.pop()
-        if type(item) is list:
-            stack += item
-        else:
-            kinds.add(type(item))
-    if kinds == {bool}:
-        return DataType.BOOL
-    if str in kinds:
-        return DataType.STRING
-    return DataType.FLOAT if any(issubclass(kind, float) for kind in kinds) else DataType.INT64
-
-
-def _attribute_item(name: str, kind: AttributeType | None, item: Any) -> Any:
-    if isinstance(item, str | bytes) and kind in (
-        None,
-        AttributeType.STRING,
-        AttributeType.STRINGS,
-    ):
-        return item
-    if isinstance(item, int | float):
-        whole = isinstance(item, int) if kind is None else kind.name.startswith("INT")
-        if whole:
-            return (
-                int(item)
-                if isinstance(item, int) and abs(item) < 2**63
-                else int(as_array(item, DataType.INT64))
-            )
-        if kind in (None, AttributeType.FLOAT, AttributeType.FLOATS):
-            return float(as_array(item, DataType.FLOAT))
-    raise Decline(Cause.VALUE, f"{name} cannot hold {describe(item)}")
-
-
-def _settle_outputs(call: Call) -> None:
-    """Give a node all the outputs that it must have, whichever of them are wanted."""
-    operator, arguments = call.signature, call.arguments
-    if operator.name == "Split" and not operator.domain:
-        if "split" in arguments:
-            arguments.pop("num_outputs", None)
-            sizes = arguments["split"]
-            count = len(sizes) if type(sizes) is list else call.shape("split")[0]
-            call.outputs = count if isinstance(count, int) else call.outputs
-        elif "num_outputs" in operator.attributes:
-            call.outputs = arguments.setdefault("num_outputs", call.outputs)
-    elif operator.outputs[-1].variadic:
-        branch = arguments.get("then_branch")
-        if is_attribute(branch):
-            call.outputs = len(branch.value.outputs)
-    else:
-        call.outputs = max(call.outputs, sum(not port.optional for port in operator.outputs))
-    if not 0 < call.outputs <= limits.NODES_PER_REPLACEMENT:
-        raise Decline(Cause.VALUE, f"{operator} cannot have {call.outputs} outputs")
-
-
-def _settle_padding(call: Call) -> None:
-    """Runtimes refuse `pads` beside `auto_pad`, or ignore them."""
-    is_automatic = call.signature.has_schema and call.arguments["auto_pad"] != "NOTSET"
-    if is_automatic and np.any(call.arguments.pop("pads", 0)):
-        raise Decline(Cause.VALUE, f"{call.signature} cannot have both pads and auto_pad")
 
 
 def _key(value: Any) -> object:

@@ -54,6 +54,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
     if symbol in _NODES and any(is_tensor(v) or type(v) is Untyped for v in operands):
         return e.builder.op(_NODES[symbol], *operands)
+    if symbol == "**" and is_tensor(base := operands[0]) and not e.facts.is_constant(base):
+        raise unknown_about(base, "{} is not a constant; Pow builds a node, and ** does not")
     if any(type(operand) is list for operand in operands):
         raise Decline(Cause.VALUE, "there is no arithmetic on lists; use a comprehension")
     values = [number(operand, e.facts) for operand in operands]

@@ -75,6 +75,9 @@ def equals(value: Any, wanted: Any, approximate: bool, place: Place | None, fact
             value, place, facts
         )
     found = read(value, facts)
+    if place and type(found) is float and is_tensor(whole := place.call.get(place.name)):
+        # An item of a constant, which is compared in that constant's type.
+        value = place.call.body.literal(found, facts.dtype(whole) or ir.DataType.DOUBLE)
     if (type(wanted) is list) != (type(found) is list):
         return False
     return is_near(value, wanted, facts) if approximate else compare("==", value, wanted, facts)

@@ -194,3 +194,23 @@ def test_fmt_breaks_a_long_declaration():
         text = format_source(Source.of(f"op my.Op({inputs}) -> {outputs}"))
         assert max(map(len, text.splitlines())) <= 100
         assert format_source(Source.of(text)) == text
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize(
+    "zero", ["TopK(x, 2)", "Slice(x, 0, 1)", "Squeeze(Unsqueeze(x, 0), 0)", "ReduceSum(x, axes=1)"]
+)
+def test_one_number_stands_for_a_list_where_an_input_takes_one(zero, opset):
+    after = rewritten(ABS, f"Abs(x) => Max(x, -x) + 0 * ReduceMax({zero})", opset=opset)
+    assert "Abs" not in op_types(after)
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_an_item_is_compared_in_its_constants_type(dtype):
+    text = f"g ({dtype}[2] x) => ({dtype}[2] y) <{dtype}[2] k = {{1, 0.3}}> {{ y = Mul(x, k) }}"
+    assert fires(text, "x * [a, 0.3] => x")
+    assert not fires(text, "x * [a, 0.30001] => x")
+
+
+def test_a_power_of_a_tensor_is_explained():
+    assert "Pow" in report_of(ABS, "Abs(x) => Sqrt(x ** 2)").skipped[0].reason
