@@ -3,7 +3,8 @@
     python benchmarks/mutation.py [RULES...] [--per-rule N] [-j N]
 
 A mutant has one operator swapped, one number or axis changed, or one condition dropped. Some
-mutants are still right, so the survivors are listed to be read.
+mutants are still right, so the survivors are listed to be read: one that `agreed` made another graph
+than the rule with the same results, and one that was `idle` made the rule's own graph in every case.
 """
 
 import argparse
@@ -12,9 +13,12 @@ import random
 from collections import Counter
 from functools import cache
 
+import onnx_ir as ir
+
 import onnx_rules
-from onnx_rules.check.checker import check, families
+from onnx_rules.check.checker import families, searched
 from onnx_rules.check.clues import conjuncts, walk
+from onnx_rules.check.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
 from onnx_rules.dsl import terms as t
@@ -28,6 +32,7 @@ SWAPS = dict(pair.split(":") for pair in PAIRS.split())
 SWAPS |= {new: old for old, new in SWAPS.items()}
 # A guard of only these says when a rewrite pays, so the rule is right without it.
 THRIFT = {"const", "used_once", "unshared"}
+FATES = ("refuted", "unchecked", "crashed", "agreed", "idle")
 
 
 def changes(term):
@@ -101,7 +106,7 @@ def mutants_of(rule):
 
 @cache
 def mutants(specs, per_rule):
-    """For each rule, a seeded sample of (kind, description, the members that changed)."""
+    """For each rule, a seeded sample of (kind, description, each changed member and its mutant)."""
     found = []
     for family in families(rule for spec in specs for rule in onnx_rules.load(spec)._rules):
         changed = {}
@@ -109,39 +114,59 @@ def mutants(specs, per_rule):
             for kind, text, mutant in mutants_of(rule):
                 changed.setdefault((kind, text), {})[rule] = mutant
         keys = random.Random(family[0].name).sample(sorted(changed), min(per_rule, len(changed)))
-        found += [(*key, list(changed[key].values())) for key in keys]
+        found += [(*key, changed[key]) for key in keys]
     return found
 
 
-def verdict_of(specs, per_rule, index):
+def graph_of(model):
+    graph = ir.to_proto(model).graph
+    return list(graph.node), list(graph.initializer)
+
+
+def took_effect(rule, search):
+    """Whether the mutant made another graph than the rule does, in some case that was compared."""
+    trial = Trial(rule)
+    for outcome in search.passed:
+        trial.program(outcome.moved_to).run(model := outcome.case.model(False))
+        if graph_of(model) != graph_of(outcome.rewritten):
+            return True
+    return False
+
+
+def fate_of(specs, per_rule, index):
+    members, searches = mutants(specs, per_rule)[index][2], {}
     try:
-        return check(mutants(specs, per_rule)[index][2], shrinks=False).verdict
+        for rule, mutant in members.items():
+            searches[rule] = searched(mutant, len(members))
+            if searches[rule].refuted:
+                return "refuted"
     except onnx_rules.RewriteError:
-        return "error"
+        return "unchecked"
+    if any(search.unmade or not search.passed for search in searches.values()):
+        return "unchecked"
+    return "agreed" if any(took_effect(*pair) for pair in searches.items()) else "idle"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rules", nargs="*", help="packs or paths; all shipped rules by default")
-    parser.add_argument("--per-rule", type=int, default=3, help="mutants of each rule")
+    parser.add_argument("--per-rule", type=int, default=2, help="mutants of each rule")
     parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
     options = parser.parse_args()
     specs = tuple(options.rules or (name for name in pack_names() if "/" not in name))
     counts = Counter()
     with Workers(options.j) as workers:
         todo = mutants(specs, options.per_rule)
-        futures = [workers.submit(verdict_of, specs, options.per_rule, i) for i in range(len(todo))]
-        for (kind, text, family), future in zip(todo, futures, strict=True):
-            verdict = "error" if future.exception() else future.result()
-            counts.update([(kind, verdict), ("all", verdict)])
-            if verdict != "refuted":
-                label = "survived" if verdict == "passed" else verdict
-                print(f"{label:<9} {family[0].name}: {text}", flush=True)
-    verdicts = ("refuted", "unchecked", "error", "passed")
-    print("\n| Mutation | Mutants | Refuted | Unchecked | Error | Survived | Share refuted |")
-    print("|---" * 7 + "|")
+        futures = [workers.submit(fate_of, specs, options.per_rule, i) for i in range(len(todo))]
+        for (kind, text, members), future in zip(todo, futures, strict=True):
+            fate = "crashed" if future.exception() else future.result()
+            counts.update([(kind, fate), ("all", fate)])
+            if fate != "refuted":
+                print(f"{fate:<9} {next(iter(members)).name}: {text}", flush=True)
+    print(f"\n| Mutation | Mutants | {' | '.join(map(str.title, FATES))} | Share refuted |")
+    print("|---" * (len(FATES) + 3) + "|")
     for kind in ("operator", "constant", "axis", "guard", "assumption", "all"):
-        row = [counts[kind, verdict] for verdict in verdicts]
+        row = [counts[kind, fate] for fate in FATES]
         if total := sum(row):
             print(f"| {kind} | {total} | {' | '.join(map(str, row))} | {row[0] / total:.0%} |")
 

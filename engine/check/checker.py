@@ -29,16 +29,15 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu", *, shrinks: bool = True) -> Verdict:
+def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
     """One verdict for a rule and all its members."""
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
     searches = []
     for rule in family:
-        effort = max(_EFFORT // len(family), _LEAST_EFFORT)
-        searches.append(search := _searched(rule, effort))
+        searches.append(search := searched(rule, len(family)))
         if search.refuted:
-            outcome = shrink(search.trial, search.refuted) if shrinks else search.refuted
+            outcome = shrink(search.trial, search.refuted)
             assert outcome.fault
             moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
             reason = _about(rule, moved + outcome.fault.reason)
@@ -63,8 +62,9 @@ def check(family: Sequence[Rule], provider: str = "cpu", *, shrinks: bool = True
     )
 
 
-def _searched(rule: Rule, effort: int) -> Search:
+def searched(rule: Rule, members: int) -> Search:
     """If the runtime loads no original, onnx's reference implementation stands in for it."""
+    effort = max(_EFFORT // members, _LEAST_EFFORT)
     search = Search(Trial(rule), effort)
     search.run()
     if not (search.passed or search.refuted) and search.trial.refused:

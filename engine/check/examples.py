@@ -76,7 +76,7 @@ def pins_of(example: Example) -> Pins:
 
 
 def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
-    """Another element type, another size in place of one, and some settings left free."""
+    """Another element type, another size in place of one, one shape bent, some settings free."""
     main = pins.main_type
     dtype = choices.pick("type", (main, main, main, *types[:5]))
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
@@ -95,8 +95,21 @@ def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
         for name, pin in pins.tensors.items()
         if name not in free
     }
+    loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
+    if bent := choices.pick("bent", [None] * (len(loose) or 1) + loose):
+        tensors[bent] = replace(tensors[bent], dimensions=_bent(tensors[bent].dimensions, choices))
     values = {name: value for name, value in pins.values.items() if name not in free}
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+
+
+def _bent(dimensions: Declared, choices: Choices) -> Declared:
+    """A near miss of one tensor's shape, such as a guard has to turn away."""
+    assert dimensions
+    axis = choices.pick("bent axis", range(len(dimensions)))
+    before, size, after = dimensions[:axis], dimensions[axis], dimensions[axis + 1 :]
+    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick("bent size", SIZES),)
+    swapped = (*before, *after[:1], size, *after[1:])
+    return choices.pick("bend", (*((*before, *middle, *after) for middle in middles), swapped))
 
 
 def case_from_file(path: Path, choices: Choices) -> Case:

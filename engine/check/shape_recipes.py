@@ -291,10 +291,11 @@ def _blocks(call: Call) -> None:
 @recipe("Resize Upsample")
 def _resize(call: Call) -> None:
     shape = call.data(tuple(size or 1 for size in call.shape(4, 4)))
-    scales = [1 if i < 2 else call.pick(f"scale {i}", (1, 2, 2, 3)) for i in range(len(shape))]
+    factors = (1, 2, 2, 3, 1.5, 0.5)
+    scales = [1 if i < 2 else call.pick(f"scale {i}", factors) for i in range(len(shape))]
     if call.draft.opset in (11, 12) or "roi" in call.patterns:
         call.setting("roi", [], dtype=call.draft.dtype)
-    sizes = [size * scale for size, scale in zip(shape, scales, strict=True)]
+    sizes = [math.ceil(size * scale) for size, scale in zip(shape, scales, strict=True)]
     sized = call.draft.resolve(call.patterns.get("sizes")) is not None
     if not sized or call.setting("sizes", sizes) is None:
         call.setting("scales", scales, needed=True)

@@ -90,10 +90,12 @@ class Trial:
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, rule.tolerance or 0, self.clues.approximate)
         self._feeds = Feeds(self.clues)
-        self._programs = {None: Program([rule])} | {
-            opset: Program([rule], goal=Goal((), None, opset, (), lambda _: ()))
-            for opset in set(filter(None, self.clues.destinations))
-        }
+        self._program = Program([rule])
+
+    def program(self, moved_to: int | None) -> Program:
+        """The rule alone: on a move, no shipped rule helps it."""
+        self._program.goal = Goal((), None, moved_to, (), lambda _: ()) if moved_to else None
+        return self._program
 
     @property
     def refused(self) -> Counter[str]:
@@ -114,7 +116,7 @@ class Trial:
         outcome.effort += 8 * len(before.steps)
         outcome.moved_to = self._destination(choices, never)
         try:
-            report = self._programs[outcome.moved_to].run(model, observer=watcher)
+            report = self.program(outcome.moved_to).run(model, observer=watcher)
         except RewriteError as error:
             return self._refuted(outcome, Fault(str(error)))
         if watcher.sites and report.unreached:

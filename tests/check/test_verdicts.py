@@ -35,8 +35,9 @@ def test_a_right_rule_passes(family, monkeypatch):
 
 
 @each_rule_of("wrong.rules")
-def test_a_wrong_rule_is_refuted(family):
-    verdict = check(family, shrinks=False)
+def test_a_wrong_rule_is_refuted(family, monkeypatch):
+    monkeypatch.setattr("onnx_rules.check.shrink._MODEL_ATTEMPTS", 3)
+    verdict = check(family)
     assert verdict.verdict == "refuted", str(verdict)
     assert verdict.counterexample.model
 
