@@ -55,7 +55,10 @@ def settle_outputs(call: Call) -> None:
         if "split" in arguments:
             arguments.pop("num_outputs", None)
             sizes = arguments["split"]
-            count = len(sizes) if type(sizes) is list else call.shape("split")[0]
+            shape = (len(sizes),) if type(sizes) is list else call.shape("split")
+            if len(shape) != 1:
+                raise call.misfit()
+            (count,) = shape
             call.outputs = count if isinstance(count, int) else call.outputs
         elif "num_outputs" in operator.attributes:
             call.outputs = arguments.setdefault("num_outputs", call.outputs)

@@ -150,7 +150,7 @@ class Builder:
     def _vector(self, name: str, value: Any) -> Any:
         """One number stands for a list of it. Runtimes refuse a scalar here."""
         if not is_tensor(value):
-            return [value] if type(value) is int else value
+            return [value] if isinstance(value, int | float) else value
         if self.body.facts.shape(value) != ():
             return value
         if (array := self.body.facts.constant(value)) is None:
@@ -225,6 +225,8 @@ class Builder:
         if kind is not None and (type(numbers) is list) != (kind in _LISTS):
             raise Decline(Cause.VALUE, f"{name} cannot be {describe(numbers)}")
         checked = [attribute_item(name, kind, item) for item in items]
+        if len({isinstance(item, str | bytes) for item in checked}) > 1:
+            raise Decline(Cause.VALUE, f"{name} cannot mix strings and numbers")
         return checked if type(numbers) is list else checked[0]
 
     def _as_cast(self, call: Call) -> list[ir.Value] | None:

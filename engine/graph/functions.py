@@ -93,7 +93,8 @@ def function_body(
             for node, reference in resolved:
                 node.attributes[reference.name] = reference
             for node, position, formal in omitted:
-                node.replace_input_with(position, formal)
+                if position < len(node.inputs):  # a dead node has gone, and has none
+                    node.replace_input_with(position, formal)
 
 
 def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:

@@ -20,6 +20,8 @@ from ..graph.numbers import Single
 from ..shapes import Dim
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+# What computing with a call's arguments raises if they do not fit, as with an axis out of range.
+MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 @dataclass(slots=True)
@@ -63,6 +65,9 @@ class Call:
         if dtype is None:
             raise Decline(Cause.UNKNOWN, f"the element type of {self.signature} is unknown")
         return dtype
+
+    def misfit(self) -> Decline:
+        return Decline(Cause.MISFIT, f"the arguments of {self.signature} do not fit together")
 
     def get(self, name: str) -> Any:
         """An argument, or the default that the schema gives it."""

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..decline import Cause, Decline
 from ..graph.kinds import is_tensor
 from ..graph.numbers import Single, limits
-from .calls import Call
+from .calls import MALFORMED, Call
 
 REDUCTIONS = """
 ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
@@ -137,7 +137,10 @@ def default(call: Call, name: str) -> Any:
     # RNN's schema lists activations for two directions, whatever the node has.
     if attribute is not None and attribute.default is not None and rule is not _activations:
         return Single(attribute.default) if type(attribute.default) is float else attribute.default
-    value = rule(call) if rule else None
+    try:
+        value = rule(call) if rule else None
+    except MALFORMED:
+        raise call.misfit() from None
     if value is None or attribute is not None or is_tensor(value):
         return value
     return call.body.literal(value, index_type(call, name))

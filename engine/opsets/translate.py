@@ -15,7 +15,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Attribute, Port, Signature
 from ..decline import Cause, Decline
 from ..graph.numbers import Single, type_name
 from ..shapes import Fact
-from .calls import Call
+from .calls import MALFORMED, Call
 from .changes import CHANGES
 from .defaults import index_type, is_default
 from .edits import Edit
@@ -37,9 +37,12 @@ def translate(call: Call, target: Signature) -> None:
         return
     for step in _steps(call.signature, target):
         call.signature = step.source
-        for edit in step.edits:
-            edit(call)
-        _cross(call, step)
+        try:
+            for edit in step.edits:
+                edit(call)
+            _cross(call, step)
+        except MALFORMED:
+            raise call.misfit() from None
     call.signature = target
 
 

@@ -113,3 +113,11 @@ def test_scripts_with_control_flow(tmp_path, opset, keep):
     after = onnx_rules.rewrite(before, tmp_path / "f.rule", keep_functions=keep)
     assert_equivalent(before, after, {"x": np.array([-1.5, 2])})
     assert {"If", "Loop"} <= operators(after).keys()
+
+
+def test_a_dead_node_may_read_an_input_that_no_caller_gives():
+    text = NESTED.replace("w = Clip(v, low)", "dead = Clip(v, low) w = Abs(v)")
+    before = model(text % "x")
+    after = onnx_rules.rewrite(before)
+    assert_equivalent(before, after)
+    assert "Clip" not in operators(after)

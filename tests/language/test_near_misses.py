@@ -214,3 +214,13 @@ def test_an_item_is_compared_in_its_constants_type(dtype):
 
 def test_a_power_of_a_tensor_is_explained():
     assert "Pow" in report_of(ABS, "Abs(x) => Sqrt(x ** 2)").skipped[0].reason
+
+
+def test_arguments_that_do_not_fit_stop_a_move_between_opsets():
+    report = report_of(ABS, "Abs(x) => Split(x, axis=5)", opset=13)
+    assert "do not fit" in report.skipped[0].reason
+
+
+@pytest.mark.parametrize("replacement", ["Split(x, Abs(1))", 'my.Op(x, a=[1, "b"])'])
+def test_a_malformed_argument_is_declined(replacement):
+    assert report_of(ABS, f"Abs(x) => {replacement}").skipped
