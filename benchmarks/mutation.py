@@ -3,8 +3,8 @@
     python benchmarks/mutation.py [RULES...] [--per-rule N] [-j N]
 
 A mutant has one operator swapped, one number or axis changed, or one condition dropped. Some
-mutants are still right, so the survivors are listed to be read: one that `agreed` made another graph
-than the rule with the same results, and one that was `idle` made the rule's own graph in every case.
+mutants are still right, so the survivors are listed to be read. One that `agreed` made another
+graph than the rule, with the same results. One that was `idle` made the rule's own in every case.
 """
 
 import argparse
@@ -13,11 +13,10 @@ import random
 from collections import Counter
 from functools import cache
 
-import onnx_ir as ir
-
 import onnx_rules
 from onnx_rules.check.checker import families, searched
 from onnx_rules.check.clues import conjuncts, walk
+from onnx_rules.check.plan import Plan
 from onnx_rules.check.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
@@ -119,8 +118,9 @@ def mutants(specs, per_rule):
 
 
 def graph_of(model):
-    graph = ir.to_proto(model).graph
-    return list(graph.node), list(graph.initializer)
+    plan = Plan.of(model)
+    constants = {name: (array.shape, str(array.tolist())) for name, array in plan.constants.items()}
+    return [(step.key, step.inputs, step.outputs) for step in plan.steps], constants
 
 
 def took_effect(rule, search):

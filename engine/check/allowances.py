@@ -44,7 +44,7 @@ def _in_floats(step: Step, arguments: list[Any]) -> Array | None:
 def overflows(trace: Trace, machine: Machine) -> bool:
     """Whether a sum or a product left the range of its type, at either end."""
     for step, arguments, results in trace.calls:
-        inside = step.operator in operators.SUMS_AND_PRODUCTS | operators.NORMALIZERS or step.domain
+        inside = step.operator in operators.SUMS_AND_PRODUCTS | operators.NORMALIZERS or step.custom
         if inside and step.operator not in operators.ARITHMETIC and extreme(arguments):
             return True
         if step.operator not in operators.EXACT and _beyond_doubles(arguments):
@@ -59,7 +59,7 @@ def overflows(trace: Trace, machine: Machine) -> bool:
 
 def must_not_overflow(original: Trace) -> bool:
     """With moderate values and no sum or product of its own, it has no overflow point to move."""
-    if any(s.operator in operators.SUMS_AND_PRODUCTS or s.domain for s in original.plan.steps):
+    if any(s.operator in operators.SUMS_AND_PRODUCTS or s.custom for s in original.plan.steps):
         return False
     inputs = _magnitudes([*original.feed.values(), *original.plan.constants.values()])
     moderate = np.all((inputs <= _MODERATE) & (inputs >= 1 / _MODERATE))

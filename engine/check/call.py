@@ -123,6 +123,9 @@ class Call:
                 slots.append((part, "", ""))
                 continue
             name = part.name or f"any{self._label[1:]}_{place}"
+            if part.source:
+                made = self.draft.outputs(part.source.node, self.want)[part.source.index :]
+                self.draft.runs[name] = list(made)
             lengths = (2, 1, 3, 4) if len(self.node.variadic) == 1 else (1, 0, 0, 2)
             length = max(count - single, 0) if count else self.draft.choices.pick(name, lengths)
             length = len(self.draft.runs.setdefault(name, [""] * length))

@@ -31,7 +31,7 @@ class Choices:
         return options[index]
 
     def rarely(self, label: str, one_in: int) -> bool:
-        return self.pick(label, range(one_in)) == one_in - 1
+        return self.pick(label, (False,) * (one_in - 1) + (True,))
 
     def chosen(self, label: str) -> object:
         return self.offered[label][self.made[label]] if label in self.made else None

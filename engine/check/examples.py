@@ -76,7 +76,7 @@ def pins_of(example: Example) -> Pins:
 
 
 def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
-    """Another element type, another size in place of one, one shape bent, some settings free."""
+    """Another element type, another size in place of one, near misses, and some names left free."""
     main = pins.main_type
     dtype = choices.pick("type", (main, main, main, *types[:5]))
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
@@ -99,6 +99,9 @@ def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
     if bent := choices.pick("bent", [None] * (len(loose) or 1) + loose):
         tensors[bent] = replace(tensors[bent], dimensions=_bent(tensors[bent].dimensions, choices))
     values = {name: value for name, value in pins.values.items() if name not in free}
+    lists = [name for name, value in values.items() if isinstance(value, list) and value]
+    if nudged := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
+        values[nudged] = _nudged(values[nudged], choices)
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
 
 
@@ -110,6 +113,15 @@ def _bent(dimensions: Declared, choices: Choices) -> Declared:
     middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick("bent size", SIZES),)
     swapped = (*before, *after[:1], size, *after[1:])
     return choices.pick("bend", (*((*before, *middle, *after) for middle in middles), swapped))
+
+
+def _nudged(items: list[Any], choices: Choices) -> list[Any]:
+    """A near miss of a list of whole numbers."""
+    place = choices.pick("nudged place", range(len(items)))
+    if type(item := items[place]) is not int:
+        return items
+    other = choices.pick("nudge", (-item or -1, -1, item - 1, item + 1))
+    return [*items[:place], other, *items[place + 1 :]]
 
 
 def case_from_file(path: Path, choices: Choices) -> Case:

@@ -181,7 +181,7 @@ class Judge:
         """The runtime's results, unless another implementation contradicts them."""
         results = self.machine.run(step, arguments)
         if (
-            step.domain
+            step.custom
             or step.operator in self.machine.lacking
             or isinstance(results[0], list)
             or not allowances.unusual(arguments + results)

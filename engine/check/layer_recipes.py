@@ -241,8 +241,11 @@ def _attention(call: Call) -> None:
 
 @recipe("RotaryEmbedding")
 def _rotary(call: Call) -> None:
-    shape = call.data((*(min(call.size(label), 3) for label in "BHL"), call.pick("width", (4, 2))))
-    heads = call.setting("num_heads", shape[1] if len(shape) == 4 else 2)
+    batch, heads, length = (min(call.size(label), 3) for label in "BHL")
+    width = call.pick("width", (4, 2, 6))
+    flat = call.may("num_heads") and call.pick("flat", (False, True))
+    shape = call.data((batch, length, heads * width) if flat else (batch, heads, length, width))
+    heads = call.setting("num_heads", shape[1] if len(shape) == 4 else heads, needed=flat)
     length, width = (shape[2], shape[3]) if len(shape) == 4 else (shape[1], shape[2] // heads)
     half = (call.option("rotary_embedding_dim", 0, width, 2) or width) // 2
     positioned = call.draft.resolve(call.patterns.get("position_ids")) is not None

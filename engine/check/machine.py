@@ -24,7 +24,7 @@ from ..opsets.changes import CHANGES
 from ..python_functions import resolve
 from ..verify.runtime import CannotRun, Provider, Session
 from .operators import SHORT_CUTS
-from .plan import Step, arrays_in
+from .plan import Array, Step, arrays_in
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
 IR_VERSION = 10
@@ -48,7 +48,7 @@ class Machine:
     """`lacking` names operators for which the reference implementation may stand in."""
 
     def __init__(
-        self, provider: Provider, declared: Sequence[Signature], lacking: Collection[str] = ()
+        self, provider: Provider, declared: Sequence[Signature] = (), lacking: Collection[str] = ()
     ) -> None:
         self._provider = provider
         self.lacking = lacking
@@ -132,7 +132,7 @@ def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
 def _reference_knows(step: Step) -> bool:
     """It gives some operators their newest meaning at every opset."""
     later = (change for change in CHANGES if change.up and change.opset > step.opset)
-    return not step.domain and not any(step.operator in c.operators.split() for c in later)
+    return not step.custom and not any(step.operator in c.operators.split() for c in later)
 
 
 def described(step: Step, arguments: list[Any]) -> str:
@@ -201,8 +201,16 @@ def _refuse_undefined(step: Step, arguments: list[Any]) -> None:
         lowest = np.iinfo(divisor.dtype).min
         if not divisor.all() or ((divisor == -1).any() and (dividend == lowest).any()):
             raise Undefined(f"{operator} divides an integer by zero, or overflows")
+    elif operator == "Attention" and not _heads_agree(*arguments[:3]):
+        raise Undefined("the queries, keys and values of Attention do not fit together")
     elif not _elements(operator, arguments) <= _MOST_ELEMENTS:
         raise Undefined(f"{operator} would give more than {_MOST_ELEMENTS:,} elements")
+
+
+def _heads_agree(query: Array, key: Array, value: Array) -> bool:
+    """The kernel does not look, and reads past the end of the values."""
+    alike = query.ndim == key.ndim and query.shape[:1] == key.shape[:1]
+    return alike and key.shape[:-1] == value.shape[:-1]
 
 
 def _elements(operator: str, arguments: list[Any]) -> float:

@@ -45,7 +45,10 @@ _INTEGERS: dict[str, Sequence[float]] = {
 def pool(dtype: np.dtype[Any], mood: str) -> Array:
     """The values of a mood that the type holds. Integers have ties where floats have NaN."""
     table = _FLOATS if is_float(dtype) else _INTEGERS
-    return held(table.get(mood, table["ties"]), dtype)
+    limits = (
+        _signed(float(ml_dtypes.finfo(dtype).max)) if is_float(dtype) and mood == "huge" else []
+    )
+    return held([*table.get(mood, table["ties"]), *limits], dtype)
 
 
 def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:

@@ -10,6 +10,8 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..dsl.signatures import versions
+
 Array = NDArray[Any]
 Values = dict[str, Any]  # arrays, and lists of them for sequences
 
@@ -29,6 +31,11 @@ class Step:
 
     def __str__(self) -> str:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    @cached_property
+    def custom(self) -> bool:
+        """Not a standard operator, though it may stand in the default domain."""
+        return bool(self.domain) or not versions("", self.operator)
 
     @cached_property
     def key(self) -> Hashable:

@@ -95,7 +95,13 @@ class Shaken:
         floor = 0.0 if self.spared or step.operator in operators.RELATIVE else 1.0
         if step.operator in operators.WEIGHING:
             floor = math.prod(float(np.abs(a).max(initial=0)) for a in arguments if floating(a))
-        return [self._shake(value, floor) for value in self._machine.run(step, shaken)]
+        results = self._machine.run(step, shaken)
+        if step.operator in operators.NORMALIZERS and step.inputs[0] in self._trace.plan.constants:
+            # The other side's statistics are folded, so their error, which shifts all elements
+            # alike, can be measured only here.
+            moved = distance(clean[0], results[0], jumps=False).max(initial=0)
+            floor = max(floor, float(moved) / unit(results[0].dtype))
+        return [self._shake(value, floor) for value in results]
 
     def _shake(self, value: Any, floor: float = 0.0) -> Any:
         if not floating(value):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
+import re
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from random import Random
 
 from ..dsl.rules import Example
@@ -14,7 +17,8 @@ from .trial import Fault, Outcome, Trial
 _COMPLETIONS = 300  # of an example that leaves names open
 _PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
 _REFUSALS = 100
-_SWEPT = ("opset", "type", "either", "maybe", "rank", "shapes")
+_SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
+_NOT_NOVEL = ("feeds", "seed", "example", "exact")
 
 
 class Search:
@@ -26,6 +30,7 @@ class Search:
         self._effort = effort
         self._spent = 0
         self._nearest: list[Outcome] = []
+        self._tried: Counter[tuple[str, int]] = Counter()
         self._seen: set[frozenset[tuple[str, int]]] = set()
         # By what the rule says, so that neither its name nor its place in a file matters.
         rule = trial.rule
@@ -40,11 +45,13 @@ class Search:
             if self.refuted:
                 return
             self._keep(self._attempt(self._choices(record)))
+        if self.trial.overlooked:  # what cannot speak against the rule does not speak for it
+            self.passed = [outcome for outcome in self.passed if not outcome.invalidity()]
 
     @property
     def obstacle(self) -> str:
         """What stopped the case that got furthest."""
-        return self._nearest[0].obstacle if self._nearest else ""
+        return self.trial.overlooked or (self._nearest[0].obstacle if self._nearest else "")
 
     def _records(self) -> Iterator[Record]:
         while not self.passed and self._spent < _PATIENCE and not self._is_hopeless():
@@ -55,7 +62,7 @@ class Search:
         yield from self._sweep()
         yield from self._empty_axes()
         while self._spent < self._effort:
-            yield self._varied(self.passed)
+            yield self._novel() if self._random.random() < 0.4 else self._varied(self.passed)
 
     def _is_hopeless(self) -> bool:
         """Whether the runtime keeps refusing an operator of the pattern, in every form."""
@@ -64,11 +71,12 @@ class Search:
         return any(machine.refused[name] > _REFUSALS for name in never)
 
     def _sweep(self) -> Iterator[Record]:
-        """Each opset, type, alternative and rank at least once, where they can be had."""
+        """Each alternative, mode, opset, type and rank at least once, where they can be had."""
         done: set[tuple[str, object]] = set()
         for outcome in self.passed:  # grows meanwhile
-            for label, options in outcome.choices.offered.items():
-                for index, option in enumerate(options) if label.startswith(_SWEPT) else ():
+            offered = outcome.choices.offered
+            for label in (name for kind in _SWEPT for name in offered if re.match(kind, name)):
+                for index, option in enumerate(offered[label]):
                     if (label, option) not in done and self._spent < 2 * self._effort:
                         done.add((label, option))
                         yield from self._seek(outcome.choices.made, label, index, option)
@@ -80,11 +88,13 @@ class Search:
                 yield {**self._random.choice(self.passed).choices.made, **emptied}
 
     def _seek(self, first: Record, label: str, index: int, option: object) -> Iterator[Record]:
-        for turn in range(8 if label.startswith("either") else 3):
+        for turn in range(24 if label.startswith("either") else 4):
             if any(outcome.choices.chosen(label) == option for outcome in self.passed):
                 return
-            record = self._varied(self.passed) if turn else first
-            yield {**record, "exact": 1, "feeds": self._random.randrange(2**16), label: index}
+            record = first if turn == 1 else self._varied(self.passed) if turn else self._novel()
+            # An example as written may still take another alternative.
+            varied = {} if label.startswith("either") and turn % 2 else {"exact": 1}
+            yield {**record, **varied, "feeds": self._random.randrange(2**16), label: index}
 
     def _varied(self, parents: list[Outcome]) -> Record:
         """Fresh choices, or an earlier case's with some of them open again."""
@@ -93,6 +103,24 @@ class Search:
         made = self._random.choice(parents).choices.made
         share = self._random.choice((2 / len(made), 0.2, 0.4))
         return {k: v for k, v in made.items() if k != "feeds" and self._random.random() > share}
+
+    def _novel(self) -> Record:
+        """An earlier case, with a few choices turned to what has been tried least.
+
+        Without this, what the first cases happened to choose would be handed down to most others.
+        """
+        choices = self._random.choice(self.passed).choices
+        scores = {
+            (label, index): (1 + self._tried[label, index]) * (len(indices) + self._random.random())
+            for label, options in choices.offered.items()
+            if not label.startswith(_NOT_NOVEL)
+            for indices in [_distinct(options)]
+            for index in indices
+            if index != choices.made[label]
+        }
+        turned = heapq.nsmallest(self._random.choice((1, 2, 4)), scores, key=scores.__getitem__)
+        self._tried.update(turned)
+        return {**choices.made, **dict(turned), "feeds": self._random.randrange(2**16)}
 
     def _choices(self, record: Record) -> Choices:
         """A large pattern rarely fits together if every choice in it is random."""
@@ -114,6 +142,7 @@ class Search:
             self.refuted = outcome
         elif outcome.feeds:
             self.passed.append(outcome)
+            self._tried.update(outcome.choices.made.items())
         elif outcome.progress > best:
             self._nearest = [outcome]
         elif outcome.progress == best:
@@ -161,6 +190,11 @@ class Search:
             if outcome.fault:
                 outcome.final, self.refuted = True, outcome
                 return
+
+
+def _distinct(options: Sequence[object]) -> list[int]:
+    """The place of each option, without the repeats that only give weight."""
+    return list({id(option): index for index, option in reversed([*enumerate(options)])}.values())
 
 
 def _named(example: Example) -> str:

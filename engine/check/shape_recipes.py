@@ -177,7 +177,7 @@ def _slice(call: Call) -> None:
 def _pad(call: Call) -> None:
     shape = call.data(call.shape((written_length(call, "pads") or 2) // 2), 1)
     chosen = axes(call, len(shape)) or range(len(shape))
-    style = call.pick("style", ("all", "spatial", "spatial", "none", "crop", "all"))
+    style = call.pick("style", ("all", "spatial", "spatial", "none", "crop", "all", "crop"))
     amounts = {"none": (0,), "crop": (1, 0, -1)}.get(style, (1, 0, 0, 1, 2))
     call.setting(
         "pads",

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from ..decline import Cause, Decline
 from ..driver import Program
 from ..dsl.rules import Example, Rule
+from ..dsl.signatures import versions
 from ..errors import RewriteError
 from ..goals import Goal
 from ..graph.purity import is_pure
@@ -35,6 +36,7 @@ _REFUTING = {
     Cause.MISFIT: "the shapes in the replacement do not fit together",
     Cause.DIFFERENT: "the replacement has another type or shape",
 }
+_DECLARED = "declared"
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
@@ -68,6 +70,11 @@ class Outcome:
         assert self.case
         return self.moved_to or self.case.opset
 
+    def invalidity(self) -> str:
+        """The runtime takes some models that the specification does not. They prove nothing."""
+        assert self.case
+        return _invalid(self.case.model(True))
+
 
 class _Watcher(Observer):
     def __init__(self) -> None:
@@ -89,6 +96,7 @@ class Trial:
         self.examples = [example for example in rule.examples if example.must_fire]
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, rule.tolerance or 0, self.clues.approximate)
+        self.overlooked = ""  # why a case that differed did not count
         self._feeds = Feeds(self.clues)
         self._program = Program([rule])
 
@@ -207,7 +215,9 @@ class Trial:
         raise error
 
     def _case(self, choices: Choices, never: Example | None) -> Case:
-        example = never or choices.pick("example", [*self.examples * 3, None])
+        example = never or choices.pick(
+            "example", [*self.examples, *[None] * (len(self.examples) or 1)]
+        )
         if example and example.file:
             return case_from_file(example.file, choices)
         pins = pins_of(example) if example else Pins()
@@ -231,9 +241,8 @@ class Trial:
             yield from self._feeds.of(outcome.case.inputs, outcome.plans[0], rng)
 
     def _refuted(self, outcome: Outcome, fault: Fault) -> Outcome:
-        # The runtime takes some models that the specification does not. They prove nothing.
-        assert outcome.case
-        if problem := _invalid(outcome.case.model(True)):
+        if problem := outcome.invalidity():
+            self.overlooked = problem
             return Outcome(outcome.choices, obstacle=problem, effort=outcome.effort)
         outcome.fault = fault
         return outcome
@@ -254,15 +263,22 @@ class Trial:
 
 def _is_random(model: ir.Model) -> bool:
     facts = Facts(model, model.opset_imports)
-    return not all(node.domain or is_pure(node, facts) for node in model.graph)
+    standard = (node for node in model.graph if not node.domain and versions("", node.op_type))
+    return not all(is_pure(node, facts) for node in standard)
 
 
 def _invalid(model: ir.Model | None) -> str:
     assert model
     if any(value.shape is None for value in model.graph.inputs):
         return ""
+    proto = ir.to_proto(model)
+    # Declared operators may stand in the default domain, where onnx takes only its own.
+    for node in proto.graph.node:
+        if not node.domain and not versions("", node.op_type):
+            node.domain = _DECLARED
+    proto.opset_import.add(domain=_DECLARED, version=1)
     try:
-        onnx.checker.check_model(ir.to_proto(model), full_check=True)
+        onnx.checker.check_model(proto, full_check=True)
     except _INVALID as error:
         return " ".join(str(error).split())
     return ""
