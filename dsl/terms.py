@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any
 
@@ -153,3 +154,19 @@ def surely_built(replacement: Term) -> frozenset[Signature]:
         return frozenset()
 
     return built(replacement)
+
+
+def walk(*terms: Term) -> Iterator[Term]:
+    """Every part once."""
+    seen: set[Term] = set()
+    stack: list[Any] = list(terms)
+    while stack:
+        part = stack.pop()
+        if isinstance(part, tuple):
+            stack += part
+        elif isinstance(part, Loop):
+            stack += part.iterable, *part.conditions
+        elif isinstance(part, Term) and part not in seen:
+            seen.add(part)
+            yield part
+            stack += (getattr(part, child.name) for child in fields(part))

@@ -62,11 +62,13 @@ class Program:
             _ModelWalk(self, model, run).rewrite()
             _drop_functions(model, keep=set() if self.goal or self.passes else unused)
             nodes = model_nodes(model)
-            report.unreached = [run.unreached[node] for node in nodes if node in run.unreached]
-            _tidy(model, domains - {node.domain for node in nodes}, report)
             report.operators_after = count_operators(nodes)
-            skips = (run.skipped[node] for node in nodes if node in run.skipped)
-            report.skipped += [skip for by_rule in skips for skip in by_rule.values()]
+            if domains - {""}:
+                _drop_imports(model, domains - {"", *(node.domain for node in nodes)})
+            _note_versions(model, report)
+            for node in nodes if run.unreached or run.skipped else ():
+                report.unreached += [run.unreached[node]] if node in run.unreached else []
+                report.skipped += run.skipped.get(node, {}).values()
         return report
 
 
@@ -179,10 +181,13 @@ def _drop_functions(model: ir.Model, keep: set[ir.OperatorIdentifier]) -> None:
         del model.functions[key]
 
 
-def _tidy(model: ir.Model, emptied_domains: set[str], report: Report) -> None:
+def _drop_imports(model: ir.Model, domains: set[str]) -> None:
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        for domain in emptied_domains - {""}:
+        for domain in domains:
             graph.opset_imports.pop(domain, None)
+
+
+def _note_versions(model: ir.Model, report: Report) -> None:
     if model.ir_version < _FIRST_IR_WITH_FUNCTIONS and KEPT_FUNCTIONS in model.opset_imports:
         set_ir_version(model, _FIRST_IR_WITH_FUNCTIONS)
         report.notices.append(f"the IR version is now {model.ir_version}, which functions need")

@@ -13,7 +13,8 @@ from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.terms import surely_built
 
 from . import limits
-from .build.draft import draft, splice
+from .build.draft import splice
+from .build.templates import Templates
 from .decline import Cause, Decline
 from .errors import TerminationError
 from .graph.body import Body
@@ -55,6 +56,7 @@ class Rewriter:
         self.body = body
         self.run = run
         self._matching = Matching(body)
+        self._templates = Templates(body, run.keep_functions)
         self._unsayable: set[Rule] = set()
 
     def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
@@ -86,7 +88,7 @@ class Rewriter:
         for match in index.matcher(rule).matches(self._matching, node):
             if rule.repeat or not self.run.lineage.is_own_work(rule, match.nodes):
                 try:
-                    yield draft(rule, match, node, self.body, self.run.keep_functions)
+                    yield self._templates.draft(rule, match, node)
                 except Decline as decline:
                     yield decline
 

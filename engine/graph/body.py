@@ -63,7 +63,7 @@ class Body:
             return constant_value(tensor_of(array) if array.dtype.kind in "OSU" else spill(array))
         key = array.dtype, array.shape, array.tobytes()
         value = self._constants.get(key)
-        if value is None or _is_retired(value):
+        if value is None or is_retired(value):
             value = self._constants[key] = constant_value(ir.Tensor(array))
         return value
 
@@ -71,7 +71,7 @@ class Body:
         """A number or a list as a constant. Declines what the type cannot hold."""
         key = dtype, repr(numbers)
         value = self._constants.get(key)
-        if value is None or _is_retired(value):
+        if value is None or is_retired(value):
             value = self._constants[key] = self.constant(as_array(numbers, dtype))
         return value
 
@@ -260,7 +260,7 @@ def opsets_of(graph: ir.Graph) -> dict[str, int]:
     return {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
 
 
-def _is_retired(constant: ir.Value) -> bool:
+def is_retired(constant: ir.Value) -> bool:
     """Whether it was in the graph and has been removed, so that its name may have passed on."""
     return constant.name is not None and constant.graph is None
 

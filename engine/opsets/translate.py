@@ -53,19 +53,19 @@ def is_plain_move(source: Signature, target: Signature) -> bool:
 
 def check_types(call: Call) -> None:
     """Decline inputs of element types that this version of the operator does not take."""
-    facts = call.body.facts
+    fact_of, arguments = call.body.facts.of, call.arguments
     seen: dict[str, ir.DataType] = {}
     for port in call.signature.inputs:
-        given = call.arguments.get(port.name)
+        given = arguments.get(port.name)
         for value in given if type(given) is list else (given,):
             if value is None:
                 continue
-            fact = facts.of(value)
-            check_type(call.signature, port, fact)
-            if (dtype := fact.dtype) is None:
-                continue
-            if port.type_name and (other := seen.setdefault(port.type_name, dtype)) != dtype:
-                mixed = f"{type_name(other)} with {type_name(dtype)}"
+            fact = fact_of(value)
+            dtype = fact.dtype
+            if not (port.takes_tensors and port.element_types and dtype in port.element_types):
+                check_type(call.signature, port, fact)
+            if dtype and port.type_name and seen.setdefault(port.type_name, dtype) is not dtype:
+                mixed = f"{type_name(seen[port.type_name])} with {type_name(dtype)}"
                 raise Decline(Cause.TYPE, f"{call.signature} cannot mix {mixed}")
 
 

@@ -84,7 +84,11 @@ class Constants:
                 top = stack.pop()
                 known[top] = self.stored(top)
                 continue
-            blocker = next((x for x in node.inputs if x is not None and known.get(x) is None), None)
+            blocker = None
+            for x in node.inputs:
+                if x is not None and known.get(x) is None:
+                    blocker = x
+                    break
             if blocker is None:
                 self._compute(node)
             if blocker is None or blocker in known:

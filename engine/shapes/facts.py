@@ -12,6 +12,7 @@ import onnx_ir as ir
 from . import control, declared, elementwise, fallback, indexing, layers, layout, sequences
 from .constants import Array, Constants
 from .fact import INTEGER_RANGES, UNKNOWN, Fact, Shape, both, followed_size
+from .polynomial import Symbolic
 from .site import ABSENT, RULES, MisfitError, NotKnownError, Site, all_numbers
 
 # Importing these fills RULES.
@@ -21,6 +22,12 @@ _NEWEST_OPSET = 29
 _NOTHING: Mapping[ir.Value, Fact] = MappingProxyType({})
 # Their result's size depends on contents that `elements` may not hold.
 _SIZED_BY_DATA = frozenset(("NonZero", "Range", "OneHot", "Compress"))
+# On floats their result's type and shape depend on nothing but those of their inputs.
+_BY_SHAPES_ALONE = frozenset(
+    """Abs Add Cos Div Erf Exp Gelu Log LogSoftmax MatMul Max Min Mul Neg Pow Relu Sigmoid Sin
+    Softmax Sqrt Sub Tanh""".split()
+)
+_FLOATS = frozenset(ir.DataType[name] for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE"))
 
 
 class Facts:
@@ -41,6 +48,7 @@ class Facts:
         self.callers: tuple[ir.Function, ...] = ()
         self._given = given
         self._known = dict(given)
+        self._results: dict[tuple[object, ...], tuple[Fact, list[Fact]]] = {}
         self._owners = control.Owners(model)
 
     def of(self, value: ir.Value) -> Fact:
@@ -62,6 +70,9 @@ class Facts:
 
     def is_constant(self, value: ir.Value) -> bool:
         """Whether `value` is a stored tensor, or a small value computed from small ones alone."""
+        fact = self._known.get(value)
+        if fact and fact.shape and Symbolic in map(type, fact.shape):
+            return False
         return self.constants.contents(value) is not None
 
     def constant(self, value: ir.Value) -> Array | None:
@@ -96,6 +107,10 @@ class Facts:
                 stale.append(new)
         self._spread(stale)
 
+    def remember(self, value: ir.Value, fact: Fact) -> None:
+        """Take a fact that was inferred for an equal node with inputs of equal facts."""
+        self._known[value] = fact
+
     def forget(self, value: ir.Value) -> None:
         self._known.pop(value, None)
         self.constants.known.pop(value, None)
@@ -126,27 +141,38 @@ class Facts:
             return
         stack, waiting = [(value, first)], set()
         while stack:
-            wanted, node = stack[-1]
+            wanted, node = stack.pop()
             if wanted in known:
-                stack.pop()
                 continue
-            height, inputs = len(stack), []
-            for x in control.reads(node) if node.op_type in control.OPERATORS else node.inputs:
-                fact = ABSENT if x is None else known.get(x)
-                if fact is None and x is not None:
-                    producer = x.producer()
-                    if producer is None:
-                        fact = known[x] = self._source(x)
-                    elif producer not in waiting:  # Else this is a cycle, and x stays unknown.
-                        stack.append((x, producer))
-                inputs.append(fact or UNKNOWN)
-            if len(stack) > height:
+            name, given = node.op_type, node.inputs
+            sources = control.reads(node) if name in control.OPERATORS else given
+            missing = [x for x in sources if x not in known and x is not None]
+            if missing and node not in waiting:  # The second time, only a cycle leaves one open.
                 waiting.add(node)
+                stack.append((wanted, node))
+                for x in missing:
+                    if (producer := x.producer()) is None:
+                        known[x] = self._source(x)
+                    elif producer not in waiting:
+                        stack.append((x, producer))
                 continue
-            stack.pop()
-            found = self._infer(node, inputs[: len(node.inputs)])
-            for output, fact in zip(node.outputs, found, strict=False):
-                known.setdefault(output, fact)
+            inputs = [ABSENT if x is None else known.get(x, UNKNOWN) for x in given]
+            if name in _BY_SHAPES_ALONE and not node.domain and len(node.outputs) == 1:
+                known[wanted] = self._infer_once(node, inputs)
+            else:
+                for output, fact in zip(node.outputs, self._infer(node, inputs), strict=False):
+                    known.setdefault(output, fact)
+
+    def _infer_once(self, node: ir.Node, inputs: list[Fact]) -> Fact:
+        """A model repeats its layers, so the same facts meet at one operator many times."""
+        key = node.op_type, *map(id, inputs)
+        if key in self._results:
+            return self._results[key][0]
+        (fact,) = self._infer(node, inputs)
+        if inputs and fact.shape is not None and fact.dtype in _FLOATS:
+            fact = inputs[0] if fact == inputs[0] else fact
+            self._results[key] = fact, inputs  # the inputs are kept, so that their ids stay theirs
+        return fact
 
     def _source(self, value: ir.Value) -> Fact:
         if self.is_constant(value):

@@ -5,10 +5,11 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from ..graph.traversal import subgraphs
 from . import declared
 from .fact import Fact, filled
 from .polynomial import Dim
-from .site import NotKnownError, Site
+from .site import NotKnownError, Site, rule
 
 # Where onnx's inference is known to give the shapes that a run gives.
 _TRUSTED = frozenset(
@@ -59,9 +60,18 @@ def infer(site: Site) -> list[Fact]:
     schema = _schema(node.op_type, site.version, node.domain)
     if schema is None:
         return declared_only(site)
-    if node.domain or node.op_type not in _TRUSTED:
+    if not node.domain and node.op_type in _TRUSTED:
+        return _ask_onnx(site, schema)
+    if None not in dtypes(site) or subgraphs(node):
         raise NotKnownError
-    return _ask_onnx(site, schema)
+    return [Fact(fact.dtype) for fact in _ask_onnx(site, schema)]
+
+
+@rule("OptionalGetElement")
+def _optional_element(site: Site) -> Fact:
+    given = site.node.inputs[0]
+    held = given.type.elem_type if given and isinstance(given.type, ir.OptionalType) else None
+    return Fact(held.dtype if isinstance(held, ir.TensorType) else site.inputs[0].dtype)
 
 
 def _ask_onnx(site: Site, schema: onnx.defs.OpSchema) -> list[Fact]:

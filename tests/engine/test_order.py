@@ -66,3 +66,23 @@ def test_facts_that_a_rewrite_reveals_are_used():
 def test_endless_rules_stop_with_their_names(rules, names):
     with pytest.raises(onnx_rules.TerminationError, match=names):
         report_of(RELU, rules)
+
+
+def test_a_repeated_layer_is_not_mistaken_for_one_that_differs():
+    """What a rule built is copied to equal matches, so each near miss here must be seen."""
+    text = """g (float[2,2] x, float[2,2] z, float[2,3] w, double[2,2] d) => (float[2,2] a, float[2,2] b,
+        float[2,2] c, float[2,2] e, float[2,3] f, double[2,2] h, float[2,2] i, float[2,2] j)
+        <float[2,2] k = {1, 2, 3, 4}, float[2,2] m = {4, 3, 2, 1}> {
+        a = Sub(x, z) b = Sub(z, x) c = Sub(x, x) e = Sub(x, k) i = Sub(x, m) f = Sub(w, w) h = Sub(d, d)
+        p = LeakyRelu<alpha = 0.1>(x) q = LeakyRelu<alpha = 0.2>(p) j = LeakyRelu<alpha = 0.1>(q) }"""
+    rules = """
+    a - b => Reshape(a + b * -1, shape(a))
+    LeakyRelu(x, alpha) => Max(x, x * alpha)
+    """
+    assert not {"Sub", "LeakyRelu"} & set(op_types(rewritten(text, rules)))
+
+
+def test_copies_do_not_share_sizes_that_depend_on_data():
+    text = "g (float[4] x, float[4] z) => (int64[1,?] y) { a = my.Find(x) b = my.Find(z) y = Sub(a, b) }"
+    rules = "rule find: my.Find(x) => NonZero(x)\nrule alike: a - b => a when shape(a) == shape(b)"
+    assert report_of(text, rules, domains=["my"]).fired == {"find": 2}
