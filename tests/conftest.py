@@ -5,3 +5,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected messages")
+
+
+# The plug-in would collect it as rules to check.
+collect_ignore = ["language/mistakes.rule"]
