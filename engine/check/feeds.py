@@ -29,12 +29,16 @@ class Feeds:
         self._admitted: dict[tuple[str, np.dtype[Any], bytes], bool] = {}
         self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
 
-    def of(self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator) -> Iterator[Values]:
+    def of(
+        self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator, brief: bool
+    ) -> Iterator[Values]:
+        """If `brief`, only the ordinary feed and two others."""
         free = [leaf for leaf in inputs if not leaf.fixed and leaf.sample.size]
         fixed = {leaf.name: leaf.sample for leaf in inputs}
         own = [*self._clues.numbers, *_numbers_in(plan)]
         floats = any(is_float(leaf.sample.dtype) for leaf in free)
-        for mood in (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]:
+        first, *others = (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]
+        for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
             yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
 
     def assumed(self, bindings: Mapping[str, Any], opset: int) -> bool:

@@ -17,6 +17,7 @@ from .trial import Fault, Outcome, Trial
 _COMPLETIONS = 300  # of an example that leaves names open
 _PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
 _REFUSALS = 100
+_THOROUGH_CASES = 30  # after these, more models tell more than more inputs for each
 _SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
 _NOT_NOVEL = ("feeds", "seed", "example", "exact")
 
@@ -62,7 +63,7 @@ class Search:
         yield from self._sweep()
         yield from self._empty_axes()
         while self._spent < self._effort:
-            yield self._novel() if self._random.random() < 0.4 else self._varied(self.passed)
+            yield self._another()
 
     def _is_hopeless(self) -> bool:
         """Whether the runtime keeps refusing an operator of the pattern, in every form."""
@@ -91,7 +92,7 @@ class Search:
         for turn in range(24 if label.startswith("either") else 4):
             if any(outcome.choices.chosen(label) == option for outcome in self.passed):
                 return
-            record = first if turn == 1 else self._varied(self.passed) if turn else self._novel()
+            record = first if turn == 1 else self._varied(self.passed) if turn else self._another()
             # An example as written may still take another alternative.
             varied = {} if label.startswith("either") and turn % 2 else {"exact": 1}
             yield {**record, **varied, "feeds": self._random.randrange(2**16), label: index}
@@ -103,6 +104,10 @@ class Search:
         made = self._random.choice(parents).choices.made
         share = self._random.choice((2 / len(made), 0.2, 0.4))
         return {k: v for k, v in made.items() if k != "feeds" and self._random.random() > share}
+
+    def _another(self) -> Record:
+        kind = self._random.random()
+        return self._novel() if kind < 0.3 else {} if kind < 0.5 else self._varied(self.passed)
 
     def _novel(self) -> Record:
         """An earlier case, with a few choices turned to what has been tried least.
@@ -133,7 +138,7 @@ class Search:
         if key in self._seen and not self.trial.rule.assumptions:
             return Outcome(choices, effort=outcome.effort)
         self._seen.add(key)
-        return self.trial.compare(outcome)
+        return self.trial.compare(outcome, brief=len(self.passed) >= _THOROUGH_CASES)
 
     def _keep(self, outcome: Outcome) -> None:
         self._spent += outcome.effort

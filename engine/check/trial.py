@@ -143,7 +143,7 @@ class Trial:
         )
         return outcome
 
-    def compare(self, outcome: Outcome, rounds: int = 1) -> Outcome:
+    def compare(self, outcome: Outcome, rounds: int = 1, brief: bool = False) -> Outcome:
         """Run both sides of a case that fired, until they differ."""
         if outcome.fault or not outcome.plans:
             return outcome
@@ -153,7 +153,7 @@ class Trial:
             return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
         try:
-            for feed in self._feeds_for(outcome, rounds):
+            for feed in self._feeds_for(outcome, rounds, brief):
                 size = sum(array.size for array in feed.values())
                 outcome.effort += (3 + steps) * (1 + size // 2000)
                 if fault := self.try_feed(outcome, feed):
@@ -234,11 +234,11 @@ class Trial:
             return destinations[0]
         return choices.pick("opset after", destinations)
 
-    def _feeds_for(self, outcome: Outcome, rounds: int) -> Iterator[Values]:
+    def _feeds_for(self, outcome: Outcome, rounds: int, brief: bool) -> Iterator[Values]:
         assert outcome.case and outcome.plans
         rng = np.random.default_rng(outcome.choices.pick("feeds", range(2**16)))
         for _ in range(rounds):
-            yield from self._feeds.of(outcome.case.inputs, outcome.plans[0], rng)
+            yield from self._feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
 
     def _refuted(self, outcome: Outcome, fault: Fault) -> Outcome:
         if problem := outcome.invalidity():
