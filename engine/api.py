@@ -46,11 +46,13 @@ def rewrite(
         raise UsageError(
             f"rewrite takes a ModelProto or an ir.Model, not a {kind}; for files, see rewrite_files"
         )
-    job = Job(
-        without=(without,) if isinstance(without, str) else tuple(without),
-        target=None if target is None else os.fspath(target),
+    if not verify and (inputs is not None or provider != Job.provider):
+        raise UsageError("`inputs` and `provider` need verify=True")
+    job = Job.of_call(
+        without,
+        target,
+        shapes,
         opset=opset,
-        shapes=tuple((name, tuple(dims)) for name, dims in (shapes or {}).items()),
         keep_functions=keep_functions,
         verify=verify,
         provider=provider,

@@ -50,14 +50,7 @@ def rewrite_files(
     `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
-    job = Job(
-        rules=_strings(rules),
-        without=_strings(without),
-        target=None if target is None else os.fspath(target),
-        opset=opset,
-        shapes=tuple((name, tuple(dims)) for name, dims in (shapes or {}).items()),
-        verify=verify,
-    )
+    job = Job.of_call(without, target, shapes, rules=_strings(rules), opset=opset, verify=verify)
     tasks = plan(_strings(paths), output, in_place, dry_run)
     pipeline = Pipeline(job)
     if executor is None:

@@ -1,6 +1,9 @@
 """What to do to each model, as plain data that can be sent to a worker."""
 
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,22 @@ class Job:
     verify: bool = False
     provider: str = "cpu"
     inputs: str | None = None  # an .npz file
+
+    @classmethod
+    def of_call(
+        cls,
+        without: str | Sequence[str],
+        target: str | os.PathLike[str] | None,
+        shapes: Mapping[str, Sequence[int | str]] | None,
+        **plain: Any,
+    ) -> Self:
+        """From the arguments of a library call."""
+        return cls(
+            without=(without,) if isinstance(without, str) else tuple(without),
+            target=None if target is None else os.fspath(target),
+            shapes=tuple((name, tuple(dims)) for name, dims in (shapes or {}).items()),
+            **plain,
+        )
 
     @property
     def has_goal(self) -> bool:

@@ -49,6 +49,7 @@ def test_rules_as_a_pass():
         (lambda: onnx_rules.rewrite("model.onnx"), "rewrite_files"),
         (lambda: onnx_rules.rewrite(model(TEXT), "lower/softmx"), "did you mean lower/softmax"),
         (lambda: onnx_rules.rewrite(model(TEXT), "Abs(x) => x"), "onnx_rules.parse"),
+        (lambda: onnx_rules.rewrite(model(TEXT), provider="cuda"), "need verify=True"),
         (lambda: onnx_rules.rewrite(model(TEXT), 3), "not a int"),
         (lambda: onnx_rules.load("simplify").apply(model(TEXT)), "takes an onnx_ir.Model"),
     ],
