@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..errors import UsageError
 from . import numbers
 from .case import Case, Declared, Leaf, NoCase, Shape
 from .choices import Choices
+from .clues import Clues
 
 SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
 
@@ -75,10 +76,10 @@ def pins_of(example: Example) -> Pins:
     return Pins(tensors, values, example.opset, exact=True)
 
 
-def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
+def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
     """Another element type, another size in place of one, near misses, and some names left free."""
     main = pins.main_type
-    dtype = choices.pick("type", (main, main, main, *types[:5]))
+    dtype = choices.pick("type", (main, main, main, *clues.data_types[:5]))
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
@@ -96,6 +97,9 @@ def vary(pins: Pins, types: Sequence[ir.DataType], choices: Choices) -> Pins:
         if name not in free
     }
     loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
+    # Without a schema nothing says which shapes are valid, and kernels take some that are not.
+    if not all(node.signature.has_schema for node in clues.nodes):
+        loose = []
     if bent := choices.pick("bent", [None] * (len(loose) or 1) + loose):
         tensors[bent] = replace(tensors[bent], dimensions=_bent(tensors[bent].dimensions, choices))
     values = {name: value for name, value in pins.values.items() if name not in free}

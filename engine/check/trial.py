@@ -222,7 +222,7 @@ class Trial:
             return case_from_file(example.file, choices)
         pins = pins_of(example) if example else Pins()
         if example and not never and not choices.pick("exact", (True, False, False, False)):
-            pins = vary(pins, self.clues.data_types, choices)
+            pins = vary(pins, self.clues, choices)
         with np.errstate(all="ignore"):
             return Draft(self.clues, pins, choices, self.machine).case()
 
