@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .choices import Choices
-from .plan import Array, Values
+from .plan import Array, Plan, Values
 from .trial import Outcome, Trial
 
 _MODEL_ATTEMPTS = 80
@@ -20,7 +20,8 @@ def shrink(trial: Trial, outcome: Outcome) -> Outcome:
 
 def _smaller_model(trial: Trial, best: Outcome) -> Outcome:
     attempts = 0
-    for label in sorted(best.choices.made, key=lambda name: not name.startswith(("rank", "size"))):
+    labels = sorted(best.choices.made, key=lambda name: not name.startswith(("rank", "size")))
+    for label in labels * 2:  # one step may open the way for an earlier one
         # Sizes and ranks list the usual one first, and the smallest next.
         for index in (2, 1, 0) if label == "rank" else (1, 0) if "size" in label else (0,):
             if label == "feeds" or best.choices.made.get(label, index) == index:
@@ -36,7 +37,8 @@ def _smaller_model(trial: Trial, best: Outcome) -> Outcome:
 
 def _cost(outcome: Outcome) -> tuple[bool, int, int]:
     assert outcome.case
-    samples = [leaf.sample for leaf in outcome.case.inputs]
+    constants = Plan.of(outcome.case.model(False)).constants
+    samples = [*(leaf.sample for leaf in outcome.case.inputs), *constants.values()]
     size = sum(sample.size + sample.ndim for sample in samples)
     # An empty tensor is small, but says less than a value does.
     empty = any(sample.size == 0 for sample in samples)

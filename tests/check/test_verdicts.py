@@ -109,7 +109,7 @@ def test_an_example_reaches_what_chance_does_not(brief):
 
 def test_cases_vary_around_an_example(brief):
     verdict = verdict_of(
-        "(x / k) * k => x when k == [3, 777] assumes finite(x)\n"
+        "(x / k) * k => x when k == [3, 777] and fits(k, x) assumes finite(x)\n"
         "example x: float[2], k: const float[2] = [3, 777]"
     )
     assert verdict.verdict == "refuted"
