@@ -157,16 +157,24 @@ def surely_built(replacement: Term) -> frozenset[Signature]:
 
 
 def walk(*terms: Term) -> Iterator[Term]:
-    """Every part once."""
+    """Every part of the terms, once."""
     seen: set[Term] = set()
-    stack: list[Any] = list(terms)
+    stack = list(terms)
+    while stack:
+        term = stack.pop()
+        if term not in seen:
+            seen.add(term)
+            yield term
+            stack += children(term)
+
+
+def children(term: Term | Loop) -> Iterator[Term]:
+    stack = [getattr(term, part.name) for part in fields(term)]
     while stack:
         part = stack.pop()
-        if isinstance(part, tuple):
-            stack += part
-        elif isinstance(part, Loop):
-            stack += part.iterable, *part.conditions
-        elif isinstance(part, Term) and part not in seen:
-            seen.add(part)
+        if isinstance(part, Term):
             yield part
-            stack += (getattr(part, child.name) for child in fields(part))
+        elif isinstance(part, Loop):
+            yield from children(part)
+        elif isinstance(part, tuple):
+            stack += part

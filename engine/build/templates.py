@@ -79,7 +79,7 @@ class Templates:
         facts = self._body.facts
         if len(node.outputs) != 1 or not is_used(result := node.outputs[0]):
             return None
-        parts: list[Hashable] = [rule, facts.of(result), *match.bindings]
+        parts: list[Any] = [rule, facts.of(result), *match.bindings]
         values = list(match.bindings.values())
         for value in values:
             if is_tensor(value):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -39,7 +38,7 @@ class Clues:
         self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
         written = [part.value for part in self.parts if isinstance(part, p.Equals)]
         replacement = [rule.replacement] if rule.replacement else []
-        self._terms = list(walk(*written, *replacement, *rule.guards, *rule.assumptions))
+        self._terms = list(t.walk(*written, *replacement, *rule.guards, *rule.assumptions))
         self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
 
     @cached_property
@@ -102,7 +101,7 @@ class Clues:
         compared = [[x] for x in self._terms if isinstance(x, t.Apply) and x.function in _ORDERS]
         found: set[int] = set()
         for group in (self.rule.guards, *compared):
-            terms = list(walk(*group))
+            terms = list(t.walk(*group))
             if any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
                 found |= {
                     x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int
@@ -129,16 +128,16 @@ class Clues:
     def read(self) -> set[str]:
         """The names whose elements a guard needs, which takes a constant."""
         found: set[str] = set()
-        for term in walk(*self.rule.guards):
+        for term in t.walk(*self.rule.guards):
             if not (isinstance(term, t.Apply) and term.function in _OUTSIDE):
-                found |= {part.name for part in _children(term) if isinstance(part, t.Variable)}
+                found |= {part.name for part in t.children(term) if isinstance(part, t.Variable)}
         return found
 
     @cached_property
     def wishes(self) -> dict[tuple[str, str], list[Wish]]:
         """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
         found: dict[tuple[str, str], list[Wish]] = {}
-        for term in walk(*self.rule.guards):
+        for term in t.walk(*self.rule.guards):
             if isinstance(term, t.Apply) and term.function in ("==", "in"):
                 left, right = term.arguments
                 among = term.function == "in"
@@ -148,21 +147,9 @@ class Clues:
         return found
 
 
-def walk(*terms: t.Term) -> Iterator[t.Term]:
-    """Every part of the terms, once."""
-    seen: set[t.Term] = set()
-    stack = list(terms)
-    while stack:
-        term = stack.pop()
-        if term not in seen:
-            seen.add(term)
-            yield term
-            stack += _children(term)
-
-
 @lru_cache(maxsize=1024)
 def variables(term: t.Term) -> frozenset[str]:
-    return frozenset(part.name for part in walk(term) if isinstance(part, t.Variable))
+    return frozenset(part.name for part in t.walk(term) if isinstance(part, t.Variable))
 
 
 @lru_cache(maxsize=1024)
@@ -174,18 +161,6 @@ def conjuncts(term: t.Term) -> list[t.Term]:
     if isinstance(term, t.Logic) and term.operator == "and":
         return [part for operand in term.operands for part in conjuncts(operand)]
     return [term]
-
-
-def _children(term: t.Term | t.Loop) -> Iterator[t.Term]:
-    stack = [getattr(term, field.name) for field in dataclasses.fields(term)]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, t.Term):
-            yield part
-        elif isinstance(part, t.Loop):
-            yield from _children(part)
-        elif isinstance(part, tuple):
-            stack += part
 
 
 def _subject(term: t.Term) -> tuple[str, str] | None:

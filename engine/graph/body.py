@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import signature
+
 from ..shapes import Fact, Facts
 from ..storage import spill
 from .names import Names
@@ -127,7 +129,7 @@ class Body:
             return not old.is_graph_output()
         if not old.is_graph_output() or self._can_take_name(old, new):
             return True
-        if self.opset < 14 and self.facts.of(new).members:  # Identity takes no sequence yet
+        if not self._can_copy(new):
             return False
         if producer.domain:
             return True
@@ -183,6 +185,16 @@ class Body:
         if producer is None or producer.graph is not old.graph or new.is_graph_output():
             return False
         return new.const_value is None and not self.names.values.is_reused(old.name)
+
+    def _can_copy(self, source: ir.Value) -> bool:
+        """An early Identity takes neither sequences nor the newer element types."""
+        identity, fact = signature("", "Identity", self.opset), self.facts.of(source)
+        if identity is None:
+            return False
+        port = identity.inputs[0]
+        if fact.members:
+            return port.takes_sequences
+        return fact.dtype is None or fact.dtype in (port.element_types or ())
 
     def _copy(self, old: ir.Value, source: ir.Value) -> ir.Value:
         """A value of its own for an output, which no input, constant or other output can be."""

@@ -6,10 +6,10 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
-from onnx_rules.dsl.terms import Literal
+from onnx_rules.dsl.terms import Literal, walk
 
 from ..build.evaluator import value_of
-from ..check.clues import variables, walk
+from ..check.clues import variables
 from ..decline import Decline
 from .pieces import Piece
 from .runtime import CannotRun

@@ -178,3 +178,9 @@ def test_a_long_chain_meets_no_recursion_limit():
         ir.Model(graph, ir_version=10)
     )
     assert (report.nodes_before, report.nodes_after) == (100_001, 0)
+
+
+@pytest.mark.parametrize(("opset", "fires"), [(12, False), (13, True)])
+def test_no_identity_is_built_for_a_type_that_it_does_not_take_yet(opset, fires):
+    text = "g (bfloat16[2] x) => (bfloat16[2] y) { y = my.Same(x) }"
+    assert bool(report_of(text, "my.Same(x) => x", opset=opset, domains=["my"]).firings) == fires
