@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl import patterns
@@ -18,6 +19,7 @@ from ..graph.body import Body, constant_value
 from ..graph.traversal import is_used, label, operator_name
 from ..match.index import RuleIndex
 from ..report import Unreached
+from ..shapes.site import all_numbers, numbers
 from ..worklist import Rewriter, Run
 from .moving import awaits_move, begin_move, check_opset, respell
 from .planner import Planner, Tier
@@ -142,9 +144,16 @@ class Goal:
 
 
 def _tensor(value: ir.Value, body: Body) -> ir.TensorProtocol | None:
-    stored = body.facts.tensor(value)
-    array = body.facts.constant(value) if stored is None else None
-    return stored if array is None else ir.tensor(array)
+    """What a constant holds, or a value such as the Shape of a fixed-size tensor."""
+    facts = body.facts
+    if (stored := facts.tensor(value)) is not None:
+        return stored
+    if (array := facts.constant(value)) is not None:
+        return ir.tensor(array)
+    dtype, shape, elements = facts.of(value)[:3]
+    if dtype is None or shape is None or elements is None or not all_numbers(elements):
+        return None
+    return ir.tensor(np.array(elements, dtype.numpy()).reshape(numbers(shape)))
 
 
 def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:

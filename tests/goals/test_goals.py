@@ -31,6 +31,13 @@ def test_a_no_op_or_a_constant_needs_no_lowering():
     assert op_types(reached(model(text), without=["Dropout", "Atan"])) == ["Mul"]
 
 
+def test_the_shape_of_a_fixed_size_tensor_is_a_constant():
+    text = "g (float[%s,3] x) => (float[?,3] y) { s = Shape(x) y = ConstantOfShape(s) }"
+    assert "Shape" not in op_types(reached(model(text % 2), without="Shape"))
+    with pytest.raises(onnx_rules.GoalError, match="Shape at s"):
+        onnx_rules.rewrite(model(text % "N"), without="Shape")
+
+
 WAYS = """
 rule by_root: Abs(x) => Sqrt(x * x) alternative
 rule by_max: Abs(x) => Max(x, -x) alternative
