@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from .signatures import PythonFunction, Signature
@@ -139,6 +139,7 @@ class PythonCall(Term):
     keywords: tuple[tuple[str, Term], ...]
 
 
+@lru_cache(maxsize=1024)
 def surely_built(replacement: Term) -> frozenset[Signature]:
     """The operators that building this takes, whatever is matched."""
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..shapes import Facts
 
-_RANDOM = frozenset(
+RANDOM_OPERATORS = frozenset(
     (
         "Bernoulli",
         "Multinomial",
@@ -43,7 +43,7 @@ def is_pure(node: ir.Node, facts: Facts) -> bool:
 
 
 def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
-    if node.op_type in _RANDOM or not _is_standard(node.op_type, node.domain):
+    if node.op_type in RANDOM_OPERATORS or not _is_standard(node.op_type, node.domain):
         return False
     if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
         training = facts.constant(node.inputs[2])

@@ -13,8 +13,7 @@ import onnx_ir as ir
 
 from ..check.plan import Step
 from ..graph.body import opsets_of
-
-_RANDOM_PREFIXES = ("Bernoulli", "Multinomial", "Random")
+from ..graph.purity import RANDOM_OPERATORS
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,4 +139,4 @@ def is_random(step: Step, inputs: Sequence[object]) -> bool:
     if step.domain:
         return False
     trains = step.operator == "Dropout" and len(inputs) > 2 and bool(inputs[2])
-    return trains or step.operator.startswith(_RANDOM_PREFIXES)
+    return trains or step.operator in RANDOM_OPERATORS
