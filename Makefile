@@ -21,7 +21,7 @@ test: demo
 define FIND_GPU
 import sys
 from onnx_rules.errors import UsageError
-from onnx_rules.verify.runtime import Provider
+from onnx_rules.backends.runtime import Provider
 
 for name in ("cuda", "webgpu"):
     try:
@@ -40,7 +40,7 @@ endef
 test-gpu: export FIND_GPU := $(FIND_GPU)
 test-gpu:
 	provider=$$($(BIN)/python -c "$$FIND_GPU") && \
-		$(BIN)/pytest -q --provider "$$provider" tests/test_shipped_rules.py
+		$(BIN)/pytest -q --provider "$$provider" tests/rules/test_shipped_rules.py
 
 docs: $(BIN)/.installed
 	$(BIN)/python docs/generate.py

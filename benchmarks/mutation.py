@@ -14,15 +14,15 @@ from collections import Counter
 from functools import cache
 
 import onnx_rules
-from onnx_rules.check.checker import families, searched
-from onnx_rules.check.clues import conjuncts, walk
-from onnx_rules.check.plan import Plan
-from onnx_rules.check.trial import Trial
+from onnx_rules.checking.plan import Plan
+from onnx_rules.checking.rules.checker import families, searched
+from onnx_rules.checking.rules.clues import conjuncts, walk
+from onnx_rules.checking.rules.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.signatures import signature
-from onnx_rules.packs import pack_names
+from onnx_rules.jobs.packs import pack_names
 
 PAIRS = """+:- *:/ Add:Sub Mul:Div Max:Min And:Or Exp:Sigmoid Log:Sqrt Tanh:Erf Floor:Ceil Abs:Relu
     Sin:Cos Less:LessOrEqual Greater:GreaterOrEqual ReduceSum:ReduceMean ReduceMax:ReduceMin

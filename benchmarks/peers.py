@@ -52,8 +52,8 @@ def inspect(path: Path, folder: Path, expected: Path) -> None:
     import numpy as np
 
     from onnx_rules import storage
+    from onnx_rules.backends.runtime import Provider
     from onnx_rules.graph.traversal import count_operators, model_nodes
-    from onnx_rules.verify.runtime import Provider
 
     session = Provider.open("cpu").session(path)
     outputs = [

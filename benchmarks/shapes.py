@@ -18,7 +18,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from onnx_rules.shapes import Facts, Symbolic
+from onnx_rules.graph.facts import Facts
+from onnx_rules.operators.shapes import Symbolic
 
 MEANINGS = {
     "floordiv": operator.floordiv,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_rules
 from onnx_rules.dsl.builtins import FUNCTIONS
-from onnx_rules.packs import pack_names
+from onnx_rules.jobs.packs import pack_names
 
 DOCS = Path(__file__).parent
 CATALOGUE = """# Rule catalogue

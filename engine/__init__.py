@@ -17,11 +17,12 @@ from .errors import (
 from .report import Report
 
 if TYPE_CHECKING:
-    from .api import RewritePass, rewrite
-    from .batch import rewrite_files
-    from .dsl.diagnostics import RuleError
-    from .python_functions import builds_nodes
-    from .ruleset import RuleSet, load, parse
+    from onnx_rules.dsl.diagnostics import RuleError
+
+    from .jobs.api import RewritePass, rewrite
+    from .jobs.batch import rewrite_files
+    from .jobs.ruleset import RuleSet, load, parse
+    from .rewriting.python_functions import builds_nodes
 
 __all__ = [
     "GoalError",
@@ -43,14 +44,14 @@ __all__ = [
 
 # Imported on first use, so that `rewrite --help` does not wait for onnx.
 _HOMES = {
-    "RewritePass": "api",
+    "RewritePass": "jobs.api",
     "RuleError": "dsl.diagnostics",
-    "RuleSet": "ruleset",
-    "builds_nodes": "python_functions",
-    "load": "ruleset",
-    "parse": "ruleset",
-    "rewrite": "api",
-    "rewrite_files": "batch",
+    "RuleSet": "jobs.ruleset",
+    "builds_nodes": "rewriting.python_functions",
+    "load": "jobs.ruleset",
+    "parse": "jobs.ruleset",
+    "rewrite": "jobs.api",
+    "rewrite_files": "jobs.batch",
 }
 
 if not TYPE_CHECKING:

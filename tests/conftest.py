@@ -8,4 +8,4 @@ def pytest_addoption(parser):
 
 
 # The plug-in would collect it as rules to check.
-collect_ignore = ["language/mistakes.rule"]
+collect_ignore = ["dsl/mistakes.rule"]

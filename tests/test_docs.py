@@ -12,8 +12,8 @@ import pytest
 from support import model
 
 import onnx_rules
-from onnx_rules.check.checker import check, families
-from onnx_rules.packs import pack_names
+from onnx_rules.checking.rules.checker import check, families
+from onnx_rules.jobs.packs import pack_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..batch_plan import Task, plan
 from ..errors import UsageError
-from ..job import Job
+from ..jobs.batch_plan import Task, plan
+from ..jobs.job import Job
 from . import display, options, terminal
 from .process import usable_cores
 
 if TYPE_CHECKING:
-    from ..batch import FileResult
-    from ..pipeline import Pipeline
+    from ..jobs.batch import FileResult
+    from ..jobs.pipeline import Pipeline
 
 _Shape = tuple[str, tuple[int | str, ...]]
 
@@ -104,7 +104,7 @@ def command(
         raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)
 
-    from ..pipeline import Pipeline
+    from ..jobs.pipeline import Pipeline
 
     pipeline = Pipeline(job)
     for warning in pipeline.warnings:
@@ -137,7 +137,7 @@ def _write_page(results: list[FileResult], path: Path) -> None:
 
 
 def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generator[FileResult]:
-    from ..batch import rewrite_file, run_on
+    from ..jobs.batch import rewrite_file, run_on
 
     if len(tasks) == 1:
         yield rewrite_file(pipeline, tasks[0])

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..check.verdict import Verdict
+from ..checking.rules.verdict import Verdict
 from ..errors import RewriteError, UsageError
 from . import options, terminal
 from .process import usable_cores
 from .workers import Workers
 
 if TYPE_CHECKING:
-    from ..dsl.rules import Rule
+    from onnx_rules.dsl.rules import Rule
 
 _T = TypeVar("_T")
 _COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow"}
@@ -132,7 +132,7 @@ def _caught(function: Callable[..., _T], *arguments: Any) -> _T | UsageError:
 
 
 def _survey(request: _Request) -> tuple[list[str], str, str]:
-    from ..verify.runtime import Provider
+    from ..backends.runtime import Provider
 
     names = [family[0].name for family in _families(request)]
     provider = Provider.open(request.provider)
@@ -140,7 +140,7 @@ def _survey(request: _Request) -> tuple[list[str], str, str]:
 
 
 def _check(request: _Request, place: int) -> Verdict:
-    from ..check.checker import check
+    from ..checking.rules.checker import check
 
     return check(_families(request)[place], request.provider)
 
@@ -148,7 +148,7 @@ def _check(request: _Request, place: int) -> Verdict:
 @cache
 def _families(request: _Request) -> list[list[Rule]]:
     from .. import load
-    from ..check.checker import families
+    from ..checking.rules.checker import families
 
     loaded = (load(spec, allow_python=request.allow_python)._rules for spec in request.specs)
     return [family for rules in loaded for family in families(rules)]

@@ -14,7 +14,7 @@ from ..report import Report
 from .terminal import complain, plain, say, say_json
 
 if TYPE_CHECKING:
-    from ..batch import FileResult
+    from ..jobs.batch import FileResult
 
 _SHOWN = 5  # groups of skipped or unreached nodes
 

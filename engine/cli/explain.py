@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..job import Job
+from ..jobs.job import Job
 from . import options
 from .reading import read_model
 from .terminal import plain, say, warn
@@ -37,7 +37,7 @@ def command(
 
     The rules run in memory. For what is then left, each rule's nearest misses are shown.
     """
-    from ..pipeline import Pipeline
+    from ..jobs.pipeline import Pipeline
     from ..tools.explain import explain
 
     pipeline = Pipeline(Job(rules, texts, only, allow_python=not no_python))

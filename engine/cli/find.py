@@ -2,8 +2,8 @@
 
 import click
 
-from ..batch_plan import find_models
 from ..errors import ModelError
+from ..jobs.batch_plan import find_models
 from . import options
 from .terminal import complain, plain, say, say_json
 

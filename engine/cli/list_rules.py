@@ -13,7 +13,7 @@ from . import options, terminal
 def command(rules: tuple[str, ...], no_python: bool) -> None:
     """List the shipped rules, or those in RULES."""
     from .. import load
-    from ..packs import pack_names
+    from ..jobs.packs import pack_names
 
     specs = rules or [name for name in pack_names() if "/" not in name]
     described = [

@@ -41,7 +41,7 @@ def command(
 
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
     from .. import load
-    from ..packs import pack_names
+    from ..jobs.packs import pack_names
 
     packs = pack_names()
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))

@@ -13,17 +13,17 @@ from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import operator_names
 
-from ..decline import Cause, Decline
+from ..backends.targets import Target
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, constant_value
 from ..graph.traversal import is_used, label, operator_name
-from ..match.index import RuleIndex
+from ..operators.decline import Cause, Decline
+from ..operators.shapes.site import all_numbers, numbers
 from ..report import Unreached
-from ..shapes.site import all_numbers, numbers
-from ..worklist import Rewriter, Run
+from ..rewriting.match.index import RuleIndex
+from ..rewriting.worklist import Rewriter, Run
 from .moving import awaits_move, begin_move, check_opset, respell
 from .planner import Planner, Tier
-from .targets import Target
 
 
 class Goal:

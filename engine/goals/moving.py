@@ -9,13 +9,13 @@ import onnx_ir as ir
 
 from onnx_rules.dsl import signatures
 
-from ..decline import Cause, Decline
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, opsets_of
+from ..graph.translate import check_type, check_types, is_plain_move, translate
 from ..graph.traversal import all_nodes, model_nodes
 from ..graph.versions import set_ir_version
-from ..opsets.calls import NEWEST_OPSET, Call, defining_opset, read_call, read_inputs
-from ..opsets.translate import check_type, check_types, is_plain_move, translate
+from ..operators.call import NEWEST_OPSET, Call, defining_opset, read_call, read_inputs
+from ..operators.decline import Cause, Decline
 
 OLDEST_OPSET = 9
 # The IR version that brought each element type, by the highest type number that it has.

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..decline import Cause, Decline
 from ..graph.traversal import all_nodes, operator_name, readers, reads, release
-from ..match.index import RuleIndex
-from ..observer import Site
-from ..worklist import Rewriter
+from ..operators.decline import Cause, Decline
+from ..rewriting.match.index import RuleIndex
+from ..rewriting.observer import Site
+from ..rewriting.worklist import Rewriter
 
 _DRAFTS_PER_NODE = 5_000
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on

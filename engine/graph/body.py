@@ -12,10 +12,11 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import signature
 
-from ..shapes import Fact, Facts
+from ..operators.numbers import as_array
+from ..operators.shapes import Fact
 from ..storage import spill
+from .facts import Facts
 from .names import Names
-from .numbers import as_array
 from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once

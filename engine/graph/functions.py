@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import signature
 
 from ..errors import ModelError
-from ..shapes import Fact
-from ..shapes.fact import either
+from ..operators.shapes import Fact
+from ..operators.shapes.fact import either
 from .body import Body
 from .names import Namespace
 from .traversal import all_nodes

@@ -5,7 +5,7 @@ import functools
 import onnx
 import onnx_ir as ir
 
-from ..shapes import Facts
+from .facts import Facts
 
 RANDOM_OPERATORS = frozenset(
     (

@@ -7,10 +7,20 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import branches, constants, dead_code, duplicates, folding, rebuilding, rows, sizes, views
+from . import (
+    branches,
+    constants,
+    dead_code,
+    duplicates,
+    folding,
+    known_sizes,
+    rebuilding,
+    rows,
+    views,
+)
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ def _pass(module: ModuleType, last: bool = False) -> Pass:
 
 # Duplicates go before folding, which then stores what equal chains compute once.
 SIMPLIFY: tuple[Pass, ...] = (
-    *map(_pass, (dead_code, branches, sizes, constants, duplicates, folding, views, rebuilding)),
+    *map(
+        _pass, (dead_code, branches, known_sizes, constants, duplicates, folding, views, rebuilding)
+    ),
     _pass(rows, last=True),
 )

@@ -11,7 +11,7 @@ from ..graph.traversal import is_used
 from .editing import insert_copies, is_understood, reuse
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "inline_known_branch"
 

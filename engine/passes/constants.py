@@ -12,7 +12,7 @@ from ..storage import digest, sample
 from .editing import PerBody, is_understood, reuse, scopes
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "share_constants"
 

@@ -10,7 +10,7 @@ from ..graph.traversal import is_used, label
 from .editing import insert_copies, is_understood, scopes
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "remove_dead_code"
 

@@ -11,12 +11,12 @@ import onnx_ir as ir
 from ..graph.body import Body
 from ..graph.purity import is_pure
 from ..graph.traversal import is_used, subgraphs
-from ..opsets.calls import NEWEST_OPSET
+from ..operators.call import NEWEST_OPSET
 from ..storage import digest
 from .editing import in_scope, reuse
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "merge_duplicates"
 

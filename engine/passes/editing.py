@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
-from ..build.builder import Builder
-from ..decline import Decline
 from ..graph.body import Body
 from ..graph.traversal import all_nodes, readers, subgraphs
-from ..opsets.calls import NEWEST_OPSET
+from ..operators.call import NEWEST_OPSET
+from ..operators.decline import Decline
+from ..rewriting.build.builder import Builder
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 _T = TypeVar("_T")
 _OLDEST_OPSET = 7

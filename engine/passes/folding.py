@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx_ir as ir
 
-from .. import kernels
 from ..graph.body import Body, constant_value
+from ..graph.constants import SMALL, Array
 from ..graph.traversal import is_used, readers
-from ..shapes.constants import SMALL, Array
+from ..operators import kernels
 from ..storage import spill
 from .editing import PerBody, is_understood, scopes
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "fold_constants"
 

@@ -15,16 +15,16 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import is_used, readers, subgraphs
-from ..shapes import Fact, dims
-from ..shapes.fact import Elements, Shape, filled
-from ..shapes.site import all_numbers
+from ..operators.shapes import Fact, dims
+from ..operators.shapes.fact import Elements, Shape, filled
+from ..operators.shapes.site import all_numbers
+from ..rewriting.build.size_steps import Recipe, Step, Stock, build, cost, parts
 from .editing import in_scope, insert_built, is_live, is_understood, rebuild
-from .recipes import Recipe, Step, Stock, build, cost, parts
-from .sizes import is_spelled_out
-from .targets import expand_target, reshape_target
+from .known_sizes import is_spelled_out
+from .lean_shapes import expand_target, reshape_target
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "rebuild_sizes"
 

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from ..build.builder import Builder
 from ..graph.body import Body
 from ..graph.traversal import readers
-from ..shapes.site import all_numbers, numbers
+from ..operators.shapes.site import all_numbers, numbers
+from ..rewriting.build.builder import Builder
 from . import views
 from .editing import is_understood, rebuild
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "join_rows"
 

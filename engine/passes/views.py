@@ -9,14 +9,14 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import readers
-from ..shapes import dims
-from ..shapes.fact import Elements, Shape
-from ..shapes.site import all_numbers
+from ..operators.shapes import dims
+from ..operators.shapes.fact import Elements, Shape
+from ..operators.shapes.site import all_numbers
 from .editing import is_understood, rebuild, reuse
-from .targets import copies_alike, expand_target, reshape_target
+from .lean_shapes import copies_alike, expand_target, reshape_target
 
 if TYPE_CHECKING:
-    from ..worklist import Rewriter
+    from ..rewriting.worklist import Rewriter
 
 NAME = "settle_shapes"
 

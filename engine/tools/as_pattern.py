@@ -12,20 +12,20 @@ import onnx_ir as ir
 from onnx_rules.dsl import signatures
 from onnx_rules.dsl.signatures import Port
 
-from ..decline import Decline
-from ..driver import Program
 from ..errors import UsageError
 from ..graph.body import Body
-from ..graph.kinds import is_attribute, is_tensor
 from ..graph.names import Namespace
-from ..graph.numbers import type_name
+from ..graph.translate import translate
 from ..graph.traversal import is_used, label
-from ..match.equality import Place, equals
-from ..observer import Observer
-from ..opsets.calls import Call, read_call
-from ..opsets.defaults import drop_idle_arguments, is_default
-from ..opsets.translate import translate
-from ..worklist import Rewriter
+from ..operators.call import Call, read_call
+from ..operators.decline import Decline
+from ..operators.defaults import drop_idle_arguments, is_default
+from ..operators.kinds import is_attribute, is_tensor
+from ..operators.numbers import type_name
+from ..rewriting.driver import Program
+from ..rewriting.match.equality import Place, equals
+from ..rewriting.observer import Observer
+from ..rewriting.worklist import Rewriter
 from .explain import find_node
 
 _LISTED_ITEMS = 8  # a longer constant is a name

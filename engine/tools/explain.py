@@ -15,23 +15,23 @@ from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.source import Span
 
-from ..build.builder import Builder
-from ..build.draft import draft
-from ..build.evaluator import Evaluator
-from ..build.values import describe, read
-from ..decline import Cause, Decline
-from ..driver import Program
 from ..errors import UsageError
 from ..graph.body import Body
-from ..graph.kinds import is_tensor
 from ..graph.traversal import label, model_nodes, operator_name, release
-from ..match.compiler import anchor
-from ..match.equality import Place
-from ..match.runtime import NODES, Bindings, Match, Matching, Miss
-from ..observer import Observer
-from ..opsets.defaults import default
+from ..operators.decline import Cause, Decline
+from ..operators.defaults import default
+from ..operators.kinds import is_tensor
 from ..passes import Pass
-from ..worklist import Rewriter
+from ..rewriting.build.builder import Builder
+from ..rewriting.build.evaluator import Evaluator
+from ..rewriting.build.values import describe, read
+from ..rewriting.draft import draft
+from ..rewriting.driver import Program
+from ..rewriting.match.compiler import anchor
+from ..rewriting.match.equality import Place
+from ..rewriting.match.matching import NODES, Bindings, Match, Matching, Miss
+from ..rewriting.observer import Observer
+from ..rewriting.worklist import Rewriter
 
 _MATCHED = 1_000_000  # the progress of a whole match, beyond that of any part
 

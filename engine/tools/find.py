@@ -6,19 +6,19 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..build.builder import Builder
-from ..build.draft import check_conditions
-from ..build.evaluator import Evaluator
-from ..build.values import describe
-from ..decline import Decline
-from ..driver import Program
 from ..graph.body import Body
 from ..graph.functions import ORIGINAL
 from ..graph.traversal import label
-from ..match.index import RuleIndex
-from ..match.runtime import Match, Matching
-from ..observer import Observer
-from ..worklist import Rewriter
+from ..operators.decline import Decline
+from ..rewriting.build.builder import Builder
+from ..rewriting.build.evaluator import Evaluator
+from ..rewriting.build.values import describe
+from ..rewriting.draft import check_conditions
+from ..rewriting.driver import Program
+from ..rewriting.match.index import RuleIndex
+from ..rewriting.match.matching import Match, Matching
+from ..rewriting.observer import Observer
+from ..rewriting.worklist import Rewriter
 
 
 @dataclass(frozen=True)

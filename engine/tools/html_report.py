@@ -10,7 +10,7 @@ from ..report import Report
 from .drawing import draw
 
 if TYPE_CHECKING:
-    from ..batch import FileResult
+    from ..jobs.batch import FileResult
 
 _LISTED = 50  # skipped or unreached nodes for one model
 _HEAD = """<!doctype html>

@@ -3,8 +3,8 @@
 from typing import Any
 
 from onnx_rules import builds_nodes
-from onnx_rules.shapes import dims
-from onnx_rules.shapes.polynomial import Atom, Dim, Symbolic, terms_of
+from onnx_rules.operators.shapes import dims
+from onnx_rules.operators.shapes.polynomial import Atom, Dim, Symbolic, terms_of
 
 
 @builds_nodes  # Only such a function is given symbolic sizes.

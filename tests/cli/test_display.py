@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from onnx_rules.batch import FileResult
 from onnx_rules.cli import display
 from onnx_rules.errors import ModelError
+from onnx_rules.jobs.batch import FileResult
 from onnx_rules.report import Firing, Report, Skip
 
 NAME = "[red]a\x1b[2J\n\u202eb\udcff"

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from onnx_rules.batch_plan import plan
 from onnx_rules.errors import UsageError
+from onnx_rules.jobs.batch_plan import plan
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 import support
 from distributed import Client, LocalCluster
 
-from onnx_rules.batch import rewrite_files
 from onnx_rules.errors import ModelError, UsageError
+from onnx_rules.jobs.batch import rewrite_files
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pytest
 from support import assert_equivalent, model, op_types, operators
 
 import onnx_rules
-from onnx_rules.job import Job
-from onnx_rules.pipeline import Pipeline
-from onnx_rules.verify.runtime import Provider
+from onnx_rules.backends.runtime import Provider
+from onnx_rules.jobs.job import Job
+from onnx_rules.jobs.pipeline import Pipeline
 
 
 def chain(*ops, dtype="float", **header):

@@ -7,7 +7,7 @@ import pytest
 from support import model, op_types, random_feed, run
 
 import onnx_rules
-from onnx_rules.verify.runtime import Provider
+from onnx_rules.backends.runtime import Provider
 
 
 @pytest.mark.skipif("VK_DRIVER_FILES" not in os.environ, reason="needs .ci/lavapipe's environment")

@@ -1,0 +1,1 @@
+"""What takes and runs a model."""

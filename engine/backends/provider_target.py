@@ -1,0 +1,92 @@
+"""Asks an installed onnxruntime provider about each distinct node, in a model of its own."""
+
+import onnx
+import onnx_ir as ir
+
+from ..graph.body import Body
+from ..graph.traversal import subgraphs
+from ..operators.numbers import type_name
+from ..operators.shapes import Fact, dims
+from .runtime import Provider
+
+_KEPT_ELEMENTS = 64  # a kernel may need small inputs such as axes to be constant
+
+# The nodes of a body are asked about one by one, so control flow is asked about with a trivial one.
+_CONTROL_FLOW = {
+    "If": """(bool c, float[1] x) => (float[1] y) { y = If(c) <
+        then_branch = a () => (float[1] p) { p = Neg(x) },
+        else_branch = b () => (float[1] q) { q = Abs(x) }> }""",
+    "Loop": """(int64 n, bool c, float[1] x) => (float[1] y) { y = Loop(n, c, x) <
+        body = a (int64 i, bool go, float[1] s) => (bool go, float[1] t) { t = Neg(s) }> }""",
+    "Scan": """(float[2,1] x) => (float[2,1] y) { y = Scan(x) <
+        num_scan_inputs = 1, body = a (float[1] s) => (float[1] t) { t = Neg(s) }> }""",
+}
+
+
+class ProviderTarget:
+    def __init__(self, name: str) -> None:
+        self._provider = Provider.open(name)
+        self._answers: dict[bytes, bool] = {}
+        self.warnings: list[str] = []
+
+    def objection(self, node: ir.Node, body: Body) -> str:
+        name = self._provider.name
+        values = [value for value in node.inputs if value is not None]
+        types = [_type(body.facts.of(value)) for value in values]
+        if subgraphs(node) and node.op_type in _CONTROL_FLOW:
+            graph = onnx.parser.parse_graph(f"probe {_CONTROL_FLOW[node.op_type]}")
+        elif None in types or subgraphs(node) or any(a.is_ref() for a in node.attributes.values()):
+            return f"{name} cannot be asked about it, as its types or attributes are unknown"
+        else:
+            graph = _alone(node, body)
+        opsets = [onnx.helper.make_opsetid("", body.opset)]
+        if node.domain:
+            opsets.append(onnx.helper.make_opsetid(node.domain, body.opset_of(node)))
+        version = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=max(4, version))
+        key = model.SerializeToString()
+        if key not in self._answers:
+            self._answers[key] = self._provider.accepts(model)
+        dtypes = dict.fromkeys(type_name(kind.dtype) for kind in types if kind and kind.dtype)
+        return "" if self._answers[key] else f"{name} has no kernel for it on {', '.join(dtypes)}"
+
+
+def _type(fact: Fact) -> ir.TypeProtocol | None:
+    if fact.members and fact.members.dtype:
+        return ir.SequenceType(ir.TensorType(fact.members.dtype))
+    return ir.TensorType(fact.dtype) if fact.dtype else None
+
+
+def _alone(node: ir.Node, body: Body) -> onnx.GraphProto:
+    """Sizes are left open, so that nodes which differ only in them are asked about once."""
+    inputs: list[ir.Value | None] = []
+    for index, value in enumerate(node.inputs):
+        if value is None:
+            inputs.append(None)
+            continue
+        fact = body.facts.of(value)
+        shape = None if fact.shape is None else ir.Shape([None] * len(fact.shape))
+        is_small = (
+            index and fact.shape is not None and dims.less(dims.product(fact.shape), _KEPT_ELEMENTS)
+        )
+        array = body.facts.constant(value) if is_small else None
+        if array is None:
+            inputs.append(ir.Value(name=f"input{index}", type=_type(fact), shape=shape))
+        else:
+            inputs.append(ir.Value(name=f"input{index}", const_value=ir.tensor(array)))
+    outputs = [
+        ir.Value(
+            name="" if value.name == "" else f"output{index}", type=_type(body.facts.of(value))
+        )
+        for index, value in enumerate(node.outputs)
+    ]
+    copy = ir.Node(node.domain, node.op_type, inputs, node.attributes, outputs=outputs)
+    present = [value for value in inputs if value is not None]
+    graph = ir.Graph(
+        [value for value in present if value.const_value is None],
+        [value for value in outputs if value.name],
+        nodes=[copy],
+        initializers=[value for value in present if value.const_value is not None],
+        name="probe",
+    )
+    return ir.serde.serialize_graph(graph)

@@ -1,0 +1,1 @@
+"""Tests of rules and of rewritten models, on a runtime."""

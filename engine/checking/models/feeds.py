@@ -1,0 +1,183 @@
+"""Inputs for a whole model: the user's, or guesses from the inputs' names, types and uses."""
+
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...errors import UsageError
+from .results import Array
+from .samples import MOST_ELEMENTS, Interval, random_tensor
+
+Feed = dict[str, Any]
+
+_SAMPLE_RATE = 16_000
+_NAMELESS = re.compile(r"|\?|-1|\*|none|null|unk|unknown|dynamic")
+_PASS_THROUGH = frozenset("Cast Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split())
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A way to size dynamic dimensions."""
+
+    batch: int
+    length: int
+    growth: int = 0  # what each further named length adds, so that a mix-up of two shows
+    only_last: bool = False  # nameless dimensions other than the last count as batches
+
+
+# Small first, since most models take them. Images and sound need more.
+SIZES = (
+    Sizes(2, 7, growth=2), Sizes(3, 12), Sizes(2, 7), Sizes(1, 16), Sizes(2, 32), Sizes(1, 48),
+    Sizes(1, 64), Sizes(2, 48), Sizes(1, 224), Sizes(1, 256), Sizes(1, 512, only_last=True),
+    Sizes(2, 576, only_last=True), Sizes(1, 576, only_last=True), Sizes(2, 512, only_last=True),
+    Sizes(1, 16_000, only_last=True), Sizes(4, 4), Sizes(1, 1),
+)  # fmt: skip
+INTEGERS = ((0, 256), (0, 2), (1, 2))
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: ir.DataType
+    dims: tuple[int | str, ...]  # a nameless dynamic dimension is ""
+    is_sequence: bool
+    rows: int | None  # of the smallest table that it indexes
+
+
+def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Feed:
+    """The user's inputs, checked against the model's and cast to their types."""
+    feed = dict(given) if isinstance(given, Mapping) else _read_npz(given)
+    inputs = {str(value.name): value for value in graph.inputs}
+    needed = [name for name, value in inputs.items() if not value.is_initializer()]
+    if unknown := [name for name in feed if name not in inputs]:
+        raise UsageError(f"the model has no input {unknown[0]!r}; it takes {', '.join(needed)}")
+    if missing := [name for name in needed if name not in feed]:
+        raise UsageError(f"the inputs to verify on lack {', '.join(missing)}")
+    return {name: _cast(name, data, inputs[name]) for name, data in feed.items()}
+
+
+def _read_npz(path: str) -> Feed:
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise UsageError(f"{path}: not an .npz file; write one with numpy.savez")
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _cast(name: str, data: Any, declared: ir.Value) -> Any:
+    if not isinstance(declared.type, ir.TensorType):
+        return data
+    array, dtype = np.asarray(data), declared.type.dtype.numpy()
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise UsageError(f"the input {name} is given as {array.dtype}; the model takes {dtype}")
+    return array.astype(dtype, copy=False)
+
+
+def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:
+    """The inputs with dimensions that both graphs accept; None if there are no such."""
+    after = {value.name: value for value in result.inputs}
+    inputs, pinned = [], {}
+    for value in (value for value in original.inputs if not value.is_initializer()):
+        old, new = _dims(value), _dims(after.get(value.name, value))
+        old = (new if new is not None else ("", "")) if old is None else old
+        dims: list[int | str] = []
+        for a, b in zip(old, old if new is None or len(new) != len(old) else new, strict=True):
+            number, other = (a, b) if isinstance(a, int) else (b, a)
+            if isinstance(other, int) and other != number:
+                return None
+            if isinstance(number, int) and other:
+                pinned[other] = number
+            dims.append(number or other if isinstance(number, str) else number)
+        sequence = isinstance(value.type, ir.SequenceType)
+        dtype = value.dtype or ir.DataType.FLOAT
+        inputs.append((str(value.name), dtype, dims, sequence, _table_rows(value)))
+    return [
+        Input(name, dtype, tuple(pinned.get(dim, dim) for dim in dims), sequence, rows)
+        for name, dtype, dims, sequence, rows in inputs
+    ]
+
+
+def _dims(value: ir.Value) -> tuple[int | str, ...] | None:
+    def plain(dim: int | ir.SymbolicDim) -> int | str:
+        if isinstance(dim, int):
+            return dim if dim >= 0 else ""
+        return "" if _NAMELESS.fullmatch((dim.value or "").strip().lower()) else str(dim.value)
+
+    return None if value.shape is None else tuple(map(plain, value.shape))
+
+
+def _table_rows(value: ir.Value) -> int | None:
+    rows, pending = [], [value]
+    while pending:
+        for node, index in pending.pop().uses():
+            table = node.inputs[0]
+            if node.op_type in _PASS_THROUGH and index == 0:
+                pending.append(node.outputs[0])
+            elif node.op_type == "Gather" and index == 1 and table and table.shape:
+                axis = node.attributes.get_int("axis", 0)
+                rows += [table.shape[axis]] if abs(axis) < len(table.shape) else []
+    return min((count for count in rows if isinstance(count, int) and count > 0), default=None)
+
+
+def shapes_for(inputs: list[Input], sizes: Sizes) -> list[tuple[int, ...]] | None:
+    """A shape for each input; None if a dynamic one would be too large to be worth a try."""
+    named: dict[str, int] = {}
+
+    def size(dim: int | str, axis: int, rank: int) -> int:
+        if isinstance(dim, int) or dim.strip().isdecimal():
+            return int(dim)
+        if "+" in dim:  # as in `past_length + length`
+            return sum(size(part.strip(), axis, rank) for part in dim.split("+"))
+        is_batch = axis == 0 or "batch" in dim.lower()
+        if not dim:
+            return (
+                sizes.batch if is_batch or (sizes.only_last and axis < rank - 1) else sizes.length
+            )
+        return named.setdefault(
+            dim, sizes.batch if is_batch else sizes.length + sizes.growth * len(named)
+        )
+
+    shapes = [tuple(size(dim, i, len(x.dims)) for i, dim in enumerate(x.dims)) for x in inputs]
+    grown = (shape for shape, x in zip(shapes, inputs, strict=True) if shape != x.dims)
+    return None if any(math.prod(shape) > MOST_ELEMENTS for shape in grown) else shapes
+
+
+def generate(
+    inputs: list[Input], shapes: list[tuple[int, ...]], floats: Interval, seed: int
+) -> Iterator[Feed]:
+    """Feeds of these shapes, with ever more cautious integers."""
+    length = next((shape[1] for shape in shapes if len(shape) > 1), 1)
+    has_integers = any(x.dtype.is_integer() for x in inputs)
+    for integers in INTEGERS if has_integers else INTEGERS[:1]:
+        random, feed = np.random.default_rng(seed), Feed()
+        for x, shape in zip(inputs, shapes, strict=True):
+            bounds = (0, x.rows) if x.rows and integers == INTEGERS[0] else integers
+            members = [random_tensor(random, x.dtype, shape, floats, bounds) for _ in range(2)]
+            if integers != INTEGERS[-1] and (meant := _by_name(x, shape, length)) is not None:
+                members = [np.broadcast_to(meant, shape).astype(x.dtype.numpy(), order="C")] * 2
+            feed[x.name] = members if x.is_sequence else members[0]
+        yield feed
+
+
+def _by_name(x: Input, shape: tuple[int, ...], length: int) -> Array | None:
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", x.name).lower()))
+    if "mask" in words and len(shape) == 2:
+        mask = np.ones(shape)
+        mask[1:, max(1, shape[1] - 2) :] = 0  # padding, but never a whole row
+        return mask
+    if not x.dtype.is_integer():
+        return None
+    if words & {"position", "positions"} and shape:
+        return np.arange(shape[-1])
+    if words & {"length", "lengths", "len", "lens"}:
+        return np.array(length)
+    return np.array(_SAMPLE_RATE) if words & {"sr", "rate"} else None

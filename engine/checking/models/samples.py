@@ -1,0 +1,112 @@
+"""Random tensors, and inputs for a piece that agree with all that the engine knew of them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...operators.shapes import Fact
+from ...operators.shapes.fact import filled
+from ...operators.shapes.polynomial import Atom, Dim, terms_of
+from ..compare import is_float
+from .results import Array
+
+Interval = tuple[float, float]
+
+MOST_ELEMENTS = 1 << 24
+ORDINARY: Interval = (-3.0, 3.0)
+# For each try: the size of the first unknown dimension, what each further one adds, the rank of a
+# tensor that has no known one, and the range of integers.
+_TRIES = (
+    (3, 1, 3, (1, 3)), (6, 0, 2, (1, 3)), (2, 0, 4, (0, 2)), (16, 0, 3, (0, 2)), (4, 0, 2, (0, 1)),
+    (1, 0, 2, (0, 1)), (5, 0, 1, (1, 2)), (32, 0, 4, (1, 3)), (600, 0, 2, (1, 3)),
+    (1, 0, 0, (0, 2)),
+)  # fmt: skip
+_FUNCTIONS: Mapping[str, Callable[..., int]] = {
+    "min": min,
+    "max": max,
+    "broadcast": max,
+    "nonzero_or": lambda a, b: a or b,
+    "floordiv": lambda a, b: a // b,
+    "mod": lambda a, b: a % b,
+    "value": lambda a: a,
+}
+
+
+def random_tensor(
+    random: np.random.Generator,
+    dtype: ir.DataType,
+    shape: Sequence[int],
+    floats: Interval,
+    integers: tuple[int, int],
+) -> Array:
+    """Floats lie in their interval; integers run from the first bound to below the second."""
+    if dtype == ir.DataType.STRING:
+        return np.array(random.choice(["a", "b", "two words"], shape), object)
+    if dtype == ir.DataType.BOOL:
+        return np.asarray(random.random(shape) < 0.5)
+    data = (
+        random.uniform(*floats, shape)
+        if is_float(dtype.numpy())
+        else random.integers(*integers, shape)
+    )
+    return np.asarray(data).astype(dtype.numpy())
+
+
+def piece_inputs(facts: Mapping[ir.Value, Fact], floats: Interval) -> Iterator[dict[ir.Value, Any]]:
+    """Inputs of several sizes, of which a piece may refuse some."""
+    for seed, (first, growth, rank, integers) in enumerate(_TRIES):
+        maker = _Maker(seed, itertools.count(first, growth), rank, floats, integers)
+        try:
+            yield {value: maker.make(fact) for value, fact in facts.items()}
+        except (ArithmeticError, ValueError):  # these sizes make another negative, or too large
+            continue
+
+
+class _Maker:
+    def __init__(
+        self,
+        seed: int,
+        sizes: Iterator[int],
+        rank: int,
+        floats: Interval,
+        integers: tuple[int, int],
+    ) -> None:
+        self._random = np.random.default_rng(seed)
+        self._sizes, self._rank, self._floats, self._integers = sizes, rank, floats, integers
+        self._atoms: dict[Atom, int] = {}
+        self._usual = next(sizes)
+
+    def make(self, fact: Fact) -> Any:
+        if (members := fact.members) is not None:
+            if members.each is not None:
+                return [self.make(member) for member in members.each]
+            shape = None if members.shape is None else filled(members.shape)
+            return [
+                self.make(Fact(members.dtype, shape)) for _ in range(self._size(members.length))
+            ]
+        dims = (
+            [self._usual] * self._rank if fact.shape is None else list(map(self._size, fact.shape))
+        )
+        if math.prod(dims) > MOST_ELEMENTS:
+            raise OverflowError
+        dtype = fact.dtype or ir.DataType.FLOAT
+        array = random_tensor(self._random, dtype, dims, self._floats, self._integers)
+        for index, element in enumerate(fact.elements or ()):
+            if element is not None:
+                array.flat[index] = self._size(element)
+        return array
+
+    def _size(self, dim: Dim) -> int:
+        return sum(k * math.prod(map(self._atom, atoms)) for atoms, k in terms_of(dim).items())
+
+    def _atom(self, atom: Atom) -> int:
+        if atom not in self._atoms:
+            if atom.operands and atom.label in _FUNCTIONS:
+                self._atoms[atom] = _FUNCTIONS[atom.label](*map(self._size, atom.operands))
+            else:
+                self._atoms[atom] = int(min(max(next(self._sizes), atom.low), atom.high))
+        return self._atoms[atom]

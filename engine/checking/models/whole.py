@@ -1,0 +1,133 @@
+"""Runs the original and the result from end to end, as onnxruntime would in use."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...backends.runtime import CannotRun, Provider, Session, TooSlow
+from ...graph.traversal import model_nodes
+from ...storage import write_scratch
+from ..compare import is_float
+from . import feeds, results
+from .feeds import Feed
+from .samples import ORDINARY, Interval
+
+_LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
+_POSITIVE: Interval = (0.1, 1.0)
+
+
+@dataclass(frozen=True)
+class Case:
+    feed: Feed
+    expected: list[Any]
+
+
+class Loaded:
+    """A model of any size in a session."""
+
+    def __init__(self, model: ir.Model, provider: Provider) -> None:
+        with tempfile.TemporaryDirectory(
+            prefix="onnx-rules-", ignore_cleanup_errors=True
+        ) as folder:
+            self._session: Session = provider.session(write_scratch(model, folder))
+        self.elsewhere = self._session.elsewhere
+        self._loops = any(node.op_type == "Loop" for node in model_nodes(model))
+
+    def run(self, feed: Feed, generated: bool) -> list[Any]:
+        return self._session.run(feed, _LOOP_SECONDS if generated and self._loops else None)
+
+
+def generated_cases(original: Loaded, inputs: list[feeds.Input], floats: Interval) -> list[Case]:
+    """Two feeds that the original takes, of two sizes if it can. Raises if there is none."""
+    cases: list[Case] = []
+    errors: list[CannotRun] = []
+    sized = (feeds.shapes_for(inputs, sizes) for sizes in feeds.SIZES)
+    options = [list(s) for s in dict.fromkeys(tuple(s) for s in sized if s is not None)]
+    working = []
+    for shapes in options:
+        try:
+            cases.append(_case(original, inputs, shapes, floats, len(cases)))
+            working = shapes
+        except TooSlow:
+            raise
+        except CannotRun as error:
+            errors.append(error)
+        if len(cases) == 2:
+            return cases
+    if not cases:
+        raise errors[0] if errors else CannotRun("its inputs are too large to generate")
+    try:
+        return [*cases, _case(original, inputs, working, floats, 1)]
+    except CannotRun:
+        return cases
+
+
+def _case(
+    original: Loaded,
+    inputs: list[feeds.Input],
+    shapes: list[tuple[int, ...]],
+    floats: Interval,
+    seed: int,
+) -> Case:
+    """A feed of these shapes that runs, with finite outputs if possible."""
+    found: list[Case] = []
+    error = CannotRun("it gives nothing but NaN")
+    has_floats = any(x.dtype.is_floating_point() for x in inputs)
+    for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
+        for feed in feeds.generate(inputs, shapes, interval, seed):
+            try:
+                case = Case(feed, original.run(feed, generated=True))
+            except TooSlow:
+                raise
+            except CannotRun as refusal:
+                error = refusal
+                continue
+            if not any(
+                is_float(a.dtype) and np.isnan(a).any() for a in results.tensors(case.expected)
+            ):
+                return case
+            found += [] if results.says_nothing(case.expected) else [case]
+    if not found:
+        raise error
+    return found[0]
+
+
+def difference(
+    names: Sequence[str],
+    expected: list[Any],
+    actual: list[Any],
+    shaken: Sequence[list[Any]] = (),
+) -> str | None:
+    """How the first output that differs does so, beyond where noise took the `shaken` ones."""
+    for index, (name, want, got) in enumerate(zip(names, expected, actual, strict=True)):
+        others = [outputs[index] for outputs in shaken]
+        how = results.difference(want, got)
+        if how and not (others and _within_reach(want, got, others)):
+            return f"in the output {name}, {how}"
+    return None
+
+
+def _within_reach(expected: Any, actual: Any, shaken: list[Any]) -> bool:
+    """Noise and a real change hit different elements, so the output is judged as a whole."""
+    wanted = results.tensors(expected)
+    if _shapes(actual) != _shapes(expected):
+        return any(_shapes(other) != _shapes(expected) for other in shaken)
+
+    def slack(index: int, want: results.Array) -> float:
+        sway = results.slack(shaken, index, want)
+        if is_float(want.dtype):
+            return float(np.max(sway, initial=0))
+        changed = np.count_nonzero(want != results.tensors(actual)[index])
+        return np.inf if changed <= 2 * np.count_nonzero(sway) else 0.0
+
+    return results.difference(wanted, actual, slack=slack) is None
+
+
+def _shapes(output: Any) -> list[tuple[int, ...]]:
+    return [array.shape for array in results.tensors(output)]

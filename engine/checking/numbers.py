@@ -1,0 +1,90 @@
+"""The values that inputs are drawn from, sorted into moods so that each feed tries one thing."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .compare import is_float
+from .plan import Array
+
+_INF, _NAN = float("inf"), float("nan")
+
+
+def _signed(*magnitudes: float) -> list[float]:
+    return [sign * magnitude for magnitude in magnitudes for sign in (1, -1)]
+
+
+_SPREAD = np.random.default_rng(0).uniform(0.03, 1, 96)
+_FLOATS: dict[str, Sequence[float]] = {
+    "ordinary": [*(_SPREAD[:32] * 4), *(_SPREAD[32:64] * -4), *_signed(*_SPREAD[64:80])],
+    "positive": [*_SPREAD[:16], *(_SPREAD[16:32] * 4)],
+    "ties": [*_signed(0.0, 1, 2, 3, 0.5, 1.5, 2.5), 0, 1],
+    "large": [*_signed(0.7, 5, 7, 9, 12, 17, 25, 40, 70, 90, 110, 300, 800, 1000)],
+    "huge": [*_signed(1, 3e3, 6e4, 1e5, 2**23 + 1, 2**24 + 1, 3e9, 1e19, 1e30, 3e38, 1e60)],
+    "tiny": [0, *_signed(1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-12, 1e-20, 1e-30, 1e-60)],
+    "infinite": [*_signed(_INF, _INF, 1, 2.5), 0, 0],
+    "nan": [_NAN, _NAN, 0, 1, -2, 0.5],
+    "zero": [0],
+    "one": [1],
+}
+_INTEGERS: dict[str, Sequence[float]] = {
+    "ordinary": _signed(*range(1, 10)),
+    "positive": list(range(1, 8)),
+    "ties": [0, 0, 1, -1, 2, -2],
+    "large": _signed(1, 17, 100, 127, 128, 200, 255, 256, 300, 1000),
+    "huge": _signed(1, 2049, 2**15, 2**16 + 1, 2**24 + 1, 2**31 - 1, 2**32 + 1, 2**53 + 1),
+    "zero": [0],
+    "one": [1],
+}
+
+
+@cache
+def pool(dtype: np.dtype[Any], mood: str) -> Array:
+    """The values of a mood that the type holds. Integers have ties where floats have NaN."""
+    table = _FLOATS if is_float(dtype) else _INTEGERS
+    limits = (
+        _signed(float(ml_dtypes.finfo(dtype).max)) if is_float(dtype) and mood == "huge" else []
+    )
+    return held([*table.get(mood, table["ties"]), *limits], dtype)
+
+
+def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:
+    """The numbers, their negatives and their neighbours on both sides."""
+    if is_float(dtype):
+        near = [n * factor for n in numbers for factor in (1, 1, 1, -1, 0.998, 1.002, -0.998)]
+    else:
+        near = [v for n in numbers if abs(n) < _INF for v in (n, n, -n, n - 1, n + 1)]
+    return held([0, *near], dtype)
+
+
+def held(numbers: Iterable[Any], dtype: np.dtype[Any]) -> Array:
+    """Those that the type holds without overflow and without becoming subnormal."""
+    if dtype.kind == "b":
+        return np.array([number > 0 for number in numbers])
+    if dtype.kind in "OSU":
+        return np.array([str(number) for number in numbers], object)
+    if is_float(dtype):
+        info = ml_dtypes.finfo(dtype)
+        least, most = float(info.tiny), float(info.max)
+        kept = [n for n in numbers if not (0 < abs(n) < least or most < abs(n) < _INF)]
+        return np.array(kept, np.float64).astype(dtype)
+    limits = ml_dtypes.iinfo(dtype)
+    return np.array([int(n) for n in numbers if limits.min <= n <= limits.max], dtype)
+
+
+def draw(rng: np.random.Generator, values: Array, shape: tuple[int, ...]) -> Array:
+    # Indexing with a 0-d array would give a scalar, which the runtime does not take.
+    return values[(rng.random((1, *shape)) * len(values)).astype(np.intp)].reshape(shape)
+
+
+def within(values: Array, bounds: tuple[float, float] | None) -> Array:
+    """The values inside an operator's own domain; for indices, all of that domain."""
+    if bounds is None:
+        return values
+    low, high = bounds
+    if values.dtype.kind in "iu" and high < _INF:
+        return held(range(int(low), int(high) + 1), values.dtype)
+    return values[(values >= low) & (values <= high)]

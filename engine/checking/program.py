@@ -1,0 +1,142 @@
+"""Frozen copies of nodes, which stay as they are while a rewrite changes the graph in place.
+
+A copy refers to the graph's own `ir.Value`s, by identity alone, and does not count as a use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx_ir as ir
+
+from ..graph.body import opsets_of
+from ..graph.purity import RANDOM_OPERATORS
+from .plan import Step
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    step: Step  # its attributes may refer to those of a function's caller
+    inputs: tuple[ir.Value | None, ...]
+    outputs: tuple[ir.Value, ...]  # those that are present
+    bodies: Mapping[str, Block]
+    function: Block | None
+
+    @cached_property
+    def reads(self) -> list[ir.Value]:
+        """Its inputs, and what its subgraphs take from outside."""
+        captured = (value for body in self.bodies.values() for value in body.free)
+        return [value for value in (*self.inputs, *captured) if value is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A graph, a function's body or a part of one."""
+
+    inputs: tuple[ir.Value, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[ir.Value, ...]
+    graph: ir.Graph | None = None
+    defaults: Mapping[str, ir.Attr] = field(default_factory=dict)  # of a function's attributes
+
+    @cached_property
+    def free(self) -> list[ir.Value]:
+        """What it reads and does not define."""
+        own = {*self.inputs, *(value for op in self.ops for value in op.outputs)}
+        read = (*(value for op in self.ops for value in op.reads), *self.outputs)
+        return [value for value in dict.fromkeys(read) if value not in own]
+
+
+class Copier:
+    """Copies nodes of one model, and gathers the tensors that they read."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self.constants: dict[ir.Value, ir.TensorProtocol] = {}
+        # Exporters set a node's version too, but it counts only once a run has begun.
+        self.running = False
+        self._functions: dict[ir.Function, Block | None] = {}
+
+    def graph(self, graph: ir.Graph, opsets: Mapping[str, int]) -> Block:
+        ops = tuple(self.op(node, opsets) for node in graph)
+        self.note_constants(graph.outputs)
+        return Block(tuple(graph.inputs), ops, tuple(graph.outputs), graph)
+
+    def op(self, node: ir.Node, opsets: Mapping[str, int]) -> Op:
+        self.note_constants([*node.inputs, *node.outputs])
+        bodies, attributes = {}, []
+        for attribute in node.attributes.values():
+            if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+                bodies[attribute.name] = self.graph(attribute.value, opsets)
+            else:
+                attributes.append(attribute)
+        step = Step(
+            node.domain,
+            node.op_type,
+            (self.running and node.version) or opsets.get(node.domain, 1),
+            tuple(attributes),
+            tuple("" if value is None else "present" for value in node.inputs),
+            tuple("" if value.name == "" else "present" for value in node.outputs),
+        )
+        outputs = tuple(value for value in node.outputs if value.name != "")
+        return Op(step, tuple(node.inputs), outputs, bodies, self._function(node, opsets))
+
+    def note_constants(self, values: Iterable[ir.Value | None]) -> None:
+        for value in values:
+            if value is not None and (tensor := _stored(value)) is not None:
+                self.constants[value] = tensor
+
+    def _function(self, call: ir.Node, opsets: Mapping[str, int]) -> Block | None:
+        function = self._model.functions.get(call.op_identifier())
+        if function is None:
+            return None
+        if function not in self._functions:
+            self._functions[function] = None  # a function that calls itself cannot be run
+            body = self.graph(function.graph, {**opsets, **opsets_of(function.graph)})
+            defaults = {a.name: a for a in function.attributes.values() if a.value is not None}
+            self._functions[function] = Block(
+                body.inputs, body.ops, body.outputs, function.graph, defaults
+            )
+        return self._functions[function]
+
+
+def _stored(value: ir.Value) -> ir.TensorProtocol | None:
+    if (node := value.producer()) is None:
+        return value.const_value
+    if node.op_type == "Constant" and not node.domain and "value" in node.attributes:
+        tensor: ir.TensorProtocol | None = node.attributes["value"].value
+        return tensor
+    return None
+
+
+def blocks_in(block: Block) -> list[Block]:
+    """The block, its subgraphs and the functions that it calls, each once."""
+    found = [block]
+    seen = {block}
+    for current in found:
+        for op in current.ops:
+            inner = {*op.bodies.values(), op.function or current} - seen
+            seen |= inner
+            found += inner
+    return found
+
+
+def randomness(block: Block, constants: Mapping[ir.Value, ir.TensorProtocol]) -> str | None:
+    """An operator of the block that may give other results each time."""
+    for op in (op for part in blocks_in(block) for op in part.ops):
+        inputs: list[object] = [value is not None for value in op.inputs]
+        if op.step.operator == "Dropout" and any(inputs[2:]):
+            mode = op.reads[-1]
+            inputs[2] = constants[mode].numpy() if mode in constants else True
+        if is_random(op.step, inputs):
+            return str(op.step)
+    return None
+
+
+def is_random(step: Step, inputs: Sequence[object]) -> bool:
+    if step.domain:
+        return False
+    trains = step.operator == "Dropout" and len(inputs) > 2 and bool(inputs[2])
+    return trains or step.operator in RANDOM_OPERATORS

@@ -1,0 +1,184 @@
+"""What a rule's own text says about the cases that are worth trying."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from onnx_ir import DataType
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
+
+from ...goals import moving
+from ..machine import OLDEST_OPSET
+from .case import TYPES
+
+_PLAIN_OPSET = 23
+_ORDERS = ("<", "<=", ">", ">=", "==", "!=")
+# These look at a tensor without reading its elements.
+_OUTSIDE = frozenset("rank shape size dtype present used_once fits floating integral len".split())
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A guard's `name == value`, or `shape(name) in values`, and so on."""
+
+    value: t.Term
+    among: bool
+
+
+class Clues:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
+        self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
+        written = [part.value for part in self.parts if isinstance(part, p.Equals)]
+        replacement = [rule.replacement] if rule.replacement else []
+        self._terms = list(t.walk(*written, *replacement, *rule.guards, *rule.assumptions))
+        self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
+
+    @cached_property
+    def signatures(self) -> list[Signature]:
+        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
+        return list(dict.fromkeys([*(node.signature for node in self.nodes), *built]))
+
+    @cached_property
+    def opsets(self) -> list[int]:
+        """A recent one, then each at which an operator, or what the rule does, may change."""
+        oldest = max(OLDEST_OPSET, self._first_opset)
+        found = {max(version, oldest) for version in (oldest, *self._changes)}
+        plain = max(_PLAIN_OPSET, oldest)
+        tried = [plain, *sorted(found - {plain}, reverse=True)]
+        return [opset for opset in tried if self._can_match(opset)] or tried
+
+    @cached_property
+    def destinations(self) -> list[int | None]:
+        """Opsets without the pattern's operators, where a rule builds only while a model moves.
+
+        None is to stay. It comes first, unless pattern and replacement have no opset in common.
+        """
+        result = self.rule.replacement
+        if isinstance(result, t.Build) and any(result.signature is n.signature for n in self.nodes):
+            return [None]
+        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
+        found = sorted({max(version, moving.OLDEST_OPSET) for version in self._changes})
+        away: list[int | None] = [opset for opset in found if not self._can_match(opset)]
+        possible = {opset for opset in found if all(_exists(s, opset) for s in built)}
+        if possible and possible <= set(away):
+            return [opset for opset in away if opset in possible]
+        return [None] * (4 * len(away) or 1) + away
+
+    def _can_match(self, opset: int) -> bool:
+        heads = (p.head_nodes(root) for root in self.rule.roots)
+        return all(any(_exists(node.signature, opset) for node in nodes) for nodes in heads)
+
+    @cached_property
+    def _first_opset(self) -> int:
+        return max(min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
+
+    @cached_property
+    def _changes(self) -> set[int]:
+        names = {signature.name for signature in self.signatures if not signature.domain}
+        changes = {version for name in names for version in versions("", name)}
+        if any(isinstance(term, t.PythonCall) for term in self._terms):
+            changes |= {11, 13, 18}  # what it builds cannot be seen from here
+        if any(isinstance(term, t.Apply) and term.function == "opset" for term in self._terms):
+            changes |= {int(n) + step for n in self.numbers if 7 <= n < 99 for step in (-1, 0, 1)}
+        return {min(version, LANGUAGE_OPSET) for version in changes}
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        numbers = {value for value in self._literals if type(value) in (int, float)}
+        return sorted(number for number in numbers if abs(number) < math.inf)
+
+    @cached_property
+    def guard_numbers(self) -> list[int]:
+        """The whole numbers in guards and comparisons that look at a shape."""
+        compared = [[x] for x in self._terms if isinstance(x, t.Apply) and x.function in _ORDERS]
+        found: set[int] = set()
+        for group in (self.rule.guards, *compared):
+            terms = list(t.walk(*group))
+            if any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
+                found |= {
+                    x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int
+                }
+        return sorted(found)
+
+    @cached_property
+    def types(self) -> list[DataType]:
+        return sorted({value for value in self._literals if isinstance(value, DataType)})
+
+    @cached_property
+    def data_types(self) -> Sequence[DataType]:
+        """An operator without a schema is tried on floats, unless the rule hints at more."""
+        tests = {term.function for term in self._terms if isinstance(term, t.Apply)}
+        if "integral" in tests or all(node.signature.has_schema for node in self.nodes):
+            return TYPES
+        return [dtype for dtype in TYPES if dtype.is_floating_point() or dtype in self.types]
+
+    @cached_property
+    def approximate(self) -> bool:
+        return any(isinstance(part, p.Equals) and part.approximate for part in self.parts)
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The names whose elements a guard needs, which takes a constant."""
+        found: set[str] = set()
+        for term in t.walk(*self.rule.guards):
+            if not (isinstance(term, t.Apply) and term.function in _OUTSIDE):
+                found |= {part.name for part in t.children(term) if isinstance(part, t.Variable)}
+        return found
+
+    @cached_property
+    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
+        """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
+        found: dict[tuple[str, str], list[Wish]] = {}
+        for term in t.walk(*self.rule.guards):
+            if isinstance(term, t.Apply) and term.function in ("==", "in"):
+                left, right = term.arguments
+                among = term.function == "in"
+                for one, other in [(left, right)] if among else [(left, right), (right, left)]:
+                    if subject := _subject(one):
+                        found.setdefault(subject, []).append(Wish(other, among))
+        return found
+
+
+@lru_cache(maxsize=1024)
+def variables(term: t.Term) -> frozenset[str]:
+    return frozenset(part.name for part in t.walk(term) if isinstance(part, t.Variable))
+
+
+@lru_cache(maxsize=1024)
+def bound_in(pattern: p.Pattern) -> frozenset[str]:
+    return frozenset(name for part in p.walk(pattern) for name in p.names(part))
+
+
+def conjuncts(term: t.Term) -> list[t.Term]:
+    if isinstance(term, t.Logic) and term.operator == "and":
+        return [part for operand in term.operands for part in conjuncts(operand)]
+    return [term]
+
+
+def _subject(term: t.Term) -> tuple[str, str] | None:
+    match term:
+        case t.Variable(name=name):
+            return name, "value"
+        case t.Apply(function="shape" | "rank" | "size", arguments=(t.Variable(name=name),)):
+            return name, term.function
+    return None
+
+
+def _exists(written: Signature, opset: int) -> bool:
+    if written.domain or not written.has_schema:
+        return True
+    found = signature("", written.name, opset)
+    return found is not None and not found.deprecated
+
+
+def _first_opset(node: p.Node) -> int:
+    return 1 if node.signature.domain else min(versions("", node.signature.name), default=1)

@@ -1,0 +1,186 @@
+"""The values that arguments of the same name take, whichever operator they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx_ir import AttributeType
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.signatures import Attribute
+
+from .call import Call
+from .case import TYPES, NoCase, Shape
+
+Recipe = Callable[[Call], object]
+RECIPES: dict[str, Recipe] = {}
+
+_BY_TYPE: dict[AttributeType, Sequence[Any]] = {
+    AttributeType.INT: (0, 1),
+    AttributeType.FLOAT: (0.5, 1.0, 2.0, 0.125, 0.3, 1.5, 3.0, -0.5, -2.0, 0.0),
+    AttributeType.INTS: ([1], [0], [1, 1], [2, 1]),
+    AttributeType.FLOATS: ([1.0], [0.5, 2.0]),
+    AttributeType.TENSOR: tuple(np.array([v], t) for t in "fqe?" for v in (1, 0, 3)),
+}
+# By attribute, or by operator and attribute.
+_OPTIONS: dict[str, Sequence[Any]] = {
+    "epsilon": (1e-5, 1e-3, 0.25, 1e-12),
+    "p": (2, 1, 3),
+    "k": (0, 1, -1, 2),
+    "size": (3, 1, 5),
+    "seed": (1,),
+    "low": (0.0, -1.0),
+    "high": (1.0, 2.0),
+    "sample_size": (1, 3),
+    "stash_type": (1,),
+    "training_mode": (0,),
+    "approximate": ("none", "tanh"),
+    "direction": ("LEFT", "RIGHT"),
+    "padding_mode": ("zeros", "border", "reflection"),
+    "reduction": ("none", "mean", "sum"),
+    "round_mode": ("up",),
+    "ScatterElements.reduction": ("none", "add", "mul", "max", "min"),
+    "ScatterND.reduction": ("none", "add", "mul", "max", "min"),
+    "DepthToSpace.mode": ("DCR", "CRD"),
+    "SpaceToDepth.mode": ("DCR", "CRD"),
+    "Pad.mode": ("constant", "constant", "reflect", "edge", "wrap"),
+    "Resize.mode": ("nearest", "linear", "nearest", "linear", "cubic"),
+    "Upsample.mode": ("nearest", "linear"),
+    "coordinate_transformation_mode": (
+        "half_pixel",
+        "asymmetric",
+        "align_corners",
+        "pytorch_half_pixel",
+    ),
+    "nearest_mode": ("round_prefer_floor", "floor", "ceil", "round_prefer_ceil"),
+    "LRN.alpha": (1e-4, 0.5, 2.0),
+    "LRN.beta": (0.75, 0.5, 1.0),
+    "LRN.bias": (1.0, 2.0, 0.5),
+    "Attention.scale": (0.5, 1.0, 0.125, 2.0),
+    "softcap": (0.0, 0.0, 2.0, 30.0),
+    "qk_matmul_output_mode": (0, 1, 2, 3),
+    "softmax_precision": (1,),
+    "left_window_size": (-1, -1, 1),
+    "right_window_size": (-1, -1, 1),
+    "block_size": (0,),
+    "output_dtype": (0,),
+    "precision": (0,),
+    "output_datatype": (1, 11),
+}
+_TYPE_ATTRIBUTES = ("to", "dtype")
+
+
+def recipe(operators: str) -> Callable[[Recipe], Recipe]:
+    def register(function: Recipe) -> Recipe:
+        RECIPES.update(dict.fromkeys(operators.split(), function))
+        return function
+
+    return register
+
+
+def fill_attributes(call: Call, rank: int) -> None:
+    """Set the attributes that a recipe has left."""
+    for name, parameter in call.parameters.items():
+        if not isinstance(parameter, Attribute) or name in call.done:
+            continue
+        if name not in call.patterns and call.node.rest is None and not parameter.required:
+            continue
+        if name == "axis":
+            axis(call, rank)
+        elif name == "axes":
+            axes(call, rank)
+        else:
+            call.option(name, *_options(call, parameter))
+
+
+def _options(call: Call, attribute: Attribute) -> Sequence[Any]:
+    name, clues = attribute.name, call.draft.clues
+    if name in _TYPE_ATTRIBUTES:
+        return (call.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(clues.types)
+    listed = _OPTIONS.get(f"{call.operator}.{name}") or _OPTIONS.get(name)
+    if listed and call.target.has_schema:
+        return listed
+    usual = _BY_TYPE.get(attribute.type, (attribute.default,))
+    if attribute.type is AttributeType.FLOAT:
+        return (*usual, *clues.numbers[:6])
+    return usual if attribute.default is None else (attribute.default, *usual)
+
+
+def spelled(call: Call, label: str, index: int, size: int) -> int:
+    """An axis or a position, counted from either end. Before opset 11, only from the start."""
+    negative = call.draft.opset >= 11 and call.pick(f"negative {label}", (False, True))
+    return index - size if negative else index
+
+
+def axis(call: Call, rank: int, name: str = "axis") -> int:
+    """Set the axis, and give it counted from the start."""
+    if not rank:
+        raise NoCase(f"{call.operator} needs an input that has an axis")
+    chosen = call.setting(name, spelled(call, name, call.pick(name, range(rank)), rank))
+    return _inside(call, [chosen or 0], rank)[0]
+
+
+def some(call: Call, label: str, items: Sequence[int], count: int | None = None) -> list[int]:
+    """Distinct items, in any order."""
+    left = list(items)
+    if count is None:
+        count = call.pick(f"{label} count", (1, 1, 2, 2, 3, len(left)))
+    return [
+        left.pop(call.pick(f"{label} {i}", range(len(left)))) for i in range(min(count, len(left)))
+    ]
+
+
+def axes(call: Call, rank: int, among: Sequence[int] | None = None, **wishes: Any) -> list[int]:
+    """Set the axes, and give them counted from the start; none if they are left out."""
+    chosen = some(
+        call, "axes", range(rank) if among is None else among, written_length(call, "axes")
+    )
+    proposal = [spelled(call, f"axes {i}", index, rank) for i, index in enumerate(chosen)]
+    return _inside(call, call.setting("axes", proposal, **wishes) or [], rank)
+
+
+def written_length(call: Call, *names: str) -> int | None:
+    """How many items the pattern or the example gives one of these lists."""
+    for name in names:
+        part = call.draft.resolve(call.patterns.get(name))
+        if isinstance(part, p.Items) and not any(isinstance(item, p.Run) for item in part.items):
+            return len(part.items)
+        if isinstance(known := call.known(name), list):
+            return len(known)
+        pin = call.draft.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
+        if pin and pin.dimensions and isinstance(pin.dimensions[0], int):
+            return pin.dimensions[0]
+    return None
+
+
+def _inside(call: Call, chosen: Any, rank: int) -> list[int]:
+    listed = np.ravel(chosen).tolist()
+    if not all(isinstance(index, int) and -rank <= index < rank for index in listed):
+        raise NoCase(f"{call.operator} has no axis {chosen} at rank {rank}")
+    if len({index % rank for index in listed}) < len(listed):
+        raise NoCase(f"{call.operator} names an axis twice")
+    return [index % rank for index in listed]
+
+
+def broadcasting(call: Call, label: str, shape: Shape, *, enlarge: bool = False) -> Shape:
+    """A shape that broadcasts with this one, and only with `enlarge` to a larger one."""
+    styles = ("same", "scalar", "suffix", "ones", "one axis", "same", "same", "single")
+    style = call.pick(f"broadcast {label}", (*styles, "larger") if enlarge else styles)
+    if style == "same":
+        return shape
+    if style == "scalar":
+        return ()
+    if style == "larger":
+        grown = (size if size != 1 else call.size(f"{label} {i}") for i, size in enumerate(shape))
+        return (*call.pick(f"lead {label}", ((1,), (2,), ())), *grown)
+    kept = call.pick(f"kept {label}", range(len(shape) or 1))
+    if style == "suffix":
+        return shape[kept:]
+    keeps = [
+        call.pick(f"keep {label} {i}", (True, False)) if style == "ones" else i == kept
+        for i in range(len(shape))
+    ]
+    sizes = [n if keep and style != "single" else 1 for n, keep in zip(shape, keeps, strict=True)]
+    return tuple(sizes[call.pick(f"trim {label}", (0, kept)) :])

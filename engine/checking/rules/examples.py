@@ -1,0 +1,170 @@
+"""What an `example` fixes in a case, and the variations around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Example
+from onnx_rules.dsl.source import read_text
+from onnx_rules.dsl.terms import Term
+
+from ...errors import UsageError
+from ...operators.decline import Decline
+from ...rewriting.build.evaluator import value_of
+from .. import numbers
+from .case import Case, Declared, Leaf, NoCase, Shape
+from .choices import Choices
+from .clues import Clues
+
+SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A tensor as an example gives it."""
+
+    dtype: ir.DataType
+    dimensions: Declared
+    constant: bool
+    value: Any
+
+    def shape(self, name: str, choices: Choices, wanted: Shape) -> Shape:
+        if self.dimensions is None:
+            return wanted if self.value is None else np.shape(self.value)
+        return tuple(
+            size if isinstance(size, int) else _size(size or f"{name} {axis}", choices)
+            for axis, size in enumerate(self.dimensions)
+        )
+
+    def filled(self, shape: Shape) -> Any:
+        try:
+            array = np.asarray(self.value).astype(self.dtype.numpy())
+            return np.full(shape, array) if array.size != np.prod(shape) else array.reshape(shape)
+        except (TypeError, ValueError):
+            raise NoCase(f"{self.value} does not fill the shape {list(shape)}") from None
+
+
+@dataclass(frozen=True)
+class Pins:
+    tensors: Mapping[str, Pin] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    opset: int | None = None
+    exact: bool = False  # the example itself, and no variation of it
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.values
+
+    @property
+    def main_type(self) -> ir.DataType | None:
+        tensors = sorted(self.tensors.values(), key=lambda pin: not pin.dtype.is_floating_point())
+        return tensors[0].dtype if tensors else None
+
+
+def pins_of(example: Example) -> Pins:
+    tensors = {
+        name: Pin(spec.dtype, spec.dimensions, spec.constant, spec.value and _value(spec.value))
+        for name, spec in example.tensors.items()
+    }
+    values = {name: _value(term) for name, term in example.values.items()}
+    return Pins(tensors, values, example.opset, exact=True)
+
+
+def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
+    """Another element type, another size in place of one, near misses, and some names left free."""
+    main = pins.main_type
+    dtype = choices.pick("type", (main, main, main, *clues.data_types[:5]))
+    written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
+    sizes = sorted({size for size in written if isinstance(size, int) and size})
+    old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
+    new = choices.pick("new size", SIZES) if old else old
+    names = [*pins.tensors, *pins.values]
+    free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
+    tensors = {
+        name: Pin(
+            dtype if dtype and pin.dtype == main and pin.dtype != ir.DataType.INT64 else pin.dtype,
+            pin.dimensions and tuple(new if size == old else size for size in pin.dimensions),
+            pin.constant != choices.rarely(f"flip {name}", 4 * len(names)),
+            pin.value,
+        )
+        for name, pin in pins.tensors.items()
+        if name not in free
+    }
+    loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
+    # Without a schema nothing says which shapes are valid, and kernels take some that are not.
+    if not all(node.signature.has_schema for node in clues.nodes):
+        loose = []
+    if bent := choices.pick("bent", [None] * (len(loose) or 1) + loose):
+        tensors[bent] = replace(tensors[bent], dimensions=_bent(tensors[bent].dimensions, choices))
+    values = {name: value for name, value in pins.values.items() if name not in free}
+    lists = [name for name, value in values.items() if isinstance(value, list) and value]
+    if nudged := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
+        values[nudged] = _nudged(values[nudged], choices)
+    return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+
+
+def _bent(dimensions: Declared, choices: Choices) -> Declared:
+    """A near miss of one tensor's shape, such as a guard has to turn away."""
+    assert dimensions
+    axis = choices.pick("bent axis", range(len(dimensions)))
+    before, size, after = dimensions[:axis], dimensions[axis], dimensions[axis + 1 :]
+    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick("bent size", SIZES),)
+    swapped = (*before, *after[:1], size, *after[1:])
+    return choices.pick("bend", (*((*before, *middle, *after) for middle in middles), swapped))
+
+
+def _nudged(items: list[Any], choices: Choices) -> list[Any]:
+    """A near miss of a list of whole numbers."""
+    place = choices.pick("nudged place", range(len(items)))
+    if type(item := items[place]) is not int:
+        return items
+    other = choices.pick("nudge", (-item or -1, -1, item - 1, item + 1))
+    return [*items[:place], other, *items[place + 1 :]]
+
+
+def case_from_file(path: Path, choices: Choices) -> Case:
+    """The model as it is written, at some size of its symbolic dimensions."""
+    proto = _parsed(path, read_text(path))
+    graph = ir.from_proto(proto).graph
+    inputs = [_input(value, choices) for value in graph.inputs if not value.is_initializer()]
+    return Case(graph.opset_imports.get("", 0), inputs, lambda _: ir.from_proto(proto))
+
+
+@cache
+def _parsed(path: Path, text: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except onnx.parser.ParseError as error:
+        raise UsageError(f"{path} is not a model in ONNX text: {error}") from None
+
+
+def _input(value: ir.Value, choices: Choices) -> Leaf:
+    name = value.name or ""
+    if not isinstance(value.type, ir.TensorType):
+        raise NoCase(f"the input {name} is not a tensor")
+    declared = None
+    if value.shape is not None:
+        declared = tuple(size if isinstance(size, int) else size.value for size in value.shape)
+    shape = Pin(value.type.dtype, declared, False, None).shape(name, choices, (2, 3))
+    return Leaf(
+        name, np.resize(numbers.pool(value.type.dtype.numpy(), "one"), shape), False, declared
+    )
+
+
+def _size(symbol: str, choices: Choices) -> int:
+    return choices.pick(f"size {symbol}", (*SIZES, 0))
+
+
+def _value(term: Term) -> Any:
+    try:
+        return value_of(term)
+    except Decline as decline:
+        place = f"{term.span.source.name}:{term.span.line}"
+        raise UsageError(f"{place}: `{term.span.brief}` has no value: {decline}") from None

@@ -1,0 +1,109 @@
+"""Inputs for a case: one feed for each mood, all inside the rule's `assumes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rules.dsl.terms import Term
+
+from ...operators.decline import Decline
+from ...rewriting.build.evaluator import value_of
+from .. import numbers
+from ..compare import is_float
+from ..plan import Array, Plan, Values
+from .case import Leaf
+from .clues import Clues, conjuncts, variables
+
+_INTEGER_MOODS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
+MOODS = (*_INTEGER_MOODS, "tiny", "infinite", "nan")
+# In a mixed feed each input has a mood of its own, which may also be one of these.
+_MIXED = (*MOODS[:-4], *MOODS[-3:], "ordinary", "level", "zero")
+
+
+class Feeds:
+    def __init__(self, clues: Clues) -> None:
+        self._clues = clues
+        self._assumptions = [part for term in clues.rule.assumptions for part in conjuncts(term)]
+        self._admitted: dict[tuple[str, np.dtype[Any], bytes], bool] = {}
+        self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
+
+    def of(
+        self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator, brief: bool
+    ) -> Iterator[Values]:
+        """If `brief`, only the ordinary feed and two others."""
+        free = [leaf for leaf in inputs if not leaf.fixed and leaf.sample.size]
+        fixed = {leaf.name: leaf.sample for leaf in inputs}
+        own = [*self._clues.numbers, *_numbers_in(plan)]
+        floats = any(is_float(leaf.sample.dtype) for leaf in free)
+        first, *others = (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]
+        for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
+            yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
+
+    def assumed(self, bindings: Mapping[str, Any], opset: int) -> bool:
+        """Whether the rule's `assumes` clauses hold for these concrete values."""
+        return all(_holds(term, bindings, opset) for term in self._assumptions)
+
+    def _draw(self, leaf: Leaf, mood: str, own: list[float], rng: np.random.Generator) -> Array:
+        dtype = leaf.sample.dtype
+        if mood == "mixed":
+            mood = _MIXED[rng.integers(len(_MIXED))]
+        if mood == "own":
+            values = self._admissible(leaf.name, numbers.around(own, dtype))
+        else:
+            values = self._pool(leaf.name, dtype, mood)
+        values = numbers.within(values, leaf.bounds)
+        if not len(values):
+            values = numbers.within(self._pool(leaf.name, dtype, "level"), leaf.bounds)
+        if not len(values):
+            return leaf.sample
+        if mood == "level":
+            values = numbers.draw(rng, values, (1,))
+        return numbers.draw(rng, values, leaf.sample.shape)
+
+    def _pool(self, name: str, dtype: np.dtype[Any], mood: str) -> Array:
+        if (name, dtype, mood) not in self._pools:
+            if mood == "level":
+                kinds = [numbers.pool(dtype, kind) for kind in ("ties", "large", "infinite")]
+                values = np.concatenate([*kinds, numbers.around(self._clues.numbers, dtype)])
+            else:
+                values = numbers.pool(dtype, mood)
+            self._pools[name, dtype, mood] = self._admissible(name, values)
+        return self._pools[name, dtype, mood]
+
+    def _admissible(self, name: str, values: Array) -> Array:
+        """The values that meet every assumption which is about this name alone."""
+        name = name.partition("[")[0]
+        terms = [term for term in self._assumptions if variables(term) == {name}]
+        if not terms:
+            return values
+        kept = np.zeros(len(values), bool)
+        for index in range(len(values)):
+            one = values[index : index + 1]
+            key = name, values.dtype, one.tobytes()
+            if key not in self._admitted:
+                self._admitted[key] = all(
+                    _holds(term, {name: one}, otherwise=True) for term in terms
+                )
+            kept[index] = self._admitted[key]
+        return values[kept]
+
+
+def _holds(
+    term: Term, bindings: Mapping[str, Any], opset: int = 29, otherwise: bool = False
+) -> bool:
+    try:
+        return bool(value_of(term, bindings, opset))
+    except Decline:
+        return otherwise
+
+
+def _numbers_in(plan: Plan) -> list[float]:
+    """The float attributes and small constants of a model."""
+    values = [attribute.value for step in plan.steps for attribute in step.attributes]
+    small = [array for array in plan.constants.values() if array.dtype.kind in "fiu"]
+    return [v for v in values if isinstance(v, float)] + [
+        value for array in small for value in array.ravel()[:2].tolist()
+    ]

@@ -1,0 +1,238 @@
+"""Whether two runs differ by more than the language allows. docs/checking.md lists the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ...backends.runtime import CannotRun
+from .. import operators
+from ..compare import Difference, compare
+from ..machine import Machine, Undefined, by_reference, described
+from ..plan import Array, Runner, Step, Trace, arrays_in
+from . import allowances, rounding
+from .rounding import distance, floating, unit
+
+_APPROXIMATE = 1e-5  # what `~` allows
+_SHAKES = 24
+Slack = list[Array]
+
+
+class Inconclusive(Exception):
+    """This feed says nothing about the rule."""
+
+
+@dataclass
+class Judge:
+    machine: Machine
+    within: float
+    approximate: bool
+    #: The kernels whose results onnx's reference implementation contradicted.
+    doubted: set[str] = field(default_factory=set)
+
+    def difference(self, before: Trace, after: Trace) -> Difference | None:
+        found = self._unexcused(before, after)
+        return None if found and self._agree_by_reference(before, after) else found
+
+    def _agree_by_reference(self, before: Trace, after: Trace) -> bool:
+        """Whether they agree once the kernels that take short cuts are out of the way.
+
+        An original that the reference computed is held against a replacement that it computes too.
+        """
+        calls = [*before.calls, *after.calls]
+        present = {step.operator for step, _, _ in calls}
+        distrusted = present if self.machine.lacking else present & operators.SHORT_CUTS
+        if not distrusted:
+            return False
+        second = replace(self, machine=self.machine.distrusting(distrusted))
+        if second._unexcused(*(_again(trace, second.machine.run) for trace in (before, after))):
+            return False
+        for step, arguments, results in calls:
+            if step.operator in distrusted and step.operator not in self.machine.lacking:
+                others = arrays_in(second.machine.run(step, arguments))
+                pairs = zip(arrays_in(results), others, strict=False)
+                if any(compare(a, b, tolerance=unit(a.dtype), floor=0) for a, b in pairs):
+                    self.doubted.add(described(step, arguments))
+        return True
+
+    def _unexcused(self, before: Trace, after: Trace) -> Difference | None:
+        if (found := self.at_first_sight(before, after)) is None:
+            return None
+        if allowances.undefined(before) or allowances.overflows(before, self.machine):
+            raise Inconclusive
+        if allowances.overflows(after, self.machine) and not allowances.must_not_overflow(before):
+            raise Inconclusive
+        slack, doubted = [self._within(result) for result in before.results], set[str]()
+        for more in self._excuses(before, after, doubted):
+            if len(more) == len(slack):
+                slack = [own + added for own, added in zip(slack, more, strict=True)]
+            if (found := self._compare(before, after, slack)) is None:
+                self.doubted |= doubted
+                break
+        return found
+
+    def at_first_sight(self, before: Trace, after: Trace) -> Difference | None:
+        return self._compare(before, after, [self._within(result) for result in before.results])
+
+    def rescue(self, doubted: set[str]) -> Runner:
+        """Runs by the reference implementation what the runtime fails on."""
+
+        def run(step: Step, arguments: list[Any]) -> list[Any]:
+            try:
+                return self.machine.run(step, arguments)
+            except Undefined:
+                raise
+            except CannotRun:
+                doubted.add(described(step, arguments))
+                return by_reference(step, arguments)
+
+        return run
+
+    def _within(self, result: Array) -> Array:
+        if not self.within or not floating(result):
+            return np.zeros(())
+        size = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0)
+        return np.asarray(self.within * np.maximum(size, 1))
+
+    def _compare(self, before: Trace, after: Trace, slack: Slack) -> Difference | None:
+        if len(before.results) != len(after.results):
+            return Difference(f"there are {len(after.results)} results, not {len(before.results)}")
+        for expected, actual, allowed in zip(before.results, after.results, slack, strict=True):
+            same_kind = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
+            if same_kind and expected.dtype != object and expected.tobytes() == actual.tobytes():
+                continue
+            floor, tolerance = 0.0, 0.0
+            if floating(expected):
+                sizes = np.abs(expected[np.isfinite(expected)])
+                floor = min(float(sizes.max(initial=0)), 1.0)
+                tolerance = 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
+            if expected.dtype == np.float64 and not self.approximate and _only_move(before, after):
+                tolerance = 0.0
+            if found := compare(expected, actual, tolerance=tolerance, floor=floor, slack=allowed):
+                return found
+        return None
+
+    def _excuses(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
+        """More and more slack for each element, the cheapest to find first."""
+        if [r.shape for r in before.results] == [r.shape for r in after.results]:
+            for trace in (before, after):
+                yield self._rounding_error(trace)
+            yield from self._signs_of_zero(before, after)
+            yield from self._sensitivity(before, after, range(4))
+        opinions = by_reference, self._in_single_precision, self._with_default_bounds
+        for opinion, trace in product(opinions, (before, after)):
+            second = _again(trace, partial(self._second_opinion, opinion, doubted))
+            if [r.shape for r in second.results] != [r.shape for r in trace.results]:
+                self.doubted |= doubted
+                raise Inconclusive
+            if [r.shape for r in before.results] == [r.shape for r in trace.results]:
+                yield _distances(trace, second, jumps=True)
+        if [r.shape for r in before.results] == [r.shape for r in after.results]:
+            yield from self._sensitivity(before, after, range(4, _SHAKES))
+
+    def _rounding_error(self, trace: Trace) -> Slack:
+        """The distance from a float64 run, unless an overflow may be behind it."""
+        if allowances.made_infinite(trace):
+            return []
+        wide = _again(trace, rounding.widened(self.machine))
+        pairs = zip(trace.results, wide.results, strict=False)
+        return [distance(own, other, jumps=not floating(own)) for own, other in pairs]
+
+    def _sensitivity(self, before: Trace, after: Trace, seeds: range) -> Iterator[Slack]:
+        """How much the largest movement grows with each further run under rounding errors."""
+        least = self.approximate * _APPROXIMATE
+        largest: dict[int, Slack] = {}
+        for seed in seeds:
+            for side, trace in enumerate((before, after)):
+                shaken = rounding.Shaken(self.machine, trace, least, seed)
+                moved = _distances(trace, _again(trace, shaken), jumps=shaken.spared)
+                known = largest.get(side) or [np.zeros(())] * len(moved)
+                largest[side] = [np.maximum(*pair) for pair in zip(known, moved, strict=False)]
+                yield [
+                    np.fmax(new - old, 0) for old, new in zip(known, largest[side], strict=False)
+                ]
+
+    def _signs_of_zero(self, before: Trace, after: Trace) -> Iterator[Slack]:
+        """Excuse the elements that would agree if a zero divisor had the other sign."""
+
+        def run(zero: float, step: Step, arguments: list[Any]) -> list[Any]:
+            if step.operator in operators.POLES:
+                arguments = [
+                    np.where(a == 0, zero, a).astype(a.dtype) if floating(a) else a
+                    for a in arguments
+                ]
+            return self.machine.run(step, arguments)
+
+        for trace, other in ((before, after), (after, before)):
+            if any(step.operator in operators.POLES for step in trace.plan.steps):
+                for zero in (0.0, -0.0):
+                    signed = _again(trace, partial(run, zero))
+                    apart = _distances(other, signed, jumps=True)
+                    yield [np.where(gap == 0, np.inf, 0.0) for gap in apart]
+
+    def _second_opinion(
+        self, opinion: Runner, doubted: set[str], step: Step, arguments: list[Any]
+    ) -> list[Any]:
+        """The runtime's results, unless another implementation contradicts them."""
+        results = self.machine.run(step, arguments)
+        if (
+            step.custom
+            or step.operator in self.machine.lacking
+            or isinstance(results[0], list)
+            or not allowances.unusual(arguments + results)
+        ):
+            return results
+        with suppress(CannotRun):
+            pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))
+            if any(compare(own, np.asarray(other, own.dtype)) for own, other in pairs):
+                doubted.add(described(step, arguments))
+                return [np.asarray(other, own.dtype) for own, other in pairs]
+        return results
+
+    def _in_single_precision(self, step: Step, arguments: list[Any]) -> list[Any]:
+        """A double kernel's results, with NaN wherever the float kernel has it."""
+        results = self.machine.run(step, arguments)
+        if not (floating(results[0]) and results[0].dtype == np.float64):
+            return results
+        single = self.machine.run(step, rounding.converted(np.float32, arguments))[0]
+        if allowances.extreme(arguments) or single.shape != results[0].shape:
+            return results
+        return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
+
+    def _with_default_bounds(self, step: Step, arguments: list[Any]) -> list[Any]:
+        """An omitted bound of Clip is the type's limit, which float16 kernels ignore."""
+        results = self.machine.run(step, arguments)
+        if step.operator != "Clip" or results[0].dtype != np.float16:
+            return results
+        limits, given = np.finfo(np.float16), [*step.inputs, "", ""]
+        low, high = -np.inf if given[1] else limits.min, np.inf if given[2] else limits.max
+        return [np.clip(results[0], low, high)]
+
+
+def _only_move(*traces: Trace) -> bool:
+    """Whether no step computes, and no single-precision attribute takes part."""
+    return all(
+        step.operator in operators.EXACT
+        and not any(type(a.value) is float for a in step.attributes)
+        for trace in traces
+        for step in trace.plan.steps
+    )
+
+
+def _again(trace: Trace, runner: Runner) -> Trace:
+    """Another run; the same one if that fails."""
+    try:
+        return trace.again(runner)
+    except CannotRun:
+        return trace
+
+
+def _distances(trace: Trace, other: Trace, *, jumps: bool) -> Slack:
+    pairs = zip(trace.results, other.results, strict=False)
+    return [distance(own, moved, jumps=jumps) for own, moved in pairs]

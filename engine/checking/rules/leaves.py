@@ -1,0 +1,128 @@
+"""The inputs and initializers of a case: their shapes, and their first values."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from onnx_rules.dsl import patterns as p
+
+from .. import numbers
+from ..operators import PRODUCTS
+from ..plan import Array
+from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
+
+if TYPE_CHECKING:
+    from .draft import Draft
+
+_CONSTANT_MOODS = ("positive", "ordinary", "ordinary", "ordinary", "ties", "own", "one", "zero")
+_MOST_ELEMENTS = 30_000
+
+
+class Leaves:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._clues, self._pins, self._choices = draft.clues, draft.pins, draft.choices
+        self.made: list[Leaf] = []
+
+    def constant(self, value: Any, want: Want) -> str:
+        """A number or list that the pattern has written out."""
+        array = _array(value, want.dtype)
+        if (
+            not array.ndim
+            and want.shape
+            and (want.fixed or self._choices.rarely(f"spread {len(self.made)}", 8))
+        ):
+            array = np.full(want.shape, array)
+        return self._add(Leaf(self._draft.fresh("c"), array, True, array.shape, fixed=True))
+
+    def named(self, name: str, want: Want) -> str:
+        """A new input or initializer for one of the rule's names."""
+        pin = self._pins.tensors.get(name.partition("[")[0])
+        given = UNKNOWN if pin else self._draft.known(p.Bind(self._clues.rule.span, name))
+        if pin:
+            shape = pin.shape(name, self._choices, want.shape)
+            if want.value is not None and want.value.shape != shape:
+                want = replace(want, value=np.resize(want.value, shape))
+            want = replace(want, dtype=pin.dtype, shape=shape)
+            want = want if pin.value is None else replace(want, value=pin.filled(shape))
+        elif given is not UNKNOWN and given is not None:
+            value = _array(given, want.dtype)
+            if not value.ndim and name not in self._pins:
+                value = np.full(want.shape, value)
+            want = replace(want, shape=value.shape, value=value)
+        elif want.value is None:
+            want = replace(want, shape=self._wished_shape(name, want.shape))
+        constant = pin.constant if pin else name in self._pins or self._is_constant(name, want)
+        sample = self._sample(name, want, constant)
+        declared = self._declared(sample.shape, want.fixed)
+        if pin and (self._pins.exact or pin.dimensions != sample.shape):
+            declared = pin.dimensions
+        fixed = want.fixed or (pin is not None and pin.value is not None and self._pins.exact)
+        return self._add(
+            Leaf(self._draft.fresh(name), sample, constant, declared, fixed, want.bounds)
+        )
+
+    def _wished_shape(self, name: str, shape: Shape) -> Shape:
+        wished = self._draft.wish(name, "shape")
+        if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
+            return tuple(wished)
+        if self._draft.wish(name, "size") == 1:
+            shape = (1,) * len(shape)
+        rank = self._draft.wish(name, "rank")
+        if type(rank) is int and 0 <= rank <= 8:
+            return self._draft.with_rank(shape, rank)
+        return shape
+
+    def _is_constant(self, name: str, want: Want) -> bool:
+        likely = want.fixed or name.partition("[")[0] in self._clues.read
+        return likely != self._choices.rarely(f"constant {name}", 10 if likely else 6)
+
+    def _sample(self, name: str, want: Want, constant: bool) -> Array:
+        if want.value is not None:
+            return want.value.astype(want.dtype.numpy())
+        if np.prod(want.shape) > _MOST_ELEMENTS and not self._pins.exact:
+            raise NoCase("the model is too large")
+        dtype, mood, seed = want.dtype.numpy(), "positive", 0
+        if constant:
+            # Weights are finite. Bounds and masks need not be.
+            weight = any(node.signature.name in PRODUCTS for node in self._clues.nodes)
+            moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
+            mood = self._choices.pick(f"mood {name}", moods)
+            seed = self._choices.pick(f"seed {name}", range(64))
+        own = numbers.around(self._clues.numbers, dtype) if mood == "own" else None
+        values = numbers.within(numbers.pool(dtype, mood) if own is None else own, want.bounds)
+        if not len(values):
+            values = numbers.within(numbers.pool(dtype, "ordinary"), want.bounds)
+        if not len(values):
+            raise NoCase(f"{name} has no valid value")
+        rng = np.random.default_rng(zlib.crc32(name.encode(), seed))
+        return numbers.draw(rng, values, want.shape)
+
+    def _declared(self, shape: Shape, fixed: bool) -> Declared:
+        style = self._choices.pick(
+            "shapes", ("static",) * 7 + ("some", "some", "named", "?", "...")
+        )
+        if style == "static" or fixed:
+            return shape
+        if style == "...":
+            return None
+        hidden = {n for n in shape if style == "named" or self._choices.rarely(f"hide {n}", 2)}
+        return tuple(n if n not in hidden else None if style == "?" else f"n{n}" for n in shape)
+
+    def _add(self, leaf: Leaf) -> str:
+        self.made.append(leaf)
+        self._draft.values[leaf.name] = leaf.sample
+        return leaf.name
+
+
+def _array(value: Any, dtype: DataType) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return np.array(value, dtype.numpy())
+    except (OverflowError, TypeError, ValueError):
+        raise NoCase(f"{dtype.name.lower()} cannot hold {value}") from None

@@ -1,0 +1,81 @@
+"""Expand, Resize, Squeeze and means of a value that has freed dimensions."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from ...operators.shapes import Dim, dims
+from .edits import Edit, SizeBuilder
+from .sizes import BakedError, Sizes, operand
+from .slices import with_entry
+from .stretching import Stretcher, Use
+
+
+def expand(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
+    entries, extents = sizes.site(node).input(1).elements or (), sizes.extents(operand(node, 0))
+    for position in range(-min(len(entries), len(extents)), 0):
+        entry, extent = entries[position], extents[position]
+        if extent.old == 1 or entry is None:
+            continue
+        if extent.is_free and entry == extent.old and None not in entries:
+            return [Edit.target("free_target", node, 1, with_entry(entries, position, extent.size))]
+        result = sizes.old.facts.of(operand(node, 1)).elements or entries
+        if not extent.is_free and entry != extent.size and result[position] == extent.old:
+            return stretcher.plan(Use(node, 0, len(extents) + position), entry)
+    return []
+
+
+def resize(sizes: Sizes, node: ir.Node) -> list[Edit]:
+    """An axis that was not resized is not resized now."""
+    entries, extents = sizes.site(node).input(3).elements or (), sizes.extents(operand(node, 0))
+    axes = node.attributes.get_ints("axes") or range(len(extents))
+    for position, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
+        if extents and extents[axis].is_free and entry == extents[axis].old and None not in entries:
+            grown = with_entry(entries, position, extents[axis].size)
+            return [Edit.target("free_target", node, 3, grown)]
+    return []
+
+
+def squeeze(sizes: Sizes, node: ir.Node) -> list[Edit]:
+    """Without axes, the rank of the result would depend on the sizes."""
+    data, site = operand(node, 0), sizes.site(node)
+    if not sizes.is_free(data) or site.has(1) or site.attribute("axes"):
+        return []
+    extents = sizes.extents(data)
+    axes = [axis for axis, extent in enumerate(extents) if extent.old == 1]
+    for axis in (axis for axis in axes if extents[axis].is_free):
+        raise BakedError(node, f"the dimension {extents[axis].size} is removed, as it was 1")
+
+    def build(builder: SizeBuilder) -> ir.Value:
+        return builder.tensor(builder.op("Squeeze", data, axes)) if axes else data
+
+    return [Edit("free_squeeze", node, 0, build, is_result=True)]
+
+
+def mean(sizes: Sizes, node: ir.Node) -> list[Edit]:
+    """A sum over freed dimensions, divided by their old size or multiplied by its reciprocal."""
+    for index in (1,) if node.op_type == "Div" else (0, 1):
+        total, factor = operand(node, 1 - index).producer(), operand(node, index)
+        if total is None or total.op_type != "ReduceSum" or not sizes.new.is_constant(factor):
+            continue
+        before, after = sizes.extents(total.inputs[0]), sizes.extents(total.outputs[0])
+        count, old = (
+            dims.product(e[i] for e in before) // dims.product(e[i] for e in after) for i in (0, 1)
+        )
+        array = sizes.contents(factor)
+        if isinstance(count, int) or not isinstance(old, int) or array is None or array.size != 1:
+            continue
+        meant = old if node.op_type == "Div" else 1 / old
+        if old > 1 and np.isclose(float(array.item()), meant, rtol=1e-3, atol=0):
+            return [_mean_edit(node, index, count, array.ndim, ir.DataType.from_numpy(array.dtype))]
+    return []
+
+
+def _mean_edit(node: ir.Node, index: int, count: Dim, rank: int, dtype: ir.DataType) -> Edit:
+    def build(builder: SizeBuilder) -> ir.Value:
+        number = builder.scalar(count, dtype)
+        number = builder.op("Unsqueeze", number, list(range(rank))) if rank else number
+        return builder.tensor(number if node.op_type == "Div" else builder.op("Div", 1, number))
+
+    return Edit("free_mean", node, index, build)

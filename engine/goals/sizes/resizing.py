@@ -1,0 +1,135 @@
+"""Reads what `--shape` asks of a model, and does it in the right order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.diagnostics import nearest
+
+from ...errors import GoalError, UsageError
+from ...graph.body import Body
+from ...graph.order import sort_if_needed
+from ...graph.traversal import all_nodes
+from ...report import Firing, Report
+from . import declared, trial
+from .declared import Stated, show, stated
+from .freeing import free
+from .sizes import Sizes
+
+Wanted = dict[ir.Value, tuple[int | str, ...]]
+
+_LARGEST = 2**31 - 1  # shape inference holds up to here
+
+
+class Resizing:
+    """Call `loosen`, then `settle`. Only after `settle` may the model reject its old sizes."""
+
+    def __init__(
+        self, model: ir.Model, shapes: Sequence[tuple[str, Sequence[int | str]]], report: Report
+    ) -> None:
+        self._model, self._report = model, report
+        self._wanted: Wanted = {}
+        for name, dims in shapes:
+            value = _input(model.graph, name)
+            self._wanted[value] = _dims(value, dims)
+        #: Whether a fixed dimension gets another number, so that no input fits both models.
+        self.moves = any(
+            isinstance(old, int) and isinstance(new, int) and old != new
+            for value, dims in self._wanted.items()
+            for old, new in zip(stated(value) or (), dims, strict=False)
+        )
+
+    def loosen(self) -> None:
+        """Pin and rename the symbolic dimensions, and free the fixed ones that change."""
+        sort_if_needed(self._model.graph, all_nodes(self._model.graph))
+        self._assign()
+        old_sizes: dict[str, int] = {}
+        shapes: dict[ir.Value, Stated] = {}
+        for value, dims in self._wanted.items():
+            before = stated(value) or ()
+            after = tuple(map(_loosened, before, dims))
+            for old, new in zip(before, after, strict=True):
+                freed = isinstance(old, int) and isinstance(new, str)
+                if freed and old_sizes.setdefault(str(new), int(old or 0)) != old:
+                    raise GoalError(f"{new} cannot stand for both {old_sizes[str(new)]} and {old}")
+            shapes[value] = after
+        if old_sizes:
+            free(self._model, shapes, old_sizes, self._report)
+
+    def settle(self) -> None:
+        """Pin what was freed only to get another number."""
+        if self.moves:
+            self._assign()
+
+    def _assign(self) -> None:
+        """Give the symbolic dimensions their numbers and names. Namesakes follow."""
+        names = self._renames()
+        shapes: dict[ir.Value, Stated] = {}
+        for value in self._model.graph.inputs:
+            before, dims = stated(value), self._wanted.get(value)
+            if dims is None:
+                after = before and tuple(
+                    names.get(d, d) if isinstance(d, str) else d for d in before
+                )
+            else:
+                pairs = zip(before or dims, dims, strict=True)
+                after = tuple(old if isinstance(old, int) else new for old, new in pairs)
+            if after is not None and after != before:
+                shapes[value] = after
+        if not shapes:
+            return
+        faulty = trial.misfits(Sizes(self._model, {}), {})
+        for value, shape in shapes.items():
+            declared.state(value, shape)
+            self._report.firings.append(Firing("set_shape", str(value.name)))
+        for node, problem in trial.misfits(Sizes(self._model, {}), {}).items():
+            if node not in faulty:
+                listed = ", ".join(f"{v.name}={show(shape)}" for v, shape in shapes.items())
+                raise GoalError(f"the model cannot take {listed}: {problem}")
+        declared.restate(self._model.graph, Body(self._model).facts, shapes, names)
+
+    def _renames(self) -> dict[str, int | str]:
+        names: dict[str, int | str] = {}
+        for value, dims in self._wanted.items():
+            for old, new in zip(stated(value) or (), dims, strict=False):
+                if isinstance(old, str) and names.setdefault(old, new) != new:
+                    raise GoalError(f"the dimension {old} cannot be both {names[old]} and {new}")
+        return names
+
+
+def _loosened(old: int | str | None, new: int | str) -> int | str:
+    moves = isinstance(old, int) and isinstance(new, int) and old != new
+    return f"{old}->{new}" if moves else new
+
+
+def _input(graph: ir.Graph, name: str) -> ir.Value:
+    inputs = {str(value.name): value for value in graph.inputs if not value.is_initializer()}
+    if name not in inputs:
+        if name in graph.initializers:
+            raise GoalError(f"{name!r} holds a stored tensor, so its shape cannot be set")
+        hint = nearest(str(name), list(inputs)) or f"it takes {', '.join(inputs) or 'none'}"
+        raise GoalError(f"the model has no input {name!r}; {hint}")
+    if not isinstance(inputs[name].type, ir.TensorType):
+        raise GoalError(f"the input {name} is not a tensor, so its shape cannot be set")
+    return inputs[name]
+
+
+def _dims(value: ir.Value, given: Sequence[object]) -> tuple[int | str, ...]:
+    dims: list[int | str] = []
+    for dim in given:
+        if isinstance(dim, Integral) and not isinstance(dim, bool) and 0 <= int(dim) <= _LARGEST:
+            dims.append(int(dim))
+        elif isinstance(dim, str) and declared.is_name(dim):
+            dims.append(dim)
+        else:
+            raise UsageError(f"{dim!r} in the shape of {value.name} is neither a size nor a name")
+    before = stated(value)
+    if before is not None and len(before) != len(dims):
+        raise GoalError(
+            f"the input {value.name} has rank {len(before)}, as {show(before)}, "
+            f"and {show(dims)} has rank {len(dims)}"
+        )
+    return tuple(dims)

@@ -1,0 +1,206 @@
+"""One model seen at two sizes: the old ones, and with the freed dimensions symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ...errors import GoalError
+from ...graph.body import Body
+from ...graph.constants import Array
+from ...graph.facts import Facts
+from ...graph.traversal import label, operator_name, reads, subgraphs
+from ...operators import kernels
+from ...operators.shapes import Dim, Fact, Symbolic
+from ...operators.shapes.fact import Shape
+from ...operators.shapes.polynomial import Atom
+from ...operators.shapes.site import ABSENT, Site, all_numbers, numbers
+from .declared import stated
+
+_LARGEST_CONSTANT = 2**26  # elements that are computed to look at them
+
+
+class BakedError(GoalError):
+    """A node holds on to an old size, or what it means by one cannot be told."""
+
+    def __init__(self, node: ir.Node, reason: str) -> None:
+        super().__init__(f"at node {label(node)} ({operator_name(node)}), {reason}")
+        self.node = node
+
+
+class Extent(NamedTuple):
+    """A dimension, or a factor of one, as it is now and as it was."""
+
+    size: Dim
+    old: Dim
+
+    @property
+    def is_free(self) -> bool:
+        # Two inferences never agree on an unknown, whether it follows a freed size or not.
+        return self.size != self.old and not is_vague(self.old)
+
+
+class View:
+    """What is known of a model at given sizes, with contents beyond those that `Facts` keeps."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self._contents: dict[ir.Value, Array | None] = {}
+
+    def contents(self, value: ir.Value) -> Array | None:
+        """What a value holds, if that follows from constants and sizes alone."""
+        stack = [value]
+        while stack:
+            top = stack[-1]
+            array, node = self._given(top), top.producer()
+            if array is None and node and not node.domain and kernels.can_evaluate(node.op_type):
+                waiting = [x for x in self._operands(node) if x and x not in self._contents]
+                if waiting:
+                    stack.append(waiting[0])
+                    continue
+                array = self._evaluate(node, top)
+            self._contents[stack.pop()] = array
+        return self._contents[value]
+
+    def _operands(self, node: ir.Node) -> list[ir.Value | None]:
+        """The inputs up to the first without contents, so that no weight is read in vain."""
+        found: list[ir.Value | None] = []
+        for value in node.inputs:
+            found.append(value)
+            if value in self._contents and self._contents[value] is None:
+                break
+        return found
+
+    def _given(self, value: ir.Value) -> Array | None:
+        if value in self._contents:
+            return self._contents[value]
+        dtype, shape, elements, *_ = self.facts.of(value)
+        if dtype and shape is not None and elements is not None and all_numbers(elements):
+            return np.array(elements, dtype.numpy()).reshape(numbers(shape))
+        return self.facts.constant(value)
+
+    def _evaluate(self, node: ir.Node, value: ir.Value) -> Array | None:
+        if any(x is not None and self._contents.get(x) is None for x in node.inputs):
+            return None
+        results = kernels.evaluate(
+            node.op_type,
+            self.facts.constants.version(node),
+            [None if x is None else self._contents[x] for x in node.inputs],
+            {name: attribute.value for name, attribute in node.attributes.items()},
+            len(node.outputs),
+            _LARGEST_CONSTANT,
+        )
+        return results[value.index() or 0] if results else None
+
+
+class Sizes:
+    """The model's inputs declare the new shapes; `old_sizes` says what each freed name was.
+
+    Every edit keeps all values as they were at the old sizes, so `old` never goes stale.
+    """
+
+    def __init__(self, model: ir.Model, old_sizes: Mapping[str, int]) -> None:
+        self.model, self.old_sizes = model, old_sizes
+        self._symbols: dict[object, Symbolic] = {}
+        self.body = Body(model, given=self._inputs({}))
+        self.old = self.at(old_sizes)
+        #: For each value, the factors in order of those dimensions that a Reshape merged.
+        self.merged: dict[ir.Value, dict[Dim, tuple[Extent, ...]]] = {}
+        #: The values that follow from the inputs' contents, and not just from their shapes.
+        self.fed = {value for value in model.graph.inputs if not self.new.is_constant(value)}
+        for node in self.body.nodes():
+            operands = node.inputs[:1] if node.op_type == "CastLike" else reads(node)
+            if node.op_type not in ("Shape", "Size") and not self.fed.isdisjoint(operands):
+                self.fed.update(node.outputs)
+            self.fed.update(*(body.inputs for body in subgraphs(node)))
+
+    @property
+    def new(self) -> Facts:
+        return self.body.facts
+
+    def at(self, chosen: Mapping[str, int]) -> View:
+        return View(Facts(self.model, self.body.opsets, self._inputs(chosen)))
+
+    def reread_inputs(self) -> None:
+        self.body.facts = self.at({}).facts
+
+    def symbol(self, name: str) -> Symbolic:
+        """A dimension of the inputs. Empty ones are of no interest, and would blur all others."""
+        return self._symbols.setdefault(name, Symbolic({(Atom(name, (), 1),): 1}))
+
+    def _inputs(self, chosen: Mapping[str, int]) -> dict[ir.Value, Fact]:
+        def size(dim: int | str | None, place: object) -> Dim:
+            if dim is None:
+                return self._symbols.setdefault(place, Symbolic({(Atom("", (), 1),): 1}))
+            return dim if isinstance(dim, int) else chosen.get(dim, self.symbol(dim))
+
+        return {
+            value: Fact(value.dtype, tuple(size(d, (value, i)) for i, d in enumerate(shape)))
+            for value in self.model.graph.inputs
+            if not value.is_initializer() and (shape := stated(value)) is not None
+        }
+
+    def site(self, node: ir.Node) -> Site:
+        return Site(self.new, node, [self.new.of(x) if x else ABSENT for x in node.inputs])
+
+    def old_shape(self, value: ir.Value) -> Shape | None:
+        return self.old.facts.shape(value)
+
+    def extents(self, value: ir.Value | None) -> list[Extent]:
+        """One for each axis; none if the rank is not known."""
+        new, old = (self.new.shape(value), self.old_shape(value)) if value else (None, None)
+        if new is None or old is None or len(new) != len(old):
+            return []
+        return list(map(Extent, new, old))
+
+    def is_free(self, value: ir.Value | None) -> bool:
+        return any(extent.is_free for extent in self.extents(value))
+
+    def factors(self, value: ir.Value, axis: int) -> tuple[Extent, ...]:
+        extent = self.extents(value)[axis]
+        return self.merged.get(value, {}).get(extent.size, (extent,))
+
+    def contents(self, value: ir.Value) -> Array | None:
+        """What a value held at the old sizes, if the inputs' contents have no part in it."""
+        return None if value in self.fed else self.old.contents(value)
+
+    def was(self, number: object) -> list[str]:
+        """The freed names whose old size this is."""
+        return [name for name, old in self.old_sizes.items() if old == number]
+
+    def ones_in(self, dim: Dim) -> set[str]:
+        """The names freed from a size of 1 that a dimension depends on."""
+        return {name for name in self.was(1) if _mentions(dim, self.symbol(name))}
+
+    def lengths_in(self, dim: Dim) -> list[str]:
+        """Those of `ones_in` that are no batch: they lead no input, and are not called one."""
+        names = sorted(name for name in self.ones_in(dim) if "batch" not in name.lower())
+        shapes = (stated(value) or () for value in self.model.graph.inputs if names)
+        leading = {shape[0] for shape in shapes if shape}
+        return [name for name in names if name not in leading]
+
+
+def is_vague(dim: Dim) -> bool:
+    """Whether inference could not say a dimension in terms of the inputs'."""
+    return isinstance(dim, Symbolic) and any(atom.age for atom in dim.atoms())
+
+
+def _mentions(dim: Dim, symbol: Symbolic) -> bool:
+    (wanted,) = symbol.atoms()
+    pending = [dim]
+    seen: set[Atom] = set()
+    for part in pending:
+        for atom in set(part.atoms()) - seen if isinstance(part, Symbolic) else ():
+            seen.add(atom)
+            pending += atom.operands
+    return wanted in seen
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    value = node.inputs[index] if index < len(node.inputs) else None
+    if value is None:
+        raise BakedError(node, f"input {index} is missing")
+    return value

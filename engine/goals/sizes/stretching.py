@@ -1,0 +1,220 @@
+"""Follows a dimension that must grow back to the constants that fix it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ...graph.facts import Facts
+from ...graph.traversal import ancestors, release
+from ...operators.shapes import Dim, Fact, dims
+from ...operators.shapes.polynomial import operands_of, unknown
+from .declared import show
+from .edits import Edit, SizeBuilder
+from .patterns import Pattern, recognize
+from .reshapes import edges
+from .sizes import BakedError, Sizes, operand
+from .slices import cuts, with_entry
+
+_TARGETS = {"Expand": 1, "ConstantOfShape": 0, "Tile": 1, "Resize": 3}
+# Their inputs after the first say how to treat it.
+_ONE_OPERAND = (
+    "Unsqueeze",
+    "Squeeze",
+    "Slice",
+    "Pad",
+    "Split",
+    "CumSum",
+    "Trilu",
+    "TopK",
+    "Reduce",
+)
+_INDEXING = ("Gather", "GatherElements", "GatherND")
+
+
+class Use(NamedTuple):
+    """One axis of one input of a node."""
+
+    node: ir.Node
+    input: int
+    axis: int
+
+    @property
+    def value(self) -> ir.Value:
+        return operand(self.node, self.input)
+
+
+class Stretcher:
+    """Plans edits, and leaves it to the caller to apply them."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        #: The constants that were rebuilt.
+        self.patterns: dict[ir.Value, Pattern] = {}
+
+    def plan(self, use: Use, size: Dim) -> list[Edit]:
+        sizes = self._sizes
+        if sizes.extents(use.value)[use.axis].old == 1 and use.value not in sizes.fed:
+            return [self._repeat(use, size)]
+        return self._follow([use], size)
+
+    def plan_result(self, value: ir.Value, axis: int, size: Dim) -> list[Edit]:
+        edits, uses = self._through(value, axis, size)
+        return edits + self._follow(uses, size)
+
+    def grow(self, node: ir.Node, index: int, grown: dict[int, Dim]) -> Edit:
+        """Rebuild a constant from the pattern in its contents."""
+        value = operand(node, index)
+        array, extents = self._sizes.contents(value), self._sizes.extents(value)
+        earlier = {axis: extent.size for axis, extent in enumerate(extents) if extent.is_free}
+        pattern = None if array is None else recognize(array, earlier | grown)
+        if pattern is None:
+            shape = show(self._sizes.old_shape(value) or ())
+            raise BakedError(
+                node,
+                f"the constant {value.name} of shape {shape} would have to follow "
+                f"{' and '.join(map(str, grown.values()))}, and its contents do not say how",
+            )
+
+        def build(builder: SizeBuilder) -> ir.Value:
+            new = pattern.build(builder)
+            self.patterns[new] = pattern
+            return new
+
+        return Edit(pattern.step, node, index, build)
+
+    def _follow(self, uses: list[Use], size: Dim) -> list[Edit]:
+        edits: list[Edit] = []
+        seen = set()
+        while uses:
+            use = uses.pop()
+            if use.value not in self._sizes.fed:
+                edits += self._constant(use, size)
+            elif use.value.producer() is None:
+                raise BakedError(
+                    use.node, f"axis {use.axis} of the input {use.value.name} must be {size} too"
+                )
+            elif (use.value, use.axis) not in seen:
+                seen.add((use.value, use.axis))
+                found, sources = self._through(use.value, use.axis, size)
+                edits += found
+                uses += sources
+        return edits
+
+    def _constant(self, use: Use, size: Dim) -> list[Edit]:
+        """How a constant was made says more than its contents: a mask may have a wider window."""
+        value = use.value
+        if value not in self.patterns and value.producer() is not None:
+            try:
+                return self.plan_result(value, use.axis, size)
+            except BakedError:
+                if self._reads_sizes(value):
+                    raise
+        return [self.grow(use.node, use.input, {use.axis: size})]
+
+    def _reads_sizes(self, value: ir.Value) -> bool:
+        shapes = (node for node in ancestors([value]) if node.op_type in ("Shape", "Size"))
+        return any(self._sizes.is_free(node.inputs[0]) for node in shapes)
+
+    def _repeat(self, use: Use, size: Dim) -> Edit:
+        value = use.value
+        for name in self._sizes.lengths_in(size):
+            raise BakedError(use.node, f"{value.name} may hold only the first position of {name}")
+        target = [size] + [1] * (len(self._sizes.extents(value)) - use.axis - 1)
+        return Edit(
+            "free_uniform", use.node, use.input, lambda b: b.op("Expand", value, b.vector(target))
+        )
+
+    def _through(self, value: ir.Value, axis: int, size: Dim) -> tuple[list[Edit], list[Use]]:
+        """What to change in a value's node, or else which of its inputs must grow."""
+        node = value.producer()
+        assert node is not None
+        operator = "" if node.domain else node.op_type
+        edit = self._target(node, axis, size) if operator in _TARGETS else None
+        if operator == "Slice":
+            edit = self._slice(node, axis, size)
+        if edit is not None:
+            return [edit], []
+        if operator in ("Reshape", "Flatten", "Expand", "Tile"):
+            uses = self._same_axis(node, axis)
+        else:
+            uses = self._sources(node, value, axis) if operator else []
+        if operator in _INDEXING and any(use.input == 1 for use in uses):
+            self._check_table(node, size)
+        if not uses:
+            old = self._sizes.extents(value)[axis].old
+            raise BakedError(node, f"axis {axis} of the result is {old} where {size} is needed")
+        return [], uses
+
+    def _target(self, node: ir.Node, axis: int, size: Dim) -> Edit | None:
+        sizes, index = self._sizes, _TARGETS[node.op_type]
+        entries = sizes.site(node).input(index).elements
+        if not entries or None in entries or "axes" in node.attributes:
+            return None
+        result = sizes.extents(node.outputs[0])
+        position = axis - len(result)
+        if -position > len(entries) or entries[position] != result[axis].old:
+            return None
+        return Edit.target("free_target", node, index, with_entry(entries, position, size))
+
+    def _slice(self, node: ir.Node, axis: int, size: Dim) -> Edit | None:
+        site, old = self._sizes.site(node), self._sizes.extents(node.outputs[0])[axis].old
+        cut = next((cut for cut in cuts(site) if cut.axis == axis), None)
+        if cut is None or cut.step != 1 or not site.has(1) or site.shape()[axis] == old:
+            return None
+        if cut.start == -old:
+            return cut.edit(site, 1, -size)
+        if not isinstance(cut.start, int) or cut.start < 0 or cut.end != cut.start + old:
+            return None
+        if cut.start > 2 and self._sizes.was(cut.start):
+            raise BakedError(node, f"it is ambiguous whether the start {cut.start} is a freed size")
+        return cut.edit(site, 2, cut.start + size)
+
+    def _same_axis(self, node: ir.Node, axis: int) -> list[Use]:
+        before, after = self._sizes.extents(node.inputs[0]), self._sizes.extents(node.outputs[0])
+        if node.op_type in ("Expand", "Tile"):
+            source = axis - len(after) + len(before)
+            kept = source >= 0 and before[source] == after[axis]
+            return [Use(node, 0, source)] if kept else []
+        ins, outs = (edges([extent.old for extent in side]) for side in (before, after))
+        same = (a for a in range(len(before)) if ins[a : a + 2] == outs[axis : axis + 2])
+        return [Use(node, 0, source) for source in same][:1]
+
+    def _sources(self, node: ir.Node, value: ir.Value, axis: int) -> list[Use]:
+        """Asks inference: give each suspect axis a symbol, and see which of them come out."""
+        sizes, old = self._sizes, self._sizes.extents(value)[axis].old
+        marks: dict[Dim, Use] = {}
+        given: dict[ir.Value, Fact] = {}
+        inputs = list(node.inputs)
+        for index, real in enumerate(node.inputs):
+            if real is not None and index and node.op_type.startswith(_ONE_OPERAND):
+                given[real] = sizes.new.of(real)
+            elif real is not None:
+                shape = list(sizes.new.shape(real) or ())
+                for position in (p for p, dim in enumerate(shape) if dim == old):
+                    shape[position] = unknown(1)
+                    marks[shape[position]] = Use(node, index, position)
+                inputs[index] = stand_in = ir.Value()
+                given[stand_in] = Fact(sizes.new.dtype(real), tuple(shape))
+        if node.op_type in ("If", "Loop", "Scan") or not marks:
+            return []
+        attributes = list(node.attributes.values())
+        probe = ir.Node("", node.op_type, inputs, attributes, num_outputs=len(node.outputs))
+        found = Facts(sizes.model, sizes.body.opsets, given).shape(
+            probe.outputs[value.index() or 0]
+        )
+        release([probe])
+        if found is None or axis >= len(found):
+            return []
+        parts = operands_of(found[axis], "broadcast") or operands_of(found[axis], "min")
+        return [marks[part] for part in parts or [found[axis]] if part in marks]
+
+    def _check_table(self, node: ir.Node, size: Dim) -> None:
+        """Indices that count through all of a fed tensor cannot outgrow it."""
+        data, indices = operand(node, 0), self._sizes.contents(operand(node, 1))
+        shape = self._sizes.new.shape(data)
+        if data in self._sizes.fed and indices is not None and shape is not None:
+            last = int(indices.max(initial=0))
+            if last + 1 in shape or last + 1 == dims.product(shape):
+                raise BakedError(node, f"{data.name} is read whole, and must follow {size} too")

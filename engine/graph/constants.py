@@ -1,0 +1,159 @@
+"""Which values are constant, and what they hold."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import ModelError
+from ..operators import kernels
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Contents: TypeAlias = Array | ir.TensorProtocol | None
+
+# Up to this many elements a tensor is computed with, and kept in memory.
+SMALL = 4096
+
+_SPELLINGS: dict[str, Callable[[Any], ir.TensorProtocol]] = {
+    "value": lambda tensor: tensor,
+    **dict.fromkeys(("value_int", "value_ints"), lambda v: ir.Tensor(np.array(v, np.int64))),
+    **dict.fromkeys(("value_float", "value_floats"), lambda v: ir.Tensor(np.array(v, np.float32))),
+    "value_string": lambda text: _strings([text], []),
+    "value_strings": lambda texts: _strings(texts, [len(texts)]),
+}
+
+
+def _strings(texts: Any, shape: list[int]) -> ir.TensorProtocol:
+    data = [text.encode() if isinstance(text, str) else text for text in texts]
+    return ir.StringTensor(data, shape=ir.Shape(shape))
+
+
+class Constants:
+    """Memoised answers for one body. `arguments` are the attributes of its call, if known."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        opsets: Mapping[str, int],
+        arguments: Mapping[str, ir.Attr] | None = None,
+    ) -> None:
+        self._model = model
+        self._opsets = opsets
+        self._arguments = arguments
+        self.known: dict[ir.Value, Contents] = {}
+
+    def version(self, node: ir.Node) -> int:
+        return node.version or self._opsets.get(node.domain, 0)
+
+    def resolved(self, attribute: ir.Attr) -> ir.Attr | None:
+        """The attribute that a reference stands for: None if absent, itself if not known."""
+        if attribute.ref_attr_name is None or self._arguments is None:
+            return attribute
+        return self._arguments.get(attribute.ref_attr_name)
+
+    def attributes(self, node: ir.Node) -> dict[str, ir.Attr] | None:
+        """All attributes of a node; None if one is not known."""
+        found = {name: a for name, ref in node.attributes.items() if (a := self.resolved(ref))}
+        return None if any(attribute.is_ref() for attribute in found.values()) else found
+
+    def stored(self, value: ir.Value) -> ir.TensorProtocol | None:
+        node = value.producer()
+        if node is None:
+            if value.is_graph_input() and not (
+                self._model.ir_version < 4 and value.is_initializer()
+            ):
+                return None
+            return value.const_value
+        if node.op_type == "Constant" and not node.domain:
+            for name, attribute in (self.attributes(node) or {}).items():
+                if name in _SPELLINGS:
+                    return _SPELLINGS[name](attribute.value)
+        return None
+
+    def contents(self, value: ir.Value) -> Contents:
+        """The tensor, perhaps unread, that a constant holds; None for other values."""
+        known = self.known
+        if value in known:
+            return known[value]
+        stack = [value]
+        known[value] = None  # Also while it is being found, so that a cycle ends.
+        while stack:
+            node = stack[-1].producer()
+            if node is None or node.domain or not kernels.can_evaluate(node.op_type):
+                top = stack.pop()
+                known[top] = self.stored(top)
+                continue
+            blocker = None
+            for x in node.inputs:
+                if x is not None and known.get(x) is None:
+                    blocker = x
+                    break
+            if blocker is None:
+                self._compute(node)
+            if blocker is None or blocker in known:
+                stack.pop()
+            else:
+                known[blocker] = None
+                stack.append(blocker)
+        return known[value]
+
+    def array(self, value: ir.Value) -> Array | None:
+        contents = self.contents(value)
+        if contents is None or isinstance(contents, np.ndarray):
+            return contents
+        try:
+            array: Array = contents.numpy().view()
+        except (OSError, ValueError) as error:
+            raise ModelError(f"cannot read the tensor {value.name!r}: {error}") from error
+        array.flags.writeable = False
+        if array.size <= SMALL:
+            self.known[value] = array
+        return array
+
+    def small_array(self, value: ir.Value) -> Array | None:
+        contents = self.contents(value)
+        return None if contents is None or contents.size > SMALL else self.array(value)
+
+    def _compute(self, node: ir.Node) -> None:
+        attributes = self.attributes(node)
+        if attributes is None:
+            return
+        inputs: list[Array | None] = []
+        for position, value in enumerate(node.inputs):
+            array = None if value is None else self._operand(node, position, value)
+            if value is not None and array is None:
+                return
+            inputs.append(array)
+        plain = {name: attribute.value for name, attribute in attributes.items()}
+        results = kernels.evaluate(
+            node.op_type, self.version(node), inputs, plain, len(node.outputs), SMALL
+        )
+        for output, result in zip(node.outputs, results or (), strict=False):
+            self.known[output] = view = result.view()
+            view.flags.writeable = False
+
+    def _operand(self, node: ir.Node, position: int, value: ir.Value) -> Array | None:
+        tensor = self.known[value]
+        unread = (node.op_type, position) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
+        if unread and tensor is not None and not isinstance(tensor, np.ndarray):
+            return np.broadcast_to(np.zeros((), tensor.dtype.numpy()), tensor.shape.numpy())
+        return self.small_array(value)
+
+    def replaced(self, old: ir.Value, new: ir.Value) -> list[ir.Value]:
+        """Follow a replacement, and return the values downstream that it makes constant."""
+        if old not in self.known:
+            return []
+        before, after = self.known[old], self.contents(new)
+        if (before is None) == (after is None):
+            return []
+        self.known[old] = after
+        changed = [old]
+        for value in changed:
+            for user in value.consumers():
+                for output in user.outputs:
+                    if output in self.known and (self.known[output] is None) != (after is None):
+                        del self.known[output]
+                        if (self.contents(output) is None) == (after is None):
+                            changed.extend(user.outputs)
+        return [] if after is None else changed[1:]

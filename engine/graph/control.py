@@ -1,0 +1,220 @@
+"""If, Loop, Scan and calls of model-local functions, inferred through their bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from ..operators.shapes import dims
+from ..operators.shapes.fact import UNKNOWN, Fact, either, filled
+from ..operators.shapes.polynomial import Dim, unknown
+from ..operators.shapes.site import ABSENT, MisfitError, NotKnownError, Site, axis_in, rule
+from .constants import Constants
+
+OPERATORS = frozenset(("If", "Loop", "Scan"))
+
+_MAX_CALL_DEPTH = 32
+_INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
+
+
+def _bodies(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.value
+
+
+def _captured(node: ir.Node) -> list[ir.Value]:
+    """The values from outside that a node's bodies read."""
+    graphs = list(_bodies(node))
+    read: dict[ir.Value, None] = {}
+    own: set[ir.Value] = set()
+    for graph in graphs:
+        own.update(graph.inputs, graph.initializers.values())
+        read.update(dict.fromkeys(graph.outputs))
+        for inner in graph:
+            own.update(inner.outputs)
+            read.update((value, None) for value in inner.inputs if value is not None)
+            graphs.extend(_bodies(inner))
+    return [value for value in read if value not in own]
+
+
+def reads(node: ir.Node) -> Sequence[ir.Value | None]:
+    return [*node.inputs, *_captured(node)]
+
+
+class Owners:
+    """Finds the node that holds a subgraph, which onnx-ir does not record."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._owners: dict[object, ir.Node | None] = {}
+
+    def of(self, graph: object) -> ir.Node | None:
+        if graph not in self._owners:
+            graphs = [self._model.graph, *(f.graph for f in self._model.functions.values())]
+            if any(graph is root for root in graphs):
+                graphs = []
+            self._owners[graph] = None
+            for outer in graphs:
+                for node in outer:
+                    for body in _bodies(node) if node.op_type in OPERATORS else ():
+                        self._owners[body] = node
+                        graphs.append(body)
+        return self._owners[graph]
+
+
+@rule("If")
+def _if(site: Site) -> list[Fact]:
+    condition = site.maybe_scalar(0)
+    names = ("else_branch", "then_branch")
+    taken = [names[condition]] if isinstance(condition, int) else names
+    results = [[site.facts.of(value) for value in _body(site, name).outputs] for name in taken]
+    pairs = zip(results[0], results[-1], strict=True)
+    return [either(a, b)._replace(invalid=False) for a, b in pairs]
+
+
+def _body(site: Site, name: str = "body") -> ir.Graph:
+    attribute = site.node.attributes.get(name)
+    if attribute is None or not isinstance(attribute.value, ir.Graph):
+        raise NotKnownError
+    return attribute.value
+
+
+def _settle(
+    site: Site, before: list[Fact], carried: list[Fact], after: list[Fact]
+) -> tuple[list[Fact], list[Fact]]:
+    """Facts of the body's inputs that hold in every iteration, and of its outputs under them.
+
+    Starts from the first iteration's, and gives up each dimension that the body does not keep.
+    """
+    facts, body = site.facts, _body(site)
+    outside = {value: facts.of(value) for value in _captured(site.node)}
+    guesses = [Fact(fact.dtype, fact.shape) for fact in carried]
+    varying: set[Dim] = set()
+    while True:
+        inputs = [*before, *guesses, *after]
+        trial = type(facts)(
+            facts.model, facts.opsets, outside | dict(zip(body.inputs, inputs, strict=True))
+        )
+        trial.constants, trial.callers = facts.constants, facts.callers
+        outputs = [trial.of(value) for value in body.outputs]
+        results = outputs[1:] if before else outputs
+        wider = [_widened(guess, results[index], varying) for index, guess in enumerate(guesses)]
+        if wider == guesses:
+            return inputs, results
+        guesses = wider
+
+
+def _widened(guess: Fact, result: Fact, varying: set[Dim]) -> Fact:
+    if guess.shape is None or result.shape is None or len(guess.shape) != len(result.shape):
+        return Fact(guess.dtype)
+    shape = list(guess.shape)
+    for axis, dim in enumerate(guess.shape):
+        if dim != result.shape[axis] and dim not in varying:
+            shape[axis] = unknown()
+            varying.add(shape[axis])
+    return Fact(guess.dtype, tuple(shape))
+
+
+def _settle_loop(site: Site) -> tuple[list[Fact], list[Fact]]:
+    # Runtimes pass the counter and the condition as scalars or as vectors of one, as declared.
+    counter, condition = (
+        () if value.shape is not None and len(value.shape) == 0 else None
+        for value in _body(site).inputs[:2]
+    )
+    return _settle(site, [Fact(_INT64, counter), Fact(_BOOL, condition)], site.inputs[2:], [])
+
+
+def _settle_scan(site: Site) -> tuple[list[Fact], list[Fact], Dim]:
+    if site.version < 9:
+        raise NotKnownError
+    count = site.attribute("num_scan_inputs")
+    axes = site.attribute("scan_input_axes") or (0,) * count
+    length: Dim = unknown()
+    slices = []
+    for fact, axis in zip(site.inputs[-count:], axes, strict=True):
+        shape = None if fact.shape is None else list(fact.shape)
+        if shape is not None:
+            length = shape.pop(axis_in(axis, len(shape)))
+        slices.append(Fact(fact.dtype, None if shape is None else tuple(shape)))
+    return *_settle(site, [], site.inputs[:-count], slices), length
+
+
+def body_inputs(site: Site) -> list[Fact]:
+    try:
+        return _settle_loop(site)[0] if site.node.op_type == "Loop" else _settle_scan(site)[0]
+    except (NotKnownError, MisfitError, IndexError, TypeError, ValueError):
+        return []
+
+
+@rule("Loop")
+def _loop(site: Site) -> list[Fact]:
+    inputs, results = _settle_loop(site)
+    carried, trips = inputs[2:], site.maybe_scalar(0)
+    starts = not site.has(1) or site.maybe_scalar(1) == 1
+    runs = starts and (not site.has(0) or (trips is not None and dims.at_least(trips, 1)))
+    body = _body(site)
+    length: Dim = unknown()
+    if starts and trips is not None and _never_stops(site, body):
+        length = dims.maximum(trips, 0)
+    stacks = []
+    for fact, value in zip(results[len(carried) :], body.outputs[len(carried) + 1 :], strict=True):
+        shape = fact.shape if runs else _even_if_empty(fact, value)
+        stacks.append(Fact(fact.dtype, None if shape is None else (length, *shape)))
+    return carried + stacks
+
+
+def _never_stops(site: Site, body: ir.Graph) -> bool:
+    value: ir.Value | None = body.outputs[0]
+    node = body.outputs[0].producer()
+    if node is not None and node.op_type == "Identity" and not node.domain:
+        value = node.inputs[0]
+    array = None if value is None else site.facts.constants.small_array(value)
+    return value is body.inputs[1] or (array is not None and bool(array.all()))
+
+
+def _even_if_empty(fact: Fact, value: ir.Value) -> tuple[Dim, ...] | None:
+    """The shape of one stacked slice. Without iterations, a runtime goes by its declaration."""
+    if fact.shape is None or value.shape is None or len(value.shape) != len(fact.shape):
+        return None
+    pairs = zip(fact.shape, value.shape, strict=True)
+    return filled(
+        dim if isinstance(stated, int) and dim == stated else None for dim, stated in pairs
+    )
+
+
+@rule("Scan")
+def _scan(site: Site) -> list[Fact]:
+    inputs, results, length = _settle_scan(site)
+    found = inputs[: -site.attribute("num_scan_inputs")]
+    slices = results[len(found) :]
+    axes = site.attribute("scan_output_axes") or (0,) * len(slices)
+    for fact, axis in zip(slices, axes, strict=True):
+        shape = None if fact.shape is None else list(fact.shape)
+        if shape is not None:
+            shape.insert(axis_in(axis, len(shape) + 1), length)
+        found.append(Fact(fact.dtype, None if shape is None else tuple(shape)))
+    return found
+
+
+def call(site: Site) -> list[Fact]:
+    """Each call is inferred anew: two calls must not share the unknowns of one body."""
+    facts, node = site.facts, site.node
+    function = facts.model.functions[node.op_identifier()]
+    if function in facts.callers or len(facts.callers) >= _MAX_CALL_DEPTH:
+        return [UNKNOWN]
+    arguments = {name: a for name, a in function.attributes.items() if a.value is not None}
+    for name, attribute in node.attributes.items():
+        if (resolved := facts.constants.resolved(attribute)) is not None:
+            arguments[name] = resolved
+    given = dict.fromkeys(function.inputs, ABSENT)
+    given.update(zip(function.inputs, site.inputs, strict=False))
+    opsets = {**facts.opsets, **function.opset_imports}
+    inner = type(facts)(facts.model, opsets, given)
+    inner.callers = (*facts.callers, function)
+    inner.constants = Constants(facts.model, opsets, arguments)
+    for formal, actual in zip(function.inputs, node.inputs, strict=False):
+        if actual is not None:
+            inner.constants.known[formal] = facts.constants.contents(actual)
+    return [inner.of(value)._replace() for value in function.outputs]

@@ -1,0 +1,121 @@
+"""Operators without a rule of their own: onnx's schemas and inference, or the declared type."""
+
+import functools
+
+import onnx
+import onnx_ir as ir
+
+from ..operators.shapes.fact import Fact, filled
+from ..operators.shapes.polynomial import Dim
+from ..operators.shapes.site import NotKnownError, Site, rule
+from . import value_info
+from .traversal import subgraphs
+
+# Where onnx's inference is known to give the shapes that a run gives.
+_TRUSTED = frozenset(
+    """
+    AffineGrid BlackmanWindow CenterCropPad Col2Im DFT DeformConv Det GridSample HammingWindow
+    HannWindow MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression
+    RandomNormal RandomUniform RoiAlign SoftmaxCrossEntropyLoss StringConcat TfIdfVectorizer
+    """.split()
+)
+
+
+@functools.cache
+def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def declared_only(site: Site) -> list[Fact]:
+    return [value_info.of_opaque(output) for output in site.node.outputs]
+
+
+def dtypes(site: Site) -> list[ir.DataType | None]:
+    """The outputs' element types, as far as the operator's signature fixes them."""
+    node = site.node
+    schema = _schema(node.op_type, site.version, node.domain)
+    if schema is None or not schema.outputs:
+        return [None] * len(node.outputs)
+    bound: dict[str, ir.DataType] = {}
+    for formal, fact in zip(schema.inputs, site.inputs, strict=False):
+        if fact.dtype and formal.is_homogeneous:
+            bound[formal.type_str] = fact.dtype
+    formals = schema.outputs
+    found = [bound.get(formal.type_str) or _only_dtype(formal.types) for formal in formals]
+    return [found[min(index, len(found) - 1)] for index in range(len(node.outputs))]
+
+
+def _only_dtype(types: set[str]) -> ir.DataType | None:
+    if len(types) != 1:
+        return None
+    (name,) = types
+    return ir.DataType.__members__.get(name.removeprefix("tensor(").removesuffix(")").upper())
+
+
+def infer(site: Site) -> list[Fact]:
+    node = site.node
+    schema = _schema(node.op_type, site.version, node.domain)
+    if schema is None:
+        return declared_only(site)
+    if not node.domain and node.op_type in _TRUSTED:
+        return _ask_onnx(site, schema)
+    if None not in dtypes(site) or subgraphs(node):
+        raise NotKnownError
+    return [Fact(fact.dtype) for fact in _ask_onnx(site, schema)]
+
+
+@rule("OptionalGetElement")
+def _optional_element(site: Site) -> Fact:
+    given = site.node.inputs[0]
+    held = given.type.elem_type if given and isinstance(given.type, ir.OptionalType) else None
+    return Fact(held.dtype if isinstance(held, ir.TensorType) else site.inputs[0].dtype)
+
+
+def _ask_onnx(site: Site, schema: onnx.defs.OpSchema) -> list[Fact]:
+    attributes = site.facts.constants.attributes(site.node)
+    if attributes is None:
+        raise NotKnownError
+    inputs = [f"in{index}" if site.has(index) else "" for index in range(len(site.inputs))]
+    outputs = [f"out{index}" for index in range(len(site.node.outputs))]
+    proto = onnx.helper.make_node(site.node.op_type, inputs, outputs)
+    for name, attribute in attributes.items():
+        proto.attribute.append(ir.serde.serialize_attribute(attribute))
+        proto.attribute[-1].name = name
+    symbols: dict[str, Dim] = {}
+    types, data = {}, {}
+    for index, name in enumerate(inputs):
+        if name:
+            types[name] = _to_type(site.inputs[index], symbols)
+            if (array := site.maybe_array(index)) is not None:
+                data[name] = onnx.numpy_helper.from_array(array, name)
+    try:
+        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise NotKnownError from error
+    return [_from_type(found.get(name, onnx.TypeProto()), symbols) for name in outputs]
+
+
+def _to_type(fact: Fact, symbols: dict[str, Dim]) -> onnx.TypeProto:
+    if fact.dtype is None or fact.shape is None:
+        raise NotKnownError
+    shape: list[int | str] = []
+    for dim in fact.shape:
+        name = f"dim{len(symbols)}"
+        symbols[name] = dim
+        shape.append(dim if isinstance(dim, int) else name)
+    return onnx.helper.make_tensor_type_proto(fact.dtype, shape)
+
+
+def _from_type(proto: onnx.TypeProto, symbols: dict[str, Dim]) -> Fact:
+    tensor = proto.tensor_type
+    dtype = ir.DataType(tensor.elem_type) or None
+    if not tensor.HasField("shape"):
+        return Fact(dtype)
+    sizes = (
+        dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param)
+        for dim in tensor.shape.dim
+    )
+    return Fact(dtype, filled(sizes))

@@ -1,0 +1,1 @@
+"""The calls of the library, and the way from them to a rewritten file."""

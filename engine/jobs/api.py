@@ -1,0 +1,99 @@
+"""The library's calls."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from .. import storage
+from ..errors import RewriteError, UsageError
+from ..graph.backup import Backup
+from ..report import Report
+from .job import Job
+from .pipeline import Pipeline
+from .ruleset import RuleSet, join, load
+
+_Model = TypeVar("_Model", onnx.ModelProto, ir.Model)
+_Path = str | os.PathLike[str]
+Rules = _Path | RuleSet | Sequence[_Path | RuleSet]
+
+
+def rewrite(
+    model: _Model,
+    rules: Rules | None = None,
+    *,
+    without: str | Sequence[str] = (),
+    target: _Path | None = None,
+    opset: int | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    keep_functions: bool = False,
+    verify: bool = False,
+    provider: str = "cpu",
+    inputs: _Path | Mapping[str, np.ndarray] | None = None,
+) -> _Model:
+    """Rewrite a model with packs, rule files or rule sets; with none and no goal, `simplify`.
+
+    A `ModelProto` stays as it is, and a new one is returned. An `ir.Model` is changed in place,
+    unless a goal is missed or verification fails.
+    """
+    if not isinstance(model, onnx.ModelProto | ir.Model):
+        kind = type(model).__name__
+        raise UsageError(
+            f"rewrite takes a ModelProto or an ir.Model, not a {kind}; for files, see rewrite_files"
+        )
+    if not verify and (inputs is not None or provider != Job.provider):
+        raise UsageError("`inputs` and `provider` need verify=True")
+    job = Job.of_call(
+        without,
+        target,
+        shapes,
+        opset=opset,
+        keep_functions=keep_functions,
+        verify=verify,
+        provider=provider,
+        inputs=os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None,
+    )
+    pipeline = Pipeline(job, [] if rules is None else [_rule_set(rules)])
+    feed = inputs if isinstance(inputs, Mapping) else None
+    if isinstance(model, onnx.ModelProto):
+        copy = onnx.ModelProto()
+        copy.CopyFrom(model)
+        converted = storage.from_proto(copy)
+        pipeline.run(converted, feed)
+        return storage.to_proto(converted)
+    backup = Backup(model) if job.has_goal or job.shapes or verify else None
+    try:
+        pipeline.run(model, feed)
+    except RewriteError:
+        if backup:
+            backup.restore()
+        raise
+    return model
+
+
+class RewritePass(ir.passes.InPlacePass):
+    """Rules as one of onnx-ir's passes. `report` tells of the latest call."""
+
+    def __init__(self, rules: Rules = "simplify") -> None:
+        super().__init__()
+        self._rules = _rule_set(rules)
+        self.report: Report | None = None
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        self.report = self._rules.apply(model)
+        return ir.passes.PassResult(model, modified=bool(self.report.firings))
+
+
+def _rule_set(rules: Rules) -> RuleSet:
+    if isinstance(rules, RuleSet):
+        return rules
+    if isinstance(rules, str | os.PathLike):
+        return load(rules)
+    if isinstance(rules, Sequence) and not isinstance(rules, bytes):
+        return join([_rule_set(part) for part in rules])
+    raise UsageError(f"rules are a pack, a path, a RuleSet or a list, not a {type(rules).__name__}")

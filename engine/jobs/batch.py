@@ -1,0 +1,143 @@
+"""Rewrites model files, here or through an executor. A model that fails fails alone."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .. import errors, storage
+from ..errors import ModelError, RewriteError, UsageError
+from ..report import Report
+from .batch_plan import StrPath, Task, plan
+from .job import Job
+from .packs import pack_names
+from .pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class FileResult:
+    """What became of one model. Either `report` or `error` is set."""
+
+    source: Path
+    destination: Path | None  # None if nothing was written
+    report: Report | None = None
+    error: RewriteError | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the model was rewritten and met its goal."""
+        return self.report is not None and not self.report.unreached
+
+
+def rewrite_files(
+    paths: StrPath | Sequence[StrPath],
+    output: StrPath | None = None,
+    *,
+    rules: StrPath | Sequence[StrPath] = (),
+    without: str | Sequence[str] = (),
+    target: StrPath | None = None,
+    opset: int | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    verify: bool = False,
+    in_place: bool = False,
+    dry_run: bool = False,
+    executor: Executor | None = None,
+) -> list[FileResult]:
+    """Rewrite model files and folders of them into `output`; one result a model, in order.
+
+    `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
+    A wrong call or rule file raises; what is wrong with a model is in its result.
+    """
+    job = Job.of_call(without, target, shapes, rules=_strings(rules), opset=opset, verify=verify)
+    tasks = plan(_strings(paths), output, in_place, dry_run)
+    pipeline = Pipeline(job)
+    if executor is None:
+        return [rewrite_file(pipeline, task) for task in tasks]
+    results = dict(run_on(executor, job, tasks))
+    return [results[task] for task in tasks]
+
+
+def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
+    try:
+        stored = storage.load(task.source)
+        report = pipeline.run(stored.model)
+        if task.destination is not None:
+            report.notices += storage.save(stored, task.destination)
+    except Exception as error:
+        return _failed(task, error)
+    return FileResult(task.source, task.destination, report)
+
+
+def run_on(
+    executor: Executor, job: Job, tasks: Sequence[Task]
+) -> Iterator[tuple[Task, FileResult]]:
+    """Yield each task with its result as it ends."""
+    job, call = _with_absolute_paths(job), os.urandom(16).hex()
+    futures: dict[Future[FileResult], Task] = {}
+    try:
+        for task in tasks:
+            destination = task.destination and task.destination.absolute()
+            absolute = Task(task.source.absolute(), destination)
+            futures[executor.submit(_work, job, call, absolute)] = task
+        for future in as_completed(futures):
+            task = futures[future]
+            try:
+                result = future.result()
+            except Exception as error:
+                cause = str(error) or type(error).__name__
+                result = _failed(task, ModelError(f"its worker failed: {cause}"))
+            written = result.destination and task.destination
+            yield task, replace(result, source=task.source, destination=written)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+_worker = threading.local()
+
+
+def _work(job: Job, call: str, task: Task) -> FileResult:
+    """Rules are loaded once a call: they may have changed since a worker's last one."""
+    try:
+        if getattr(_worker, "call", None) != call:
+            _worker.pipeline = Pipeline(job)
+            _worker.call = call
+    except Exception as error:
+        return _failed(task, error)
+    return rewrite_file(_worker.pipeline, task)
+
+
+def _failed(task: Task, error: Exception) -> FileResult:
+    """The error is made anew, so that it can be pickled and its traceback keeps no model alive."""
+    if isinstance(error, RewriteError):
+        kind = next(k for k in type(error).__mro__ if k.__module__ == errors.__name__)
+        return FileResult(task.source, None, error=kind(str(error)))
+    if isinstance(error, MemoryError):
+        return FileResult(task.source, None, error=ModelError("out of memory"))
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    return FileResult(task.source, None, error=ModelError(f"unexpected {cause}"))
+
+
+def _with_absolute_paths(job: Job) -> Job:
+    """A worker may have another working folder."""
+    packs = pack_names()
+    target = job.target
+    if target is not None and os.path.isfile(target):
+        target = os.path.abspath(target)
+    return replace(
+        job,
+        rules=tuple(spec if spec in packs else os.path.abspath(spec) for spec in job.rules),
+        target=target,
+        inputs=job.inputs and os.path.abspath(job.inputs),
+    )
+
+
+def _strings(items: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
+    if isinstance(items, str | os.PathLike):
+        return (os.fspath(items),)
+    try:
+        return tuple(os.fspath(item) for item in items)
+    except TypeError as error:
+        raise UsageError(f"expected names or paths: {error}") from error

@@ -1,0 +1,114 @@
+"""Which model files a call names, and where each one's result goes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ..errors import UsageError
+
+StrPath = str | os.PathLike[str]
+_SUFFIXES = (".onnx", ".onnxtxt")
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Path
+    destination: Path | None  # None on a dry run
+
+
+def plan(
+    paths: Sequence[StrPath], output: StrPath | None, in_place: bool, dry_run: bool
+) -> list[Task]:
+    if output is not None and in_place:
+        raise UsageError("give either an output (-o) or --in-place, not both")
+    if output is None and not in_place and not dry_run:
+        raise UsageError("say where the result goes: -o OUT, --in-place or --dry-run")
+    if output is None:
+        sources = find_models(paths)
+        # A link to another input follows it, and would be rewritten twice.
+        entries = set(map(_entry, sources))
+        tasks = [Task(s, s) for s in sources if _real(s) == _entry(s) or _real(s) not in entries]
+    else:
+        tasks = list(_mirrored([Path(path) for path in paths], os.fspath(output)))
+        _check_destinations(tasks)
+    return [Task(task.source, None) for task in tasks] if dry_run else tasks
+
+
+def find_models(paths: Sequence[StrPath], skip: Path | None = None) -> list[Path]:
+    """The files in `paths` and the models in its folders, each once, outside the folder `skip`."""
+    found: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        if not os.path.lexists(path):
+            raise UsageError(f"{path}: no such file or folder")
+        models = list(_walk(path, skip)) if path.is_dir() else [path]
+        if not models:
+            raise UsageError(f"{path}: no .onnx or .onnxtxt file is in this folder")
+        for model in models:
+            found.setdefault(_entry(model), model)
+    return list(found.values())
+
+
+def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
+    def refuse(error: OSError) -> NoReturn:
+        raise UsageError(f"{error.filename}: {error.strerror}")
+
+    for folder, folders, names in os.walk(root, onerror=refuse):
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if not name.startswith(".") and _real(Path(folder, name)) != skip
+        ]
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(folder, name)
+
+
+def _mirrored(paths: list[Path], output: str) -> Iterator[Task]:
+    target = Path(output)
+    is_folder = os.path.isdir(target) or output.endswith(("/", os.sep))
+    if len(paths) == 1 and not os.path.isdir(paths[0]) and not is_folder:
+        yield from (Task(source, target) for source in find_models(paths))
+        return
+    if os.path.exists(target) and not target.is_dir():
+        raise UsageError(f"{target} is a file, but the results need a folder")
+    for path in dict.fromkeys(paths):
+        for source in find_models([path], skip=_real(target)):
+            if source == path:
+                yield Task(source, target / source.name)
+            else:
+                own_folder = os.path.basename(os.path.abspath(path)) if len(paths) > 1 else ""
+                yield Task(source, target / own_folder / source.relative_to(path))
+
+
+def _check_destinations(tasks: list[Task]) -> None:
+    inputs = {path for task in tasks for path in (_entry(task.source), _real(task.source))}
+    writers: dict[Path, Path] = {}
+    for task in tasks:
+        assert task.destination is not None
+        entry = _entry(task.destination)
+        if entry in inputs or _is_other_spelling(task.source, task.destination):
+            raise UsageError(f"{task.destination} is an input; only --in-place changes inputs")
+        if writers.setdefault(entry, task.source) != task.source:
+            raise UsageError(
+                f"{writers[entry]} and {task.source} would both go to {task.destination}"
+            )
+
+
+def _is_other_spelling(source: Path, destination: Path) -> bool:
+    """One file under two paths, as where letter case is ignored or a folder is mounted twice."""
+    try:
+        status = destination.lstat()
+        return os.path.samestat(source.stat(), status) and status.st_nlink == 1
+    except OSError:
+        return False
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _entry(path: Path) -> Path:
+    """The folder entry itself, even if it is a symbolic link."""
+    return _real(path.parent) / path.name

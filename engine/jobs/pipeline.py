@@ -1,0 +1,139 @@
+"""A job from end to end: load the rules once, then reshape, rewrite and verify each model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+
+from ..backends.targets import open_target
+from ..errors import GoalError
+from ..goals import Goal
+from ..goals.moving import awaits_move
+from ..graph.backup import Backup
+from ..graph.traversal import count_operators, model_nodes
+from ..passes import SIMPLIFY
+from ..report import Report, Unreached
+from ..rewriting.driver import Program
+from .job import Job
+from .ruleset import RuleSet, check_names, join, load, parse_named, select
+
+if TYPE_CHECKING:
+    from ..checking.models import Verifier
+
+_Inputs: TypeAlias = Mapping[str, np.ndarray] | None
+
+_LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
+
+
+class Pipeline:
+    def __init__(self, job: Job, rule_sets: Sequence[RuleSet] | None = None) -> None:
+        """`rule_sets` stand in for the job's packs, paths and texts."""
+        self.job = job
+        offered = join(_load(job) if rule_sets is None else rule_sets)
+        if not (job.rules or job.texts or rule_sets) and (job.shapes or not job.has_goal):
+            offered = load("simplify")
+        elif job.shapes:  # these fold the arithmetic on the new sizes
+            offered = join([offered, RuleSet(passes=SIMPLIFY)])
+        if job.only or job.skip:
+            for_goal = [load("lower"), load("simplify")] if job.has_goal else []
+            check_names([*job.only, *job.skip], join([offered, *for_goal]))
+        self.rules = select(offered, job.only, job.skip)
+        self._target = None if job.target is None else open_target(job.target)
+        self.warnings = [*offered.warnings, *(self._target.warnings if self._target else ())]
+        self._program = self._program_for(job.opset)
+
+    def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
+        """Rewrite in place. An error means that nothing should be written."""
+        job = self.job
+        backup = Backup(model) if job.allow_partial and job.opset is not None else None
+        report, verifier = self._rewrite(self._program, model, inputs)
+        if report.unreached and not job.allow_partial:
+            raise GoalError(_missed(report.unreached))
+        if backup and any(map(awaits_move, model_nodes(model))):
+            # A model has one opset, and under the new one these nodes would mean something else.
+            backup.restore()
+            unreached = report.unreached
+            report, verifier = self._rewrite(self._program_for(None), model, inputs)
+            report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
+            report.notices.append(
+                f"the model keeps its opset, as not all of it can move to {job.opset}"
+            )
+        if verifier:
+            report.verification = verifier.finish(model, report)
+        return report
+
+    def _rewrite(
+        self, program: Program, model: ir.Model, inputs: _Inputs
+    ) -> tuple[Report, Verifier | None]:
+        if not self.job.shapes:
+            verifier = self._verifier(model, inputs)
+            return program.run(model, verifier), verifier
+        first = Report(operators_before=count_operators(model_nodes(model)))
+        verifier = self._resize(model, inputs, first)
+        report = program.run(model, verifier)
+        report.operators_before = first.operators_before
+        report.firings[:0] = first.firings
+        report.notices[:0] = first.notices
+        report.assumptions = first.assumptions | report.assumptions
+        return report, verifier
+
+    def _resize(self, model: ir.Model, inputs: _Inputs, report: Report) -> Verifier | None:
+        from ..goals.sizes import Resizing
+
+        resizing = Resizing(model, self.job.shapes, report)
+        if not (resizing.moves and self.job.verify):
+            verifier = self._verifier(model, inputs)
+            resizing.loosen()
+        else:
+            from ..checking.models import Verifier
+
+            # No input fits both the original and the result, but the freed model takes either.
+            at_old_sizes = Verifier(model, self.job.provider)
+            resizing.loosen()
+            summary = at_old_sizes.finish(model, report).summary
+            report.notices.append(
+                f"before it was pinned again, the freed model was verified: {summary}"
+            )
+            verifier = self._verifier(model, inputs)
+        resizing.settle()
+        return verifier
+
+    def _program_for(self, opset: int | None) -> Program:
+        job, rules = self.job, self.rules._rules
+        goal = Goal(job.without, self._target, opset, rules, self._pack) if job.has_goal else None
+        always = [rule for rule in rules if not rule.alternative or rule.name in job.only]
+        return Program(always, self.rules._passes, goal, job.keep_functions)
+
+    def _pack(self, name: str) -> Sequence[Rule]:
+        return select(load(name), self.job.only, self.job.skip)._rules
+
+    def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
+        if not self.job.verify:
+            return None
+        from ..checking.models import Verifier
+
+        return Verifier(model, self.job.provider, self.job.inputs if inputs is None else inputs)
+
+
+def _load(job: Job) -> list[RuleSet]:
+    rule_sets = [load(spec, allow_python=job.allow_python) for spec in job.rules]
+    for number, text in enumerate(job.texts, 1):
+        name = "-e" if len(job.texts) == 1 else f"-e{number}"
+        rule_sets.append(parse_named(text, name, job.allow_python))
+    return rule_sets
+
+
+def _missed(unreached: Sequence[Unreached]) -> str:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for item in unreached:
+        groups.setdefault((item.operator, item.reason), []).append(item.node)
+    lines = [f"the goal is out of reach at {len(unreached)} node{'s' * (len(unreached) > 1)}:"]
+    for (operator, reason), nodes in groups.items():
+        more = f" and {len(nodes) - _LISTED_NODES} more" if len(nodes) > _LISTED_NODES else ""
+        lines.append(f"  {operator} at {', '.join(nodes[:_LISTED_NODES])}{more}: {reason}")
+    return "\n".join(lines)

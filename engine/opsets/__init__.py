@@ -1,1 +1,0 @@
-"""What each operator means at each opset, and how to say it at another."""

@@ -1,0 +1,1 @@
+"""Matching, building and splicing, to a fixed point."""

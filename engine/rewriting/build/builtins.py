@@ -1,0 +1,306 @@
+"""The built-in functions and operators of rewrite-time values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph.traversal import is_used, readers
+from ...operators import numbers
+from ...operators.decline import Cause, Decline
+from ...operators.kinds import is_tensor
+from ...operators.shapes import Symbolic, dims
+from .. import limits
+from .values import (
+    COMPARISONS,
+    Untyped,
+    compare,
+    decide,
+    definite,
+    describe,
+    is_near,
+    items_of,
+    now,
+    number,
+    read,
+    truth,
+    unknown,
+    unknown_about,
+)
+
+if TYPE_CHECKING:
+    from .evaluator import Evaluator
+
+_READ_WHOLE = 256  # of a larger constant, only the item that is asked for is read
+_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "negate": "Neg"}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "negate": operator.neg,
+}
+
+
+def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
+    if symbol in _NODES and any(is_tensor(v) or type(v) is Untyped for v in operands):
+        return e.builder.op(_NODES[symbol], *operands)
+    if symbol == "**" and is_tensor(base := operands[0]) and not e.facts.is_constant(base):
+        raise unknown_about(base, "{} is not a constant; Pow builds a node, and ** does not")
+    if any(type(operand) is list for operand in operands):
+        raise Decline(Cause.VALUE, "there is no arithmetic on lists; use a comprehension")
+    values = [number(operand, e.facts) for operand in operands]
+    if Symbolic in map(type, values) and (symbol in ("/", "**") or float in map(type, values)):
+        definite(values, e.facts)
+    if all(isinstance(value, int) for value in values) and symbol in ("*", "**"):
+        a, b = values
+        if (
+            a.bit_length() + b.bit_length() if symbol == "*" else (a.bit_length() - 1) * b
+        ) > limits.INTEGER_BITS:
+            raise limits.OverLimit(f"integers are limited to {limits.INTEGER_BITS} bits")
+    result = _ARITHMETIC[symbol](*values)
+    if isinstance(result, complex):
+        raise ValueError("the power is not a real number")
+    if isinstance(result, float) and math.isinf(result) and all(map(math.isfinite, values)):
+        raise OverflowError("the result overflows")
+    return result
+
+
+def _comparison(symbol: str, e: Evaluator, a: Any, b: Any) -> bool:
+    return compare(symbol, a, b, e.facts)
+
+
+def _contains(e: Evaluator, item: Any, items: Any) -> bool:
+    if isinstance(item, str) and isinstance(items, str):
+        return item in items
+    outcomes = (partial(compare, "==", item, other, e.facts) for other in items_of(items, e.facts))
+    return decide(outcomes, True)
+
+
+def _subscript(e: Evaluator, items: Any, index: Any) -> Any:
+    position = definite(number(index, e.facts), e.facts)
+    if (array := _array(e, items)) is not None and array.size > _READ_WHOLE:
+        return read(e.builder.body.constant(np.asarray(array[operator.index(position)])), e.facts)
+    return now((items if type(items) is list else items_of(items, e.facts))[position])
+
+
+def _slice(e: Evaluator, items: Any, *bounds: Any) -> Any:
+    ends = (
+        None if bound is None else definite(number(bound, e.facts), e.facts) for bound in bounds
+    )
+    return (items if isinstance(items, str) else items_of(items, e.facts))[slice(*ends)]
+
+
+def _shape(e: Evaluator, value: Any) -> list[Any]:
+    value = now(value)
+    if value is None:
+        raise Decline(Cause.VALUE, "an absent value has no shape")
+    if not is_tensor(value):
+        return [len(value), *(_shape(e, value[0]) if value else [])] if type(value) is list else []
+    shape = e.facts.shape(value)
+    if shape is None:
+        raise unknown_about(value, "the rank of {} is unknown")
+    return list(shape)
+
+
+def _dtype(e: Evaluator, value: Any) -> ir.DataType:
+    """The element type of a tensor; a type, or its number in an attribute, stands for itself."""
+    value = now(value)
+    if isinstance(value, int):
+        return ir.DataType(value)
+    if not is_tensor(value):
+        raise Decline(Cause.VALUE, f"{describe(value)} has no element type")
+    dtype = e.facts.dtype(value)
+    if dtype is None:
+        raise unknown_about(value, "the element type of {} is unknown")
+    return dtype
+
+
+def _const(e: Evaluator, value: Any) -> bool:
+    value = now(value)
+    if type(value) is list:
+        return all(type(item) is not Decline and _const(e, item) for item in value)
+    if is_tensor(value):
+        return e.facts.is_constant(value)
+    return value is not None and type(value) is not Symbolic
+
+
+def _used_once(e: Evaluator, value: Any) -> bool:
+    if not is_tensor(value):
+        raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
+    return len(readers(value)) + value.is_graph_output() <= 1
+
+
+def _unshared(e: Evaluator, *values: Any) -> bool:
+    inner = (
+        v
+        for node in e.matched
+        if node.op_type != "Constant"
+        for v in node.outputs
+        if v not in e.replaced
+    )
+    return not any(
+        value.is_graph_output() or not set(readers(value)) <= set(e.matched)
+        for value in values or inner
+        if is_tensor(value) and is_used(value)
+    )
+
+
+def _array(e: Evaluator, value: Any) -> np.ndarray | None:
+    """The contents of a constant of rank 1 or more, which NumPy handles better than lists do."""
+    value = now(value)
+    array = e.facts.constant(value) if is_tensor(value) else None
+    return array if array is not None and array.ndim else None
+
+
+def _flat(e: Evaluator, value: Any) -> list[Any]:
+    if type(value) is Decline:
+        return [value]
+    items = read(value, e.facts)
+    return [leaf for item in items for leaf in _flat(e, item)] if type(items) is list else [items]
+
+
+def _finite(e: Evaluator, value: Any) -> bool:
+    if (array := _array(e, value)) is not None:
+        return bool(np.isfinite(array).all())
+    if is_tensor(value) and not _dtype(e, value).is_floating_point():
+        return True
+    return all(type(item) is Symbolic or math.isfinite(now(item)) for item in _flat(e, value))
+
+
+def _each(scalar: Callable[[Any], Any], vector: Any, e: Evaluator, value: Any) -> Any:
+    if (array := _array(e, value)) is not None:
+        with np.errstate(all="ignore"):
+            result = vector(array)
+        if (np.isfinite(array) & ~np.isfinite(result)).any():
+            raise OverflowError("the result is not finite")
+        return e.builder.body.constant(result)
+    found = read(value, e.facts)
+    if type(found) is list:
+        return [_each(scalar, vector, e, item) for item in found]
+    if type(found) is Symbolic and scalar is abs:
+        return dims.maximum(found, -found)
+    return scalar(definite(found, e.facts))
+
+
+def _extreme(largest: bool, e: Evaluator, *values: Any) -> Any:
+    if len(values) == 1 and (array := _array(e, values[0])) is not None:
+        return (array.max() if largest else array.min()).item()
+    items = [now(item) for item in _flat(e, list(values))]
+    if Symbolic in map(type, items) and all(isinstance(item, int | Symbolic) for item in items):
+        return reduce(dims.maximum if largest else dims.minimum, items)
+    return (max if largest else min)(definite(items, e.facts))
+
+
+def _total(symbol: str, empty: int, e: Evaluator, value: Any) -> Any:
+    items = value if type(value) is list else _flat(e, value)
+    return reduce(partial(_arithmetic, symbol, e), map(now, items)) if items else empty
+
+
+def _quantifier(decisive: bool, e: Evaluator, value: Any) -> bool:
+    items = [value] if type(value) is bool else _flat(e, value)
+    return decide((partial(truth, item, e.facts) for item in items), decisive)
+
+
+def _range(e: Evaluator, *bounds: Any) -> list[int]:
+    steps = range(*(definite(number(bound, e.facts), e.facts) for bound in bounds))
+    limits.check_list(len(steps[: limits.LIST_ITEMS + 1]))
+    e.spend(len(steps) // 10)
+    return list(steps)
+
+
+def _index(e: Evaluator, items: Any, item: Any) -> int:
+    for position, other in enumerate(items_of(items, e.facts)):
+        if compare("==", other, item, e.facts):
+            return position
+    raise ValueError(f"{describe(item)} is not in the list")
+
+
+def _length(e: Evaluator, value: Any) -> Any:
+    return _shape(e, value)[0] if is_tensor(value) else len(items_of(value, e.facts))
+
+
+def _fits(e: Evaluator, small: Any, large: Any) -> bool:
+    return fits(_shape(e, small), lambda: _shape(e, large))
+
+
+def fits(small: Sequence[Any], get_large: Callable[[], Sequence[Any]]) -> bool:
+    """Whether broadcasting with shape `small` changes nothing, on a run that does not fail."""
+    if not small:
+        return True
+    large = get_large()
+    if len(small) > len(large):
+        return False
+
+    def axis_fits(size: Any, other: Any) -> bool:
+        if size == 1 or size == other or dims.equal(other, 1) is False:
+            return True
+        if type(other) is Symbolic and dims.broadcast(other, size) == other:
+            return True
+        if other == 1 and dims.equal(size, 1) is False:
+            return False
+        raise unknown(f"whether {size} enlarges {other} is not known until run time")
+
+    pairs = zip(reversed(small), reversed(large), strict=False)
+    return decide((partial(axis_fits, *pair) for pair in pairs), False)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{symbol: partial(_arithmetic, symbol) for symbol in _ARITHMETIC},
+    **{symbol: partial(_comparison, symbol) for symbol in COMPARISONS},
+    "~": lambda e, value, wanted: is_near(value, wanted, e.facts),
+    "in": _contains,
+    "not in": lambda e, item, items: not _contains(e, item, items),
+    "not": lambda e, value: not truth(value, e.facts),
+    "index_of": _subscript,
+    "slice_of": _slice,
+    "opset": lambda e: e.builder.body.opset,
+    "rank": lambda e, value: len(_shape(e, value)),
+    "shape": _shape,
+    "size": lambda e, value: dims.product(_shape(e, value)),
+    "dtype": _dtype,
+    "const": _const,
+    "present": lambda e, value: value is not None,
+    "used_once": _used_once,
+    "unshared": _unshared,
+    "finite": _finite,
+    "values": _flat,
+    "fits": _fits,
+    "floating": lambda e, value: _dtype(e, value).is_floating_point(),
+    "integral": lambda e, value: _dtype(e, value).is_integer(),
+    "lossless": lambda e, a, b: numbers.is_lossless(_dtype(e, a), _dtype(e, b)),
+    "lowest": lambda e, value: numbers.limits(_dtype(e, value))[0],
+    "highest": lambda e, value: numbers.limits(_dtype(e, value))[1],
+    "len": _length,
+    "range": _range,
+    "zip": lambda e, *lists: [
+        list(row) for row in zip(*(items_of(items, e.facts) for items in lists), strict=False)
+    ],
+    "enumerate": lambda e, items, start=0: [
+        list(row) for row in enumerate(items_of(items, e.facts), definite(start, e.facts))
+    ],
+    "reversed": lambda e, items: items_of(items, e.facts)[::-1],
+    "sorted": lambda e, items: sorted(definite(items_of(items, e.facts), e.facts)),
+    "index": _index,
+    "all": partial(_quantifier, False),
+    "any": partial(_quantifier, True),
+    "min": partial(_extreme, False),
+    "max": partial(_extreme, True),
+    "sum": partial(_total, "+", 0),
+    "prod": partial(_total, "*", 1),
+    "abs": partial(_each, abs, np.abs),
+    "sqrt": partial(_each, math.sqrt, np.sqrt),
+    "exp": partial(_each, math.exp, np.exp),
+    "log": partial(_each, math.log, np.log),
+    "int": lambda e, value: int(definite(number(value, e.facts), e.facts)),
+    "float": lambda e, value: float(definite(number(value, e.facts), e.facts)),
+}

@@ -1,0 +1,294 @@
+"""Evaluates guards and replacements for one match."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.diagnostics import mistake
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET
+
+from ...graph.body import Body
+from ...operators.decline import Cause, Decline
+from ...operators.kinds import is_tensor
+from .. import limits
+from .builder import Builder
+from .builtins import FUNCTIONS
+from .python_calls import call_python
+from .values import Rest, decide, definite, describe, items_of, now, truth
+
+# The variables of comprehensions and of a `def` call, and that call's `where` values.
+Frame = dict[object, Any]
+
+
+@dataclass(slots=True)
+class _Argument:
+    """A `def`'s argument. It is evaluated if and when it is needed, as if it stood there."""
+
+    term: t.Term
+    frame: Frame
+
+
+class Evaluator:
+    def __init__(
+        self,
+        builder: Builder,
+        bindings: Mapping[str, Any],
+        matched: Sequence[ir.Node] = (),
+        replaced: Sequence[ir.Value | None] = (),
+        keep_functions: bool = False,
+    ) -> None:
+        self.builder = builder
+        self.facts = builder.body.facts
+        self.matched = matched
+        self.replaced = replaced
+        self.keep_functions = keep_functions
+        self._bindings = bindings
+        self._shared: Frame = {}
+        self._steps = 0.0
+
+    def value(self, term: t.Term, frame: Frame | None = None) -> Any:
+        try:
+            return _EVALUATE[type(term)](self, term, self._shared if frame is None else frame)
+        except Decline as decline:
+            self._locate(decline, term)
+            raise
+        except limits.OverLimit as limit:
+            raise mistake(term.span, str(limit), "guard the rule against such a case") from None
+        except RecursionError:
+            raise mistake(term.span, "this nests too deeply", "split it into rules") from None
+
+    def holds(self, term: t.Term, frame: Frame | None = None) -> bool:
+        try:
+            if type(term) is t.Logic:
+                outcomes = (partial(self.holds, operand, frame) for operand in term.operands)
+                return decide(outcomes, term.operator == "or")
+            return truth(self.value(term, frame), self.facts)
+        except Decline as decline:
+            self._locate(decline, term)
+            raise
+
+    def _locate(self, decline: Decline, term: t.Term) -> None:
+        decline.span = decline.span or term.span
+        if decline.subject:
+            (subject, reason), decline.subject = decline.subject, None
+            for name, value in self._bindings.items():
+                if value is subject and "#" not in name:
+                    decline.reason = reason.format(name)
+
+    def _postponed(self, term: t.Term, frame: Frame) -> Any:
+        """The value, or the reason why there is none, to be raised if it is ever used."""
+        try:
+            return self.value(term, frame)
+        except Decline as decline:
+            return decline
+
+    def _literal(self, term: t.Literal, frame: Frame) -> Any:
+        return term.value
+
+    def _variable(self, term: t.Variable, frame: Frame) -> Any:
+        return _raising(self._bindings.get(term.name))
+
+    def _local(self, term: t.Local, frame: Frame) -> Any:
+        found = frame[term.name]
+        if type(found) is _Argument:
+            found = frame[term.name] = self._postponed(found.term, found.frame)
+        return _raising(found)
+
+    def _where(self, term: t.Shared, frame: Frame) -> Any:
+        home = frame[_Argument] if term.in_definition else self._shared
+        if term not in home:
+            home[term] = self._postponed(term.value, home)
+        return _raising(home[term])
+
+    def _build(self, term: t.Build, frame: Frame) -> Any:
+        arguments = {name: self.value(value, frame) for name, value in term.arguments}
+        for spread in term.spread:
+            _spread(self.value(spread, frame), term, arguments)
+        if term.outputs is None:
+            return self.builder.first(term.signature, arguments)
+        return self.builder.call(term.signature, arguments, term.outputs or len(self.replaced))
+
+    def _apply(self, term: t.Apply, frame: Frame) -> Any:
+        if term.function in ("known", "proven"):
+            return self._is_settled(term, frame)
+        arguments = [self.value(argument, frame) for argument in term.arguments]
+        self.spend(0.25)
+        if term.function not in ("index_of", "len"):
+            for argument in arguments:
+                if type(argument) is list:
+                    self._measure(argument)
+        try:
+            return FUNCTIONS[term.function](self, *arguments)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise Decline(Cause.VALUE, f"{term.span.brief} fails: {error}") from None
+
+    def _is_settled(self, term: t.Apply, frame: Frame) -> bool:
+        try:
+            if term.function == "proven":
+                return self.holds(term.arguments[0], frame)
+            value = self.value(term.arguments[0], frame)
+            if not (is_tensor(value) and self.facts.is_constant(value)):
+                definite(value, self.facts)
+        except Decline:
+            return False
+        return True
+
+    def _logic(self, term: t.Logic, frame: Frame) -> Any:
+        """As in Python it gives the deciding operand. Only true or false overrules an unknown."""
+        decisive, pending = term.operator == "or", None
+        for operand in term.operands:
+            try:
+                value = self.value(operand, frame)
+                if operand is not term.operands[-1] and truth(value, self.facts) != decisive:
+                    continue
+            except Decline as decline:
+                pending = pending or decline
+                continue
+            if pending is None or value is decisive:
+                return value
+        assert pending is not None
+        raise pending
+
+    def _choice(self, term: t.Choice, frame: Frame) -> Any:
+        return self.value(term.then if self.holds(term.condition, frame) else term.otherwise, frame)
+
+    def _list(self, term: t.ListOf, frame: Frame) -> list[Any]:
+        items: list[Any] = []
+        for item in term.items:
+            if type(item) is t.Spread:
+                items += items_of(self.value(item.items, frame), self.facts)
+                limits.check_list(len(items))
+            else:
+                items.append(self._postponed(item, frame))
+        return self._measure(items)
+
+    def _unpack(self, term: t.Unpack, frame: Frame) -> Any:
+        whole = self.value(term.items, frame)
+        items = items_of(whole, self.facts)
+        surplus = len(items) - term.count
+        # A node may have more outputs than are named.
+        is_node = bool(items) and all(is_tensor(item) for item in items)
+        if surplus < -(term.run is not None) or (surplus and term.run is None and not is_node):
+            raise Decline(Cause.VALUE, f"{describe(whole)} does not hold {term.count} values")
+        if term.index == term.run:
+            return items[term.index : term.index + surplus + 1]
+        after_run = term.run is not None and term.index > term.run
+        return _raising(items[term.index + surplus * after_run])
+
+    def _comprehension(self, term: t.Comprehension, frame: Frame) -> list[Any]:
+        turns = self._turns(term.loops, frame)
+        return self._measure([self._postponed(term.element, turn) for turn in turns])
+
+    def _turns(self, loops: Sequence[t.Loop], frame: Frame) -> Iterator[Frame]:
+        if not loops:
+            yield frame
+            return
+        loop = loops[0]
+        items = items_of(self.value(loop.iterable, frame), self.facts)
+        self.spend(len(items))
+        for item in items:
+            parts = items_of(item, self.facts) if len(loop.names) > 1 else [item]
+            if len(parts) != len(loop.names):
+                raise Decline(
+                    Cause.VALUE, f"{describe(item)} does not hold {len(loop.names)} values"
+                )
+            turn = dict(frame)
+            turn.update(zip(loop.names, parts, strict=True))
+            if all(self.holds(condition, turn) for condition in loop.conditions):
+                yield from self._turns(loops[1:], turn)
+
+    def _definition_call(self, term: t.DefinitionCall, frame: Frame) -> Any:
+        self.spend(50)
+        inner: Frame = {name: _Argument(value, frame) for name, value in term.arguments}
+        inner[_Argument] = inner  # so that copies made by comprehensions find the call's own
+        return self.value(term.body, inner)
+
+    def _python_call(self, term: t.PythonCall, frame: Frame) -> Any:
+        arguments = [_raising(item) for item in self._list(term.arguments, frame)]
+        keywords = {name: self.value(value, frame) for name, value in term.keywords}
+        return call_python(term, arguments, keywords, self.builder, self.keep_functions)
+
+    def _measure(self, items: list[Any]) -> list[Any]:
+        """Pay for a walk through a list. Lists in it count as often as they occur."""
+        size, pending = 0, [items]
+        while pending:
+            part = pending.pop()
+            size += len(part)
+            limits.check_list(size)
+            pending += [item for item in part if type(item) is list]
+        self.spend(size / 2)
+        return items
+
+    def spend(self, steps: float) -> None:
+        self._steps += steps
+        if self._steps > limits.EVALUATION_STEPS:
+            raise limits.OverLimit(f"a rule may take {limits.EVALUATION_STEPS:,} steps at a node")
+
+
+_EVALUATE: dict[type, Callable[..., Any]] = {
+    t.Literal: Evaluator._literal,
+    t.Variable: Evaluator._variable,
+    t.Local: Evaluator._local,
+    t.Shared: Evaluator._where,
+    t.Build: Evaluator._build,
+    t.Apply: Evaluator._apply,
+    t.Logic: Evaluator._logic,
+    t.Choice: Evaluator._choice,
+    t.ListOf: Evaluator._list,
+    t.Unpack: Evaluator._unpack,
+    t.Comprehension: Evaluator._comprehension,
+    t.DefinitionCall: Evaluator._definition_call,
+    t.PythonCall: Evaluator._python_call,
+}
+
+
+def _raising(value: Any) -> Any:
+    return now(value) if type(value) is Decline else value
+
+
+def _spread(rest: Any, term: t.Build, arguments: dict[str, Any]) -> None:
+    if rest is None:
+        return
+    if not isinstance(rest, Rest):
+        raise Decline(Cause.VALUE, f"** takes attributes, not {describe(rest)}")
+    operator = term.signature
+    for name, value in rest.given.items():
+        if name in arguments:
+            raise Decline(Cause.VALUE, f"{name} is given both by keyword and through **")
+        if name not in operator.parameters and not operator.takes_any_attribute:
+            raise Decline(Cause.VALUE, f"{operator} has no attribute {name}")
+        arguments[name] = value
+    for name, value in rest.defaults.items():
+        formal = operator.attributes.get(name)
+        if operator.takes_any_attribute or (formal and formal.default != value):
+            arguments.setdefault(name, value)
+
+
+def value_of(
+    term: t.Term, bindings: Mapping[str, Any] | None = None, opset: int = LANGUAGE_OPSET
+) -> Any:
+    """A term's value apart from any model. Tensors go in and come out as NumPy arrays."""
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": opset})
+    body = Body(ir.Model(graph, ir_version=10))
+
+    def inward(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return body.constant(np.asarray(value))
+        return list(map(inward, value)) if isinstance(value, list | tuple) else value
+
+    def outward(value: Any) -> Any:
+        value = now(value)
+        if is_tensor(value) and (array := body.facts.constant(value)) is not None:
+            return array
+        value = value if type(value) is list else definite(value, body.facts)
+        return list(map(outward, value)) if type(value) is list else value
+
+    given = {name: inward(value) for name, value in (bindings or {}).items()}
+    return outward(Evaluator(Builder(body), given).value(term))

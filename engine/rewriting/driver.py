@@ -1,0 +1,210 @@
+"""Runs rules over a whole model: its main graph, then its functions, callers first."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+
+from ..graph.body import Body
+from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
+from ..graph.names import unshadow
+from ..graph.order import sort_if_needed
+from ..graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
+from ..graph.versions import set_ir_version
+from ..operators.call import NEWEST_OPSET
+from ..passes import Pass
+from ..report import Report
+from .build.outlining import DOMAIN as KEPT_FUNCTIONS
+from .lineage import Lineage
+from .match.index import RuleIndex
+from .observer import Observer
+from .worklist import Rewriter, Run
+
+if TYPE_CHECKING:
+    from ..goals import Goal
+
+_FIRST_IR_WITH_FUNCTIONS = 8
+
+
+class Program:
+    """Rules and passes, ready to run on any number of models."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        passes: Sequence[Pass] = (),
+        goal: Goal | None = None,
+        keep_functions: bool = False,
+    ) -> None:
+        self.index = RuleIndex(rules)
+        self.passes = passes
+        self.goal = goal
+        self.keep_functions = keep_functions
+
+    def run(self, model: ir.Model, observer: Observer | None = None) -> Report:
+        """Rewrite a model in place."""
+        with _collector_paused():
+            nodes = _prepare(model)
+            report = Report(operators_before=count_operators(nodes))
+            domains, functions = {node.domain for node in nodes}, set(model.functions)
+            unused = functions - called_functions(model, model.graph)
+            run = Run(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
+            if self.goal:
+                self.goal.begin(model, run)
+            _ModelWalk(self, model, run).rewrite()
+            _drop_functions(model, keep=set() if self.goal or self.passes else unused)
+            nodes = model_nodes(model)
+            report.operators_after = count_operators(nodes)
+            if domains - {""}:
+                _drop_imports(model, domains - {"", *(node.domain for node in nodes)})
+            _note_versions(model, report)
+            for node in nodes if run.unreached or run.skipped else ():
+                report.unreached += [run.unreached[node]] if node in run.unreached else []
+                report.skipped += run.skipped.get(node, {}).values()
+        return report
+
+
+@dataclass
+class _ModelWalk:
+    program: Program
+    model: ir.Model
+    run: Run
+
+    def __post_init__(self) -> None:
+        self._calls: dict[ir.OperatorIdentifier, list[CallSite]] = {}
+
+    def rewrite(self) -> None:
+        self._add_calls(self._calls_in(self._body(Body(self.model))))
+        done: set[ir.Function] = set()
+        while todo := [f for f in callers_first(self.model) if f not in done]:
+            for function in todo:
+                done.update(self._function(function))
+
+    def _body(self, body: Body) -> Body:
+        program, rewriter = self.program, Rewriter(body, self.run)
+        if program.goal:
+            program.goal.respell(rewriter)
+        rewriter.settle(program.index, program.passes)
+        # Each may open a way for the other, as when folding makes an input constant.
+        while program.goal and program.goal.reach(rewriter):
+            rewriter.settle(program.index, program.passes)
+        rewriter.sort()
+        if body.edited and any(map(subgraphs, body.graph)):
+            unshadow(body.graph, body.names.values, set())
+        self.run.observer.settled(rewriter)
+        return body
+
+    def _function(self, function: ir.Function) -> list[ir.Function]:
+        """Rewrite it for all its calls at once, then for each kind of call if that gains more."""
+        calls = self._calls.pop(function.identifier(), [])
+        kinds: dict[object, list[CallSite]] = {}
+        for call in calls:
+            kinds.setdefault(call.kind, []).append(call)
+        with function_body(self.model, function, calls) as body:
+            inner_calls = self._calls_in(self._body(body))
+        copies = self._specialize(function, list(kinds.values())) if len(kinds) > 1 else []
+        if not copies:
+            self._add_calls(inner_calls)
+        return [function, *copies]
+
+    def _specialize(self, function: ir.Function, kinds: list[list[CallSite]]) -> list[ir.Function]:
+        firings = self.run.report.firings
+        count = len(firings)
+        copies, inner_calls = [], []
+        for calls in kinds:
+            copies.append(copy_for(function, self.model))
+            self.run.lineage.copy(all_nodes(function), all_nodes(copies[-1]))
+            with function_body(self.model, copies[-1], calls) as body:
+                inner_calls += self._calls_in(self._body(body))
+        passes_on = len({(call.node.op_identifier(), call.kind) for call in inner_calls}) > len(
+            {call.node.op_identifier() for call in inner_calls}
+        )
+        grows = sum(len(all_nodes(copy)) for copy in copies) > len(all_nodes(function))
+        only_simplifies = bool(self.program.passes) and not self.program.goal
+        stuck = any(node in self.run.unreached for node in all_nodes(function))
+        useful = len(firings) > count or stuck or (passes_on and self._may_fire_in(inner_calls))
+        if not useful or (grows and only_simplifies):
+            del firings[count:]
+            for copy in copies:
+                del self.model.functions[copy.identifier()]
+            return []
+        for copy, calls in zip(copies, kinds, strict=True):
+            for call in calls:
+                call.node.op_type = copy.name
+        self._add_calls(inner_calls)
+        return copies
+
+    def _may_fire_in(self, calls: list[CallSite]) -> bool:
+        """Whether the functions that these calls reach hold anything that rules look at."""
+        nodes = [call.node for call in calls]
+        reached = called_functions(self.model, nodes)
+        inside = (node for key in reached for node in all_nodes(self.model.functions[key]))
+        return self.program.goal is not None or any(map(self.program.index.candidates, inside))
+
+    def _calls_in(self, body: Body) -> list[CallSite]:
+        functions = self.model.functions
+        nodes = body.nodes() if functions else []
+        called = ((node, functions.get(node.op_identifier())) for node in nodes)
+        return [
+            CallSite.of(node, function, body) for node, function in called if function is not None
+        ]
+
+    def _add_calls(self, calls: list[CallSite]) -> None:
+        for call in calls:
+            self._calls.setdefault(call.node.op_identifier(), []).append(call)
+
+
+def _prepare(model: ir.Model) -> list[ir.Node]:
+    everything = []
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        nodes = all_nodes(graph)
+        sort_if_needed(graph, nodes)
+        everything += nodes
+    for node in everything:
+        if node.version is not None:  # exporters set it; here it marks a node that awaits a move
+            node.version = None
+    return everything
+
+
+def _drop_functions(model: ir.Model, keep: set[ir.OperatorIdentifier]) -> None:
+    """Remove the functions that nothing calls any more."""
+    kept = (node for key in keep for node in all_nodes(model.functions[key]))
+    for key in set(model.functions) - keep - called_functions(model, chain(model.graph, kept)):
+        del model.functions[key]
+
+
+def _drop_imports(model: ir.Model, domains: set[str]) -> None:
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        for domain in domains:
+            graph.opset_imports.pop(domain, None)
+
+
+def _note_versions(model: ir.Model, report: Report) -> None:
+    if model.ir_version < _FIRST_IR_WITH_FUNCTIONS and KEPT_FUNCTIONS in model.opset_imports:
+        set_ir_version(model, _FIRST_IR_WITH_FUNCTIONS)
+        report.notices.append(f"the IR version is now {model.ir_version}, which functions need")
+    if (opset := model.opset_imports.get("", 0)) > NEWEST_OPSET:
+        report.notices.append(
+            f"opset {opset} is newer than the installed onnx knows ({NEWEST_OPSET}), "
+            "so standard operators were left alone"
+        )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Each collection would walk the whole graph, and a rewrite makes little garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,287 @@
+"""The tests that generated matchers are made of. Each one that fails goes through `miss`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.diagnostics import mistake
+from onnx_rules.dsl.signatures import Port
+from onnx_rules.dsl.terms import Literal
+
+from ...graph.body import Body
+from ...graph.translate import translate
+from ...graph.traversal import is_used
+from ...operators.call import Call, read_call
+from ...operators.decline import Decline
+from ...operators.defaults import default, drop_idle_arguments, is_default
+from ...operators.kinds import is_tensor
+from .. import limits
+from ..build.builder import Builder
+from ..build.evaluator import Evaluator
+from ..build.values import Rest, read
+from .equality import Place, equals, same
+from .layouts import lay_out, reorderings
+
+# What is bound so far, by name. The matcher keeps its own notes under these keys.
+Bindings = dict[Any, Any]
+NODES, COMPARISONS = "#nodes", "#comparisons"
+_WITH_SIDE_OUTPUT = ("Dropout", "MaxPool")  # their second output differs between opsets
+
+
+class Miss(enum.Enum):
+    """Why a part of a pattern failed. The comment says what `found` is."""
+
+    OPERATOR = enum.auto()  # the value, which another operator makes, or none
+    OPSET = enum.auto()  # a Decline: the node cannot be read in the pattern's terms
+    UNMENTIONED = enum.auto()  # the Place of an argument that is not at its default
+    OUTPUT = enum.auto()  # an output that is used and not named, or the name of an absent one
+    ABSENT = enum.auto()  # the Place of the missing input
+    COUNT = enum.auto()  # the inputs or items, which are too many or too few
+    OTHER_VALUE = enum.auto()  # the value, where the name is bound to another
+    UNEQUAL = enum.auto()  # the value
+    UNKNOWN = enum.auto()  # a Decline
+    UNCONNECTED = enum.auto()  # None: no other node reads what the values share
+
+
+@dataclass(slots=True)
+class Match:
+    bindings: dict[str, Any]
+    nodes: tuple[ir.Node, ...]
+    replaced: list[ir.Value | None]  # in the order of the replacement; None for an absent output
+
+
+class Matching:
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self._steps = 0
+
+    def start(self) -> Bindings:
+        self._steps = 0
+        return {NODES: ()}
+
+    def miss(self, pattern: p.Pattern, why: Miss, found: Any, bound: Bindings) -> None:
+        """A hook for explaining. `bound[NODES]` tells how far the match had come."""
+
+    def producer(self, pattern: p.Node, value: Any, index: int, bound: Bindings) -> ir.Node | None:
+        node = value.producer() if is_tensor(value) else None
+        operator = pattern.signature
+        same_operator = node and node.op_type == operator.name and node.domain == operator.domain
+        if same_operator and value.index() == index:
+            return node
+        self.miss(pattern, Miss.OPERATOR, value, bound)
+        return None
+
+    def enter(
+        self, pattern: p.Node, node: ir.Node, bound: Bindings
+    ) -> tuple[Call, Bindings] | None:
+        """The node in the pattern's terms, if all that the pattern does not mention is in order."""
+        bound = {**bound, NODES: (*bound[NODES], node)}
+        self._step(pattern)
+        try:
+            call = read_call(node, self.body, pattern.signature)
+            if call.outputs > 1 and node.op_type in _WITH_SIDE_OUTPUT and not pattern.outputs:
+                call.outputs = 1  # `_outputs` sees to it that the other is not used
+            translate(call, pattern.signature)
+        except Decline as decline:
+            self.miss(pattern, Miss.OPSET, decline, bound)
+            return None
+        drop_idle_arguments(call, pattern.mentioned)
+        rest = {}
+        for name in call.arguments.keys() - pattern.mentioned:
+            if pattern.rest and not isinstance(call.signature.parameters.get(name), Port):
+                rest[name] = call.arguments[name]
+            elif not is_default(call, name):
+                self.miss(pattern, Miss.UNMENTIONED, Place(call, name), bound)
+                return None
+        if isinstance(pattern.rest, p.Bind) and not self.bind(
+            pattern.rest, _rest(call, pattern, rest), None, bound
+        ):
+            return None
+        if (pattern.outputs or len(node.outputs) > 1) and not self._outputs(pattern, node, bound):
+            return None
+        return call, bound
+
+    def argument(self, call: Call, name: str) -> Any:
+        """An argument or its default. A default that is unknown is the Decline that says why."""
+        value = call.arguments.get(name)
+        if value is not None:
+            return value
+        try:
+            return default(call, name)
+        except Decline as decline:
+            return decline
+
+    def bind(
+        self, pattern: p.Bind | p.Run, value: Any, place: Place | None, bound: Bindings
+    ) -> bool:
+        if value is None and place and place.is_input:
+            self.miss(pattern, Miss.ABSENT, place, bound)
+            return False
+        earlier = bound.setdefault(pattern.name, value)
+        if earlier is value or same(earlier, value, place, self.body.facts):
+            return True
+        self.miss(pattern, Miss.OTHER_VALUE, value, bound)
+        return False
+
+    def again(self, pattern: p.Named | p.Output, name: str, value: Any, bound: Bindings) -> bool:
+        """A `where` name that has been matched already must be the same value."""
+        earlier = bound[name]
+        if earlier is value:
+            return True
+        if isinstance(pattern, p.Output):
+            if type(earlier) is list and value in earlier[:1]:
+                return True
+        elif same(earlier, value, None, self.body.facts):
+            return True
+        self.miss(pattern, Miss.OTHER_VALUE, value, bound)
+        return False
+
+    def equals(self, pattern: p.Equals, value: Any, place: Place | None, bound: Bindings) -> bool:
+        """What is computed may read names that are bound later, so it waits for `finish`."""
+        if isinstance(pattern.value, Literal):
+            return self._compare(pattern, pattern.value.value, value, place, bound)
+        bound[COMPARISONS] = (*bound.get(COMPARISONS, ()), (pattern, value, place))
+        return True
+
+    def orders(self, first: Any, second: Any) -> tuple[tuple[Any, Any], ...]:
+        return ((first, second),) if first is second else ((first, second), (second, first))
+
+    def inputs(self, pattern: p.Node, call: Call, bound: Bindings) -> Iterator[tuple[Any, ...]]:
+        """Each way to lay the variadic inputs over their patterns."""
+        assert call.signature.variadic
+        given = call.arguments.get(call.signature.variadic.name, [])
+        orders = reorderings(pattern.variadic, given) if call.signature.commutative else [given]
+        return self._layouts(pattern, pattern.variadic, orders, given, bound)
+
+    def items(self, pattern: p.Items, value: Any, bound: Bindings) -> Iterator[tuple[Any, ...]]:
+        try:
+            items = read(value, self.body.facts)
+        except Decline as decline:
+            self.miss(pattern, Miss.UNKNOWN, decline, bound)
+            return iter(())
+        orders = [items] if type(items) is list else []
+        return self._layouts(pattern, pattern.items, orders, value, bound)
+
+    def near(
+        self, pattern: p.Pattern, links: Sequence[tuple[str, int]], bound: Bindings
+    ) -> list[ir.Value]:
+        """Where a further root may be: at most so many nodes after a value that is bound."""
+        for name, depth in links:
+            given = bound.get(name)
+            front = [v for v in (given if type(given) is list else [given]) if is_tensor(v)]
+            if not front:
+                continue
+            makers = (value.producer() for value in front if depth == 0)
+            found = dict.fromkeys(value for node in makers if node for value in node.outputs)
+            for _ in range(depth):
+                nodes = dict.fromkeys(node for value in front for node in value.consumers())
+                front = [
+                    value for node in nodes if node.graph is not None for value in node.outputs
+                ]
+                found |= dict.fromkeys(front)
+            if found:
+                return list(found)
+        self.miss(pattern, Miss.UNCONNECTED, None, bound)
+        return []
+
+    def finish(self, bound: Bindings, *roots: Any) -> Match | None:
+        replaced = [v for root in roots for v in (root if type(root) is list else [root])]
+        if len(replaced) > 1:
+            present = [value for value in replaced if value is not None]
+            if len(set(present)) < len(present) or len({value.graph for value in present}) > 1:
+                return None
+        if comparisons := bound.get(COMPARISONS):
+            builder = Builder(self.body)
+            try:
+                evaluator = Evaluator(builder, bound)
+                for pattern, value, place in comparisons:
+                    try:
+                        wanted = evaluator.value(pattern.value)
+                    except Decline as decline:
+                        wanted = decline
+                    if not self._compare(pattern, wanted, value, place, bound):
+                        return None
+            finally:
+                builder.discard()
+        names = {name: value for name, value in bound.items() if name not in (NODES, COMPARISONS)}
+        return Match(names, tuple(dict.fromkeys(bound[NODES])), replaced)
+
+    def _compare(
+        self, pattern: p.Equals, wanted: Any, value: Any, place: Place | None, bound: Bindings
+    ) -> bool:
+        try:
+            if equals(value, wanted, pattern.approximate, place, self.body.facts):
+                return True
+            self.miss(pattern, Miss.UNEQUAL, value, bound)
+        except Decline as decline:
+            self.miss(pattern, Miss.UNKNOWN, decline, bound)
+        return False
+
+    def _outputs(self, pattern: p.Node, node: ir.Node, bound: Bindings) -> bool:
+        outputs = [None if value.name == "" else value for value in node.outputs]
+        for index, output in enumerate(pattern.outputs):
+            value: Any = outputs[index:] if output.run else (outputs[index:] or [None])[0]
+            if value is None and output.name and not output.optional:
+                self.miss(pattern, Miss.OUTPUT, output.name, bound)
+                return False
+            if output.name:
+                bound[output.name] = value
+            if output.run:
+                return True
+        unnamed = node.outputs[max(1, len(pattern.outputs)) :]
+        if unnamed and _counts_parts(pattern):
+            self.miss(pattern, Miss.COUNT, outputs, bound)
+            return False
+        for value in unnamed:
+            # The outputs of a node that is not inserted yet may be about to be used.
+            if is_used(value) or (node.graph is None and value.name != ""):
+                self.miss(pattern, Miss.OUTPUT, value, bound)
+                return False
+        return True
+
+    def _layouts(
+        self,
+        pattern: p.Pattern,
+        parts: Sequence[p.Pattern],
+        orders: Any,
+        whole: Any,
+        bound: Bindings,
+    ) -> Iterator[tuple[Any, ...]]:
+        fitted = False
+        for order in orders:
+            for layout in lay_out(parts, order):
+                self._step(pattern)
+                fitted = True
+                yield layout
+        if not fitted:
+            self.miss(pattern, Miss.COUNT, whole, bound)
+
+    def _step(self, pattern: p.Pattern) -> None:
+        self._steps += 1
+        if self._steps > limits.MATCHING_STEPS:
+            message = f"a pattern may be tried in {limits.MATCHING_STEPS:,} ways at a node"
+            raise mistake(pattern.span, message, "use fewer runs, or say more of each operand")
+
+
+def _counts_parts(pattern: p.Node) -> bool:
+    """A Split that says nothing of its sizes has as many parts as the pattern names."""
+    is_split = pattern.signature.name == "Split" and not pattern.signature.domain
+    return is_split and not pattern.rest and pattern.mentioned.isdisjoint(("split", "num_outputs"))
+
+
+def _rest(call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
+    attributes = call.signature.attributes
+    defaults = {
+        name: call.get(name)
+        for name, formal in attributes.items()
+        if name not in pattern.mentioned
+        and formal.default is not None
+        and (name not in given or is_default(call, name))
+    }
+    return Rest({name: given[name] for name in sorted(given) if name not in defaults}, defaults)

@@ -1,0 +1,49 @@
+"""A window on a run, for the tools that check, verify, explain and draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnx_rules.dsl.rules import Rule
+
+    from ..graph.body import Body
+    from ..operators.decline import Decline
+    from .worklist import Rewriter
+
+
+@dataclass(slots=True)
+class Site:
+    """A match with its replacement built, before the graph is changed."""
+
+    rule: Rule
+    body: Body
+    node: ir.Node  # where the match is anchored
+    matched: Sequence[ir.Node]
+    # Tensors are `ir.Value`s, runs are lists of them, attributes are plain values, absent is None.
+    bindings: Mapping[str, Any]
+    old: Sequence[ir.Value]
+    new: Sequence[ir.Value]  # one for each of `old`
+    # In order, in no graph yet. New constants are values with a `const_value` and no graph.
+    nodes: Sequence[ir.Node]
+
+
+class Observer:
+    def rewriting(self, site: Site) -> None:
+        """Called just before a rule's replacement is spliced in."""
+
+    def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
+        """Called when a pattern matched and the rule was not applied."""
+
+    def settled(self, rewriter: Rewriter) -> None:
+        """Called when nothing more changes in a body: the main graph or a function."""
+
+    def changing(self, step: str, body: Body, old: ir.Value, new: ir.Value) -> None:
+        """Called just before a step that is no rule, such as folding, replaces a value.
+
+        `new` and the nodes that make it are in the graph already.
+        """

@@ -1,0 +1,216 @@
+"""Applies rules and passes to one body until nothing changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import signature
+from onnx_rules.dsl.terms import surely_built
+
+from ..errors import TerminationError
+from ..graph.body import Body
+from ..graph.traversal import label, readers, release
+from ..operators.decline import Cause, Decline
+from ..operators.kernels import can_evaluate
+from ..report import Firing, Report, Skip, Unreached
+from ..sketch import Sketch, boxes
+from . import limits
+from .draft import splice
+from .lineage import Lineage
+from .match.index import RuleIndex
+from .match.matching import Matching
+from .observer import Observer, Site
+from .templates import Templates
+
+if TYPE_CHECKING:
+    from ..passes import Pass
+
+_Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
+# A false guard is a rule saying no; the report is for what stood in a rule's way.
+_UNREMARKABLE = (Cause.GUARD, Cause.STRUCTURE)
+
+
+@dataclass
+class Run:
+    """What the bodies of one model share."""
+
+    report: Report
+    lineage: Lineage
+    observer: Observer
+    keep_functions: bool = False
+    # Declines nodes that would undo a goal.
+    veto: Callable[[Sequence[ir.Node], Body], None] | None = None
+    skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
+    unreached: dict[ir.Node, Unreached] = field(default_factory=dict)
+
+
+class Rewriter:
+    """Every change to a body goes through here, to be observed and reported."""
+
+    def __init__(self, body: Body, run: Run) -> None:
+        self.body = body
+        self.run = run
+        self._matching = Matching(body)
+        self._templates = Templates(body, run.keep_functions)
+        self._unsayable: set[Rule] = set()
+
+    def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
+        """Rewrite to a fixed point."""
+        firings = self.run.report.firings
+        pending = self.body.nodes()
+        waiting: dict[ir.Node, None] = {}
+        idle_turns = 0
+        while idle_turns <= limits.ROUNDS:
+            count, size = len(firings), len(self.body.graph)
+            by_passes = self._sweep(step for step in passes if not step.last)
+            self._drain(index, [*pending, *self.body.touched], waiting)
+            if len(firings) == count:
+                by_passes = self._sweep(step for step in passes if step.last)
+                if not by_passes:
+                    return
+            # Guards read more than a node's inputs, so any change may let these fire.
+            pending = [node for node in waiting if node.graph is not None]
+            waiting.clear()
+            # The lineage ends a loop of rules, but knows nothing of what passes build.
+            idle_turns += by_passes and len(self.body.graph) >= size
+        names = sorted({firing.rule for firing in firings[-20:]})
+        raise TerminationError(
+            f"rewriting does not end: {', '.join(names)} keep undoing each other"
+        )
+
+    def drafts(self, rule: Rule, index: RuleIndex, node: ir.Node) -> Iterator[Site | Decline]:
+        """What becomes of each match at a node. A draft that is not applied must be released."""
+        for match in index.matcher(rule).matches(self._matching, node):
+            if rule.repeat or not self.run.lineage.is_own_work(rule, match.nodes):
+                try:
+                    yield self._templates.draft(rule, match, node)
+                except Decline as decline:
+                    yield decline
+
+    def apply(self, site: Site) -> None:
+        run, rule, node = self.run, site.rule, site.node
+        run.observer.rewriting(site)
+        run.report.firings.append(Firing(rule.name, label(node)))
+        if rule.name not in run.report._sketches:
+            self._sketch(rule.name, node, (site.matched, site.old), (site.nodes, site.new))
+        if rule.assumptions or rule.tolerance is not None:
+            self.note_assumption(rule.name, rule.caveat)
+        stem, width = run.lineage.stem(node), len(node.inputs)
+        upstream = [value for part in site.matched[1:] for value in part.inputs if value]
+        removed = splice(site, stem)
+        run.lineage.record(site, stem, width, removed)
+        for value in upstream:
+            if len(value.uses()) == 1:
+                self.body.touched += readers(value)
+
+    def replace(self, step: str, old: ir.Value, new: ir.Value, *, takes_name: bool = False) -> bool:
+        """For passes: let `new` stand for `old`, and remove what that leaves unused."""
+        if not (takes_name or self.body.can_replace(old, new)):
+            return False
+        self.run.observer.changing(step, self.body, old, new)
+        producer = old.producer()
+        self.note(step, label(producer) if producer else str(old.name))
+        if producer and step not in self.run.report._sketches:
+            maker = new.producer()
+            self._sketch(
+                step,
+                producer,
+                ([producer], [old]),
+                ([maker] if maker and takes_name else [], [new]),
+            )
+        self.body.replace(old, new, takes_name=takes_name)
+        self.body.remove_unused([new, old])
+        return True
+
+    def note(self, step: str, node: str) -> None:
+        """For passes: count a change."""
+        self.run.report.firings.append(Firing(step, node))
+
+    def note_assumption(self, step: str, text: str) -> None:
+        assumptions = self.run.report.assumptions
+        if text not in assumptions.setdefault(step, text):  # a family's members may differ
+            assumptions[step] += f"; {text}"
+
+    def sort(self) -> None:
+        if self.body.unsorted:
+            self.body.graph.sort()
+            self.body.unsorted = False
+
+    def _sketch(self, step: str, node: ir.Node, before: _Part, after: _Part) -> None:
+        names = [value.name for value in before[1]]
+        sketch = Sketch(label(node), boxes(*before, names), boxes(*after, names))
+        self.run.report._sketches[step] = sketch
+
+    def _sweep(self, passes: Iterable[Pass]) -> bool:
+        """True if a pass changed something."""
+        count = len(self.run.report.firings)
+        for step in passes:
+            self.sort()
+            step.run(self)
+        return len(self.run.report.firings) > count
+
+    def _drain(self, index: RuleIndex, nodes: list[ir.Node], waiting: dict[ir.Node, None]) -> None:
+        """Look at the nodes in order, and after each rewrite at what it touched."""
+        touched = self.body.touched
+        touched.clear()
+        stack = list(dict.fromkeys(nodes))[::-1]
+        queued = set(stack)
+        while stack:
+            node = stack.pop()
+            queued.remove(node)
+            rules = index.candidates(node) if node.graph is not None else ()
+            if not rules:
+                continue
+            waiting[node] = None
+            if self._rewrite(rules, index, node):
+                for neighbour in reversed(touched):
+                    if neighbour not in queued:
+                        queued.add(neighbour)
+                        stack.append(neighbour)
+                touched.clear()
+
+    def _rewrite(self, rules: Sequence[Rule], index: RuleIndex, node: ir.Node) -> bool:
+        self.run.skipped.pop(node, None)
+        for rule in rules:
+            if rule in self._unsayable or not index.may_match(rule, node):
+                continue
+            for outcome in self.drafts(rule, index, node):
+                decline = outcome if isinstance(outcome, Decline) else self._vetoed(outcome)
+                if decline is None:
+                    assert isinstance(outcome, Site)
+                    self.apply(outcome)
+                    return True
+                self.run.observer.declined(rule, node, decline)
+                if decline.cause is Cause.OPSET and self._give_up(rule, node):
+                    break
+                if decline.cause not in _UNREMARKABLE:
+                    skip = Skip(rule.name, label(node), decline.reason)
+                    self.run.skipped.setdefault(node, {}).setdefault(rule.name, skip)
+        return False
+
+    def _give_up(self, rule: Rule, node: ir.Node) -> bool:
+        """A rule that needs an operator which the opset lacks is reported once, and left out."""
+        opset = self.body.opset
+        needed = surely_built(rule.replacement) if rule.replacement else ()
+        standard = {op.name for op in needed if op.has_schema and not op.domain}
+        # A kernel may compute the node away, and CastLike may become a Cast.
+        missing = [op for op in standard if not signature("", op, opset) and not can_evaluate(op)]
+        if missing:
+            self._unsayable.add(rule)
+            reason = f"opset {opset} has no {min(missing)}"
+            self.run.report.skipped.append(Skip(rule.name, label(node), reason))
+        return bool(missing)
+
+    def _vetoed(self, site: Site) -> Decline | None:
+        try:
+            if self.run.veto:
+                self.run.veto(site.nodes, self.body)
+        except Decline as decline:
+            release(site.nodes)
+            return decline
+        return None

@@ -1,0 +1,182 @@
+"""Right rules pass and wrong ones are refuted, from the rule's text alone."""
+
+from pathlib import Path
+
+import pytest
+
+import onnx_rules
+from onnx_rules.checking.rules import checker
+from onnx_rules.checking.rules.checker import check, families
+
+
+def each_rule_of(name):
+    rules = families(onnx_rules.parse((Path(__file__).parent / name).read_text())._rules)
+    return pytest.mark.parametrize("family", rules, ids=lambda family: family[0].name)
+
+
+def verdict_of(text):
+    return check(onnx_rules.parse(text)._rules)
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """For tests of what is reported, which need no long search."""
+    monkeypatch.setattr(checker, "_EFFORT", 2000)
+    monkeypatch.setattr("onnx_rules.checking.rules.search._PATIENCE", 2000)
+    monkeypatch.setattr("onnx_rules.checking.rules.search._COMPLETIONS", 30)
+
+
+@each_rule_of("right.rules")
+def test_a_right_rule_passes(family, monkeypatch):
+    monkeypatch.setattr(checker, "_EFFORT", 6000)
+    verdict = check(family)
+    assert verdict.verdict == "passed", str(verdict)
+    assert verdict.cases >= 5
+
+
+@each_rule_of("wrong.rules")
+def test_a_wrong_rule_is_refuted(family, monkeypatch):
+    monkeypatch.setattr("onnx_rules.checking.rules.shrink._MODEL_ATTEMPTS", 3)
+    verdict = check(family)
+    assert verdict.verdict == "refuted", str(verdict)
+    assert verdict.counterexample.model
+
+
+def test_every_opset_at_which_an_operator_changed_is_tried():
+    verdict = verdict_of("ReduceL1(x, axes) => ReduceSum(Abs(x), axes=axes)")
+    assert {7, 11, 13, 18} <= set(verdict.opsets)
+    assert {"float", "float16", "double", "int32"} <= set(verdict.types)
+
+
+def test_a_verdict_depends_on_nothing_but_the_rule(brief):
+    rule = "rule r: Abs(x) => Relu(x) + Relu(-x)"
+    first = verdict_of(rule)
+    verdict_of("Neg(Neg(x)) => x")
+    assert verdict_of(f"\n\n{rule}") == first
+
+
+def test_a_counterexample_is_shrunk():
+    record = verdict_of("Not(Less(a, b)) => GreaterOrEqual(a, b)").counterexample.record
+    assert sorted(map(str, record["inputs"].values())) == ["0.0", "nan"]
+    assert (record["expected"], record["actual"]) == ([True], [False])
+
+
+def test_a_family_names_the_member_at_fault(brief):
+    assert "for Op = Exp" in verdict_of("Op(Op(x)) => Op(x) for Op in (Abs, Exp)").reason
+
+
+def test_a_fault_of_a_kernel_is_reported_as_such():
+    verdict = verdict_of(
+        "LogSoftmax(x) => d - Log(ReduceSum(Exp(d), axes=[-1]))\n"
+        "where d = x - ReduceMax(x, axes=[-1]) when dtype(x) == double"
+    )
+    assert verdict.verdict == "passed"
+    assert "LogSoftmax(double)" in verdict.notes[0]
+
+
+def test_an_alternative_that_never_fired_is_named(brief):
+    verdict = verdict_of("x * 1 | Not(Not(x)) => x when floating(x)")
+    assert verdict.notes == ["no case took the alternative `Not(Not(x))`"]
+
+
+@pytest.mark.parametrize(
+    ("clauses", "expected", "reason"),
+    [
+        ("example x: float[2, 3]", "passed", ""),
+        ("example x: float16[N, ?], opset = 11 never x: float[3]", "passed", ""),
+        ("example x: float[2]", "refuted", "`example x: float[2]` does not fire"),
+        ("example x: float[...]", "refuted", "does not fire"),
+        ("never x: float[4, 4]", "refuted", "`never x: float[4, 4]` fires"),
+        ("example x: bool[2, 2]", "unchecked", "gives no valid model"),
+        ("never x: bool[2, 2]", "unchecked", "gives no valid model"),
+    ],
+)
+def test_examples_must_fire_and_nevers_must_not(clauses, expected, reason, brief):
+    verdict = verdict_of(f"Abs(Abs(x)) => Abs(x) when rank(x) == 2 {clauses}")
+    assert verdict.verdict == expected
+    assert reason in verdict.reason
+
+
+def test_an_example_reaches_what_chance_does_not(brief):
+    rule = "x * k => x * k * 1 when sum(k) == 12345 and size(k) == 2"
+    alone = verdict_of(rule)
+    assert alone.verdict == "unchecked"
+    assert "example" in alone.reason
+    helped = verdict_of(f"{rule} example k: const int64[2] = [12340, 5]")
+    assert helped.verdict == "passed"
+    assert len(helped.opsets) > 1
+
+
+def test_cases_vary_around_an_example(brief):
+    verdict = verdict_of(
+        "(x / k) * k => x when k == [3, 777] and fits(k, x) assumes finite(x)\n"
+        "example x: float[2], k: const float[2] = [3, 777]"
+    )
+    assert verdict.verdict == "refuted"
+    assert "int" in verdict.counterexample.record["model"]
+
+
+def test_an_example_may_be_a_model(tmp_path, brief):
+    (tmp_path / "case.onnxtxt").write_text(
+        '<ir_version: 8, opset_import: ["" : 13]>'
+        "g(float[N, 91, 5] x) => (float[N, 91, 5] y) { y = Abs(x) }"
+    )
+    rule = 'Abs(x) => {} when shape(x)[1:] == [7 * 13, 5] example "case.onnxtxt"'
+    for replacement, expected in (("Max(x, -x)", "passed"), ("x * 1", "refuted")):
+        (tmp_path / "my.rule").write_text(rule.format(replacement))
+        assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+
+
+@pytest.mark.parametrize(("factor", "expected"), [("gain", "passed"), ("2", "refuted")])
+def test_a_declared_operator_is_compared_with_its_meaning(factor, expected, tmp_path, brief):
+    (tmp_path / "ops.py").write_text(
+        "def scaled(x, b, gain): return x * gain if b is None else x * gain + b"
+    )
+    (tmp_path / "my.rule").write_text(
+        'from "ops.py" import scaled\n'
+        "op my.Scaled(x, b?, gain: float = 2.0) -> y means scaled\n"
+        f"my.Scaled(x, b?, gain) => x * {factor} + (b if present(b) else 0)"
+    )
+    assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"),
+    [
+        ("my.Unknown(x) => x", "`means`"),
+        ("Relu(x) => my.Unknown(x)", "cannot load"),
+        ("Relu(x) => x when rank(x) < 0", "rank(x) < 0"),
+        ("Sqrt(x) => x assumes x > 1 and x < 1", "`assumes`"),
+        ("Op(Op(x)) => Op(x) for Op in (Abs, Relu) when Op == Abs", "for Op = Relu"),
+        ("RandomNormalLike(x) => RandomUniformLike(x) when size(x) > 0", "random"),
+    ],
+)
+def test_what_was_not_compared_is_unchecked(rule, reason, brief):
+    verdict = verdict_of(rule)
+    assert verdict.verdict == "unchecked", str(verdict)
+    assert reason in verdict.reason
+
+
+@pytest.mark.parametrize(("result", "expected"), [("Log(1 + x)", "passed"), ("Log(x)", "refuted")])
+def test_the_reference_stands_in_for_what_the_runtime_lacks(result, expected, brief):
+    verdict = verdict_of(f"Log1p(x) => {result} assumes x > 1")
+    assert verdict.verdict == expected
+    assert "cannot load Log1p" in verdict.notes[0]
+
+
+def test_the_reference_does_not_stand_in_for_an_older_meaning(brief):
+    rule = "Hardmax@11(x, axis) => x when dtype(x) == double and opset < 13"
+    assert verdict_of(rule).verdict == "unchecked"
+
+
+def test_operators_that_share_no_opset_are_checked_on_a_move(brief):
+    rule = "Scatter@9(x, i, u, axis) => ScatterElements(x, i, {}, axis)"
+    right, wrong = verdict_of(rule.format("u")), verdict_of(rule.format("-u"))
+    assert (right.verdict, wrong.verdict) == ("passed", "refuted")
+    assert {9, 11} <= set(right.opsets)
+    assert wrong.reason.startswith("on a move to opset 11")
+
+
+def test_a_kernel_that_would_crash_gets_all_its_outputs(brief):
+    rule = "y => x where y, m?, v? = BatchNormalization(x, _, _, _, _, training_mode=1)"
+    assert verdict_of(rule).verdict == "refuted"

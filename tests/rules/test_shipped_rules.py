@@ -1,0 +1,20 @@
+"""Every shipped rule passes `rewrite check`, on the provider that `--provider` names."""
+
+import pytest
+
+import onnx_rules
+from onnx_rules.checking.rules.checker import check, families
+from onnx_rules.jobs.packs import pack_names
+
+PACKS = [name for name in pack_names() if "/" not in name]
+RULES = families(dict.fromkeys(rule for pack in PACKS for rule in onnx_rules.load(pack)._rules))
+
+
+def test_there_are_rules_to_check():
+    assert "log_softmax" in {family[0].name for family in RULES}
+
+
+@pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
+def test_rule(family, pytestconfig):
+    verdict = check(family, pytestconfig.getoption("provider"))
+    assert verdict.verdict == "passed", str(verdict)
