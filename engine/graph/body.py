@@ -15,8 +15,10 @@ from onnx_rules.dsl.signatures import signature
 from ..operators.numbers import as_array
 from ..operators.shapes import Fact
 from ..storage import spill
+from .devices import pass_sharding, place_like
 from .facts import Facts
 from .names import Names
+from .quantization import are_annotated_apart, pass_annotations
 from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once
@@ -94,6 +96,7 @@ class Body:
                     value.name = names.values.fresh(f"{stem}/{node.op_type}_input")
             if node.domain or "" not in self.graph.opset_imports:
                 self._import(node)
+        place_like(after, nodes)
         after.graph.insert_after(after, nodes)
         for node in everything:
             self._store_inputs(node, stem)
@@ -127,7 +130,7 @@ class Body:
         """False where the result would be the Identity or the Constant that stands there now."""
         producer = old.producer()
         if producer is None:
-            return not old.is_graph_output()
+            return not old.is_graph_output() and not are_annotated_apart(old, new)
         if not old.is_graph_output() or self._can_take_name(old, new):
             return True
         if not self._can_copy(new):
@@ -150,6 +153,9 @@ class Body:
             new, takes_name = self._copy(old, new), True
         elif is_loose_constant(new):
             self._store(new, self._vacate(old))
+            _describe_like(new, old)
+        pass_annotations(old, new)
+        pass_sharding(old, new)
         if takes_name or old.is_graph_output():
             _take_over(new, old, self._vacate(old))
         self.edited = True
@@ -290,6 +296,12 @@ def _constant_node(constant: ir.Value, output: ir.Value) -> ir.Node:
     return ir.Node(
         "", "Constant", [], [ir.AttrTensor("value", constant.const_value)], outputs=[output]
     )
+
+
+def _describe_like(constant: ir.Value, old: ir.Value) -> None:
+    if old.type is not None and (old.doc_string or old.metadata_props):
+        constant.type, constant.shape, constant.doc_string = old.type, old.shape, old.doc_string
+        constant.metadata_props.update(old.metadata_props)
 
 
 def _take_over(new: ir.Value, old: ir.Value, name: str) -> None:

@@ -8,6 +8,8 @@ import onnx_ir as ir
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 # Standard operators that have bodies. Looking at these alone keeps a walk cheap.
 _CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])
+# Key in `meta` of a value that a quantization annotation needs, whether or not a node reads it.
+HELD = "onnx_rules.held"
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -48,7 +50,7 @@ def is_used(value: ir.Value) -> bool:
     for node, _ in value._uses:  # `uses()` copies them all, however many there are
         if node.graph is not None:
             return True
-    return value.is_graph_output()
+    return value.is_graph_output() or (value._metadata is not None and HELD in value._metadata)
 
 
 def ancestors(values: Iterable[ir.Value], ends: Container[ir.Value] = ()) -> Iterator[ir.Node]:

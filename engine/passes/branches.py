@@ -73,5 +73,6 @@ def _taken_apart(graph: ir.Graph) -> tuple[list[ir.Node], list[ir.Value]]:
     for value in graph.initializers.values():
         assert value.const_value is not None
         loose[value] = constant_value(value.const_value)
+        loose[value].meta.update(value.meta)
         value.replace_all_uses_with(loose[value])
     return nodes, [loose.get(value, value) for value in results]

@@ -15,8 +15,10 @@ from onnx_rules.dsl.rules import Rule
 
 from ..graph.body import Body
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
+from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
+from ..graph.quantization import following_annotations
 from ..graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
 from ..graph.versions import set_ir_version
 from ..operators.call import NEWEST_OPSET
@@ -59,9 +61,11 @@ class Program:
             run = Run(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
             if self.goal:
                 self.goal.begin(model, run)
-            _ModelWalk(self, model, run).rewrite()
+            with following_annotations(model, report.notices):
+                _ModelWalk(self, model, run).rewrite()
             _drop_functions(model, keep=set() if self.goal or self.passes else unused)
             nodes = model_nodes(model)
+            mend(model, nodes, report.notices)
             report.operators_after = count_operators(nodes)
             if domains - {""}:
                 _drop_imports(model, domains - {"", *(node.domain for node in nodes)})

@@ -1,0 +1,43 @@
+"""Mends what exporters write and tools then reject. Neither changes what a model computes."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from .names import Namespace
+
+
+def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
+    """`nodes` are all those of the model."""
+    if renamed := _name_apart(nodes):
+        count = f"{renamed} node{'s' * (renamed > 1)}"
+        notices.append(f"renamed {count}, as onnxruntime refuses a name that is repeated")
+    values = [value for node in nodes for value in node.outputs]
+    for graph in {model.graph, *(node.graph for node in nodes if node.graph is not None)}:
+        values += [*graph.inputs, *graph.initializers.values()]
+    interface = set(model.graph.inputs)
+    for value in values:
+        if value.shape is not None and value not in interface:
+            _forget_negative_sizes(value, value.shape)
+
+
+def _name_apart(nodes: Sequence[ir.Node]) -> int:
+    """Of the nodes of one graph that share a name, the first keeps it."""
+    names = [node.name for node in nodes if node.name]
+    if len(set(names)) == len(names):
+        return 0
+    namespace, seen, renamed = Namespace(names), set(), 0
+    for node in nodes:
+        if node.name and (node.graph, node.name) in seen:
+            node.name = namespace.fresh(node.name)
+            renamed += 1
+        seen.add((node.graph, node.name))
+    return renamed
+
+
+def _forget_negative_sizes(value: ir.Value, shape: ir.Shape) -> None:
+    """-1 means "unknown", but onnx's checker holds it against a size that it can work out."""
+    if axes := [axis for axis, dim in enumerate(shape) if isinstance(dim, int) and dim < 0]:
+        value.shape = mended = shape.copy()
+        for axis in axes:
+            mended[axis] = None
