@@ -16,7 +16,7 @@ from functools import cache
 import onnx_rules
 from onnx_rules.checking.plan import Plan
 from onnx_rules.checking.rules.checker import families, searched
-from onnx_rules.checking.rules.clues import conjuncts, walk
+from onnx_rules.checking.rules.clues import conjuncts
 from onnx_rules.checking.rules.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers

@@ -10,17 +10,17 @@ from typing import Any
 import onnx
 from onnx_ir import AttributeType, DataType
 
+from .classes import CLASSES
+
 # `Op` means the operator as this opset defines it. Stored rule files depend on the number.
 LANGUAGE_OPSET = 29
+OLDEST_OPSET = 7  # onnxruntime loads nothing older
 
 ELEMENT_TYPES: Mapping[str, DataType] = {
     **{dtype.name.lower(): dtype for dtype in DataType if dtype != DataType.UNDEFINED},
     "float32": DataType.FLOAT,
     "float64": DataType.DOUBLE,
 }
-COMMUTATIVE = frozenset(
-    "Add Mul And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Max Min Sum Mean".split()
-)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Signature:
 
     @property
     def commutative(self) -> bool:
-        return not self.domain and self.name in COMMUTATIVE
+        return not self.domain and self.name in CLASSES["commutative"].members
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from onnx_rules.dsl.signatures import Signature, signature
 
 from ..backends.runtime import CannotRun, Provider, Session
 from ..errors import UsageError
-from ..operators.changes import CHANGES
+from ..operators import record_of
 from ..rewriting.python_functions import resolve
 from .operators import SHORT_CUTS
 from .plan import Array, Step, arrays_in
@@ -132,8 +132,8 @@ def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
 
 def _reference_knows(step: Step) -> bool:
     """It gives some operators their newest meaning at every opset."""
-    later = (change for change in CHANGES if change.up and change.opset > step.opset)
-    return not step.custom and not any(step.operator in c.operators.split() for c in later)
+    changes = record_of(step.operator).changes
+    return not step.custom and not any(c.up and at > step.opset for at, c in changes.items())
 
 
 def described(step: Step, arguments: list[Any]) -> str:

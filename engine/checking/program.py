@@ -12,7 +12,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from ..graph.body import opsets_of
-from ..graph.purity import RANDOM_OPERATORS
+from ..operators import Trait, record_of
 from .plan import Step
 
 
@@ -139,4 +139,4 @@ def is_random(step: Step, inputs: Sequence[object]) -> bool:
     if step.domain:
         return False
     trains = step.operator == "Dropout" and len(inputs) > 2 and bool(inputs[2])
-    return trains or step.operator in RANDOM_OPERATORS
+    return trains or record_of(step.operator).has(Trait.RANDOM)

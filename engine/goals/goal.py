@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl import patterns
@@ -18,7 +17,7 @@ from ..errors import GoalError, UsageError
 from ..graph.body import Body, constant_value
 from ..graph.traversal import is_used, label, operator_name
 from ..operators.decline import Cause, Decline
-from ..operators.shapes.site import all_numbers, numbers
+from ..operators.inference import array_of
 from ..report import Unreached
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.worklist import Rewriter, Run
@@ -148,12 +147,8 @@ def _tensor(value: ir.Value, body: Body) -> ir.TensorProtocol | None:
     facts = body.facts
     if (stored := facts.tensor(value)) is not None:
         return stored
-    if (array := facts.constant(value)) is not None:
-        return ir.tensor(array)
-    dtype, shape, elements = facts.of(value)[:3]
-    if dtype is None or shape is None or elements is None or not all_numbers(elements):
-        return None
-    return ir.tensor(np.array(elements, dtype.numpy()).reshape(numbers(shape)))
+    array = facts.constant(value) if facts.is_constant(value) else array_of(facts.of(value))
+    return None if array is None else ir.tensor(array)
 
 
 def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:

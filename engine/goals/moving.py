@@ -11,10 +11,11 @@ from onnx_rules.dsl import signatures
 
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, opsets_of
+from ..graph.reading import NEWEST_OPSET, defining_opset, read_call
 from ..graph.translate import check_type, check_types, is_plain_move, translate
 from ..graph.traversal import all_nodes, model_nodes
 from ..graph.versions import set_ir_version
-from ..operators.call import NEWEST_OPSET, Call, defining_opset, read_call, read_inputs
+from ..operators.call import Call, read_inputs
 from ..operators.decline import Cause, Decline
 
 OLDEST_OPSET = 9

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..errors import ModelError
-from ..operators import kernels
+from ..operators import record_of
+from ..operators.computation import Array, evaluate
 
-Array: TypeAlias = np.ndarray[Any, Any]
 Contents: TypeAlias = Array | ir.TensorProtocol | None
 
 # Up to this many elements a tensor is computed with, and kept in memory.
@@ -30,14 +30,20 @@ def _strings(texts: Any, shape: list[int]) -> ir.TensorProtocol:
 
 
 class Constants:
-    """Memoised answers for one body. `arguments` are the attributes of its call, if known."""
+    """Memoised answers for one body. `arguments` are the attributes of its call, if known.
+
+    It computes with tensors of up to `limit` elements, and takes what is `known_elsewhere` first.
+    """
 
     def __init__(
         self,
         model: ir.Model,
         opsets: Mapping[str, int],
         arguments: Mapping[str, ir.Attr] | None = None,
+        limit: int = SMALL,
+        known_elsewhere: Callable[[ir.Value], Contents] | None = None,
     ) -> None:
+        self._limit, self._known_elsewhere = limit, known_elsewhere
         self._model = model
         self._opsets = opsets
         self._arguments = arguments
@@ -80,7 +86,10 @@ class Constants:
         known[value] = None  # Also while it is being found, so that a cycle ends.
         while stack:
             node = stack[-1].producer()
-            if node is None or node.domain or not kernels.can_evaluate(node.op_type):
+            if self._known_elsewhere and (found := self._known_elsewhere(stack[-1])) is not None:
+                known[stack.pop()] = found
+                continue
+            if node is None or not record_of(node).kernel:
                 top = stack.pop()
                 known[top] = self.stored(top)
                 continue
@@ -113,29 +122,30 @@ class Constants:
 
     def small_array(self, value: ir.Value) -> Array | None:
         contents = self.contents(value)
-        return None if contents is None or contents.size > SMALL else self.array(value)
+        return None if contents is None or contents.size > self._limit else self.array(value)
+
+    def computed(self, node: ir.Node, inputs: list[Array | None], limit: int) -> list[Array] | None:
+        """What a node gives for these inputs, as `evaluate` says it."""
+        if (attributes := self.attributes(node)) is None:
+            return None
+        plain = {name: attribute.value for name, attribute in attributes.items()}
+        return evaluate(node.op_type, self.version(node), inputs, plain, len(node.outputs), limit)
 
     def _compute(self, node: ir.Node) -> None:
-        attributes = self.attributes(node)
-        if attributes is None:
-            return
         inputs: list[Array | None] = []
         for position, value in enumerate(node.inputs):
             array = None if value is None else self._operand(node, position, value)
             if value is not None and array is None:
                 return
             inputs.append(array)
-        plain = {name: attribute.value for name, attribute in attributes.items()}
-        results = kernels.evaluate(
-            node.op_type, self.version(node), inputs, plain, len(node.outputs), SMALL
-        )
+        results = self.computed(node, inputs, self._limit)
         for output, result in zip(node.outputs, results or (), strict=False):
             self.known[output] = view = result.view()
             view.flags.writeable = False
 
     def _operand(self, node: ir.Node, position: int, value: ir.Value) -> Array | None:
         tensor = self.known[value]
-        unread = (node.op_type, position) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
+        unread = record_of(node).unread == position
         if unread and tensor is not None and not isinstance(tensor, np.ndarray):
             return np.broadcast_to(np.zeros((), tensor.dtype.numpy()), tensor.shape.numpy())
         return self.small_array(value)

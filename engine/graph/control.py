@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from ..operators.arguments import UndefinedError, axis_in
+from ..operators.inference import ABSENT, Inference, NotKnownError
 from ..operators.shapes import dims
 from ..operators.shapes.fact import UNKNOWN, Fact, either, filled
 from ..operators.shapes.polynomial import Dim, unknown
-from ..operators.shapes.site import ABSENT, MisfitError, NotKnownError, Site, axis_in, rule
 from .constants import Constants
+from .traversal import subgraphs
 
-OPERATORS = frozenset(("If", "Loop", "Scan"))
+if TYPE_CHECKING:
+    from .facts import Facts
+
 
 _MAX_CALL_DEPTH = 32
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
 
 
-def _bodies(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.value
-
-
 def _captured(node: ir.Node) -> list[ir.Value]:
     """The values from outside that a node's bodies read."""
-    graphs = list(_bodies(node))
+    graphs = list(subgraphs(node))
     read: dict[ir.Value, None] = {}
     own: set[ir.Value] = set()
     for graph in graphs:
@@ -35,7 +34,7 @@ def _captured(node: ir.Node) -> list[ir.Value]:
         for inner in graph:
             own.update(inner.outputs)
             read.update((value, None) for value in inner.inputs if value is not None)
-            graphs.extend(_bodies(inner))
+            graphs.extend(subgraphs(inner))
     return [value for value in read if value not in own]
 
 
@@ -58,23 +57,22 @@ class Owners:
             self._owners[graph] = None
             for outer in graphs:
                 for node in outer:
-                    for body in _bodies(node) if node.op_type in OPERATORS else ():
+                    for body in subgraphs(node) if node.op_type in RULES else ():
                         self._owners[body] = node
                         graphs.append(body)
         return self._owners[graph]
 
 
-@rule("If")
-def _if(site: Site) -> list[Fact]:
+def _if(facts: Facts, site: Inference) -> list[Fact]:
     condition = site.maybe_scalar(0)
     names = ("else_branch", "then_branch")
     taken = [names[condition]] if isinstance(condition, int) else names
-    results = [[site.facts.of(value) for value in _body(site, name).outputs] for name in taken]
+    results = [[facts.of(value) for value in _body(site, name).outputs] for name in taken]
     pairs = zip(results[0], results[-1], strict=True)
     return [either(a, b)._replace(invalid=False) for a, b in pairs]
 
 
-def _body(site: Site, name: str = "body") -> ir.Graph:
+def _body(site: Inference, name: str = "body") -> ir.Graph:
     attribute = site.node.attributes.get(name)
     if attribute is None or not isinstance(attribute.value, ir.Graph):
         raise NotKnownError
@@ -82,13 +80,13 @@ def _body(site: Site, name: str = "body") -> ir.Graph:
 
 
 def _settle(
-    site: Site, before: list[Fact], carried: list[Fact], after: list[Fact]
+    facts: Facts, site: Inference, before: list[Fact], carried: list[Fact], after: list[Fact]
 ) -> tuple[list[Fact], list[Fact]]:
     """Facts of the body's inputs that hold in every iteration, and of its outputs under them.
 
     Starts from the first iteration's, and gives up each dimension that the body does not keep.
     """
-    facts, body = site.facts, _body(site)
+    body = _body(site)
     outside = {value: facts.of(value) for value in _captured(site.node)}
     guesses = [Fact(fact.dtype, fact.shape) for fact in carried]
     varying: set[Dim] = set()
@@ -117,20 +115,22 @@ def _widened(guess: Fact, result: Fact, varying: set[Dim]) -> Fact:
     return Fact(guess.dtype, tuple(shape))
 
 
-def _settle_loop(site: Site) -> tuple[list[Fact], list[Fact]]:
+def _settle_loop(facts: Facts, site: Inference) -> tuple[list[Fact], list[Fact]]:
     # Runtimes pass the counter and the condition as scalars or as vectors of one, as declared.
     counter, condition = (
         () if value.shape is not None and len(value.shape) == 0 else None
         for value in _body(site).inputs[:2]
     )
-    return _settle(site, [Fact(_INT64, counter), Fact(_BOOL, condition)], site.inputs[2:], [])
+    return _settle(
+        facts, site, [Fact(_INT64, counter), Fact(_BOOL, condition)], site.inputs[2:], []
+    )
 
 
-def _settle_scan(site: Site) -> tuple[list[Fact], list[Fact], Dim]:
+def _settle_scan(facts: Facts, site: Inference) -> tuple[list[Fact], list[Fact], Dim]:
     if site.version < 9:
         raise NotKnownError
-    count = site.attribute("num_scan_inputs")
-    axes = site.attribute("scan_input_axes") or (0,) * count
+    count = site.get("num_scan_inputs")
+    axes = site.get("scan_input_axes") or (0,) * count
     length: Dim = unknown()
     slices = []
     for fact, axis in zip(site.inputs[-count:], axes, strict=True):
@@ -138,25 +138,28 @@ def _settle_scan(site: Site) -> tuple[list[Fact], list[Fact], Dim]:
         if shape is not None:
             length = shape.pop(axis_in(axis, len(shape)))
         slices.append(Fact(fact.dtype, None if shape is None else tuple(shape)))
-    return *_settle(site, [], site.inputs[:-count], slices), length
+    return *_settle(facts, site, [], site.inputs[:-count], slices), length
 
 
-def body_inputs(site: Site) -> list[Fact]:
+def body_inputs(facts: Facts, site: Inference) -> list[Fact]:
     try:
-        return _settle_loop(site)[0] if site.node.op_type == "Loop" else _settle_scan(site)[0]
-    except (NotKnownError, MisfitError, IndexError, TypeError, ValueError):
+        return (
+            _settle_loop(facts, site)[0]
+            if site.node.op_type == "Loop"
+            else _settle_scan(facts, site)[0]
+        )
+    except (NotKnownError, UndefinedError, IndexError, TypeError, ValueError):
         return []
 
 
-@rule("Loop")
-def _loop(site: Site) -> list[Fact]:
-    inputs, results = _settle_loop(site)
+def _loop(facts: Facts, site: Inference) -> list[Fact]:
+    inputs, results = _settle_loop(facts, site)
     carried, trips = inputs[2:], site.maybe_scalar(0)
     starts = not site.has(1) or site.maybe_scalar(1) == 1
     runs = starts and (not site.has(0) or (trips is not None and dims.at_least(trips, 1)))
     body = _body(site)
     length: Dim = unknown()
-    if starts and trips is not None and _never_stops(site, body):
+    if starts and trips is not None and _never_stops(facts, body):
         length = dims.maximum(trips, 0)
     stacks = []
     for fact, value in zip(results[len(carried) :], body.outputs[len(carried) + 1 :], strict=True):
@@ -165,12 +168,12 @@ def _loop(site: Site) -> list[Fact]:
     return carried + stacks
 
 
-def _never_stops(site: Site, body: ir.Graph) -> bool:
+def _never_stops(facts: Facts, body: ir.Graph) -> bool:
     value: ir.Value | None = body.outputs[0]
     node = body.outputs[0].producer()
     if node is not None and node.op_type == "Identity" and not node.domain:
         value = node.inputs[0]
-    array = None if value is None else site.facts.constants.small_array(value)
+    array = None if value is None else facts.constants.small_array(value)
     return value is body.inputs[1] or (array is not None and bool(array.all()))
 
 
@@ -184,12 +187,11 @@ def _even_if_empty(fact: Fact, value: ir.Value) -> tuple[Dim, ...] | None:
     )
 
 
-@rule("Scan")
-def _scan(site: Site) -> list[Fact]:
-    inputs, results, length = _settle_scan(site)
-    found = inputs[: -site.attribute("num_scan_inputs")]
+def _scan(facts: Facts, site: Inference) -> list[Fact]:
+    inputs, results, length = _settle_scan(facts, site)
+    found = inputs[: -site.get("num_scan_inputs")]
     slices = results[len(found) :]
-    axes = site.attribute("scan_output_axes") or (0,) * len(slices)
+    axes = site.get("scan_output_axes") or (0,) * len(slices)
     for fact, axis in zip(slices, axes, strict=True):
         shape = None if fact.shape is None else list(fact.shape)
         if shape is not None:
@@ -198,9 +200,9 @@ def _scan(site: Site) -> list[Fact]:
     return found
 
 
-def call(site: Site) -> list[Fact]:
+def call(facts: Facts, site: Inference) -> list[Fact]:
     """Each call is inferred anew: two calls must not share the unknowns of one body."""
-    facts, node = site.facts, site.node
+    node = site.node
     function = facts.model.functions[node.op_identifier()]
     if function in facts.callers or len(facts.callers) >= _MAX_CALL_DEPTH:
         return [UNKNOWN]
@@ -218,3 +220,6 @@ def call(site: Site) -> list[Fact]:
         if actual is not None:
             inner.constants.known[formal] = facts.constants.contents(actual)
     return [inner.of(value)._replace() for value in function.outputs]
+
+
+RULES = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
 import onnx_ir as ir
 
-from ..operators.shapes import elementwise, indexing, layers, layout, sequences
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET
+
+from ..operators import Trait, having, record_of
+from ..operators.arguments import UndefinedError
+from ..operators.computation import Array
+from ..operators.inference import ABSENT, Inference, NotKnownError, all_numbers
 from ..operators.shapes.fact import INTEGER_RANGES, UNKNOWN, Fact, Shape, both, followed_size
 from ..operators.shapes.polynomial import Symbolic
-from ..operators.shapes.site import ABSENT, RULES, MisfitError, NotKnownError, Site, all_numbers
 from . import control, fallback, value_info
-from .constants import Array, Constants
+from .constants import Constants
 
-# Importing these fills RULES.
-_RULE_MODULES = (control, elementwise, indexing, layers, layout, sequences)
-
-_NEWEST_OPSET = 29
 _NOTHING: Mapping[ir.Value, Fact] = MappingProxyType({})
-# Their result's size depends on contents that `elements` may not hold.
-_SIZED_BY_DATA = frozenset(("NonZero", "Range", "OneHot", "Compress"))
+_SIZED_BY_DATA = having(Trait.SIZED_BY_DATA)
 # On floats their result's type and shape depend on nothing but those of their inputs.
-_BY_SHAPES_ALONE = frozenset(
-    """Abs Add Cos Div Erf Exp Gelu Log LogSoftmax MatMul Max Min Mul Neg Pow Relu Sigmoid Sin
-    Softmax Sqrt Sub Tanh""".split()
-)
+_BY_SHAPES_ALONE = having(Trait.UNARY | Trait.BROADCASTING | Trait.SOFTMAX) | {"MatMul"}
 _FLOATS = frozenset(ir.DataType[name] for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE"))
 
 
@@ -84,6 +81,11 @@ class Facts:
         """The tensor of an initializer or Constant, unread."""
         return self.constants.stored(value)
 
+    def site(self, node: ir.Node) -> Inference:
+        """The node with what is known of its inputs."""
+        inputs = [ABSENT if x is None else self.of(x) for x in node.inputs]
+        return Inference(self.constants, node, inputs)
+
     def replaced(self, old: ir.Value, new: ir.Value) -> None:
         """Call just before the uses of `old` move to `new`, which holds the same data."""
         now_constant = self.constants.replaced(old, new)
@@ -127,8 +129,8 @@ class Facts:
             for node in users:
                 if not any(output in known for output in node.outputs):
                     continue
-                inputs = [ABSENT if x is None else self.of(x) for x in node.inputs]
-                for output, fact in zip(node.outputs, self._infer(node, inputs), strict=True):
+                found = self._infer(node, self.site(node).inputs)
+                for output, fact in zip(node.outputs, found, strict=True):
                     before = known.get(output, UNKNOWN)
                     known[output] = both(before, fact) or fact
                     if known[output] != before:
@@ -146,7 +148,7 @@ class Facts:
             if wanted in known:
                 continue
             name, given = node.op_type, node.inputs
-            sources = control.reads(node) if name in control.OPERATORS else given
+            sources = control.reads(node) if name in control.RULES else given
             missing = [x for x in sources if x not in known and x is not None]
             if missing and node not in waiting:  # The second time, only a cycle leaves one open.
                 waiting.add(node)
@@ -184,8 +186,7 @@ class Facts:
         owner = self._owners.of(graph)
         if owner is not None:
             self._known[value] = UNKNOWN  # Ends a cycle.
-            inputs = [ABSENT if x is None else self.of(x) for x in owner.inputs]
-            found = control.body_inputs(Site(self, owner, inputs))
+            found = control.body_inputs(self, self.site(owner))
             del self._known[value]
             for formal, fact in zip(graph.inputs, found, strict=False):
                 self._known.setdefault(formal, value_info.with_dtype(formal, fact))
@@ -204,17 +205,19 @@ class Facts:
     def _infer(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
         """One fact for each output."""
         outputs, name, domain = node.outputs, node.op_type, node.domain
-        rule = RULES.get(f"{domain}.{name}" if domain else name)
+        rule = record_of(name, domain).shape
         if self.model.functions and node.op_identifier() in self.model.functions:
-            rule = control.call
-        elif not domain and (node.version or self.opsets.get("", 0)) > _NEWEST_OPSET:
+            rule = partial(control.call, self)
+        elif not domain and (node.version or self.opsets.get("", 0)) > LANGUAGE_OPSET:
             rule = fallback.declared_only
+        elif name in control.RULES and not domain:
+            rule = partial(control.RULES[name], self)
         elif name == "Constant" and outputs and self.is_constant(outputs[0]):
             return [self._of_constant(outputs[0]), *[UNKNOWN] * (len(outputs) - 1)]
-        site = Site(self, node, inputs)
+        site = Inference(self.constants, node, inputs)
         try:
             found = (rule or fallback.infer)(site)
-        except MisfitError:
+        except UndefinedError:
             found = [Fact(dtype, invalid=True) for dtype in fallback.dtypes(site)]
         except (NotKnownError, IndexError, TypeError, ValueError, ZeroDivisionError):
             # All but the first come from malformed nodes: inputs missing, attributes mistyped.

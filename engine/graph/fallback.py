@@ -5,20 +5,12 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from ..operators import Trait, record_of
+from ..operators.inference import Inference, NotKnownError
 from ..operators.shapes.fact import Fact, filled
 from ..operators.shapes.polynomial import Dim
-from ..operators.shapes.site import NotKnownError, Site, rule
 from . import value_info
 from .traversal import subgraphs
-
-# Where onnx's inference is known to give the shapes that a run gives.
-_TRUSTED = frozenset(
-    """
-    AffineGrid BlackmanWindow CenterCropPad Col2Im DFT DeformConv Det GridSample HammingWindow
-    HannWindow MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression
-    RandomNormal RandomUniform RoiAlign SoftmaxCrossEntropyLoss StringConcat TfIdfVectorizer
-    """.split()
-)
 
 
 @functools.cache
@@ -29,11 +21,11 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
         return None
 
 
-def declared_only(site: Site) -> list[Fact]:
+def declared_only(site: Inference) -> list[Fact]:
     return [value_info.of_opaque(output) for output in site.node.outputs]
 
 
-def dtypes(site: Site) -> list[ir.DataType | None]:
+def dtypes(site: Inference) -> list[ir.DataType | None]:
     """The outputs' element types, as far as the operator's signature fixes them."""
     node = site.node
     schema = _schema(node.op_type, site.version, node.domain)
@@ -55,33 +47,25 @@ def _only_dtype(types: set[str]) -> ir.DataType | None:
     return ir.DataType.__members__.get(name.removeprefix("tensor(").removesuffix(")").upper())
 
 
-def infer(site: Site) -> list[Fact]:
+def infer(site: Inference) -> list[Fact]:
     node = site.node
     schema = _schema(node.op_type, site.version, node.domain)
     if schema is None:
         return declared_only(site)
-    if not node.domain and node.op_type in _TRUSTED:
+    if record_of(node).has(Trait.ONNX_INFERS):
         return _ask_onnx(site, schema)
     if None not in dtypes(site) or subgraphs(node):
         raise NotKnownError
     return [Fact(fact.dtype) for fact in _ask_onnx(site, schema)]
 
 
-@rule("OptionalGetElement")
-def _optional_element(site: Site) -> Fact:
-    given = site.node.inputs[0]
-    held = given.type.elem_type if given and isinstance(given.type, ir.OptionalType) else None
-    return Fact(held.dtype if isinstance(held, ir.TensorType) else site.inputs[0].dtype)
-
-
-def _ask_onnx(site: Site, schema: onnx.defs.OpSchema) -> list[Fact]:
-    attributes = site.facts.constants.attributes(site.node)
-    if attributes is None:
-        raise NotKnownError
+def _ask_onnx(site: Inference, schema: onnx.defs.OpSchema) -> list[Fact]:
     inputs = [f"in{index}" if site.has(index) else "" for index in range(len(site.inputs))]
     outputs = [f"out{index}" for index in range(len(site.node.outputs))]
     proto = onnx.helper.make_node(site.node.op_type, inputs, outputs)
-    for name, attribute in attributes.items():
+    for name, written in site.node.attributes.items():
+        if site.get(name) is None or not (attribute := site.constants.resolved(written)):
+            continue
         proto.attribute.append(ir.serde.serialize_attribute(attribute))
         proto.attribute[-1].name = name
     symbols: dict[str, Dim] = {}

@@ -5,18 +5,9 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from ..operators import Trait, record_of
 from .facts import Facts
 
-RANDOM_OPERATORS = frozenset(
-    (
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    )
-)
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 
@@ -43,7 +34,7 @@ def is_pure(node: ir.Node, facts: Facts) -> bool:
 
 
 def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
-    if node.op_type in RANDOM_OPERATORS or not _is_standard(node.op_type, node.domain):
+    if record_of(node).has(Trait.RANDOM) or not _is_standard(node.op_type, node.domain):
         return False
     if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
         training = facts.constant(node.inputs[2])

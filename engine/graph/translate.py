@@ -12,12 +12,12 @@ from onnx_ir import AttributeType
 from onnx_rules.dsl import signatures
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Attribute, Port, Signature
 
+from ..operators import record_of
 from ..operators.call import MALFORMED, Call
-from ..operators.changes import CHANGES
 from ..operators.decline import Cause, Decline
 from ..operators.defaults import index_type, is_default
-from ..operators.edits import Edit
 from ..operators.numbers import Single, type_name
+from ..operators.record import Change, Edit
 from ..operators.shapes import Fact
 
 
@@ -27,7 +27,7 @@ class _Step:
 
     source: Signature
     target: Signature
-    edits: tuple[Edit, ...]
+    edit: Edit | None
     renamed: dict[str, str]
 
 
@@ -38,8 +38,8 @@ def translate(call: Call, target: Signature) -> None:
     for step in _steps(call.signature, target):
         call.signature = step.source
         try:
-            for edit in step.edits:
-                edit(call)
+            if step.edit:
+                step.edit(call)
             _cross(call, step)
         except MALFORMED:
             raise call.misfit() from None
@@ -94,15 +94,11 @@ def _steps(source: Signature, target: Signature) -> tuple[_Step, ...]:
         assert older and newer
         if not domain and newer.version <= 7 and _outline(older) != _outline(newer):
             raise Decline(Cause.OPSET, f"{name} has another meaning before opset {newer.version}")
-        changes = [
-            change
-            for change in CHANGES
-            if not domain and change.opset == newer.version and name in change.operators.split()
-        ]
-        edits = tuple(edit for change in changes if (edit := change.up if up else change.down))
-        renamed = {a if up else b: b if up else a for change in changes for a, b in change.renamed}
-        if edits or _outline(older) != _outline(newer):
-            steps.append(_Step(*((older, newer) if up else (newer, older)), edits, renamed))
+        change = record_of(name, domain).changes.get(newer.version, Change())
+        edit = change.up if up else change.down
+        renamed = {a if up else b: b if up else a for a, b in change.renamed.items()}
+        if edit or _outline(older) != _outline(newer):
+            steps.append(_Step(*((older, newer) if up else (newer, older)), edit, renamed))
     return tuple(steps if up else reversed(steps))
 
 

@@ -5,11 +5,14 @@ from collections.abc import Container, Iterable, Iterator
 
 import onnx_ir as ir
 
+from ..operators import Trait, having
+
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 # Standard operators that have bodies. Looking at these alone keeps a walk cheap.
 _CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])
 # Key in `meta` of a value that a quantization annotation needs, whether or not a node reads it.
 HELD = "onnx_rules.held"
+_CONTROL_FLOW = having(Trait.HAS_BODIES)
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

@@ -4,31 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-import onnx
 import onnx_ir as ir
 from onnx_ir import AttributeType
 
-from onnx_rules.dsl import signatures
 from onnx_rules.dsl.signatures import Port, Signature
 
-from ..graph.body import Body, constant_value
+from .arguments import Arguments, by_name
+from .computation import Array
 from .decline import Cause, Decline
 from .kinds import is_attribute, is_graph, is_tensor
-from .numbers import Single
 from .shapes import Dim
+from .shapes.fact import Fact, Shape
 
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
 # What computing with a call's arguments raises if they do not fit, as with an axis out of range.
 MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
-@dataclass(slots=True)
-class Call:
-    """Absent arguments are left out. Inputs are values; a variadic one is a list of them."""
+class Knowledge(Protocol):
+    def of(self, value: ir.Value) -> Fact: ...
+    def is_constant(self, value: ir.Value) -> bool: ...
+    def dtype(self, value: ir.Value) -> ir.DataType | None: ...
+    def shape(self, value: ir.Value) -> Shape | None: ...
+    def constant(self, value: ir.Value) -> Array | None: ...
 
-    body: Body
+
+class Home(Protocol):
+    """What a call needs of the body that it stands in."""
+
+    opsets: dict[str, int]
+
+    @property
+    def facts(self) -> Knowledge: ...
+    def constant(self, array: Array) -> ir.Value: ...
+    def literal(self, numbers: Any, dtype: ir.DataType) -> ir.Value: ...
+
+
+@dataclass
+class Call(Arguments):
+    body: Home
     signature: Signature
     arguments: dict[str, Any]
     outputs: int
@@ -68,13 +83,6 @@ class Call:
 
     def misfit(self) -> Decline:
         return Decline(Cause.MISFIT, f"the arguments of {self.signature} do not fit together")
-
-    def get(self, name: str) -> Any:
-        """An argument, or the default that the schema gives it."""
-        if name in self.arguments:
-            return self.arguments[name]
-        attribute = self.signature.attributes.get(name)
-        return None if attribute is None else _single(attribute.default)
 
     def numbers(self, name: str) -> Any:
         """An argument as a number or a list, be it an attribute or an input."""
@@ -124,86 +132,17 @@ class Call:
         )
 
 
-def signature_at(domain: str, name: str, opset: int) -> Signature | None:
-    """The operator's schema. Declines an opset that may have changed it unseen."""
-    if not domain and opset > NEWEST_OPSET:
-        raise Decline(Cause.UNKNOWN, f"opset {opset} is newer than the installed onnx knows")
-    return signatures.signature(domain, name, opset)
-
-
-def defining_opset(node: ir.Node, body: Body) -> int:
-    """onnxruntime writes LayerNormalization at opsets that do not have it yet."""
-    opset = body.opset_of(node)
-    return max(opset, 17) if node.op_type == "LayerNormalization" and not node.domain else opset
-
-
-def read_call(node: ir.Node, body: Body, declared: Signature | None = None) -> Call:
-    """The node in its own opset's terms, or in those of `declared` if onnx has no schema."""
-    if declared is not None and not declared.has_schema:
-        signature: Signature | None = declared
-    else:
-        signature = signature_at(node.domain, node.op_type, defining_opset(node, body))
-    if signature is None:
-        raise Decline(Cause.UNKNOWN, f"opset {body.opset_of(node)} does not define {node.op_type}")
-    arguments = read_inputs(signature, node.inputs)
-    if body.maybe_absent and not body.maybe_absent.isdisjoint(node.inputs):
-        raise Decline(
-            Cause.UNKNOWN, "a caller of this function leaves out one of the node's inputs"
-        )
-    for name, attribute in node.attributes.data.items():
-        formal = signature.attributes.get(name)
-        if attribute.ref_attr_name is not None:
-            raise Decline(Cause.UNKNOWN, f"{name} differs between the function's callers")
-        if formal.type != attribute.type if formal else not signature.takes_any_attribute:
-            raise Decline(Cause.UNKNOWN, f"{signature} has no such attribute as this {name}")
-        arguments[name] = attribute_value(attribute)
-    outputs = len(node.outputs)
-    while (
-        outputs > 1 and node.outputs[outputs - 1].name == "" and not signature.outputs[-1].variadic
-    ):
-        outputs -= 1
-    return Call(body, signature, arguments, outputs)
-
-
 def read_inputs(
     signature: Signature, inputs: Sequence[Any], complete: bool = True
 ) -> dict[str, Any]:
-    """Inputs by parameter name."""
-    ports = signature.inputs
-    arguments: dict[str, Any] = {}
-    for index, port in enumerate(ports):
-        value: Any
-        if port.variadic:
-            value = list(inputs[index:]) or None
-        else:
-            value = inputs[index] if index < len(inputs) else None
-        if value is not None:
-            arguments[port.name] = value
-        elif complete and not port.optional:
+    """Inputs by parameter name. Declines too many, and if `complete`, too few."""
+    arguments = by_name(signature, inputs)
+    for port in signature.inputs if complete else ():
+        if not port.optional and port.name not in arguments:
             raise Decline(Cause.VALUE, f"{signature} lacks its input {port.name}")
-    if not signature.variadic and any(value is not None for value in inputs[len(ports) :]):
+    if not signature.variadic and any(v is not None for v in inputs[len(signature.inputs) :]):
         raise Decline(Cause.VALUE, f"{signature} has too many inputs")
     return arguments
-
-
-def attribute_value(attribute: ir.Attr) -> Any:
-    """A plain value; a tensor is a constant, and a graph or a type stays the attribute."""
-    match attribute.type:
-        case AttributeType.INT | AttributeType.STRING:
-            return attribute.value
-        case AttributeType.FLOAT:
-            return Single(attribute.value)
-        case AttributeType.INTS | AttributeType.STRINGS:
-            return list(attribute.value)
-        case AttributeType.FLOATS:
-            return list(map(Single, attribute.value))
-        case AttributeType.TENSOR:
-            return constant_value(attribute.value)
-    return attribute
-
-
-def _single(default: Any) -> Any:
-    return Single(default) if type(default) is float else default
 
 
 def _attribute(name: str, value: Any, signature: Signature) -> ir.Attr:

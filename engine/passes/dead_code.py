@@ -7,17 +7,13 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from ..graph.traversal import is_used, label
+from ..operators import Trait, record_of
 from .editing import insert_copies, is_understood, scopes
 
 if TYPE_CHECKING:
     from ..rewriting.worklist import Rewriter
 
 NAME = "remove_dead_code"
-
-# Their first output is the same however many others are asked for. BatchNormalization's is not.
-_OPTIONAL_OUTPUTS = frozenset(
-    "Dropout GRU LSTM LayerNormalization MaxPool RNN SoftmaxCrossEntropyLoss Unique".split()
-)
 
 
 def run(rewriter: Rewriter) -> None:
@@ -30,7 +26,7 @@ def run(rewriter: Rewriter) -> None:
         if not any(map(is_used, outputs)):
             for removed in body.remove_unused(outputs):
                 rewriter.note(NAME, label(removed))
-        elif node.op_type in _OPTIONAL_OUTPUTS and is_understood(node, body):
+        elif record_of(node).has(Trait.SPARE_OUTPUTS) and is_understood(node, body):
             _drop_last_outputs(rewriter, node)
         elif node.op_type == "If" and is_understood(node, body):
             _narrow_if(rewriter, node)

@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.purity import is_pure
+from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import is_used, subgraphs
-from ..operators.call import NEWEST_OPSET
+from ..operators import Trait, having
 from ..storage import digest
 from .editing import in_scope, reuse
 
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 
 NAME = "merge_duplicates"
 
-# Not Min and Max: which of NaN and a number, or of 0 and -0, wins may depend on the order.
-_COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Sum Xor".split())
+_COMMUTATIVE = having(Trait.COMMUTATIVE) - having(Trait.PICKS_BY_ORDER)
 # Constants have their own pass, and an Identity that stays is there for its name.
 _NEVER_MERGED = frozenset(("Constant", "Identity"))
 

@@ -9,9 +9,11 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import OLDEST_OPSET
+
 from ..graph.body import Body
+from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, readers, subgraphs
-from ..operators.call import NEWEST_OPSET
 from ..operators.decline import Decline
 from ..rewriting.build.builder import Builder
 
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from ..rewriting.worklist import Rewriter
 
 _T = TypeVar("_T")
-_OLDEST_OPSET = 7
 
 
 class PerBody(Generic[_T]):
@@ -37,7 +38,7 @@ class PerBody(Generic[_T]):
 
 def is_understood(node: ir.Node, body: Body) -> bool:
     """A standard operator at a known opset, with no attribute left to a function's caller."""
-    if node.domain or not _OLDEST_OPSET <= body.opset_of(node) <= NEWEST_OPSET:
+    if node.domain or not OLDEST_OPSET <= body.opset_of(node) <= NEWEST_OPSET:
         return False
     return body.function is None or not any(a.is_ref() for a in node.attributes.values())
 

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
-from ..graph.constants import SMALL, Array
+from ..graph.constants import SMALL
 from ..graph.traversal import is_used, readers
-from ..operators import kernels
+from ..operators import Trait, record_of
+from ..operators.computation import MAX_ELEMENTS, Array
 from ..storage import spill
 from .editing import PerBody, is_understood, scopes
 
@@ -82,7 +82,7 @@ def _foldable(body: Body) -> dict[ir.Node, int]:
 
 
 def _may_fold(node: ir.Node, body: Body) -> bool:
-    if not kernels.can_evaluate(node.op_type) or not is_understood(node, body):
+    if not record_of(node).kernel or not is_understood(node, body):
         return False
     if node.op_type == "Identity" and any(value.is_graph_output() for value in node.outputs):
         return False
@@ -91,7 +91,7 @@ def _may_fold(node: ir.Node, body: Body) -> bool:
 
 def _dequantizes(node: ir.Node, body: Body) -> bool:
     """A Cast that widens a weight of small integers, as DequantizeLinear would."""
-    if node.op_type not in ("Cast", "CastLike") or not node.inputs or node.inputs[0] is None:
+    if not record_of(node).has(Trait.CASTS) or not node.inputs or node.inputs[0] is None:
         return False
     before, after = body.facts.dtype(node.inputs[0]), body.facts.dtype(node.outputs[0])
     return (
@@ -213,21 +213,8 @@ def _evaluate(
         return computed[value].numpy() if value in computed else body.facts.constant(value)
 
     inputs = [None if value is None else array(value) for value in node.inputs]
-    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-    arrays = kernels.evaluate(
-        node.op_type, body.opset_of(node), inputs, attributes, len(node.outputs)
-    )
-    if arrays is None or _overflows_half(node, inputs, arrays[0]):
+    arrays = body.facts.constants.computed(node, inputs, MAX_ELEMENTS)
+    if arrays is None:
         return None
     # A small view would keep the whole weight alive.
     return [spill(array.copy() if array.size <= 16 * SMALL else array) for array in arrays]
-
-
-def _overflows_half(node: ir.Node, inputs: list[Array | None], result: Array) -> bool:
-    """Runtimes may compute a chain of float16 nodes in float32, where nothing overflows."""
-    if result.dtype != np.float16 or node.op_type in ("Cast", "CastLike"):
-        return False
-    given = [array for array in inputs if array is not None]
-    if not any(array.dtype == np.float16 for array in given) or np.isfinite(result).all():
-        return False
-    return all(np.isfinite(array).all() for array in given)

@@ -6,13 +6,12 @@ from collections import ChainMap
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx_ir as ir
 
 from ..graph.body import constant_value
 from ..graph.traversal import is_used
+from ..operators.inference import all_numbers, array_of
 from ..operators.shapes import Fact
-from ..operators.shapes.site import all_numbers, numbers
 from .editing import in_scope, is_live, reuse
 
 if TYPE_CHECKING:
@@ -41,9 +40,8 @@ def _store_known(rewriter: Rewriter) -> None:
         if (fact := body.facts.of(value)).elements is not None and all_numbers(fact.elements)
     ]
     # From the end, so that what only served to compute a constant is gone by its turn.
-    for value, (dtype, shape, elements, *_) in reversed(known):
-        if is_live(value) and is_used(value) and dtype is not None and shape is not None:
-            array = np.array(elements, dtype.numpy()).reshape(numbers(shape))
+    for value, fact in reversed(known):
+        if is_live(value) and is_used(value) and (array := array_of(fact)) is not None:
             # An output cannot share its constant.
             alone = value.is_graph_output()
             new = constant_value(ir.Tensor(array)) if alone else body.constant(array)

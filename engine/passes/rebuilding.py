@@ -15,9 +15,9 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import is_used, readers, subgraphs
+from ..operators.inference import all_numbers
 from ..operators.shapes import Fact, dims
 from ..operators.shapes.fact import Elements, Shape, filled
-from ..operators.shapes.site import all_numbers
 from ..rewriting.build.size_steps import Recipe, Step, Stock, build, cost, parts
 from .editing import in_scope, insert_built, is_live, is_understood, rebuild
 from .known_sizes import is_spelled_out

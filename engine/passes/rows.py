@@ -16,7 +16,8 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import readers
-from ..operators.shapes.site import all_numbers, numbers
+from ..operators import Trait, having
+from ..operators.inference import all_numbers, numbers
 from ..rewriting.build.builder import Builder
 from . import views
 from .editing import is_understood, rebuild
@@ -26,12 +27,8 @@ if TYPE_CHECKING:
 
 NAME = "join_rows"
 
-_ELEMENTWISE = frozenset(
-    """Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Log Max Min Mish Mul
-    Neg Pow Reciprocal Relu Selu Sigmoid Softplus Sqrt Sub Sum Swish Tanh Where""".split()
-)
-_ALONG_AXIS = frozenset(("LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax"))
-_REDUCTIONS = frozenset(("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"))
+_ELEMENTWISE, _ALONG_AXIS = having(Trait.ELEMENTWISE), having(Trait.ALONG_AXIS)
+_REDUCTIONS = having(Trait.REDUCTION)
 _GEMM_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 
 # For each node of a region, its inputs that have leading axes to join.
@@ -103,13 +100,11 @@ def _lines_up(operand: ir.Value, result: list[int], body: Body) -> bool:
 
 def _axes(node: ir.Node, body: Body) -> list[object] | None:
     """The axes that the node works along and keeps."""
+    site = body.facts.site(node)
     if node.op_type in _ALONG_AXIS:
-        return [node.attributes.get_int("axis", -1 if body.opset_of(node) >= 13 else 1)]
-    if node.op_type not in _REDUCTIONS or not node.attributes.get_int("keepdims", 1):
-        return None
-    if len(node.inputs) > 1 and node.inputs[1] is not None:
-        return list(body.facts.of(node.inputs[1]).elements or ())
-    return list(node.attributes.get_ints("axes", ()))
+        return [site.get("axis")]
+    keeps = node.op_type in _REDUCTIONS and site.get("keepdims")
+    return list(site.maybe_list("axes", 0) or ()) if keeps else None
 
 
 def _regions(rowwise: _Region) -> list[_Region]:

@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import readers
+from ..operators import Trait, having
+from ..operators.inference import all_numbers
 from ..operators.shapes import dims
 from ..operators.shapes.fact import Elements, Shape
-from ..operators.shapes.site import all_numbers
 from .editing import is_understood, rebuild, reuse
 from .lean_shapes import copies_alike, expand_target, reshape_target
 
@@ -20,10 +21,7 @@ if TYPE_CHECKING:
 
 NAME = "settle_shapes"
 
-# They keep the elements and their order.
-_VIEWS = frozenset(("Flatten", "Reshape", "Squeeze", "Unsqueeze"))
-# They do nothing if they keep the shape; Slice, only when it goes forward.
-_RESIZING = _VIEWS | {"Expand", "Slice", "Tile"}
+_VIEWS, _RESIZING = having(Trait.VIEW), having(Trait.RESIZES)
 _LONGEST_CHAIN = 8
 
 

@@ -19,9 +19,9 @@ from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
 from ..graph.quantization import following_annotations
+from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
 from ..graph.versions import set_ir_version
-from ..operators.call import NEWEST_OPSET
 from ..passes import Pass
 from ..report import Report
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS

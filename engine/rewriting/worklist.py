@@ -15,8 +15,8 @@ from onnx_rules.dsl.terms import surely_built
 from ..errors import TerminationError
 from ..graph.body import Body
 from ..graph.traversal import label, readers, release
+from ..operators import record_of
 from ..operators.decline import Cause, Decline
-from ..operators.kernels import can_evaluate
 from ..report import Firing, Report, Skip, Unreached
 from ..sketch import Sketch, boxes
 from . import limits
@@ -199,7 +199,9 @@ class Rewriter:
         needed = surely_built(rule.replacement) if rule.replacement else ()
         standard = {op.name for op in needed if op.has_schema and not op.domain}
         # A kernel may compute the node away, and CastLike may become a Cast.
-        missing = [op for op in standard if not signature("", op, opset) and not can_evaluate(op)]
+        missing = [
+            op for op in standard if not signature("", op, opset) and not record_of(op).kernel
+        ]
         if missing:
             self._unsayable.add(rule)
             reason = f"opset {opset} has no {min(missing)}"

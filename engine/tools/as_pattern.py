@@ -15,9 +15,10 @@ from onnx_rules.dsl.signatures import Port
 from ..errors import UsageError
 from ..graph.body import Body
 from ..graph.names import Namespace
+from ..graph.reading import read_call
 from ..graph.translate import translate
 from ..graph.traversal import is_used, label
-from ..operators.call import Call, read_call
+from ..operators.call import Call
 from ..operators.decline import Decline
 from ..operators.defaults import drop_idle_arguments, is_default
 from ..operators.kinds import is_attribute, is_tensor

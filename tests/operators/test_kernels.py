@@ -1,5 +1,7 @@
 """Each kernel against onnxruntime, and what kernels must refuse."""
 
+import math
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -7,8 +9,10 @@ import pytest
 import support
 from onnx import helper, numpy_helper
 
-from onnx_rules.operators.kernels import can_evaluate, evaluate
-from onnx_rules.operators.kernels.call import KERNELS
+from onnx_rules.operators import RECORDS, record_of
+from onnx_rules.operators.computation import evaluate
+
+KERNELS = [name for name, record in RECORDS.items() if record.kernel]
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -192,9 +196,20 @@ def test_agrees_with_onnxruntime(operator, opset, inputs, attributes, outputs):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, strict=True)
 
 
+# onnxruntime does not load the opset that brought these.
+NEWEST = {"Expm1": math.expm1, "Log1p": math.log1p}
+
+
+@pytest.mark.parametrize("operator", NEWEST)
+def test_agrees_with_python(operator):
+    x = f(-0.9, -1e-10, 0, 1e-20, 0.5, 30)
+    expected = f(*map(NEWEST[operator], x.tolist()))
+    np.testing.assert_array_equal(evaluate(operator, 29, [x], {})[0], expected, strict=True)
+
+
 def test_every_kernel_is_compared():
-    assert {param.values[0] for param in AGREED} == set(KERNELS)
-    assert can_evaluate("Add") and not can_evaluate("RandomNormal")
+    assert {param.values[0] for param in AGREED} | set(NEWEST) == set(KERNELS)
+    assert record_of("Add").kernel and not record_of("RandomNormal").kernel
 
 
 @pytest.mark.parametrize(FIELDS, REFUSED)

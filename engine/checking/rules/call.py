@@ -13,7 +13,7 @@ from onnx_ir import AttributeType, DataType
 from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
 
-from ...operators.changes import CHANGES
+from ...operators import RECORDS
 from ..plan import Step, arrays_in
 from .case import TYPES, UNKNOWN, NoCase, Shape, Want
 from .examples import SIZES
@@ -25,9 +25,9 @@ _T = TypeVar("_T")
 # Older names of parameters.
 _RENAMED = {
     (operator, old): new
-    for change in CHANGES
-    for operator in change.operators.split()
-    for old, new in change.renamed
+    for operator, record in RECORDS.items()
+    for change in record.changes.values()
+    for old, new in change.renamed.items()
 }
 _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
     AttributeType.INT: int,

@@ -6,16 +6,13 @@ from collections import Counter
 
 import onnx_ir as ir
 
+from ...operators import Trait, record_of
+from ...operators.inference import Inference
 from ...operators.shapes import Dim, Symbolic
-from ...operators.shapes.site import Site
+from ...operators.ties import from_the_end, ties
 from .sizes import BakedError, Sizes, is_vague
-from .ties import broadcasts_inputs, ties
 
 _SMALL = 2  # numbers up to this are everywhere, and say nothing of a size
-_NORMALIZING = {"Softmax": -1, "LogSoftmax": -1, "Hardmax": -1, "LpNormalization": -1}
-_ARITHMETIC = frozenset(
-    "Add Sub Mul Div Mod Min Max Clip Equal Less LessOrEqual Greater GreaterOrEqual".split()
-)
 
 
 def check(sizes: Sizes, node: ir.Node, affected: set[ir.Value]) -> None:
@@ -43,16 +40,17 @@ def _rows(sizes: Sizes, values: list[ir.Value | None]) -> Counter[str]:
     return most
 
 
-def _loses_rows(sizes: Sizes, site: Site) -> str:
+def _loses_rows(sizes: Sizes, site: Inference) -> str:
     """At a size of 1 nothing shows how rows act on each other, so they must stay apart."""
     node = site.node
-    if not sizes.was(1) or node.op_type in ("Shape", "Size", "CastLike", "If", "Loop", "Scan"):
+    record = record_of(node)
+    if not sizes.was(1) or record.unread is not None or record.has(Trait.HAS_BODIES):
         return ""
     shapes = [sizes.new.shape(value) for value in node.outputs]
     if any(shape is None or any(map(is_vague, shape)) for shape in shapes):
         return ""
     before, after = _rows(sizes, list(node.inputs)), _rows(sizes, list(node.outputs))
-    of_all = node.op_type.startswith("Reduce") and not site.maybe_list("axes", 1)
+    of_all = record.has(Trait.REDUCTION) and not site.maybe_list("axes")
     for name in sizes.was(1):
         if before[name] and not after[name] and not of_all:
             return f"the dimension {name} is removed, and at its old size of 1 that shows no intent"
@@ -61,11 +59,11 @@ def _loses_rows(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _mixes_rows(sizes: Sizes, site: Site) -> str:
+def _mixes_rows(sizes: Sizes, site: Inference) -> str:
     operator, shape = site.node.op_type, site.input(0).shape or ()
-    if operator in _NORMALIZING and shape:
-        flattens = site.version < 13 and operator != "LpNormalization"
-        axis = site.attribute("axis", 1 if flattens else -1) % len(shape)
+    is_softmax = record_of(site.node).has(Trait.SOFTMAX)
+    if (is_softmax or operator == "LpNormalization") and shape:
+        flattens, axis = is_softmax and site.version < 13, site.get("axis") % len(shape)
         along = shape[axis:] if flattens else shape[axis : axis + 1]
     elif operator == "Attention":
         along = shape[-2:]
@@ -76,7 +74,7 @@ def _mixes_rows(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _first_position(sizes: Sizes, site: Site) -> str:
+def _first_position(sizes: Sizes, site: Inference) -> str:
     """Rows of a batch share a constant. Along a length, it may be the first of many."""
     node = site.node
     pairs: list[tuple[Dim, Dim]] = []  # a constant's dimension, and one that it meets
@@ -92,10 +90,10 @@ def _first_position(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _bare_size(sizes: Sizes, site: Site) -> str:
+def _bare_size(sizes: Sizes, site: Inference) -> str:
     """An integer that equals an old size and is not used as a dimension."""
     node, positions = site.node, range(0)
-    if node.op_type in _ARITHMETIC and not sizes.fed.isdisjoint(node.inputs):
+    if record_of(node).has(Trait.SIZE_MATH) and not sizes.fed.isdisjoint(node.inputs):
         positions = range(len(node.inputs))
     elif node.op_type == "Loop" or (node.op_type == "Range" and sizes.is_free(node.outputs[0])):
         positions = range(1)
@@ -107,7 +105,7 @@ def _bare_size(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _fixed_result(sizes: Sizes, site: Site) -> str:
+def _fixed_result(sizes: Sizes, site: Inference) -> str:
     """A stated size of the result that is a multiple or a part of the old size of the input."""
     node = site.node
     if node.op_type not in ("Resize", "ConvTranspose", "MaxUnpool"):
@@ -121,7 +119,7 @@ def _fixed_result(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _default_target(sizes: Sizes, site: Site) -> str:
+def _default_target(sizes: Sizes, site: Inference) -> str:
     node = site.node
     shapes = node.op_type in ("Reshape", "Expand") and sizes.is_free(node.inputs[0])
     target = node.inputs[-1] if shapes else None
@@ -130,7 +128,7 @@ def _default_target(sizes: Sizes, site: Site) -> str:
     return ""
 
 
-def _unseen(sizes: Sizes, site: Site, affected: set[ir.Value]) -> str:
+def _unseen(sizes: Sizes, site: Inference, affected: set[ir.Value]) -> str:
     """Where inference has lost track, any constant with an old size in it is suspect."""
     node = site.node
     lost = [value for value in node.inputs if value in affected and _is_lost(sizes, value)]
@@ -144,7 +142,7 @@ def _unseen(sizes: Sizes, site: Site, affected: set[ir.Value]) -> str:
         others = [
             f.shape or () for v, f in zip(node.inputs, site.inputs, strict=True) if v not in lost
         ]
-        ties = broadcasts_inputs(node.op_type) or node.op_type in ("MatMul", "Concat")
+        ties = record_of(node).ties is from_the_end or node.op_type in ("MatMul", "Concat")
         suspect = ties and any(dim != 1 and sizes.was(dim) for shape in others for dim in shape)
     return f"the shape of {lost[0].name} is unknown, and a size may be baked in" if suspect else ""
 

@@ -40,7 +40,7 @@ def resize(sizes: Sizes, node: ir.Node) -> list[Edit]:
 def squeeze(sizes: Sizes, node: ir.Node) -> list[Edit]:
     """Without axes, the rank of the result would depend on the sizes."""
     data, site = operand(node, 0), sizes.site(node)
-    if not sizes.is_free(data) or site.has(1) or site.attribute("axes"):
+    if not sizes.is_free(data) or site.has(1) or site.get("axes"):
         return []
     extents = sizes.extents(data)
     axes = [axis for axis, extent in enumerate(extents) if extent.old == 1]

@@ -8,14 +8,15 @@ import onnx_ir as ir
 
 from ...errors import GoalError
 from ...graph.traversal import is_used, label, readers, subgraphs, with_nested
+from ...operators import Trait, record_of
 from ...operators.shapes import Dim
+from ...operators.ties import Member, is_summed_over, ties
 from ...report import Firing, Report
 from . import declared, doubts, edits, followers, indices, reshapes, slices, trial
 from .declared import Stated, show, stated
 from .edits import Edit
 from .sizes import BakedError, Sizes, is_vague, operand
 from .stretching import Stretcher, Use
-from .ties import Member, is_summed_over, ties
 
 _EDITS_PER_INPUT = 16  # each frees one axis, so more than this means that edits have no effect
 
@@ -137,7 +138,7 @@ class _Walk:
             sizes.merged[value] = {dim: inherited[dim] for dim in shape if dim in inherited}
         if not operator or not node.inputs:
             return []
-        if operator in indices.OPERATORS:
+        if record_of(node).has(Trait.GATHERS | Trait.SCATTERS):
             planned = indices.follow(sizes, self._stretcher, node)
         elif operator == "Expand":
             planned = followers.expand(sizes, self._stretcher, node)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.constants import Array
 from ...graph.traversal import ancestors
+from ...operators import Trait, having
+from ...operators.computation import Array
 from ...operators.shapes import Dim, dims
 from .edits import Edit, SizeBuilder
 from .patterns import counting_axis
@@ -14,13 +15,10 @@ from .reshapes import line_up, size_of
 from .sizes import BakedError, Extent, Sizes, operand
 from .stretching import Stretcher
 
-OPERATORS = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
-
 _INT64 = ir.DataType.INT64
-_INDEX_ARITHMETIC = frozenset(
-    """Add Cast Concat Expand Flatten Identity Mul Reshape Slice Split Squeeze Sub Tile Transpose
-    Unsqueeze Where""".split()
-)
+_INDEX_ARITHMETIC = having(Trait.SIZE_MATH | Trait.REARRANGES | Trait.CASTS) - having(
+    Trait.JUMPS
+) | {"Where"}
 
 
 def follow(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:

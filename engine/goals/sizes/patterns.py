@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.constants import Array
+from ...operators.computation import Array
 from ...operators.shapes import Dim
 from .edits import SizeBuilder
 

@@ -8,9 +8,9 @@ from operator import mul
 
 import onnx_ir as ir
 
+from ...operators.inference import NotKnownError
 from ...operators.shapes import Dim, dims
 from ...operators.shapes.polynomial import exact_quotient
-from ...operators.shapes.site import NotKnownError
 from .declared import show
 from .edits import Edit
 from .sizes import BakedError, Extent, Sizes, operand
@@ -197,7 +197,7 @@ def _entries(sizes: Sizes, node: ir.Node) -> list[Dim | None] | None:
         entries, shape = site.elements(1), site.shape(0)
     except NotKnownError:
         return None
-    copied = () if site.attribute("allowzero", 0) else shape
+    copied = () if site.get("allowzero") else shape
     return [copied[i] if e == 0 and i < len(copied) else e for i, e in enumerate(entries)]
 
 

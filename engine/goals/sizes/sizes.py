@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from ...errors import GoalError
 from ...graph.body import Body
-from ...graph.constants import Array
+from ...graph.constants import Constants
 from ...graph.facts import Facts
 from ...graph.traversal import label, operator_name, reads, subgraphs
-from ...operators import kernels
+from ...operators import record_of
+from ...operators.computation import Array
+from ...operators.inference import Inference, array_of
 from ...operators.shapes import Dim, Fact, Symbolic
 from ...operators.shapes.fact import Shape
 from ...operators.shapes.polynomial import Atom
-from ...operators.shapes.site import ABSENT, Site, all_numbers, numbers
 from .declared import stated
 
 _LARGEST_CONSTANT = 2**26  # elements that are computed to look at them
@@ -48,52 +48,11 @@ class View:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self._contents: dict[ir.Value, Array | None] = {}
-
-    def contents(self, value: ir.Value) -> Array | None:
-        """What a value holds, if that follows from constants and sizes alone."""
-        stack = [value]
-        while stack:
-            top = stack[-1]
-            array, node = self._given(top), top.producer()
-            if array is None and node and not node.domain and kernels.can_evaluate(node.op_type):
-                waiting = [x for x in self._operands(node) if x and x not in self._contents]
-                if waiting:
-                    stack.append(waiting[0])
-                    continue
-                array = self._evaluate(node, top)
-            self._contents[stack.pop()] = array
-        return self._contents[value]
-
-    def _operands(self, node: ir.Node) -> list[ir.Value | None]:
-        """The inputs up to the first without contents, so that no weight is read in vain."""
-        found: list[ir.Value | None] = []
-        for value in node.inputs:
-            found.append(value)
-            if value in self._contents and self._contents[value] is None:
-                break
-        return found
-
-    def _given(self, value: ir.Value) -> Array | None:
-        if value in self._contents:
-            return self._contents[value]
-        dtype, shape, elements, *_ = self.facts.of(value)
-        if dtype and shape is not None and elements is not None and all_numbers(elements):
-            return np.array(elements, dtype.numpy()).reshape(numbers(shape))
-        return self.facts.constant(value)
-
-    def _evaluate(self, node: ir.Node, value: ir.Value) -> Array | None:
-        if any(x is not None and self._contents.get(x) is None for x in node.inputs):
-            return None
-        results = kernels.evaluate(
-            node.op_type,
-            self.facts.constants.version(node),
-            [None if x is None else self._contents[x] for x in node.inputs],
-            {name: attribute.value for name, attribute in node.attributes.items()},
-            len(node.outputs),
-            _LARGEST_CONSTANT,
+        constants = Constants(
+            facts.model, facts.opsets, None, _LARGEST_CONSTANT, lambda v: array_of(facts.of(v))
         )
-        return results[value.index() or 0] if results else None
+        #: What a value holds, if that follows from constants and sizes alone.
+        self.contents = constants.array
 
 
 class Sizes:
@@ -112,8 +71,7 @@ class Sizes:
         #: The values that follow from the inputs' contents, and not just from their shapes.
         self.fed = {value for value in model.graph.inputs if not self.new.is_constant(value)}
         for node in self.body.nodes():
-            operands = node.inputs[:1] if node.op_type == "CastLike" else reads(node)
-            if node.op_type not in ("Shape", "Size") and not self.fed.isdisjoint(operands):
+            if not self.fed.isdisjoint(reads(node)[: record_of(node).unread]):
                 self.fed.update(node.outputs)
             self.fed.update(*(body.inputs for body in subgraphs(node)))
 
@@ -143,8 +101,8 @@ class Sizes:
             if not value.is_initializer() and (shape := stated(value)) is not None
         }
 
-    def site(self, node: ir.Node) -> Site:
-        return Site(self.new, node, [self.new.of(x) if x else ABSENT for x in node.inputs])
+    def site(self, node: ir.Node) -> Inference:
+        return self.new.site(node)
 
     def old_shape(self, value: ir.Value) -> Shape | None:
         return self.old.facts.shape(value)

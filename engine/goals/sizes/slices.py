@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from ...operators.inference import Inference, NotKnownError, numbers
 from ...operators.shapes import Dim
-from ...operators.shapes.site import NotKnownError, Site, numbers
 from .edits import Edit
 from .sizes import BakedError, Sizes, operand
 
@@ -24,7 +24,7 @@ class Cut(NamedTuple):
     end: Dim | None
     step: Dim | None
 
-    def edit(self, site: Site, index: int, bound: Dim) -> Edit | None:
+    def edit(self, site: Inference, index: int, bound: Dim) -> Edit | None:
         entries = site.input(index).elements
         if entries is None or None in entries:
             return None
@@ -39,11 +39,11 @@ def with_entry(entries: Sequence[Dim | None], position: int, entry: Dim) -> list
     return known
 
 
-def cuts(site: Site) -> list[Cut]:
+def cuts(site: Inference) -> list[Cut]:
     try:
-        starts, ends = site.maybe_list("starts", 1) or (), site.maybe_list("ends", 2) or ()
-        axes = numbers(site.maybe_list("axes", 3) or range(len(starts)))
-        steps = site.maybe_list("steps", 4) or (1,) * len(starts)
+        starts, ends = site.maybe_list("starts") or (), site.maybe_list("ends") or ()
+        axes = numbers(site.maybe_list("axes") or range(len(starts)))
+        steps = site.maybe_list("steps") or (1,) * len(starts)
         rank = len(site.shape()) or 1
     except NotKnownError:
         return []

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...graph.facts import Facts
 from ...graph.traversal import ancestors, release
+from ...operators import Trait, record_of
 from ...operators.shapes import Dim, Fact, dims
 from ...operators.shapes.polynomial import operands_of, unknown
 from .declared import show
@@ -16,21 +17,6 @@ from .patterns import Pattern, recognize
 from .reshapes import edges
 from .sizes import BakedError, Sizes, operand
 from .slices import cuts, with_entry
-
-_TARGETS = {"Expand": 1, "ConstantOfShape": 0, "Tile": 1, "Resize": 3}
-# Their inputs after the first say how to treat it.
-_ONE_OPERAND = (
-    "Unsqueeze",
-    "Squeeze",
-    "Slice",
-    "Pad",
-    "Split",
-    "CumSum",
-    "Trilu",
-    "TopK",
-    "Reduce",
-)
-_INDEXING = ("Gather", "GatherElements", "GatherND")
 
 
 class Use(NamedTuple):
@@ -131,7 +117,7 @@ class Stretcher:
         node = value.producer()
         assert node is not None
         operator = "" if node.domain else node.op_type
-        edit = self._target(node, axis, size) if operator in _TARGETS else None
+        edit = self._target(node, axis, size) if record_of(node).has(Trait.TARGETED) else None
         if operator == "Slice":
             edit = self._slice(node, axis, size)
         if edit is not None:
@@ -140,7 +126,7 @@ class Stretcher:
             uses = self._same_axis(node, axis)
         else:
             uses = self._sources(node, value, axis) if operator else []
-        if operator in _INDEXING and any(use.input == 1 for use in uses):
+        if record_of(node).has(Trait.GATHERS) and any(use.input == 1 for use in uses):
             self._check_table(node, size)
         if not uses:
             old = self._sizes.extents(value)[axis].old
@@ -148,7 +134,7 @@ class Stretcher:
         return [], uses
 
     def _target(self, node: ir.Node, axis: int, size: Dim) -> Edit | None:
-        sizes, index = self._sizes, _TARGETS[node.op_type]
+        sizes, index = self._sizes, record_of(node).sized_by or 0
         entries = sizes.site(node).input(index).elements
         if not entries or None in entries or "axes" in node.attributes:
             return None
@@ -188,7 +174,7 @@ class Stretcher:
         given: dict[ir.Value, Fact] = {}
         inputs = list(node.inputs)
         for index, real in enumerate(node.inputs):
-            if real is not None and index and node.op_type.startswith(_ONE_OPERAND):
+            if real is not None and index and record_of(node).has(Trait.STEERED):
                 given[real] = sizes.new.of(real)
             elif real is not None:
                 shape = list(sizes.new.shape(real) or ())
@@ -197,7 +183,7 @@ class Stretcher:
                     marks[shape[position]] = Use(node, index, position)
                 inputs[index] = stand_in = ir.Value()
                 given[stand_in] = Fact(sizes.new.dtype(real), tuple(shape))
-        if node.op_type in ("If", "Loop", "Scan") or not marks:
+        if record_of(node).has(Trait.HAS_BODIES) or not marks:
             return []
         attributes = list(node.attributes.values())
         probe = ir.Node("", node.op_type, inputs, attributes, num_outputs=len(node.outputs))

@@ -13,9 +13,10 @@ from onnx_ir import AttributeType, DataType
 from onnx_rules.dsl.signatures import Port, Signature, signature
 
 from ...graph.body import Body, constant_value, tensor_of
+from ...graph.reading import signature_at
 from ...graph.translate import check_type, check_types, translate
 from ...graph.traversal import reads, release
-from ...operators.call import Call, read_inputs, signature_at
+from ...operators.call import Call, read_inputs
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_attribute, is_graph, is_tensor
 from .. import limits

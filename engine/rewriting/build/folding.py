@@ -1,22 +1,14 @@
 """Computes the parts of a replacement that depend on constants alone."""
 
-from typing import Any
-
-import numpy as np
 import onnx_ir as ir
 
-from ...operators import kernels
+from onnx_rules.dsl.signatures import OLDEST_OPSET
+
+from ...operators import record_of
 from ...operators.call import Call
-from ...operators.decline import Cause, Decline
+from ...operators.computation import MAX_ELEMENTS, evaluate
 from ...operators.kinds import is_tensor
 from .. import limits
-
-_CAN_OVERFLOW = frozenset(
-    """Add Sub Mul Div Pow Exp Log Sqrt Reciprocal Cast Sum Mean MatMul Gemm Sinh Cosh CumSum
-    ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2""".split()
-)
-_CAN_UNDERFLOW = frozenset(["Mul", "Div", "Pow", "Exp", "Reciprocal", "Cast"])
-_INTEGER_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 
 
 class Allowance:
@@ -45,7 +37,7 @@ def fold(call: Call) -> list[ir.Value] | None:
     for value in inputs:
         if value is not None and not facts.is_constant(value):
             return None
-    if call.signature.domain or not kernels.can_evaluate(op):
+    if not record_of(op, call.signature.domain).kernel:
         return None
     arrays = [None if value is None else facts.constant(value) for value in inputs]
     present = [array for array in arrays if array is not None]
@@ -55,38 +47,7 @@ def fold(call: Call) -> list[ir.Value] | None:
         if name in call.signature.attributes
     }
     room = limits.FOLD_GROWTH + 2 * sum(array.size for array in present)
-    room = min(room, max([kernels.MAX_ELEMENTS, *(array.size for array in present)]))
-    version = max(7, call.signature.version)
-    results = kernels.evaluate(op, version, arrays, attributes, call.outputs, room)
-    if results is None:
-        return None
-    if fault := _range_fault(op, present, results[0]):
-        raise Decline(Cause.NUMBER, f"{op} of these constants {fault}")
-    return [call.body.constant(result) for result in results]
-
-
-def _range_fault(op: str, inputs: list[Any], result: Any) -> str:
-    if result.dtype.kind in "iu" and op in _INTEGER_ARITHMETIC:
-        exact = _INTEGER_ARITHMETIC[op](*(array.astype(object) for array in inputs))
-        return "" if np.array_equal(exact, result) else "overflows"
-    if op not in _CAN_OVERFLOW or any(a.dtype.kind in "OSU" for a in (result, *inputs)):
-        return ""
-    if result.dtype.kind in "iub":
-        return ""
-    if not np.isfinite(result).all():
-        finite = [np.isfinite(array) for array in inputs]
-        if all(mask.all() for mask in finite):
-            return "overflows"
-        if (
-            op in ("Add", "Sub", "Mul", "Div", "Cast")
-            and (_everywhere(finite) > np.isfinite(result)).any()
-        ):
-            return "overflows"
-    if op not in _CAN_UNDERFLOW or result.any():
-        return ""
-    ordinary = _everywhere([np.isfinite(array) & (array != 0) for array in inputs])
-    return "underflows to zero" if ordinary.any() else ""
-
-
-def _everywhere(masks: list[Any]) -> Any:
-    return masks[0] & masks[-1]
+    room = min(room, max([MAX_ELEMENTS, *(array.size for array in present)]))
+    version = max(OLDEST_OPSET, call.signature.version)
+    results = evaluate(op, version, arrays, attributes, call.outputs, room, is_new=True)
+    return None if results is None else [call.body.constant(result) for result in results]

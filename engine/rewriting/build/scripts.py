@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from onnx_rules.dsl import signatures
 
-from ...operators.call import attribute_value, read_inputs
+from ...graph.reading import attribute_value
+from ...operators.call import read_inputs
 from ...operators.decline import Decline
 from ...operators.kinds import is_tensor
 from .builder import Builder

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
+from ...operators.inference import all_numbers, numbers
 from ...operators.shapes import Dim, Symbolic
 from ...operators.shapes.fact import Shape
 from ...operators.shapes.polynomial import exact_quotient, terms_of
-from ...operators.shapes.site import all_numbers, numbers
 from .builder import Builder
 
 _FIRST_OPSET_WITH_SHAPE_RANGE = 15

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import Port
 
 from ...graph.facts import Facts
+from ...operators import Trait, record_of
 from ...operators.call import Call
 from ...operators.decline import Decline
 from ...operators.defaults import names_axes, plain_axes
@@ -16,13 +17,8 @@ from ...operators.numbers import as_array
 from ..build.builtins import fits
 from ..build.values import Rest, compare, definite, is_near, now, read, same_tensor, unknown
 
-_BROADCASTING = frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()
-)
 # Inputs whose shape, and not only whose contents, shows in the result. A first input's does too.
 _SHAPING = frozenset(["indices", "W", "w", "grid", "updates", "shape", "K", "V"])
-_MATRICES = frozenset(["MatMul", "MatMulInteger", "Gemm"])
 
 
 class Place(NamedTuple):
@@ -115,9 +111,10 @@ def _adds_no_shape(constant: ir.Value, place: Place | None, facts: Facts) -> boo
     if not shape or place is None:
         return True
     operator = place.call.signature
+    record = record_of(operator.name, operator.domain)
     if not operator.has_schema:
         return all(size == 1 for size in shape)
-    if operator.name in _BROADCASTING:
+    if record.has(Trait.BROADCASTING):
         others = [value for value in place.call.inputs() if value is not None]
         others.remove(constant)
         if len(others) > 1:  # two numbers must not vouch for each other
@@ -127,7 +124,7 @@ def _adds_no_shape(constant: ir.Value, place: Place | None, facts: Facts) -> boo
         return True
     if place.name in ("shape", "K") and operator.name in ("Reshape", "TopK"):
         return shape == (1,)
-    is_matrix = operator.name in _MATRICES and place.name == "B"
+    is_matrix = record.has(Trait.MATRIX) and place.name == "B"
     return not (is_matrix or place.name in _SHAPING or place.name == operator.inputs[0].name)
 
 

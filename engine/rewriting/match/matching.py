@@ -15,9 +15,11 @@ from onnx_rules.dsl.signatures import Port
 from onnx_rules.dsl.terms import Literal
 
 from ...graph.body import Body
+from ...graph.reading import read_call
 from ...graph.translate import translate
 from ...graph.traversal import is_used
-from ...operators.call import Call, read_call
+from ...operators import Trait, record_of
+from ...operators.call import Call
 from ...operators.decline import Decline
 from ...operators.defaults import default, drop_idle_arguments, is_default
 from ...operators.kinds import is_tensor
@@ -31,7 +33,6 @@ from .layouts import lay_out, reorderings
 # What is bound so far, by name. The matcher keeps its own notes under these keys.
 Bindings = dict[Any, Any]
 NODES, COMPARISONS = "#nodes", "#comparisons"
-_WITH_SIDE_OUTPUT = ("Dropout", "MaxPool")  # their second output differs between opsets
 
 
 class Miss(enum.Enum):
@@ -85,7 +86,7 @@ class Matching:
         self._step(pattern)
         try:
             call = read_call(node, self.body, pattern.signature)
-            if call.outputs > 1 and node.op_type in _WITH_SIDE_OUTPUT and not pattern.outputs:
+            if call.outputs > 1 and record_of(node).has(Trait.SIDE_OUTPUT) and not pattern.outputs:
                 call.outputs = 1  # `_outputs` sees to it that the other is not used
             translate(call, pattern.signature)
         except Decline as decline:

@@ -1,14 +1,29 @@
-"""Operators on sequences of tensors."""
+"""Operators on sequences of tensors, and on optional ones."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from . import dims
-from .fact import Fact, Members, filled
+from ..arguments import axis_in
+from ..call import Call
+from ..edits import (
+    refuse,
+)
+from ..inference import (
+    Inference,
+    NotKnownError,
+)
+from ..record import Change, define
+from ..shapes import dims
+from ..shapes.fact import (
+    Fact,
+    Members,
+    filled,
+)
+from ..shapes.polynomial import Dim, unknown
 from .layout import concatenated
-from .polynomial import Dim, unknown
-from .site import NotKnownError, Site, axis_in, rule
 
 _MAX_LISTED = 256
 
@@ -22,22 +37,19 @@ def _listing(each: Sequence[Fact], dtype: ir.DataType | None) -> Fact:
     return Fact(members=Members(len(each), listed, dtype, common))
 
 
-def _members(site: Site) -> Members:
+def _members(site: Inference) -> Members:
     return site.inputs[0].members or Members(unknown(), None, None, None)
 
 
-@rule("SequenceEmpty")
-def _empty(site: Site) -> Fact:
-    return _listing((), ir.DataType(site.attribute("dtype", 1)))
+def _empty(site: Inference) -> Fact:
+    return _listing((), ir.DataType(site.get("dtype", 1)))
 
 
-@rule("SequenceConstruct")
-def _construct(site: Site) -> Fact:
+def _construct(site: Inference) -> Fact:
     return _listing([fact._replace(invalid=False) for fact in site.inputs], site.dtype)
 
 
-@rule("SequenceInsert SequenceErase")
-def _edit(site: Site) -> Fact:
+def _edit(site: Inference) -> Fact:
     members, insert = _members(site), site.node.op_type == "SequenceInsert"
     argument = 2 if insert else 1
     default = members.length if insert else -1
@@ -53,27 +65,24 @@ def _edit(site: Site) -> Fact:
     return _listing(each, dtype)
 
 
-@rule("SequenceLength")
-def _length(site: Site) -> Fact:
+def _count(site: Inference) -> Fact:
     return Fact(ir.DataType.INT64, (), (_members(site).length,))
 
 
-@rule("SequenceAt")
-def _at(site: Site) -> Fact:
+def _at(site: Inference) -> Fact:
     members, position = _members(site), site.maybe_scalar(1)
     if members.each is not None and isinstance(position, int):
         return members.each[axis_in(position, len(members.each))]
     return Fact(members.dtype, None if members.shape is None else filled(members.shape))
 
 
-@rule("SplitToSequence")
-def _split(site: Site) -> Fact:
+def _split(site: Inference) -> Fact:
     shape = site.inputs[0].shape
     if shape is None:
         return Fact(members=Members(unknown(), None, site.dtype, None))
-    axis = axis_in(site.attribute("axis", 0), len(shape))
+    axis = axis_in(site.get("axis"), len(shape))
     head, whole, tail = shape[:axis], shape[axis], shape[axis + 1 :]
-    split, keep = site.input(1), site.attribute("keepdims", 1)
+    split, keep = site.input(1), site.get("keepdims")
     part = site.maybe_scalar(1) if site.has(1) else 1
     if site.has(1) and not keep and not split.shape:
         raise NotKnownError  # onnxruntime drops the axis here, against the specification.
@@ -92,10 +101,9 @@ def _split(site: Site) -> Fact:
     return _listing([Fact(site.dtype, shape) for shape in shapes], site.dtype)
 
 
-@rule("ConcatFromSequence")
-def _concat(site: Site) -> Fact:
-    members, axis = _members(site), site.attribute("axis")
-    stack = site.attribute("new_axis", 0)
+def _concat(site: Inference) -> Fact:
+    members, axis = _members(site), site.get("axis")
+    stack = site.get("new_axis")
     if members.each and not stack:
         return concatenated(list(members.each), axis)
     if members.shape is None:
@@ -107,3 +115,32 @@ def _concat(site: Site) -> Fact:
         part = shape[axis_in(axis, len(shape))]
         shape[axis] = None if part is None else part * members.length
     return Fact(members.dtype, filled(shape))
+
+
+define("SequenceEmpty", shape=_empty)
+define("SequenceConstruct", shape=_construct)
+define("SequenceInsert SequenceErase", shape=_edit)
+define("SequenceLength", shape=_count)
+define("SequenceAt", shape=_at)
+define("SplitToSequence", shape=_split)
+define("ConcatFromSequence", shape=_concat)
+
+
+def _optional_element(site: Inference) -> Fact:
+    given = site.node.inputs[0]
+    held = given.type.elem_type if given and isinstance(given.type, ir.OptionalType) else None
+    return Fact(held.dtype if isinstance(held, ir.TensorType) else site.inputs[0].dtype)
+
+
+def _optional_only(call: Call) -> None:
+    given = call.arguments.get("input")
+    maker = given and given.producer()
+    if not (
+        given
+        and (isinstance(given.type, ir.OptionalType) or (maker and maker.op_type == "Optional"))
+    ):
+        refuse(call, "takes only an optional before opset 18")
+
+
+define("OptionalGetElement", shape=_optional_element, changes={18: Change(down=_optional_only)})
+define("OptionalHasElement", changes={18: Change(down=_optional_only)})

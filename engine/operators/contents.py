@@ -1,17 +1,40 @@
 """Following the elements of small integer tensors through operators."""
 
+from __future__ import annotations
+
+import functools
 from collections.abc import Callable, Container, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.constants import Array
-from .. import kernels
-from .fact import INTEGER_RANGES, Elements, Fact, Shape, followed_size
-from .polynomial import Dim, Symbolic, bounds
-from .site import ABSENT, Site, all_numbers, numbers
+from .computation import Array, evaluate
+from .inference import ABSENT, Inference, all_numbers, broadcast_shapes, numbers
+from .shapes import dims
+from .shapes.fact import INTEGER_RANGES, Elements, Fact, Shape, followed_size
+from .shapes.polynomial import Dim, Symbolic, bounds
 
 _WIDE = (ir.DataType.INT32, ir.DataType.INT64)
+# An elementwise operator on single sizes. None is "not known", and truth is 0 and 1.
+OnSizes: TypeAlias = Callable[..., Dim | None]
+
+
+def strict(function: Callable[..., Any]) -> OnSizes:
+    """`function`, unknown where an argument is."""
+
+    def lifted(*arguments: Dim | None) -> Dim | None:
+        result = None if None in arguments else function(*arguments)
+        return int(result) if isinstance(result, bool) else result
+
+    return lifted
+
+
+def folding(function: Callable[[Dim, Dim], Dim]) -> OnSizes:
+    return strict(lambda *arguments: functools.reduce(function, arguments))
+
+
+equal, less, negated = strict(dims.equal), strict(dims.less), strict(lambda a: 1 - a)
 
 
 def holding(dtype: ir.DataType | None, shape: Shape | None, elements: Iterable[Dim | None]) -> Fact:
@@ -31,13 +54,26 @@ def _fits(dim: Dim, dtype: ir.DataType | None) -> bool:
     return least <= low and high <= greatest
 
 
-def mapped(site: Site, result: Fact, function: Callable[..., Dim | None]) -> Fact:
-    """`result` with `function` of its broadcast inputs' elements, unknown ones being None."""
-    size = followed_size(result.dtype, result.shape)
-    if size is None or all(fact.elements is None for fact in site.inputs):
-        return result
-    columns = [_stretched(fact, result.shape or (), size) for fact in site.inputs]
-    return holding(result.dtype, result.shape, map(function, *columns))
+def broadcast(site: Inference, dtype: ir.DataType | None, function: OnSizes | None = None) -> Fact:
+    """The result of an elementwise operator, with `function` of its inputs' elements."""
+    first = site.inputs[0]
+    shape = first.shape
+    for fact in site.inputs[1:]:
+        if shape is None or fact.shape is None:
+            return Fact(dtype)
+        if fact.shape is not shape:
+            shape = broadcast_shapes(shape, fact.shape)
+    size = followed_size(dtype, shape)
+    if function and size is not None and any(fact.elements is not None for fact in site.inputs):
+        columns = [_stretched(fact, shape or (), size) for fact in site.inputs]
+        return holding(dtype, shape, map(function, *columns))
+    unchanged = shape is first.shape and dtype is first.dtype
+    return first if unchanged and first.elements is None and shape else Fact(dtype, shape)
+
+
+def like_operands(function: OnSizes | None = None) -> Callable[[Inference], Fact]:
+    """The shape rule of an elementwise operator whose inputs and result have one type."""
+    return lambda site: broadcast(site, site.dtype or site.inputs[-1].dtype, function)
 
 
 def _stretched(fact: Fact, shape: Shape, size: int) -> Elements:
@@ -50,7 +86,7 @@ def _stretched(fact: Fact, shape: Shape, size: int) -> Elements:
     return tuple(elements[place] for place in np.broadcast_to(places, numbers(shape)).flat)
 
 
-def moved(site: Site, results: list[Fact], data: Container[int] = (0,)) -> list[Fact]:
+def moved(site: Inference, results: list[Fact], data: Container[int] = (0,)) -> list[Fact]:
     """`results` with their elements, for an operator that only moves those of its `data` inputs.
 
     The operator's kernel is run on the elements' places, which tells where each one goes.
@@ -77,10 +113,8 @@ def moved(site: Site, results: list[Fact], data: Container[int] = (0,)) -> list[
         else:
             return results
         arrays.append(array.reshape(numbers(fact.shape or ())))
-    attributes = {
-        name: x for name in site.node.attributes if (x := site.attribute(name)) is not None
-    }
-    places = kernels.evaluate(site.node.op_type, site.version, arrays, attributes, len(results))
+    attributes = {name: x for name in site.node.attributes if (x := site.get(name)) is not None}
+    places = evaluate(site.node.op_type, site.version, arrays, attributes, len(results))
     if places is None:
         return results
     return [

@@ -1,0 +1,116 @@
+"""Changes of element type, quantization among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..arguments import require
+from ..call import Call
+from ..computation import Computation, evaluate, is_float, widened
+from ..contents import (
+    equal,
+    holding,
+    negated,
+)
+from ..edits import (
+    refuse,
+)
+from ..inference import (
+    Inference,
+)
+from ..record import Change, Trait, define
+from ..shapes.fact import (
+    Fact,
+    followed_size,
+)
+
+# The narrower types have rounding and saturation modes of their own.
+_CASTABLE = {"bool", "bfloat16", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def _cast_shape(site: Inference) -> Fact:
+    x = site.inputs[0]
+    if site.node.op_type == "CastLike":
+        dtype = site.inputs[1].dtype
+    else:
+        to = site.arguments.get("to")
+        dtype = ir.DataType(to) if isinstance(to, int) else None
+    if x.elements is None:
+        return _cast_constant(site, Fact(dtype, x.shape))
+    if dtype == ir.DataType.BOOL:
+        return holding(dtype, x.shape, (negated(equal(e, 0)) for e in x.elements))
+    return holding(dtype, x.shape, x.elements)
+
+
+def _cast_constant(site: Inference, result: Fact) -> Fact:
+    """CastLike of a constant has known contents even if its second input is not constant."""
+    if result.dtype is None or followed_size(result.dtype, result.shape) is None:
+        return result
+    cast = evaluate("Cast", site.version, [site.maybe_array(0)], {"to": result.dtype})
+    return result._replace(elements=tuple(map(int, cast[0].flat))) if cast else result
+
+
+def _cast(call: Computation) -> Any:
+    x = call[0]
+    call.reserve(x.shape)
+    if call.signature.name == "Cast":
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(call.get("to"))
+    else:
+        dtype = call[1].dtype
+    if dtype == x.dtype:
+        return x
+    require(x.dtype.name in _CASTABLE and dtype.name in _CASTABLE)
+    if is_float(x) and dtype.kind in "iu":
+        whole, span = np.trunc(widened(x)), np.iinfo(dtype)
+        require(((whole >= span.min) & (whole < float(span.max + 1))).all())
+    result = x.astype(dtype)
+    if is_float(result) and dtype.itemsize == 2 and x.itemsize >= 4 and x.dtype != np.float32:
+        # Some runtimes round twice, by way of float.
+        require(np.array_equal(result, x.astype(np.float32).astype(dtype), equal_nan=True))
+    return result
+
+
+_CAST = Trait.CASTS | Trait.EXACT | Trait.RELATIVE
+define("Cast", _CAST | Trait.UNDERFLOWS, shape=_cast_shape, kernel=_cast)
+define("CastLike", _CAST, shape=_cast_shape, kernel=_cast, unread=1)
+define("BitCast", Trait.EXACT)
+
+
+def _quantize(site: Inference) -> Fact:
+    dtype = (
+        site.inputs[2].dtype
+        if site.has(2)
+        else ir.DataType(site.get("output_dtype") or ir.DataType.UINT8)
+    )
+    return Fact(dtype, site.inputs[0].shape)
+
+
+def _dequantize(site: Inference) -> Fact:
+    return Fact(
+        ir.DataType(site.get("output_dtype", 0)) or site.inputs[1].dtype, site.inputs[0].shape
+    )
+
+
+def _dynamic_quantize(site: Inference) -> list[Fact]:
+    return [
+        Fact(ir.DataType.UINT8, site.inputs[0].shape),
+        Fact(ir.DataType.FLOAT, ()),
+        Fact(ir.DataType.UINT8, ()),
+    ]
+
+
+def _one_scale(call: Call) -> None:
+    if any(size != 1 for size in call.shape(call.signature.inputs[1].name)):
+        refuse(call, "takes one scale for the whole tensor before opset 13")
+    call.arguments.pop("axis", None)
+
+
+define("QuantizeLinear", shape=_quantize, changes={13: Change(down=_one_scale)})
+define("DequantizeLinear", shape=_dequantize, changes={13: Change(down=_one_scale)})
+define("DynamicQuantizeLinear", shape=_dynamic_quantize)

@@ -1,0 +1,46 @@
+"""Operators with bodies. Their shapes are inferred through those, by `graph.control`."""
+
+from __future__ import annotations
+
+from ..call import Call
+from ..edits import (
+    either_way,
+    never,
+    refuse,
+)
+from ..record import Change, Trait, define
+from ..shapes import dims
+
+
+def _same_branch_shapes(call: Call) -> None:
+    branches = (call.arguments[name].value.outputs for name in ("then_branch", "else_branch"))
+    for first, second in zip(*branches, strict=False):
+        a, b = call.body.facts.shape(first), call.body.facts.shape(second)
+        if a is None or b is None:
+            continue
+        if len(a) != len(b) or False in map(dims.equal, a, b):
+            refuse(call, "needs branches of one shape before opset 11")
+
+
+def _carries_state(call: Call) -> None:
+    if "v_initial" not in call.arguments:
+        refuse(call, "needs a carried value before opset 11")
+
+
+def _scan_axes_from_front(call: Call) -> None:
+    axes = [*(call.get("scan_input_axes") or ()), *(call.get("scan_output_axes") or ())]
+    if min(axes, default=0) < 0:
+        refuse(call, "takes no negative axes before opset 11")
+
+
+define("If", Trait.HAS_BODIES, changes={11: Change(down=_same_branch_shapes)})
+define("Loop", Trait.HAS_BODIES, changes={11: Change(down=_carries_state)})
+define(
+    "Scan",
+    Trait.HAS_BODIES,
+    changes={
+        9: either_way(never("has a batch axis in opset 8")),
+        11: Change(down=_scan_axes_from_front),
+    },
+)
+define("SequenceMap", Trait.HAS_BODIES)

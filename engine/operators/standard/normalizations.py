@@ -1,0 +1,128 @@
+"""Softmax, the normalizations and the losses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..arguments import axis_in, require
+from ..call import Call
+from ..computation import Computation, widened
+from ..edits import (
+    NEGATIVE_AXES,
+    either_way,
+    never,
+    refuse,
+)
+from ..inference import (
+    Inference,
+    like_first,
+)
+from ..record import Change, Trait, define
+from ..shapes.fact import (
+    Fact,
+)
+from ..ties import Labelled, from_the_end, tied
+
+
+def _softmax(call: Computation) -> Any:
+    call.reserve(call[0].shape)
+    x = widened(call[0])
+    require(np.isfinite(x).all())
+    axis = axis_in(call.get("axis"), x.ndim)
+    axes = (axis,) if call.signature.version >= 13 else tuple(range(axis, x.ndim))
+    shifted = x - x.max(axes, keepdims=True, initial=-np.inf)
+    logarithm = shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
+    return (np.exp(logarithm) if call.signature.name == "Softmax" else logarithm).astype(
+        call[0].dtype
+    )
+
+
+def _last_axis_only(call: Call) -> None:
+    """Before 13 these work on all axes from `axis` on; from 13, on `axis` alone."""
+    axis = call.get("axis")
+    if axis != -1:
+        shape = call.shape()
+        if not -len(shape) <= axis < len(shape) or any(d != 1 for d in shape[axis:][1:]):
+            refuse(call, "works on all axes from `axis` on before opset 13, and on one since")
+
+
+_ONE_AXIS = {11: NEGATIVE_AXES, 13: either_way(_last_axis_only)}
+_SOFTMAX = Trait.SOFTMAX | Trait.ALONG_AXIS
+define("Softmax LogSoftmax", _SOFTMAX, shape=like_first, kernel=_softmax, changes=_ONE_AXIS)
+define("Hardmax", _SOFTMAX | Trait.JUMPS | Trait.EXACT, shape=like_first, changes=_ONE_AXIS)
+define("NegativeLogLikelihoodLoss", Trait.ONNX_INFERS)
+define("SoftmaxCrossEntropyLoss", Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS)
+
+
+def _batch_shape(site: Inference) -> list[Fact]:
+    x = site.inputs[0]
+    return [Fact(x.dtype, x.shape), *(Fact(f.dtype, f.shape) for f in site.inputs[3:5])]
+
+
+def _layer_shape(site: Inference) -> Fact | list[Fact]:
+    x = site.inputs[0]
+    result = Fact(x.dtype or site.inputs[1].dtype, x.shape)
+    if len(site.node.outputs) == 1 or x.shape is None:
+        return result
+    axis = axis_in(site.get("axis"), len(x.shape))
+    reduced = x.shape[:axis] + (1,) * (len(x.shape) - axis)
+    return [result, *[Fact(ir.DataType(site.get("stash_type")), reduced)] * 2]
+
+
+def _rms_shape(site: Inference) -> Fact:
+    return Fact(site.inputs[1].dtype, site.inputs[0].shape)
+
+
+def _layer_normalization(call: Computation) -> Any:
+    x = widened(call[0])
+    call.reserve(x.shape)
+    require(x.size and np.isfinite(x).all())
+    axes = tuple(range(axis_in(call.get("axis"), x.ndim), x.ndim))
+    centred = x - x.mean(axes, keepdims=True)
+    spread = np.sqrt((centred**2).mean(axes, keepdims=True) + call.get("epsilon"))
+    result = centred / spread * np.broadcast_to(widened(call[1]), x.shape)
+    if (bias := call.optional(2)) is not None:
+        result += widened(bias)
+    return result.astype(call[0].dtype)
+
+
+def _inference_only(call: Call) -> None:
+    if call.outputs > 1:
+        refuse(call, "has other training outputs before opset 14")
+
+
+def _by_channel(site: Inference, ranks: list[int]) -> Labelled:
+    return tied("channels", (0, 1), *((index, 0) for index in range(1, len(ranks))))
+
+
+_NORMALIZES = Trait.NORMALIZES | Trait.SHORT_CUT
+define(
+    "BatchNormalization",
+    _NORMALIZES | Trait.MULTIPLIES,
+    shape=_batch_shape,
+    ties=_by_channel,
+    changes={
+        14: Change(_inference_only, _inference_only, {"mean": "input_mean", "var": "input_var"})
+    },
+)
+define(
+    "LayerNormalization",
+    _NORMALIZES | Trait.ALONG_AXIS | Trait.SPARE_OUTPUTS,
+    shape=_layer_shape,
+    kernel=_layer_normalization,
+    ties=from_the_end,
+)
+define("RMSNormalization", _NORMALIZES | Trait.ALONG_AXIS, shape=_rms_shape, ties=from_the_end)
+define("InstanceNormalization", _NORMALIZES, shape=like_first, ties=_by_channel)
+define(
+    "GroupNormalization",
+    _NORMALIZES,
+    shape=like_first,
+    changes={21: either_way(never("scales by group in opset 18 and by channel since 21"))},
+)
+define("MeanVarianceNormalization", _NORMALIZES | Trait.UNORDERED_AXES, shape=like_first)
+define("LpNormalization", _NORMALIZES | Trait.ALONG_AXIS, shape=like_first)
+define("LRN", _NORMALIZES, shape=like_first)
