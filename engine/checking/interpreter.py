@@ -12,8 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
+from .frozen import Block, Op
 from .plan import Step
-from .program import Block, Op
 
 _MOST_ITERATIONS = 10_000
 

@@ -10,10 +10,10 @@ from typing import Any
 import onnx_ir as ir
 
 from ...backends.runtime import CannotRun, Provider
+from ..frozen import Block, is_random
 from ..interpreter import Interpreter, Scope
 from ..machine import Machine, NoKernel
 from ..plan import Step
-from ..program import Block, is_random
 from ..rules.clues import Clues
 from . import assumptions, results, samples
 from .pieces import History, Piece
@@ -36,7 +36,7 @@ class NotCompared:
     lacks_kernel: bool = False  # the old side ran, and the runtime does not have the new one
 
 
-Outcome = Agrees | Differs | NotCompared
+Finding = Agrees | Differs | NotCompared
 
 
 class _Random(CannotRun):
@@ -56,14 +56,14 @@ class Bench:
         self.elsewhere: set[str] = set()
         self.provider_differs = False  # from the CPU, in a way that is not held against a rule
 
-    def on_generated(self, piece: Piece) -> Outcome:
+    def on_generated(self, piece: Piece) -> Finding:
         """Compare at two sizes, on values within the rule's assumptions."""
         only_new = set(piece.after.free).difference(piece.before.free, piece.contents)
         if not piece.rule and not only_new.isdisjoint(piece.inputs):
             return NotCompared("its two sides read different values")
         facts = {value: fact for value, fact in piece.inputs.items() if value not in piece.contents}
         agreed: list[Agrees] = []
-        outcome: Outcome = NotCompared("no inputs could be made for it")
+        outcome: Finding = NotCompared("no inputs could be made for it")
         for floats in assumptions.intervals([piece.rule] if piece.rule else []):
             for values in samples.piece_inputs(facts, floats):
                 outcome = self.compare(piece, Scope().inner({**values, **piece.contents}), True)
@@ -77,7 +77,7 @@ class Bench:
                 return Agrees(max(agreement.deviation for agreement in agreed))
         return outcome
 
-    def compare(self, piece: Piece, scope: Scope, generated: bool = False) -> Outcome:
+    def compare(self, piece: Piece, scope: Scope, generated: bool = False) -> Finding:
         """Compare on the inputs in `scope`."""
         seen = scope.inner({})
         try:

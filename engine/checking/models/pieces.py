@@ -17,8 +17,8 @@ from ...graph.traversal import all_nodes, label, reads
 from ...operators.decline import Decline
 from ...operators.shapes import Fact
 from ...rewriting.observer import Site
+from ..frozen import Block, Copier, Op, blocks_in
 from ..plan import Step
-from ..program import Block, Copier, Op, blocks_in
 
 
 @dataclass(frozen=True, eq=False)

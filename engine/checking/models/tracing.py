@@ -8,10 +8,10 @@ from typing import Any
 import onnx_ir as ir
 
 from ...backends.runtime import CannotRun
+from ..frozen import Block, Op, blocks_in
 from ..interpreter import Interpreter, Scope
-from ..program import Block, Op, blocks_in
 from . import results
-from .bench import Bench, Differs, NotCompared, Outcome
+from .bench import Bench, Differs, Finding, NotCompared
 from .pieces import History, Piece
 
 _MOST_VISITS = 16  # of one loop body or function
@@ -36,7 +36,7 @@ class _Run(Interpreter):
             scope.values.pop(value, None)
 
 
-class Trace(_Run):
+class Follow(_Run):
     """Compares each piece on the values that reach it in the original, where any do."""
 
     def __init__(self, history: History, bench: Bench) -> None:
@@ -47,7 +47,7 @@ class Trace(_Run):
         for piece in history.pieces:
             self._pieces[piece.graph].append(piece)
         self._visits: dict[ir.Graph | None, int] = {}
-        self.outcomes: dict[Piece, Outcome] = {}
+        self.outcomes: dict[Piece, Finding] = {}
 
     def follow(self, feed: Mapping[ir.Value, Any]) -> None:
         self._visits = defaultdict(int)

@@ -17,12 +17,12 @@ from ...graph.order import sort_if_needed
 from ...graph.traversal import all_nodes
 from ...report import Report, Verification
 from ...rewriting.observer import Observer, Site
-from ..program import randomness
+from ..frozen import randomness
 from . import assumptions, feeds, results, whole
-from .bench import Agrees, Bench, Differs, NotCompared, Outcome
+from .bench import Agrees, Bench, Differs, Finding, NotCompared
 from .pieces import History, Piece
 from .samples import Interval
-from .tracing import Shake, Trace
+from .tracing import Follow, Shake
 
 # The runtime's words for what it lacks, as against what is wrong with a model.
 _NOT_KNOWN = re.compile("not a registered function/op|under development|Unsupported model IR")
@@ -82,8 +82,8 @@ class _Comparison:
         self._bench = Bench(history, provider)
         self._names = [str(value.name) for value in original.graph.outputs]
         self._origin = "generated inputs" if given is None else "the given inputs"
-        self._cases: list[whole.Case] = []
-        self._outcomes: dict[Piece, Outcome] = {}
+        self._cases: list[whole.Baseline] = []
+        self._outcomes: dict[Piece, Finding] = {}
         self._deviation = 0.0
         self._notes: dict[str, None] = {}
         self.obstacle = ""  # why the whole model is not compared
@@ -110,7 +110,7 @@ class _Comparison:
         first: VerificationError | None = None
         rules = {piece.rule: None for piece in self._history.pieces if piece.rule}
         for floats in assumptions.intervals(rules):
-            trace = Trace(self._history, self._bench)
+            trace = Follow(self._history, self._bench)
             found = self._feeds(original, floats)
             for feed in found:
                 trace.follow(self._by_value(feed))
@@ -138,7 +138,7 @@ class _Comparison:
         if self._given is not None:
             try:
                 if original:
-                    self._cases = [whole.Case(self._given, original.run(self._given, False))]
+                    self._cases = [whole.Baseline(self._given, original.run(self._given, False))]
             except CannotRun as error:
                 message = f"cannot verify: the original does not run on the given inputs: {error}"
                 raise VerificationError(message) from error
@@ -182,12 +182,12 @@ class _Comparison:
                 raise
             return whole.Loaded(model, self._provider)
 
-    def _judge(self, case: whole.Case, actual: list[Any]) -> None:
+    def _judge(self, case: whole.Baseline, actual: list[Any]) -> None:
         self._deviation = max(self._deviation, results.deviation(case.expected, actual))
         if how := self._difference(case, actual):
             raise self._blame(f"the result differs from the original on {self._origin}: {how}")
 
-    def _difference(self, case: whole.Case, actual: list[Any]) -> str | None:
+    def _difference(self, case: whole.Baseline, actual: list[Any]) -> str | None:
         if whole.difference(self._names, case.expected, actual) is None:
             return None
         pieces = self._history.pieces
@@ -214,7 +214,7 @@ class _Comparison:
                 self._bench.provider_differs = True
                 if how := self._difference(case, results.with_nan_of(case.expected, actual)):
                     own = whole.Loaded(self._original, self._provider).run(case.feed, generated)
-                    if self._difference(whole.Case(case.feed, own), actual):
+                    if self._difference(whole.Baseline(case.feed, own), actual):
                         raise self._blame(
                             f"on {name}, though not on the CPU, the result differs: {how}"
                         )

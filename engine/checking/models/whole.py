@@ -23,7 +23,7 @@ _POSITIVE: Interval = (0.1, 1.0)
 
 
 @dataclass(frozen=True)
-class Case:
+class Baseline:
     feed: Feed
     expected: list[Any]
 
@@ -43,9 +43,11 @@ class Loaded:
         return self._session.run(feed, _LOOP_SECONDS if generated and self._loops else None)
 
 
-def generated_cases(original: Loaded, inputs: list[feeds.Input], floats: Interval) -> list[Case]:
+def generated_cases(
+    original: Loaded, inputs: list[feeds.Input], floats: Interval
+) -> list[Baseline]:
     """Two feeds that the original takes, of two sizes if it can. Raises if there is none."""
-    cases: list[Case] = []
+    cases: list[Baseline] = []
     errors: list[CannotRun] = []
     sized = (feeds.shapes_for(inputs, sizes) for sizes in feeds.SIZES)
     options = [list(s) for s in dict.fromkeys(tuple(s) for s in sized if s is not None)]
@@ -74,15 +76,15 @@ def _case(
     shapes: list[tuple[int, ...]],
     floats: Interval,
     seed: int,
-) -> Case:
+) -> Baseline:
     """A feed of these shapes that runs, with finite outputs if possible."""
-    found: list[Case] = []
+    found: list[Baseline] = []
     error = CannotRun("it gives nothing but NaN")
     has_floats = any(x.dtype.is_floating_point() for x in inputs)
     for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
         for feed in feeds.generate(inputs, shapes, interval, seed):
             try:
-                case = Case(feed, original.run(feed, generated=True))
+                case = Baseline(feed, original.run(feed, generated=True))
             except TooSlow:
                 raise
             except CannotRun as refusal:

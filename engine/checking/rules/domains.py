@@ -11,10 +11,10 @@ from onnx_ir import AttributeType
 from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.signatures import Attribute
 
-from .call import Call
 from .case import TYPES, NoCase, Shape
+from .node_form import NodeForm
 
-Recipe = Callable[[Call], object]
+Recipe = Callable[[NodeForm], object]
 RECIPES: dict[str, Recipe] = {}
 
 _BY_TYPE: dict[AttributeType, Sequence[Any]] = {
@@ -80,27 +80,27 @@ def recipe(operators: str) -> Callable[[Recipe], Recipe]:
     return register
 
 
-def fill_attributes(call: Call, rank: int) -> None:
+def fill_attributes(form: NodeForm, rank: int) -> None:
     """Set the attributes that a recipe has left."""
-    for name, parameter in call.parameters.items():
-        if not isinstance(parameter, Attribute) or name in call.done:
+    for name, parameter in form.parameters.items():
+        if not isinstance(parameter, Attribute) or name in form.done:
             continue
-        if name not in call.patterns and call.node.rest is None and not parameter.required:
+        if name not in form.patterns and form.node.rest is None and not parameter.required:
             continue
         if name == "axis":
-            axis(call, rank)
+            axis(form, rank)
         elif name == "axes":
-            axes(call, rank)
+            axes(form, rank)
         else:
-            call.option(name, *_options(call, parameter))
+            form.option(name, *_options(form, parameter))
 
 
-def _options(call: Call, attribute: Attribute) -> Sequence[Any]:
-    name, clues = attribute.name, call.draft.clues
+def _options(form: NodeForm, attribute: Attribute) -> Sequence[Any]:
+    name, clues = attribute.name, form.maker.clues
     if name in _TYPE_ATTRIBUTES:
-        return (call.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(clues.types)
-    listed = _OPTIONS.get(f"{call.operator}.{name}") or _OPTIONS.get(name)
-    if listed and call.target.has_schema:
+        return (form.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(clues.types)
+    listed = _OPTIONS.get(f"{form.operator}.{name}") or _OPTIONS.get(name)
+    if listed and form.target.has_schema:
         return listed
     usual = _BY_TYPE.get(attribute.type, (attribute.default,))
     if attribute.type is AttributeType.FLOAT:
@@ -108,79 +108,79 @@ def _options(call: Call, attribute: Attribute) -> Sequence[Any]:
     return usual if attribute.default is None else (attribute.default, *usual)
 
 
-def spelled(call: Call, label: str, index: int, size: int) -> int:
+def spelled(form: NodeForm, label: str, index: int, size: int) -> int:
     """An axis or a position, counted from either end. Before opset 11, only from the start."""
-    negative = call.draft.opset >= 11 and call.pick(f"negative {label}", (False, True))
+    negative = form.maker.opset >= 11 and form.pick(f"negative {label}", (False, True))
     return index - size if negative else index
 
 
-def axis(call: Call, rank: int, name: str = "axis") -> int:
+def axis(form: NodeForm, rank: int, name: str = "axis") -> int:
     """Set the axis, and give it counted from the start."""
     if not rank:
-        raise NoCase(f"{call.operator} needs an input that has an axis")
-    chosen = call.setting(name, spelled(call, name, call.pick(name, range(rank)), rank))
-    return _inside(call, [chosen or 0], rank)[0]
+        raise NoCase(f"{form.operator} needs an input that has an axis")
+    chosen = form.setting(name, spelled(form, name, form.pick(name, range(rank)), rank))
+    return _inside(form, [chosen or 0], rank)[0]
 
 
-def some(call: Call, label: str, items: Sequence[int], count: int | None = None) -> list[int]:
+def some(form: NodeForm, label: str, items: Sequence[int], count: int | None = None) -> list[int]:
     """Distinct items, in any order."""
     left = list(items)
     if count is None:
-        count = call.pick(f"{label} count", (1, 1, 2, 2, 3, len(left)))
+        count = form.pick(f"{label} count", (1, 1, 2, 2, 3, len(left)))
     return [
-        left.pop(call.pick(f"{label} {i}", range(len(left)))) for i in range(min(count, len(left)))
+        left.pop(form.pick(f"{label} {i}", range(len(left)))) for i in range(min(count, len(left)))
     ]
 
 
-def axes(call: Call, rank: int, among: Sequence[int] | None = None, **wishes: Any) -> list[int]:
+def axes(form: NodeForm, rank: int, among: Sequence[int] | None = None, **wishes: Any) -> list[int]:
     """Set the axes, and give them counted from the start; none if they are left out."""
     chosen = some(
-        call, "axes", range(rank) if among is None else among, written_length(call, "axes")
+        form, "axes", range(rank) if among is None else among, written_length(form, "axes")
     )
-    proposal = [spelled(call, f"axes {i}", index, rank) for i, index in enumerate(chosen)]
-    return _inside(call, call.setting("axes", proposal, **wishes) or [], rank)
+    proposal = [spelled(form, f"axes {i}", index, rank) for i, index in enumerate(chosen)]
+    return _inside(form, form.setting("axes", proposal, **wishes) or [], rank)
 
 
-def written_length(call: Call, *names: str) -> int | None:
+def written_length(form: NodeForm, *names: str) -> int | None:
     """How many items the pattern or the example gives one of these lists."""
     for name in names:
-        part = call.draft.resolve(call.patterns.get(name))
+        part = form.maker.resolve(form.patterns.get(name))
         if isinstance(part, p.Items) and not any(isinstance(item, p.Run) for item in part.items):
             return len(part.items)
-        if isinstance(known := call.known(name), list):
+        if isinstance(known := form.known(name), list):
             return len(known)
-        pin = call.draft.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
+        pin = form.maker.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
         if pin and pin.dimensions and isinstance(pin.dimensions[0], int):
             return pin.dimensions[0]
     return None
 
 
-def _inside(call: Call, chosen: Any, rank: int) -> list[int]:
+def _inside(form: NodeForm, chosen: Any, rank: int) -> list[int]:
     listed = np.ravel(chosen).tolist()
     if not all(isinstance(index, int) and -rank <= index < rank for index in listed):
-        raise NoCase(f"{call.operator} has no axis {chosen} at rank {rank}")
+        raise NoCase(f"{form.operator} has no axis {chosen} at rank {rank}")
     if len({index % rank for index in listed}) < len(listed):
-        raise NoCase(f"{call.operator} names an axis twice")
+        raise NoCase(f"{form.operator} names an axis twice")
     return [index % rank for index in listed]
 
 
-def broadcasting(call: Call, label: str, shape: Shape, *, enlarge: bool = False) -> Shape:
+def broadcasting(form: NodeForm, label: str, shape: Shape, *, enlarge: bool = False) -> Shape:
     """A shape that broadcasts with this one, and only with `enlarge` to a larger one."""
     styles = ("same", "scalar", "suffix", "ones", "one axis", "same", "same", "single")
-    style = call.pick(f"broadcast {label}", (*styles, "larger") if enlarge else styles)
+    style = form.pick(f"broadcast {label}", (*styles, "larger") if enlarge else styles)
     if style == "same":
         return shape
     if style == "scalar":
         return ()
     if style == "larger":
-        grown = (size if size != 1 else call.size(f"{label} {i}") for i, size in enumerate(shape))
-        return (*call.pick(f"lead {label}", ((1,), (2,), ())), *grown)
-    kept = call.pick(f"kept {label}", range(len(shape) or 1))
+        grown = (size if size != 1 else form.size(f"{label} {i}") for i, size in enumerate(shape))
+        return (*form.pick(f"lead {label}", ((1,), (2,), ())), *grown)
+    kept = form.pick(f"kept {label}", range(len(shape) or 1))
     if style == "suffix":
         return shape[kept:]
     keeps = [
-        call.pick(f"keep {label} {i}", (True, False)) if style == "ones" else i == kept
+        form.pick(f"keep {label} {i}", (True, False)) if style == "ones" else i == kept
         for i in range(len(shape))
     ]
     sizes = [n if keep and style != "single" else 1 for n, keep in zip(shape, keeps, strict=True)]
-    return tuple(sizes[call.pick(f"trim {label}", (0, kept)) :])
+    return tuple(sizes[form.pick(f"trim {label}", (0, kept)) :])

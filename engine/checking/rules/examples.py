@@ -19,7 +19,7 @@ from onnx_rules.dsl.terms import Term
 from ...errors import UsageError
 from ...operators.decline import Decline
 from ...rewriting.build.evaluator import value_of
-from .. import numbers
+from .. import draws
 from .case import Case, Declared, Leaf, NoCase, Shape
 from .choices import Choices
 from .clues import Clues
@@ -154,7 +154,7 @@ def _input(value: ir.Value, choices: Choices) -> Leaf:
         declared = tuple(size if isinstance(size, int) else size.value for size in value.shape)
     shape = Pin(value.type.dtype, declared, False, None).shape(name, choices, (2, 3))
     return Leaf(
-        name, np.resize(numbers.pool(value.type.dtype.numpy(), "one"), shape), False, declared
+        name, np.resize(draws.pool(value.type.dtype.numpy(), "one"), shape), False, declared
     )
 
 

@@ -16,8 +16,8 @@ from .. import operators
 from ..compare import Difference, compare
 from ..machine import Machine, Undefined, by_reference, described
 from ..plan import Array, Runner, Step, Trace, arrays_in
-from . import allowances, rounding
-from .rounding import distance, floating, unit
+from . import extremes, perturbing
+from .perturbing import distance, floating, unit
 
 _APPROXIMATE = 1e-5  # what `~` allows
 _SHAKES = 24
@@ -64,9 +64,9 @@ class Judge:
     def _unexcused(self, before: Trace, after: Trace) -> Difference | None:
         if (found := self.at_first_sight(before, after)) is None:
             return None
-        if allowances.undefined(before) or allowances.overflows(before, self.machine):
+        if extremes.undefined(before) or extremes.overflows(before, self.machine):
             raise Inconclusive
-        if allowances.overflows(after, self.machine) and not allowances.must_not_overflow(before):
+        if extremes.overflows(after, self.machine) and not extremes.must_not_overflow(before):
             raise Inconclusive
         slack, doubted = [self._within(result) for result in before.results], set[str]()
         for more in self._excuses(before, after, doubted):
@@ -138,9 +138,9 @@ class Judge:
 
     def _rounding_error(self, trace: Trace) -> Slack:
         """The distance from a float64 run, unless an overflow may be behind it."""
-        if allowances.made_infinite(trace):
+        if extremes.made_infinite(trace):
             return []
-        wide = _again(trace, rounding.widened(self.machine))
+        wide = _again(trace, perturbing.widened(self.machine))
         pairs = zip(trace.results, wide.results, strict=False)
         return [distance(own, other, jumps=not floating(own)) for own, other in pairs]
 
@@ -150,7 +150,7 @@ class Judge:
         largest: dict[int, Slack] = {}
         for seed in seeds:
             for side, trace in enumerate((before, after)):
-                shaken = rounding.Shaken(self.machine, trace, least, seed)
+                shaken = perturbing.Shaken(self.machine, trace, least, seed)
                 moved = _distances(trace, _again(trace, shaken), jumps=shaken.spared)
                 known = largest.get(side) or [np.zeros(())] * len(moved)
                 largest[side] = [np.maximum(*pair) for pair in zip(known, moved, strict=False)]
@@ -185,7 +185,7 @@ class Judge:
             step.custom
             or step.operator in self.machine.lacking
             or isinstance(results[0], list)
-            or not allowances.unusual(arguments + results)
+            or not extremes.unusual(arguments + results)
         ):
             return results
         with suppress(CannotRun):
@@ -200,8 +200,8 @@ class Judge:
         results = self.machine.run(step, arguments)
         if not (floating(results[0]) and results[0].dtype == np.float64):
             return results
-        single = self.machine.run(step, rounding.converted(np.float32, arguments))[0]
-        if allowances.extreme(arguments) or single.shape != results[0].shape:
+        single = self.machine.run(step, perturbing.converted(np.float32, arguments))[0]
+        if extremes.extreme(arguments) or single.shape != results[0].shape:
             return results
         return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
 

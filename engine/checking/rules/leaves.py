@@ -11,22 +11,22 @@ from onnx_ir import DataType
 
 from onnx_rules.dsl import patterns as p
 
-from .. import numbers
+from .. import draws
 from ..operators import PRODUCTS
 from ..plan import Array
 from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
 
 if TYPE_CHECKING:
-    from .draft import Draft
+    from .case_maker import CaseMaker
 
 _CONSTANT_MOODS = ("positive", "ordinary", "ordinary", "ordinary", "ties", "own", "one", "zero")
 _MOST_ELEMENTS = 30_000
 
 
 class Leaves:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._clues, self._pins, self._choices = draft.clues, draft.pins, draft.choices
+    def __init__(self, maker: CaseMaker) -> None:
+        self._maker = maker
+        self._clues, self._pins, self._choices = maker.clues, maker.pins, maker.choices
         self.made: list[Leaf] = []
 
     def constant(self, value: Any, want: Want) -> str:
@@ -38,12 +38,12 @@ class Leaves:
             and (want.fixed or self._choices.rarely(f"spread {len(self.made)}", 8))
         ):
             array = np.full(want.shape, array)
-        return self._add(Leaf(self._draft.fresh("c"), array, True, array.shape, fixed=True))
+        return self._add(Leaf(self._maker.fresh("c"), array, True, array.shape, fixed=True))
 
     def named(self, name: str, want: Want) -> str:
         """A new input or initializer for one of the rule's names."""
         pin = self._pins.tensors.get(name.partition("[")[0])
-        given = UNKNOWN if pin else self._draft.known(p.Bind(self._clues.rule.span, name))
+        given = UNKNOWN if pin else self._maker.known(p.Bind(self._clues.rule.span, name))
         if pin:
             shape = pin.shape(name, self._choices, want.shape)
             if want.value is not None and want.value.shape != shape:
@@ -64,18 +64,18 @@ class Leaves:
             declared = pin.dimensions
         fixed = want.fixed or (pin is not None and pin.value is not None and self._pins.exact)
         return self._add(
-            Leaf(self._draft.fresh(name), sample, constant, declared, fixed, want.bounds)
+            Leaf(self._maker.fresh(name), sample, constant, declared, fixed, want.bounds)
         )
 
     def _wished_shape(self, name: str, shape: Shape) -> Shape:
-        wished = self._draft.wish(name, "shape")
+        wished = self._maker.wish(name, "shape")
         if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
             return tuple(wished)
-        if self._draft.wish(name, "size") == 1:
+        if self._maker.wish(name, "size") == 1:
             shape = (1,) * len(shape)
-        rank = self._draft.wish(name, "rank")
+        rank = self._maker.wish(name, "rank")
         if type(rank) is int and 0 <= rank <= 8:
-            return self._draft.with_rank(shape, rank)
+            return self._maker.with_rank(shape, rank)
         return shape
 
     def _is_constant(self, name: str, want: Want) -> bool:
@@ -94,14 +94,14 @@ class Leaves:
             moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
             mood = self._choices.pick(f"mood {name}", moods)
             seed = self._choices.pick(f"seed {name}", range(64))
-        own = numbers.around(self._clues.numbers, dtype) if mood == "own" else None
-        values = numbers.within(numbers.pool(dtype, mood) if own is None else own, want.bounds)
+        own = draws.around(self._clues.numbers, dtype) if mood == "own" else None
+        values = draws.within(draws.pool(dtype, mood) if own is None else own, want.bounds)
         if not len(values):
-            values = numbers.within(numbers.pool(dtype, "ordinary"), want.bounds)
+            values = draws.within(draws.pool(dtype, "ordinary"), want.bounds)
         if not len(values):
             raise NoCase(f"{name} has no valid value")
         rng = np.random.default_rng(zlib.crc32(name.encode(), seed))
-        return numbers.draw(rng, values, want.shape)
+        return draws.draw(rng, values, want.shape)
 
     def _declared(self, shape: Shape, fixed: bool) -> Declared:
         style = self._choices.pick(
@@ -116,7 +116,7 @@ class Leaves:
 
     def _add(self, leaf: Leaf) -> str:
         self.made.append(leaf)
-        self._draft.values[leaf.name] = leaf.sample
+        self._maker.values[leaf.name] = leaf.sample
         return leaf.name
 
 

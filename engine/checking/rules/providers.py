@@ -14,7 +14,7 @@ from ...backends.runtime import CannotRun, Provider
 from ..compare import compare
 from ..machine import Machine, described
 from ..plan import Step, Trace, arrays_in
-from . import allowances
+from . import extremes
 from .judge import Inconclusive, Judge
 from .trial import Outcome, Trial
 
@@ -69,7 +69,7 @@ class ProviderRun:
             )
             if any(compare(expected, actual) for expected, actual in pairs):
                 kernel = described(step, arguments)
-                ordinary = not allowances.unusual(arguments + results)
+                ordinary = not extremes.unusual(arguments + results)
                 self.differences[kernel] = self.differences.get(kernel, False) or ordinary
 
 

@@ -10,148 +10,148 @@ from onnx_rules.dsl import patterns as p
 
 from ..plan import Step
 from . import layer_recipes, shape_recipes
-from .call import Call
 from .case import TYPES, NoCase, Shape, Want
 from .domains import RECIPES, axes, axis, broadcasting, fill_attributes, recipe
+from .node_form import NodeForm
 
 if TYPE_CHECKING:
-    from .draft import Draft
+    from .case_maker import CaseMaker
 
 # Importing these fills RECIPES.
 _RECIPE_MODULES = (layer_recipes, shape_recipes)
 
 
-def make(draft: Draft, node: p.Node, want: Want) -> Step:
-    call = Call(draft, node, want)
+def make(maker: CaseMaker, node: p.Node, want: Want) -> Step:
+    form = NodeForm(maker, node, want)
     try:
-        if special := node.signature.has_schema and RECIPES.get(call.operator):
-            special(call)
+        if special := node.signature.has_schema and RECIPES.get(form.operator):
+            special(form)
     except (IndexError, TypeError, ValueError, ZeroDivisionError):
         # Recipes compute with whatever a rule or an example has written.
-        raise NoCase(f"the arguments of {call.operator} do not fit together") from None
-    shapes = _elementwise(call)
-    fill_attributes(call, len(shapes[0]) if shapes else 0)
-    return call.step()
+        raise NoCase(f"the arguments of {form.operator} do not fit together") from None
+    shapes = _elementwise(form)
+    fill_attributes(form, len(shapes[0]) if shapes else 0)
+    return form.step()
 
 
-def _elementwise(call: Call) -> list[Shape]:
+def _elementwise(form: NodeForm) -> list[Shape]:
     """Make the inputs that are left so that they broadcast, and give the shapes of all."""
-    wanted = call.shape(1 if "axis" in call.parameters else 0)
-    several = len(call.ports) + len(call.node.variadic) > 1 and call.target.has_schema
-    small_first = several and call.pick("small first", range(5)) == 4
+    wanted = form.shape(1 if "axis" in form.parameters else 0)
+    several = len(form.ports) + len(form.node.variadic) > 1 and form.target.has_schema
+    small_first = several and form.pick("small first", range(5)) == 4
 
     def shape_of(label: object, others: list[Shape]) -> Shape:
         if not others:
-            return broadcasting(call, str(label), wanted) if small_first else wanted
-        if small_first or not call.target.has_schema:
+            return broadcasting(form, str(label), wanted) if small_first else wanted
+        if small_first or not form.target.has_schema:
             return wanted if small_first else others[0]
-        return broadcasting(call, str(label), others[0], enlarge=True)
+        return broadcasting(form, str(label), others[0], enlarge=True)
 
     shapes: dict[str, Shape] = {}
-    for name in sorted(call.ports, key=lambda name: _lateness(call, name)):
-        shapes[name] = call.tensor(name, shape_of(name, list(shapes.values())))
-    found = [shapes[name] for name in call.ports]
-    if call.target.variadic and call.target.variadic.name not in call.done:
-        found += call.operands(shape_of)
+    for name in sorted(form.ports, key=lambda name: _lateness(form, name)):
+        shapes[name] = form.tensor(name, shape_of(name, list(shapes.values())))
+    found = [shapes[name] for name in form.ports]
+    if form.target.variadic and form.target.variadic.name not in form.done:
+        found += form.operands(shape_of)
     return found
 
 
-def _lateness(call: Call, name: str) -> int:
+def _lateness(form: NodeForm, name: str) -> int:
     """What is there already goes first, and numbers, which take their sibling's type, last."""
-    pattern = call.patterns.get(name)
-    if name in call.done or not call.is_free(pattern):
+    pattern = form.patterns.get(name)
+    if name in form.done or not form.is_free(pattern):
         return 0
-    return 2 if isinstance(call.draft.resolve(pattern), p.Equals) else 1
+    return 2 if isinstance(form.maker.resolve(pattern), p.Equals) else 1
 
 
 @recipe("Identity Cast")
-def _same_contents(call: Call) -> None:
+def _same_contents(form: NodeForm) -> None:
     dtype = {}
-    if call.operator == "Cast" and not call.want.fixed:
-        dtype = {"dtype": call.pick("from", (call.draft.dtype,) * len(TYPES) + TYPES)}
-    call.data(call.want.shape, value=call.want.value, **dtype)
+    if form.operator == "Cast" and not form.want.fixed:
+        dtype = {"dtype": form.pick("from", (form.maker.dtype,) * len(TYPES) + TYPES)}
+    form.data(form.want.shape, value=form.want.value, **dtype)
 
 
 @recipe("Clip")
-def _clip(call: Call) -> None:
-    call.data(call.want.shape)
+def _clip(form: NodeForm) -> None:
+    form.data(form.want.shape)
     for name, options in (("min", (-1, 0, 0.5, -3, 2)), ("max", (2, 1, 6, 0, -2))):
-        if call.draft.opset < 11:
-            call.option(name, *options)
+        if form.maker.opset < 11:
+            form.option(name, *options)
         else:
-            call.setting(name, 0, value=None, fixed=False)
+            form.setting(name, 0, value=None, fixed=False)
 
 
 @recipe("PRelu")
-def _prelu(call: Call) -> None:
-    call.tensor("slope", broadcasting(call, "slope", call.data(call.want.shape)))
+def _prelu(form: NodeForm) -> None:
+    form.tensor("slope", broadcasting(form, "slope", form.data(form.want.shape)))
 
 
 @recipe("Dropout")
-def _dropout(call: Call) -> None:
-    call.data(call.want.shape)
-    call.option("ratio", 0.5, 0.0, 0.25)
-    call.option("training_mode", False, False, True)
+def _dropout(form: NodeForm) -> None:
+    form.data(form.want.shape)
+    form.option("ratio", 0.5, 0.0, 0.25)
+    form.option("training_mode", False, False, True)
 
 
 @recipe(
     "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum "
     "ReduceLogSumExp ReduceSumSquare"
 )
-def _reduce(call: Call) -> None:
-    rank = len(call.data(call.shape(0 if call.pick("scalar", range(8)) == 7 else 1)))
-    axes(call, rank, [] if call.pick("no axes", range(12)) == 11 else None)
+def _reduce(form: NodeForm) -> None:
+    rank = len(form.data(form.shape(0 if form.pick("scalar", range(8)) == 7 else 1)))
+    axes(form, rank, [] if form.pick("no axes", range(12)) == 11 else None)
 
 
 @recipe("CumSum CumProd")
-def _cumulative(call: Call) -> None:
-    axis(call, len(call.data(call.shape(1), 1)))
+def _cumulative(form: NodeForm) -> None:
+    axis(form, len(form.data(form.shape(1), 1)))
 
 
 @recipe("TopK")
-def _top(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
-    count = call.pick("K", range(1, shape[axis(call, len(shape))] + 1) or [0])
-    call.setting("K", [count] if call.draft.opset >= 10 else count)
-    call.option("sorted", 1)  # otherwise the order is not defined
+def _top(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
+    count = form.pick("K", range(1, shape[axis(form, len(shape))] + 1) or [0])
+    form.setting("K", [count] if form.maker.opset >= 10 else count)
+    form.option("sorted", 1)  # otherwise the order is not defined
 
 
 @recipe("QuantizeLinear DequantizeLinear")
-def _quantize(call: Call) -> None:
-    shape = call.data(call.shape(1))
-    along = call.draft.opset >= 13 and len(shape) > 1 and call.pick("per axis", (False, True))
-    size = (shape[axis(call, len(shape))],) if along else ()
-    call.tensor(call.ports[2], call.tensor(call.ports[1], size, bounds=(1e-3, 100)))
-    call.done.add("axis")
+def _quantize(form: NodeForm) -> None:
+    shape = form.data(form.shape(1))
+    along = form.maker.opset >= 13 and len(shape) > 1 and form.pick("per axis", (False, True))
+    size = (shape[axis(form, len(shape))],) if along else ()
+    form.tensor(form.ports[2], form.tensor(form.ports[1], size, bounds=(1e-3, 100)))
+    form.done.add("axis")
 
 
 @recipe("Range")
-def _range(call: Call) -> None:
+def _range(form: NodeForm) -> None:
     for name, options in (("start", (0, 1, -2)), ("limit", (4, 0, 7, -5)), ("delta", (1, 2, -1))):
-        call.option(name, *options)
+        form.option(name, *options)
 
 
 @recipe("HannWindow HammingWindow BlackmanWindow")
-def _window(call: Call) -> None:
-    call.option("size", 4, 5, 10)
+def _window(form: NodeForm) -> None:
+    form.option("size", 4, 5, 10)
 
 
 @recipe("Multinomial")
-def _multinomial(call: Call) -> None:
-    call.data(tuple(size or 1 for size in call.shape(2, 2)), 2)
+def _multinomial(form: NodeForm) -> None:
+    form.data(tuple(size or 1 for size in form.shape(2, 2)), 2)
 
 
 @recipe("DFT STFT")
-def _fourier(call: Call) -> None:
-    length = call.data((call.size("batch"), call.pick("length", (4, 8, 6)), 1), 3)[1]
-    frame = call.pick("frame", (2, length))
-    call.option("frame_step", 1, 2)
-    call.setting("frame_length", call.tensor("window", (frame,))[0])
-    call.option("dft_length", length, 4)
-    call.option("axis", 1, -2)
+def _fourier(form: NodeForm) -> None:
+    length = form.data((form.size("batch"), form.pick("length", (4, 8, 6)), 1), 3)[1]
+    frame = form.pick("frame", (2, length))
+    form.option("frame_step", 1, 2)
+    form.setting("frame_length", form.tensor("window", (frame,))[0])
+    form.option("dft_length", length, 4)
+    form.option("axis", 1, -2)
 
 
 @recipe("Constant")
-def _constant(call: Call) -> None:
-    call.setting("value", np.ones(call.want.shape, call.want.dtype.numpy()), needed=True)
-    call.done.update(call.parameters)
+def _constant(form: NodeForm) -> None:
+    form.setting("value", np.ones(form.want.shape, form.want.dtype.numpy()), needed=True)
+    form.done.update(form.parameters)

@@ -11,8 +11,8 @@ from random import Random
 
 from onnx_rules.dsl.rules import Example
 
+from .case_maker import RANKS
 from .choices import Choices, Record
-from .draft import RANKS
 from .trial import Fault, Outcome, Trial
 
 _COMPLETIONS = 300  # of an example that leaves names open

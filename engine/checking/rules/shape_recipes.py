@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from .call import Call
 from .case import Shape
 from .domains import axes, axis, broadcasting, recipe, some, spelled, written_length
+from .node_form import NodeForm
 
 _END = 2**63 - 1
 
@@ -17,15 +17,15 @@ def _with(shape: Shape, index: int, size: int) -> Shape:
     return (*shape[:index], size, *shape[index + 1 :])
 
 
-def _regrouped(call: Call, shape: Shape) -> list[int]:
+def _regrouped(form: NodeForm, shape: Shape) -> list[int]:
     """Another shape with as many elements."""
     sizes = list(shape)
-    for turn in range(call.pick("changes", (1, 1, 2, 0, 3))):
-        place = call.pick(f"place {turn}", range(len(sizes) or 1))
-        change = call.pick(f"change {turn}", ("merge", "split", "swap", "insert", "merge"))
+    for turn in range(form.pick("changes", (1, 1, 2, 0, 3))):
+        place = form.pick(f"place {turn}", range(len(sizes) or 1))
+        change = form.pick(f"change {turn}", ("merge", "split", "swap", "insert", "merge"))
         part = sizes[place : place + 2]
         if change == "insert" or not part:
-            sizes.insert(call.pick(f"after {turn}", (place, place + 1)), 1)
+            sizes.insert(form.pick(f"after {turn}", (place, place + 1)), 1)
         elif change == "split":
             factor = next((n for n in (2, 3) if part[0] % n == 0), 1)
             sizes[place : place + 1] = factor, part[0] // factor
@@ -35,282 +35,282 @@ def _regrouped(call: Call, shape: Shape) -> list[int]:
 
 
 @recipe("Reshape")
-def _reshape(call: Call) -> None:
-    written, wanted = call.known("shape"), call.want.shape
+def _reshape(form: NodeForm) -> None:
+    written, wanted = form.known("shape"), form.want.shape
     if isinstance(written, list):
-        wanted = tuple(n if n > 0 else call.size(str(i)) for i, n in enumerate(written))
-    backwards = written is not None or call.pick("to the wanted shape", (False, True))
-    shape = call.data(tuple(_regrouped(call, wanted)) if backwards else wanted)
+        wanted = tuple(n if n > 0 else form.size(str(i)) for i, n in enumerate(written))
+    backwards = written is not None or form.pick("to the wanted shape", (False, True))
+    shape = form.data(tuple(_regrouped(form, wanted)) if backwards else wanted)
     fits = backwards and np.prod(shape) == np.prod(wanted)
-    sizes = list(wanted) if fits else _regrouped(call, shape)
-    if (length := written_length(call, "shape")) and length != len(sizes):
+    sizes = list(wanted) if fits else _regrouped(form, shape)
+    if (length := written_length(form, "shape")) and length != len(sizes):
         sizes = [*[1] * (length - len(sizes)), *sizes]
         sizes[length - 1 :] = [math.prod(sizes[length - 1 :])]
-    if not call.option("allowzero", 0, 0, 1) and call.pick("copies", (False, False, True)):
+    if not form.option("allowzero", 0, 0, 1) and form.pick("copies", (False, False, True)):
         sizes = [0 if shape[i : i + 1] == (n,) else n for i, n in enumerate(sizes)]
-    if sizes and all(shape) and call.pick("infers", (False, True)):
-        sizes[call.pick("inferred", range(len(sizes)))] = -1
-    call.setting("shape", sizes)
+    if sizes and all(shape) and form.pick("infers", (False, True)):
+        sizes[form.pick("inferred", range(len(sizes)))] = -1
+    form.setting("shape", sizes)
 
 
 @recipe("Flatten")
-def _flatten(call: Call) -> None:
-    rank = len(call.data(call.shape(call.pick("rank", (2, 0, 3, 4)))))
-    call.option("axis", *range(rank + 1), *range(-rank, 0 if call.draft.opset >= 11 else -rank))
+def _flatten(form: NodeForm) -> None:
+    rank = len(form.data(form.shape(form.pick("rank", (2, 0, 3, 4)))))
+    form.option("axis", *range(rank + 1), *range(-rank, 0 if form.maker.opset >= 11 else -rank))
 
 
 @recipe("Transpose")
-def _transpose(call: Call) -> None:
-    rank = written_length(call, "perm") or len(call.want.shape)
-    wanted = call.shape(rank, rank)
-    order = call.known("perm") or some(call, "perm", range(rank), rank)
-    if len(shape := call.data(tuple(wanted[order.index(i)] for i in range(rank)))) != rank:
-        order = some(call, "perm", range(len(shape)), len(shape))
+def _transpose(form: NodeForm) -> None:
+    rank = written_length(form, "perm") or len(form.want.shape)
+    wanted = form.shape(rank, rank)
+    order = form.known("perm") or some(form, "perm", range(rank), rank)
+    if len(shape := form.data(tuple(wanted[order.index(i)] for i in range(rank)))) != rank:
+        order = some(form, "perm", range(len(shape)), len(shape))
     if order:
-        call.setting("perm", order)
-    call.done.add("perm")
+        form.setting("perm", order)
+    form.done.add("perm")
 
 
 @recipe("Squeeze")
-def _squeeze(call: Call) -> None:
-    sizes, written = list(call.want.shape), call.known("axes")
-    count = len(written) if written else call.pick("ones", (1, 1, 2))
+def _squeeze(form: NodeForm) -> None:
+    sizes, written = list(form.want.shape), form.known("axes")
+    count = len(written) if written else form.pick("ones", (1, 1, 2))
     rank = len(sizes) + count
-    for place in sorted(i % rank for i in written or some(call, "one", range(rank), count)):
+    for place in sorted(i % rank for i in written or some(form, "one", range(rank), count)):
         sizes.insert(place, 1)
-    shape = call.data(tuple(sizes))
+    shape = form.data(tuple(sizes))
     ones = [i for i, size in enumerate(shape) if size == 1]
-    if ones or "axes" in call.patterns:
-        axes(call, len(shape), ones or [0])
-    call.done.add("axes")
+    if ones or "axes" in form.patterns:
+        axes(form, len(shape), ones or [0])
+    form.done.add("axes")
 
 
 @recipe("Unsqueeze")
-def _unsqueeze(call: Call) -> None:
-    count = written_length(call, "axes") or call.pick("count", (1, 1, 2))
-    if (value := call.want.value) is not None and value.size == 1:
-        count, rank = 1, len(call.data((), value=value.reshape(()))) + 1
+def _unsqueeze(form: NodeForm) -> None:
+    count = written_length(form, "axes") or form.pick("count", (1, 1, 2))
+    if (value := form.want.value) is not None and value.size == 1:
+        count, rank = 1, len(form.data((), value=value.reshape(()))) + 1
     else:
-        wanted = call.want.shape
-        rank = len(call.data(call.pick("keeps", (wanted, wanted[count:])))) + count
-    places = some(call, "axes", range(rank), count)
-    call.setting("axes", [spelled(call, str(i), place, rank) for i, place in enumerate(places)])
+        wanted = form.want.shape
+        rank = len(form.data(form.pick("keeps", (wanted, wanted[count:])))) + count
+    places = some(form, "axes", range(rank), count)
+    form.setting("axes", [spelled(form, str(i), place, rank) for i, place in enumerate(places)])
 
 
 @recipe("Concat")
-def _concat(call: Call) -> None:
-    wanted = call.shape(1)
+def _concat(form: NodeForm) -> None:
+    wanted = form.shape(1)
 
     def along(rank: int) -> int:
-        written = call.known("axis")
-        return int(call.pick("axis", range(rank)) if written is None else written) % rank
+        written = form.known("axis")
+        return int(form.pick("axis", range(rank)) if written is None else written) % rank
 
     def shape_of(index: int, others: list[Shape]) -> Shape:
         if not others:
             return wanted
         size = others[0][along(len(others[0]))]
-        size = call.pick(f"length {index}", (size, 1, 2, 3, size, 4, 0))
+        size = form.pick(f"length {index}", (size, 1, 2, 3, size, 4, 0))
         return _with(others[0], along(len(others[0])), size)
 
-    axis(call, len(call.operands(shape_of)[0]))
+    axis(form, len(form.operands(shape_of)[0]))
 
 
 @recipe("Split")
-def _split(call: Call) -> None:
-    written = call.known("split")
-    call.run_length = written_length(call, "split") or call.known("num_outputs") or 0
-    count, wanted = call.output_count(), call.shape(1)
+def _split(form: NodeForm) -> None:
+    written = form.known("split")
+    form.run_length = written_length(form, "split") or form.known("num_outputs") or 0
+    count, wanted = form.output_count(), form.shape(1)
     along = (
-        call.pick("axis", range(len(wanted))) if call.known("axis") is None else call.known("axis")
+        form.pick("axis", range(len(wanted))) if form.known("axis") is None else form.known("axis")
     )
-    size = sum(written) if written else count * call.size("part") + call.pick("odd", (0, 0, 0, 1))
-    shape = call.data(_with(wanted, along % len(wanted), size), 1)
-    size = shape[axis(call, len(shape))]
+    size = sum(written) if written else count * form.size("part") + form.pick("odd", (0, 0, 0, 1))
+    shape = form.data(_with(wanted, along % len(wanted), size), 1)
+    size = shape[axis(form, len(shape))]
     cuts = sorted(
-        call.pick(f"cut {i}", (size * i // count, *range(size + 1))) for i in range(1, count)
+        form.pick(f"cut {i}", (size * i // count, *range(size + 1))) for i in range(1, count)
     )
-    parts = call.setting("split", np.diff([0, *cuts, size]).tolist())
+    parts = form.setting("split", np.diff([0, *cuts, size]).tolist())
     if parts is None:
-        call.setting("num_outputs", count, needed=True)
-    call.done.add("num_outputs")
+        form.setting("num_outputs", count, needed=True)
+    form.done.add("num_outputs")
 
 
 @recipe("SplitToSequence")
-def _split_to_sequence(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
-    size = shape[axis(call, len(shape))]
-    call.option("split", 1, 2, [size // 2, size - size // 2])
+def _split_to_sequence(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
+    size = shape[axis(form, len(shape))]
+    form.option("split", 1, 2, [size // 2, size - size // 2])
 
 
 @recipe("SequenceAt")
-def _sequence_at(call: Call) -> None:
-    call.data(call.shape(1))
-    call.option("position", 0, -1, 1)
+def _sequence_at(form: NodeForm) -> None:
+    form.data(form.shape(1))
+    form.option("position", 0, -1, 1)
 
 
 @recipe("SequenceConstruct")
-def _sequence_construct(call: Call) -> None:
-    call.operands(lambda _, others: others[0] if others else call.shape(1))
+def _sequence_construct(form: NodeForm) -> None:
+    form.operands(lambda _, others: others[0] if others else form.shape(1))
 
 
 @recipe("Slice")
-def _slice(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
+def _slice(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
     rank = len(shape)
-    count = written_length(call, "axes", "starts", "ends", "steps")
-    chosen = some(call, "axes", range(rank), count)
-    written = call.setting("axes", [spelled(call, str(i), a, rank) for i, a in enumerate(chosen)])
+    count = written_length(form, "axes", "starts", "ends", "steps")
+    chosen = some(form, "axes", range(rank), count)
+    written = form.setting("axes", [spelled(form, str(i), a, rank) for i, a in enumerate(chosen)])
     sizes = [shape[a] for a in written or range(len(chosen))]
     places = list(enumerate(sizes))
-    steps = call.setting("steps", [call.pick(f"step {i}", (1, 1, 1, 2, -1, -2)) for i, _ in places])
-    starts = [call.pick(f"start {i}", (0, 0, 0, 1, 1, -1, -2, n // 2, -n, -9)) for i, n in places]
-    ends = [call.pick(f"end {i}", (n, _END, _END, n - 1, -1, 1, 2, n + 2, 0)) for i, n in places]
+    steps = form.setting("steps", [form.pick(f"step {i}", (1, 1, 1, 2, -1, -2)) for i, _ in places])
+    starts = [form.pick(f"start {i}", (0, 0, 0, 1, 1, -1, -2, n // 2, -n, -9)) for i, n in places]
+    ends = [form.pick(f"end {i}", (n, _END, _END, n - 1, -1, 1, 2, n + 2, 0)) for i, n in places]
     for i, step in enumerate(steps or []):
         if step < 0:
-            starts[i] = call.pick(f"start {i}", (-1, -1, sizes[i] - 1, 1, 9, -2))
-            ends[i] = call.pick(f"end {i}", (-_END, 0, -sizes[i] - 1, 1))
-    call.setting("starts", starts)
-    call.setting("ends", ends)
+            starts[i] = form.pick(f"start {i}", (-1, -1, sizes[i] - 1, 1, 9, -2))
+            ends[i] = form.pick(f"end {i}", (-_END, 0, -sizes[i] - 1, 1))
+    form.setting("starts", starts)
+    form.setting("ends", ends)
 
 
 @recipe("Pad")
-def _pad(call: Call) -> None:
-    shape = call.data(call.shape((written_length(call, "pads") or 2) // 2), 1)
-    chosen = axes(call, len(shape)) or range(len(shape))
-    style = call.pick("style", ("all", "spatial", "spatial", "none", "crop", "all", "crop"))
+def _pad(form: NodeForm) -> None:
+    shape = form.data(form.shape((written_length(form, "pads") or 2) // 2), 1)
+    chosen = axes(form, len(shape)) or range(len(shape))
+    style = form.pick("style", ("all", "spatial", "spatial", "none", "crop", "all", "crop"))
     amounts = {"none": (0,), "crop": (1, 0, -1)}.get(style, (1, 0, 0, 1, 2))
-    call.setting(
+    form.setting(
         "pads",
         [
-            0 if style == "spatial" and a < 2 else call.pick(f"pad {side} {a}", amounts)
+            0 if style == "spatial" and a < 2 else form.pick(f"pad {side} {a}", amounts)
             for side in "<>"
             for a in chosen
         ],
     )
-    call.option("constant_value", 0, 0, 1, 3, -2)
+    form.option("constant_value", 0, 0, 1, 3, -2)
 
 
 @recipe("Expand")
-def _expand(call: Call) -> None:
-    shape = call.data(broadcasting(call, "input", call.want.shape))
-    whole = call.pick("whole", (call.want.shape, shape))
-    call.setting("shape", list(broadcasting(call, "shape", whole, enlarge=True)))
+def _expand(form: NodeForm) -> None:
+    shape = form.data(broadcasting(form, "input", form.want.shape))
+    whole = form.pick("whole", (form.want.shape, shape))
+    form.setting("shape", list(broadcasting(form, "shape", whole, enlarge=True)))
 
 
 @recipe("Tile")
-def _tile(call: Call) -> None:
-    rank = len(call.data(call.shape(1)))
-    call.setting("repeats", [call.pick(f"times {i}", (1, 2, 1, 3)) for i in range(rank)])
+def _tile(form: NodeForm) -> None:
+    rank = len(form.data(form.shape(1)))
+    form.setting("repeats", [form.pick(f"times {i}", (1, 2, 1, 3)) for i in range(rank)])
 
 
 @recipe("ConstantOfShape")
-def _constant_of_shape(call: Call) -> None:
-    call.setting("input", list(call.want.shape))
-    dtype = call.want.dtype.numpy()
-    call.option("value", *(np.array([value]).astype(dtype) for value in (1, 0, 3)))
+def _constant_of_shape(form: NodeForm) -> None:
+    form.setting("input", list(form.want.shape))
+    dtype = form.want.dtype.numpy()
+    form.option("value", *(np.array([value]).astype(dtype) for value in (1, 0, 3)))
 
 
 @recipe("Shape Size")
-def _shape(call: Call) -> None:
-    wanted = call.want.value
+def _shape(form: NodeForm) -> None:
+    wanted = form.want.value
     listed = wanted is not None and wanted.ndim == 1 and wanted.size and wanted.min() >= 0
-    shape = tuple(map(int, wanted)) if wanted is not None and listed else call.draft.theme()
-    rank = len(call.data(shape, fixed=False, bounds=None))
-    call.option("start", 0, 1, -1, -2, rank)
-    call.option("end", rank, -1, 1, 2, 9)
+    shape = tuple(map(int, wanted)) if wanted is not None and listed else form.maker.theme()
+    rank = len(form.data(shape, fixed=False, bounds=None))
+    form.option("start", 0, 1, -1, -2, rank)
+    form.option("end", rank, -1, 1, 2, 9)
 
 
-def _positions(call: Call, size: int) -> tuple[int, int]:
+def _positions(form: NodeForm, size: int) -> tuple[int, int]:
     return (
-        -size if call.draft.opset >= 11 and call.pick("negative", (False, True)) else 0,
+        -size if form.maker.opset >= 11 and form.pick("negative", (False, True)) else 0,
         size - 1,
     )
 
 
 @recipe("Gather")
-def _gather(call: Call) -> None:
-    shape = call.data(call.shape(1), 1, bounds=None)
-    size = shape[axis(call, len(shape))]
-    indices = call.pick("indices", ((), (2,), (1,), (), (size,), (2, 3)))
-    indices = call.want.shape if call.want.fixed else indices
-    call.tensor("indices", indices, bounds=_positions(call, size), fixed=False)
+def _gather(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1, bounds=None)
+    size = shape[axis(form, len(shape))]
+    indices = form.pick("indices", ((), (2,), (1,), (), (size,), (2, 3)))
+    indices = form.want.shape if form.want.fixed else indices
+    form.tensor("indices", indices, bounds=_positions(form, size), fixed=False)
 
 
 @recipe("GatherElements ScatterElements Scatter")
-def _gather_elements(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
-    along = axis(call, len(shape))
-    smaller = tuple(call.pick(f"size {i}", (n, n, min(n, 1))) for i, n in enumerate(shape))
+def _gather_elements(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
+    along = axis(form, len(shape))
+    smaller = tuple(form.pick(f"size {i}", (n, n, min(n, 1))) for i, n in enumerate(shape))
     # Scattering twice to one place has no defined result.
-    indices = _with(smaller, along, 1 if "updates" in call.ports else call.size("indices"))
-    call.tensor("updates", call.tensor("indices", indices, bounds=_positions(call, shape[along])))
+    indices = _with(smaller, along, 1 if "updates" in form.ports else form.size("indices"))
+    form.tensor("updates", form.tensor("indices", indices, bounds=_positions(form, shape[along])))
 
 
 @recipe("GatherND ScatterND")
-def _gather_nd(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
-    batch = call.option("batch_dims", *range(min(len(shape), 2))) or 0
-    depth = call.pick("depth", range(1, len(shape) - batch + 1))
-    count = 1 if "updates" in call.ports else call.size("indices")
-    bounds = _positions(call, min(shape[batch:]))
-    indices = call.tensor("indices", (*shape[:batch], count, depth), bounds=bounds)
-    call.tensor("updates", (*indices[:-1], *shape[indices[-1] :]))
+def _gather_nd(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
+    batch = form.option("batch_dims", *range(min(len(shape), 2))) or 0
+    depth = form.pick("depth", range(1, len(shape) - batch + 1))
+    count = 1 if "updates" in form.ports else form.size("indices")
+    bounds = _positions(form, min(shape[batch:]))
+    indices = form.tensor("indices", (*shape[:batch], count, depth), bounds=bounds)
+    form.tensor("updates", (*indices[:-1], *shape[indices[-1] :]))
 
 
 @recipe("Compress")
-def _compress(call: Call) -> None:
-    shape = call.data(call.shape(1), 1)
-    call.tensor("condition", (shape[axis(call, len(shape))],))
+def _compress(form: NodeForm) -> None:
+    shape = form.data(form.shape(1), 1)
+    form.tensor("condition", (shape[axis(form, len(shape))],))
 
 
 @recipe("OneHot")
-def _one_hot(call: Call) -> None:
-    depth = int(np.ravel(call.option("depth", 3, 1, 4))[0])
-    rank = len(call.data(call.shape(1), bounds=_positions(call, depth + 1)))
-    call.tensor("values", (2,))
-    axis(call, rank + 1)
+def _one_hot(form: NodeForm) -> None:
+    depth = int(np.ravel(form.option("depth", 3, 1, 4))[0])
+    rank = len(form.data(form.shape(1), bounds=_positions(form, depth + 1)))
+    form.tensor("values", (2,))
+    axis(form, rank + 1)
 
 
 @recipe("Trilu EyeLike Det")
-def _matrix(call: Call) -> None:
-    shape = call.shape(2, 2 if call.operator == "EyeLike" else 8)
-    call.data((*shape[:-1], shape[-2]) if call.operator == "Det" else shape, 2)
-    call.option("k", 0, 1, -1, 2, -3)
+def _matrix(form: NodeForm) -> None:
+    shape = form.shape(2, 2 if form.operator == "EyeLike" else 8)
+    form.data((*shape[:-1], shape[-2]) if form.operator == "Det" else shape, 2)
+    form.option("k", 0, 1, -1, 2, -3)
 
 
 @recipe("DepthToSpace SpaceToDepth")
-def _blocks(call: Call) -> None:
-    block = call.option("blocksize", 2, 1, 2, 3)
-    batch, depth, height, width = (min(size, 3) or 1 for size in call.shape(4, 4))
-    if call.operator == "DepthToSpace":
-        call.data((batch, depth * block**2, height, width))
+def _blocks(form: NodeForm) -> None:
+    block = form.option("blocksize", 2, 1, 2, 3)
+    batch, depth, height, width = (min(size, 3) or 1 for size in form.shape(4, 4))
+    if form.operator == "DepthToSpace":
+        form.data((batch, depth * block**2, height, width))
     else:
-        call.data((batch, depth, height * block, width * block))
+        form.data((batch, depth, height * block, width * block))
 
 
 @recipe("Resize Upsample")
-def _resize(call: Call) -> None:
-    shape = call.data(tuple(size or 1 for size in call.shape(4, 4)))
+def _resize(form: NodeForm) -> None:
+    shape = form.data(tuple(size or 1 for size in form.shape(4, 4)))
     factors = (1, 2, 2, 3, 1.5, 0.5)
-    scales = [1 if i < 2 else call.pick(f"scale {i}", factors) for i in range(len(shape))]
-    if call.draft.opset in (11, 12) or "roi" in call.patterns:
-        call.setting("roi", [], dtype=call.draft.dtype)
+    scales = [1 if i < 2 else form.pick(f"scale {i}", factors) for i in range(len(shape))]
+    if form.maker.opset in (11, 12) or "roi" in form.patterns:
+        form.setting("roi", [], dtype=form.maker.dtype)
     sizes = [math.ceil(size * scale) for size, scale in zip(shape, scales, strict=True)]
-    sized = call.draft.resolve(call.patterns.get("sizes")) is not None
-    if not sized or call.setting("sizes", sizes) is None:
-        call.setting("scales", scales, needed=True)
-    call.done.update(("roi", "scales", "sizes", "axes"))
+    sized = form.maker.resolve(form.patterns.get("sizes")) is not None
+    if not sized or form.setting("sizes", sizes) is None:
+        form.setting("scales", scales, needed=True)
+    form.done.update(("roi", "scales", "sizes", "axes"))
 
 
 @recipe("CenterCropPad")
-def _center_crop_pad(call: Call) -> None:
-    rank = len(call.data(call.shape(1), 1))
-    call.setting("shape", [call.size(str(i)) for i in axes(call, rank) or range(rank)])
+def _center_crop_pad(form: NodeForm) -> None:
+    rank = len(form.data(form.shape(1), 1))
+    form.setting("shape", [form.size(str(i)) for i in axes(form, rank) or range(rank)])
 
 
 @recipe("ReverseSequence")
-def _reverse_sequence(call: Call) -> None:
-    shape = call.data(call.shape(2), 2)
-    batch = call.option("batch_axis", 1, 0)
-    time = call.setting("time_axis", 1 - batch)
-    call.tensor("sequence_lens", (shape[batch],), bounds=(1, shape[time]))
+def _reverse_sequence(form: NodeForm) -> None:
+    shape = form.data(form.shape(2), 2)
+    batch = form.option("batch_axis", 1, 0)
+    time = form.setting("time_axis", 1 - batch)
+    form.tensor("sequence_lens", (shape[batch],), bounds=(1, shape[time]))

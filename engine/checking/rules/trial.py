@@ -24,14 +24,14 @@ from ...rewriting.driver import Program
 from ...rewriting.observer import Observer, Site
 from ..machine import Machine, NoKernel
 from ..plan import Plan, Trace, Values
-from . import allowances
+from . import extremes
 from .case import Case, NoCase
+from .case_maker import CaseMaker
 from .choices import Choices
 from .clues import Clues
-from .draft import Draft
 from .examples import Pins, case_from_file, pins_of, vary
-from .feeds import Feeds
 from .judge import Inconclusive, Judge
+from .moods import Feeds
 
 _REFUTING = {
     Cause.MISFIT: "the shapes in the replacement do not fit together",
@@ -201,7 +201,7 @@ class Trial:
 
     def _failure(self, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
-        if allowances.undefined(before) or allowances.overflows(before, self.machine):
+        if extremes.undefined(before) or extremes.overflows(before, self.machine):
             raise Inconclusive
         doubted: set[str] = set()
         try:
@@ -225,7 +225,7 @@ class Trial:
         if example and not never and not choices.pick("exact", (True, False, False, False)):
             pins = vary(pins, self.clues, choices)
         with np.errstate(all="ignore"):
-            return Draft(self.clues, pins, choices, self.machine).case()
+            return CaseMaker(self.clues, pins, choices, self.machine).case()
 
     def _destination(self, choices: Choices, never: Example | None) -> int | None:
         """What an author wrote stays at its opset, if the rule can fire there at all."""

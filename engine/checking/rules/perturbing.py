@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ...backends.runtime import CannotRun
-from .. import numbers, operators
+from .. import draws, operators
 from ..compare import compare, is_float
 from ..machine import Machine, NoKernel, by_reference
 from ..plan import Array, Runner, Step, Trace
@@ -108,7 +108,7 @@ class Shaken:
             return value
         wide, (least, most) = value.astype(np.float64), _range(value.dtype)
         size = np.maximum(np.abs(wide), max(floor, least))
-        error = numbers.draw(self._rng, _ERRORS, value.shape)
+        error = draws.draw(self._rng, _ERRORS, value.shape)
         moved = wide + error * size * (self._sign * max(unit(value.dtype), self._least))
         kept = ~(np.abs(moved) <= most)
         if self.spared:

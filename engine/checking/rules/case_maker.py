@@ -29,7 +29,7 @@ _USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
 RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
 
 
-class Draft:
+class CaseMaker:
     """Tensors are known by name; `values` has what each holds on the leaves' samples."""
 
     def __init__(self, clues: Clues, pins: Pins, choices: Choices, machine: Machine) -> None:

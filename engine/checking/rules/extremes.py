@@ -10,7 +10,7 @@ from ...backends.runtime import CannotRun
 from .. import operators
 from ..machine import Machine
 from ..plan import Array, Step, Trace, arrays_in
-from .rounding import floating
+from .perturbing import floating
 
 _MODERATE = 1024
 _SQUARES_FIT = 1e18  # in float32, which most kernels compute in

@@ -19,7 +19,7 @@ from .case import TYPES, UNKNOWN, NoCase, Shape, Want
 from .examples import SIZES
 
 if TYPE_CHECKING:
-    from .draft import Draft
+    from .case_maker import CaseMaker
 
 _T = TypeVar("_T")
 # Older names of parameters.
@@ -39,42 +39,42 @@ _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
 }
 
 
-class Call:
-    def __init__(self, draft: Draft, node: p.Node, want: Want) -> None:
-        self.draft, self.node, self.want = draft, node, want
+class NodeForm:
+    def __init__(self, maker: CaseMaker, node: p.Node, want: Want) -> None:
+        self.maker, self.node, self.want = maker, node, want
         self.operator = node.signature.name
-        self.target = _target(node.signature, draft.opset)
+        self.target = _target(node.signature, maker.opset)
         self.patterns = {self._name(name): pattern for name, pattern in node.arguments}
         self.parameters = {self._name(name): x for name, x in self.target.parameters.items()}
         self.ports = [self._name(port.name) for port in self.target.inputs if not port.variadic]
         self.done: set[str] = set()
         self.run_length = 0  # of a variadic output, where the pattern leaves that open
-        self._label = draft.label(node)
+        self._label = maker.label(node)
         self._inputs: dict[str, str] = {}
         self._run: list[str] = []
         self._attributes: list[ir.Attr] = []
         self._types: dict[str, DataType] = {}
 
     def pick(self, label: str, options: Sequence[_T]) -> _T:
-        return self.draft.choices.pick(f"{self._label} {label}", options)
+        return self.maker.choices.pick(f"{self._label} {label}", options)
 
     def size(self, label: str) -> int:
         return self.pick(f"size {label}", SIZES[:-1])
 
     def shape(self, least: int = 0, most: int = 8) -> Shape:
         """The wanted shape, at a rank that the operator takes."""
-        return self.draft.with_rank(self.want.shape, min(max(len(self.want.shape), least), most))
+        return self.maker.with_rank(self.want.shape, min(max(len(self.want.shape), least), most))
 
     def known(self, name: str) -> Any:
         """The value that a setting must have; None if it is free."""
-        value = self.draft.known(self.patterns.get(name))
+        value = self.maker.known(self.patterns.get(name))
         return None if value is UNKNOWN else value
 
     def is_free(self, pattern: p.Pattern | None) -> bool:
         """Whether an operand can be given any shape."""
-        part = self.draft.resolve(pattern)
+        part = self.maker.resolve(pattern)
         if isinstance(part, p.Bind):
-            return part.name not in self.draft.tensors and part.name not in self.draft.pins
+            return part.name not in self.maker.tensors and part.name not in self.maker.pins
         return not isinstance(part, p.Node | p.Named | p.Output)
 
     def given(self, name: str, shape: Shape) -> Shape | None:
@@ -125,11 +125,11 @@ class Call:
                 continue
             name = part.name or f"any{self._label[1:]}_{place}"
             if part.source:
-                made = self.draft.outputs(part.source.node, self.want)[part.source.index :]
-                self.draft.runs[name] = list(made)
+                made = self.maker.outputs(part.source.node, self.want)[part.source.index :]
+                self.maker.runs[name] = list(made)
             lengths = (2, 1, 3, 4) if len(self.node.variadic) == 1 else (1, 0, 0, 2)
-            length = max(count - single, 0) if count else self.draft.choices.pick(name, lengths)
-            length = len(self.draft.runs.setdefault(name, [""] * length))
+            length = max(count - single, 0) if count else self.maker.choices.pick(name, lengths)
+            length = len(self.maker.runs.setdefault(name, [""] * length))
             slots += [(None, f"{name}[{index}]", name) for index in range(length)]
         return slots
 
@@ -141,14 +141,14 @@ class Call:
             return None
         needed |= not parameter.optional if isinstance(parameter, Port) else parameter.required
         default = parameter.default if isinstance(parameter, Attribute) else None
-        chosen = self.draft.resolve(pattern)
+        chosen = self.maker.resolve(pattern)
         if not needed and self._left_out(name, chosen, default):
-            if isinstance(chosen, p.Bind) and chosen.name not in self.draft.tensors:
-                self.draft.settings.setdefault(chosen.name, default)
+            if isinstance(chosen, p.Bind) and chosen.name not in self.maker.tensors:
+                self.maker.settings.setdefault(chosen.name, default)
             return default
         if isinstance(parameter, Port):
             return self._steering_input(name, parameter, chosen, proposal, wishes)
-        value = proposal if chosen is None else self.draft.setting(chosen, proposal)
+        value = proposal if chosen is None else self.maker.setting(chosen, proposal)
         if value is not None:
             self._attributes.append(_attribute(parameter, value))
         return value
@@ -162,10 +162,10 @@ class Call:
 
     def pinned(self, name: str) -> Shape | None:
         """The shape that the example gives an input."""
-        part = self.draft.resolve(self.patterns.get(name))
-        pin = self.draft.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
+        part = self.maker.resolve(self.patterns.get(name))
+        pin = self.maker.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
         return (
-            pin.shape(part.name, self.draft.choices, ())
+            pin.shape(part.name, self.maker.choices, ())
             if pin and isinstance(part, p.Bind)
             else None
         )
@@ -175,12 +175,12 @@ class Call:
 
     def value_of(self, name: str) -> Any:
         """What an input that has been made holds."""
-        return self.draft.values.get(self._inputs.get(name, ""))
+        return self.maker.values.get(self._inputs.get(name, ""))
 
     def step(self) -> Step:
         for name in self.patterns.keys() - self.parameters.keys():
             if self.target.takes_any_attribute:
-                value = self.draft.setting(self.patterns[name], 1)
+                value = self.maker.setting(self.patterns[name], 1)
                 self._attributes.append(ir.convenience.convert_attribute(name, value))
         inputs = [*(self._inputs.get(name, "") for name in self.ports), *self._run]
         outputs = self._output_names()
@@ -188,7 +188,7 @@ class Call:
             while names and not names[-1]:
                 names.pop()
         domain = self.target.domain
-        opset = self.target.version if domain else self.draft.opset
+        opset = self.target.version if domain else self.maker.opset
         attributes = tuple(sorted(self._attributes, key=lambda attribute: attribute.name))
         return Step(domain, self.operator, opset, attributes, tuple(inputs), tuple(outputs))
 
@@ -202,7 +202,7 @@ class Call:
             return not by_rest or is_port or self.pick(f"omit {name}", (True, False))
         if isinstance(self.patterns[name], p.Maybe) or not self.is_free(chosen):
             return False
-        if (value := self.draft.known(chosen)) is not UNKNOWN:
+        if (value := self.maker.known(chosen)) is not UNKNOWN:
             return value is None or (value == default and self.pick(f"omit {name}", (False, True)))
         if default is None:
             return bool(self.pick(f"omit {name}", range(7)) == 6)
@@ -233,13 +233,13 @@ class Call:
         if want.value is not None:
             want = replace(want, shape=want.value.shape)
         if run:
-            index, members = int(label[len(run) + 1 : -1]), self.draft.runs[run]
-            made = members[index] = members[index] or self.draft.leaves.named(label, want)
+            index, members = int(label[len(run) + 1 : -1]), self.maker.runs[run]
+            made = members[index] = members[index] or self.maker.leaves.named(label, want)
         elif pattern is None:
-            made = self.draft.leaves.named(f"{label}{self._label}", want)
+            made = self.maker.leaves.named(f"{label}{self._label}", want)
         else:
-            made = self.draft.tensor(pattern, want)
-        for array in arrays_in(self.draft.values.get(made))[:1]:
+            made = self.maker.tensor(pattern, want)
+        for array in arrays_in(self.maker.values.get(made))[:1]:
             self._types.setdefault(port.type_name, DataType.from_numpy(array.dtype))
         return made
 
@@ -259,13 +259,13 @@ class Call:
         if not allowed:
             return min(port.element_types)
         like_result = port.type_name == self.target.outputs[0].type_name
-        usual = self.want.dtype if like_result else self.draft.dtype
+        usual = self.want.dtype if like_result else self.maker.dtype
         if usual in allowed and (like_result or self.pick(f"same {port.type_name}", range(8)) < 7):
             return usual
         return self.pick(f"type {port.type_name}", allowed[:1] * len(allowed) + allowed)
 
     def _shape_of(self, name: str, otherwise: Shape) -> Shape:
-        arrays = arrays_in(self.draft.values.get(name))
+        arrays = arrays_in(self.maker.values.get(name))
         return arrays[0].shape if arrays else otherwise
 
     def output_count(self) -> int:
@@ -281,7 +281,7 @@ class Call:
             if output and output.optional and self.pick(f"no output {index}", (True, False, False)):
                 names.append("")
             else:
-                names.append(self.draft.fresh((output and output.name) or self.operator.lower()))
+                names.append(self.maker.fresh((output and output.name) or self.operator.lower()))
         return names
 
 

@@ -11,7 +11,7 @@ from onnx_rules.dsl.terms import Term
 
 from ...operators.decline import Decline
 from ...rewriting.build.evaluator import value_of
-from .. import numbers
+from .. import draws
 from ..compare import is_float
 from ..plan import Array, Plan, Values
 from .case import Leaf
@@ -51,25 +51,25 @@ class Feeds:
         if mood == "mixed":
             mood = _MIXED[rng.integers(len(_MIXED))]
         if mood == "own":
-            values = self._admissible(leaf.name, numbers.around(own, dtype))
+            values = self._admissible(leaf.name, draws.around(own, dtype))
         else:
             values = self._pool(leaf.name, dtype, mood)
-        values = numbers.within(values, leaf.bounds)
+        values = draws.within(values, leaf.bounds)
         if not len(values):
-            values = numbers.within(self._pool(leaf.name, dtype, "level"), leaf.bounds)
+            values = draws.within(self._pool(leaf.name, dtype, "level"), leaf.bounds)
         if not len(values):
             return leaf.sample
         if mood == "level":
-            values = numbers.draw(rng, values, (1,))
-        return numbers.draw(rng, values, leaf.sample.shape)
+            values = draws.draw(rng, values, (1,))
+        return draws.draw(rng, values, leaf.sample.shape)
 
     def _pool(self, name: str, dtype: np.dtype[Any], mood: str) -> Array:
         if (name, dtype, mood) not in self._pools:
             if mood == "level":
-                kinds = [numbers.pool(dtype, kind) for kind in ("ties", "large", "infinite")]
-                values = np.concatenate([*kinds, numbers.around(self._clues.numbers, dtype)])
+                kinds = [draws.pool(dtype, kind) for kind in ("ties", "large", "infinite")]
+                values = np.concatenate([*kinds, draws.around(self._clues.numbers, dtype)])
             else:
-                values = numbers.pool(dtype, mood)
+                values = draws.pool(dtype, mood)
             self._pools[name, dtype, mood] = self._admissible(name, values)
         return self._pools[name, dtype, mood]
 
