@@ -14,9 +14,9 @@ from collections import Counter
 from functools import cache
 
 import onnx_rules
-from onnx_rules.checking.plan import Plan
+from onnx_rules.checking.claims import conjuncts
 from onnx_rules.checking.rules.checker import families, searched
-from onnx_rules.checking.rules.clues import conjuncts
+from onnx_rules.checking.rules.plan import Plan
 from onnx_rules.checking.rules.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
@@ -86,13 +86,13 @@ def place(span):
 
 def mutants_of(rule):
     """Yield (kind, description, mutant) for one member of a family."""
-    for term in walk(rule.replacement):
+    for term in t.walk(rule.replacement):
         for kind, text, changed in changes(term):
             replacement = substituted(rule.replacement, term, changed, {})
             mutant = dataclasses.replace(rule, replacement=replacement)
             yield kind, f"{place(term.span)} {text}", mutant
     for kind, field in (("guard", "guards"), ("assumption", "assumptions")):
-        parts = [part for term in getattr(rule, field) for part in conjuncts(term)]
+        parts = conjuncts(*getattr(rule, field))
         for part in parts:
             if not (isinstance(part, t.Apply) and part.function in THRIFT):
                 others = tuple(other for other in parts if other is not part)
@@ -118,7 +118,7 @@ def mutants(specs, per_rule):
 
 
 def graph_of(model):
-    plan = Plan.of(model)
+    plan = Plan(model)
     constants = {name: (array.shape, str(array.tolist())) for name, array in plan.constants.items()}
     return [(step.key, step.inputs, step.outputs) for step in plan.steps], constants
 

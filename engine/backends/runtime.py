@@ -21,6 +21,7 @@ from . import devices
 _CPU = "CPUExecutionProvider"
 _SUFFIX = "executionprovider"
 _SILENT = 4
+_OLD_IR = 8  # an IR version that every release loads
 # Element types that onnxruntime does not pass as NumPy arrays, by the name that it gives them.
 _FOREIGN = {
     f"tensor({name.lower()})": number
@@ -36,6 +37,14 @@ class CannotRun(RewriteError):
 
 class TooSlow(CannotRun):
     """A run was stopped at its time limit."""
+
+
+class InvalidModel(CannotRun):
+    """A node breaks its operator's schema."""
+
+
+class NotKnown(CannotRun):
+    """The model may be right, but has an operator, opset or IR version that the runtime lacks."""
 
 
 class Session:
@@ -91,6 +100,17 @@ class Provider:
 
     def session(self, model: onnx.ModelProto | Path, *, fall_back: bool = True) -> Session:
         """Load a model. Without `fall_back`, a node that needs the CPU raises `CannotRun`."""
+        try:
+            return self._load(model, fall_back)
+        except CannotRun as error:
+            if not _is_a(error.__cause__, "Fail"):  # which stands for faults and gaps alike
+                raise
+            proto = onnx.load(model, load_external_data=False) if isinstance(model, Path) else model
+            if gap := _gap(self, proto):
+                raise NotKnown(gap) from error
+            raise
+
+    def _load(self, model: onnx.ModelProto | Path, fall_back: bool) -> Session:
         ort, on_cpu = _runtime(self.name), self._full_name == _CPU
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -107,7 +127,8 @@ class Provider:
             providers = self._attach(options)
             session = ort.InferenceSession(source, options, providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise CannotRun(_reason(error)) from error
+            failure = InvalidModel if _is_a(error, "InvalidGraph") else CannotRun
+            raise failure(_reason(error)) from error
         if self._full_name not in session.get_providers():
             raise CannotRun(f"onnxruntime could not start {self._full_name}")
         return Session(session, [] if on_cpu else self._elsewhere(session))
@@ -115,7 +136,7 @@ class Provider:
     def accepts(self, model: onnx.ModelProto) -> bool:
         """Whether the provider loads every node of the model itself."""
         try:
-            self.session(model, fall_back=False)
+            self._load(model, fall_back=False)
         except CannotRun:
             return False
         return True
@@ -144,6 +165,54 @@ def _open(name: str) -> Provider:
 def _anchor(provider: Provider) -> Session:
     """A session that proves the provider works, kept so that its device stays open."""
     return provider.session(onnx.parser.parse_model(_PROBE), fall_back=False)
+
+
+def _is_a(error: BaseException | None, kind: str) -> bool:
+    """Whether it is of this one of onnxruntime's classes. Their wording changes with releases."""
+    return isinstance(error, getattr(_runtime("cpu").capi.onnxruntime_pybind11_state, kind))
+
+
+def _gap(provider: Provider, model: onnx.ModelProto) -> str:
+    """What the model needs and the runtime does not know, if anything."""
+    if model.ir_version > _OLD_IR and _probe(_open("cpu"), model.ir_version, "", 13):
+        return f"IR version {model.ir_version} is too new"
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    for domain, version in opsets.items():
+        if _probe(_open("cpu"), _OLD_IR, domain, version):
+            return f"opset {version}{domain and f' of {domain}'} is too new"
+    bodies = {(f.domain, f.name, f.overload): list(f.node) for f in model.functions}
+    nodes = list(model.graph.node)
+    for node in nodes:  # grows meanwhile
+        nodes += (inner for a in node.attribute for g in (a.g, *a.graphs) for inner in g.node)
+        domain, operator = node.domain, node.op_type
+        if (key := (domain, operator, node.overload)) in bodies:
+            nodes += bodies[key]
+            bodies[key] = []
+        elif (
+            domain
+            and _probe(provider, _OLD_IR, domain, opsets.get(domain, 1), operator) is CannotRun
+        ):
+            return f"{domain}.{operator} is not an operator that onnxruntime knows"
+    return ""
+
+
+@functools.cache
+def _probe(
+    provider: Provider, ir_version: int, domain: str, opset: int, operator: str = ""
+) -> type[CannotRun] | None:
+    """How a model fails to load that has no node, or one without outputs.
+
+    Only a runtime that knows the operator can call that node invalid.
+    """
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}> g(float x) => (float x) {{}}")
+    model.opset_import.add(domain=domain, version=opset)
+    if operator:
+        model.graph.node.append(onnx.helper.make_node(operator, ["x"], [], domain=domain))
+    try:
+        provider._load(model, fall_back=True)
+    except CannotRun as error:
+        return type(error)
+    return None
 
 
 def _runtime(name: str) -> Any:

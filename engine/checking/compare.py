@@ -1,11 +1,14 @@
 """Whether two results are the same up to rounding, and if not, where they differ most."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+
+from .arrays import Array, is_float, same, wide
+from .rounding import approximation
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 
@@ -21,11 +24,6 @@ class Difference:
         return self.text
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    """True for ml_dtypes' floats as well as NumPy's."""
-    return "float" in dtype.name
-
-
 def tolerance_of(dtype: np.dtype[Any]) -> float:
     """The relative error that counts as rounding. Other types than floats have none."""
     if not is_float(dtype):
@@ -34,12 +32,12 @@ def tolerance_of(dtype: np.dtype[Any]) -> float:
 
 
 def compare(
-    expected: NDArray[Any],
-    actual: NDArray[Any],
+    expected: Array,
+    actual: Array,
     *,
     tolerance: float | None = None,
-    floor: float | NDArray[Any] = 1.0,
-    slack: float | NDArray[Any] = 0.0,
+    floor: float | Array = 1.0,
+    slack: float | Array = 0.0,
 ) -> Difference | None:
     """None if each element is within `tolerance * max(floor, abs(expected)) + slack`.
 
@@ -66,18 +64,36 @@ def compare(
     return Difference(f"element {list(index)} is {values} ({count})", index)
 
 
+def compare_all(
+    expected: Sequence[Array],
+    actual: Sequence[Array],
+    allowance: Callable[[int, Array], tuple[float, float, float | Array]],
+    within: float = 0.0,
+) -> Difference | None:
+    """The first difference. `allowance` gives a tensor's tolerance, floor and slack."""
+    if len(expected) != len(actual):
+        return Difference(f"there are {len(actual)} tensors, not {len(expected)}")
+    for index, (want, got) in enumerate(zip(expected, actual, strict=True)):
+        if not same(want, got):
+            tolerance, floor, slack = allowance(index, want)
+            slack = slack + approximation(want, within)
+            if found := compare(want, got, tolerance=tolerance, floor=floor, slack=slack):
+                return found
+    return None
+
+
 def _excess(
-    expected: NDArray[Any],
-    actual: NDArray[Any],
+    expected: Array,
+    actual: Array,
     tolerance: float,
-    floor: float | NDArray[Any],
-    slack: float | NDArray[Any],
-) -> NDArray[np.float64]:
+    floor: float | Array,
+    slack: float | Array,
+) -> Array:
     """By how much each element exceeds what is allowed: zero where it does not."""
     with np.errstate(all="ignore"):
-        want, got = expected.astype(np.float64), actual.astype(np.float64)
+        want, got = wide(expected), wide(actual)
         allowed = tolerance * np.maximum(np.abs(want), floor) + slack
         excess = np.maximum(np.abs(got - want) - allowed, 0)
     excess = np.where(np.isfinite(want) & np.isfinite(got), excess, np.inf)
-    same = (want == got) | (np.isnan(want) & np.isnan(got)) | np.isinf(slack)
-    return np.where(same, 0.0, excess)
+    alike = (want == got) | (np.isnan(want) & np.isnan(got)) | np.isinf(slack)
+    return np.where(alike, 0.0, excess)

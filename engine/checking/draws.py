@@ -1,4 +1,4 @@
-"""The values that inputs are drawn from, sorted into moods so that each feed tries one thing."""
+"""Random inputs: from an interval, or from a mood's pool, so that each feed tries one thing."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -7,8 +7,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .compare import is_float
-from .plan import Array
+from .arrays import Array, is_float
+from .rounding import limits
+
+Interval = tuple[float, float]
 
 _INF, _NAN = float("inf"), float("nan")
 
@@ -17,6 +19,7 @@ def _signed(*magnitudes: float) -> list[float]:
     return [sign * magnitude for magnitude in magnitudes for sign in (1, -1)]
 
 
+_WORDS = ("a", "b", "two words")
 _SPREAD = np.random.default_rng(0).uniform(0.03, 1, 96)
 _FLOATS: dict[str, Sequence[float]] = {
     "ordinary": [*(_SPREAD[:32] * 4), *(_SPREAD[32:64] * -4), *_signed(*_SPREAD[64:80])],
@@ -45,10 +48,8 @@ _INTEGERS: dict[str, Sequence[float]] = {
 def pool(dtype: np.dtype[Any], mood: str) -> Array:
     """The values of a mood that the type holds. Integers have ties where floats have NaN."""
     table = _FLOATS if is_float(dtype) else _INTEGERS
-    limits = (
-        _signed(float(ml_dtypes.finfo(dtype).max)) if is_float(dtype) and mood == "huge" else []
-    )
-    return held([*table.get(mood, table["ties"]), *limits], dtype)
+    largest = _signed(limits(dtype)[1]) if is_float(dtype) and mood == "huge" else []
+    return held([*table.get(mood, table["ties"]), *largest], dtype)
 
 
 def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:
@@ -67,12 +68,11 @@ def held(numbers: Iterable[Any], dtype: np.dtype[Any]) -> Array:
     if dtype.kind in "OSU":
         return np.array([str(number) for number in numbers], object)
     if is_float(dtype):
-        info = ml_dtypes.finfo(dtype)
-        least, most = float(info.tiny), float(info.max)
+        least, most = limits(dtype)
         kept = [n for n in numbers if not (0 < abs(n) < least or most < abs(n) < _INF)]
         return np.array(kept, np.float64).astype(dtype)
-    limits = ml_dtypes.iinfo(dtype)
-    return np.array([int(n) for n in numbers if limits.min <= n <= limits.max], dtype)
+    info = ml_dtypes.iinfo(dtype)
+    return np.array([int(n) for n in numbers if info.min <= n <= info.max], dtype)
 
 
 def draw(rng: np.random.Generator, values: Array, shape: tuple[int, ...]) -> Array:
@@ -80,7 +80,21 @@ def draw(rng: np.random.Generator, values: Array, shape: tuple[int, ...]) -> Arr
     return values[(rng.random((1, *shape)) * len(values)).astype(np.intp)].reshape(shape)
 
 
-def within(values: Array, bounds: tuple[float, float] | None) -> Array:
+def spread(
+    rng: np.random.Generator,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    floats: Interval,
+    integers: tuple[int, int],
+) -> Array:
+    """Floats lie in their interval; integers run from the first bound to below the second."""
+    if dtype.kind in "bO":
+        return draw(rng, np.array([True, False] if dtype.kind == "b" else _WORDS, dtype), shape)
+    data = rng.uniform(*floats, shape) if is_float(dtype) else rng.integers(*integers, shape)
+    return np.asarray(data).astype(dtype)
+
+
+def within(values: Array, bounds: Interval | None) -> Array:
     """The values inside an operator's own domain; for indices, all of that domain."""
     if bounds is None:
         return values

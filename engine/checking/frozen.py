@@ -5,15 +5,55 @@ A copy refers to the graph's own `ir.Value`s, by identity alone, and does not co
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+
+from onnx_rules.dsl.signatures import versions
 
 from ..graph.body import opsets_of
 from ..operators import Trait, record_of
-from .plan import Step
+from .arrays import Array
+
+_NUMBERS = {"value_float", "value_floats", "value_int", "value_ints"}
+_TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An operator with its attributes, subgraphs aside, and the names that its values had."""
+
+    domain: str
+    operator: str
+    opset: int  # of its own domain
+    attributes: tuple[ir.Attr, ...]
+    inputs: tuple[str, ...]  # an absent one is ""
+    outputs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    @cached_property
+    def custom(self) -> bool:
+        """Not a standard operator, though it may stand in the default domain."""
+        return bool(self.domain) or not versions("", self.operator)
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for steps that compute the same function."""
+        present = tuple(map(bool, self.inputs)), tuple(map(bool, self.outputs))
+        settings = tuple(sorted((a.name, repr(_setting(a))) for a in self.attributes))
+        return self.domain, self.operator, self.opset, settings, present
+
+
+def _setting(attribute: ir.Attr) -> object:
+    if attribute.type in _TENSORS:
+        return ir.serde.serialize_attribute(attribute).SerializeToString()
+    return attribute.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +117,8 @@ class Copier:
             node.op_type,
             (self.running and node.version) or opsets.get(node.domain, 1),
             tuple(attributes),
-            tuple("" if value is None else "present" for value in node.inputs),
-            tuple("" if value.name == "" else "present" for value in node.outputs),
+            tuple("" if value is None else value.name or "unnamed" for value in node.inputs),
+            tuple("unnamed" if value.name is None else value.name for value in node.outputs),
         )
         outputs = tuple(value for value in node.outputs if value.name != "")
         return Op(step, tuple(node.inputs), outputs, bodies, self._function(node, opsets))
@@ -105,10 +145,18 @@ class Copier:
 def _stored(value: ir.Value) -> ir.TensorProtocol | None:
     if (node := value.producer()) is None:
         return value.const_value
-    if node.op_type == "Constant" and not node.domain and "value" in node.attributes:
-        tensor: ir.TensorProtocol | None = node.attributes["value"].value
-        return tensor
-    return None
+    if node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
+        return None
+    [(name, attribute)] = node.attributes.items()
+    tensor: ir.TensorProtocol | None = attribute.value if name == "value" else None
+    return ir.convenience.get_const_tensor(value) if name in _NUMBERS else tensor
+
+
+def array_of(tensor: ir.TensorProtocol) -> Array:
+    if tensor.dtype == ir.DataType.STRING:
+        texts = [item.decode(errors="replace") for item in tensor.string_data()]  # type: ignore[attr-defined]
+        return np.array(texts, object).reshape(tensor.shape.numpy())
+    return tensor.numpy()
 
 
 def blocks_in(block: Block) -> list[Block]:
@@ -123,9 +171,13 @@ def blocks_in(block: Block) -> list[Block]:
     return found
 
 
+def ops_in(block: Block) -> list[Op]:
+    return [op for part in blocks_in(block) for op in part.ops]
+
+
 def randomness(block: Block, constants: Mapping[ir.Value, ir.TensorProtocol]) -> str | None:
     """An operator of the block that may give other results each time."""
-    for op in (op for part in blocks_in(block) for op in part.ops):
+    for op in ops_in(block):
         inputs: list[object] = [value is not None for value in op.inputs]
         if op.step.operator == "Dropout" and any(inputs[2:]):
             mode = op.reads[-1]
@@ -135,8 +187,8 @@ def randomness(block: Block, constants: Mapping[ir.Value, ir.TensorProtocol]) ->
     return None
 
 
-def is_random(step: Step, inputs: Sequence[object]) -> bool:
+def is_random(step: Step, inputs: Sequence[Any]) -> bool:
     if step.domain:
         return False
-    trains = step.operator == "Dropout" and len(inputs) > 2 and bool(inputs[2])
+    trains = step.operator == "Dropout" and len(inputs) > 2 and bool(np.any(inputs[2]))
     return trains or record_of(step.operator).has(Trait.RANDOM)

@@ -12,8 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
-from .frozen import Block, Op
-from .plan import Step
+from .frozen import Block, Op, Step, array_of
 
 _MOST_ITERATIONS = 10_000
 
@@ -24,11 +23,15 @@ Runner = Callable[[Step, list[Any]], list[Any]]
 class Scope:
     """The values so far, and the attributes of the function call that is running."""
 
-    values: ChainMap[ir.Value, Any] = field(default_factory=ChainMap)
+    values: MutableMapping[ir.Value, Any] = field(default_factory=dict)
     attributes: Mapping[str, ir.Attr] | None = None
 
     def inner(self, values: MutableMapping[ir.Value, Any]) -> Scope:
-        return Scope(self.values.new_child(values), self.attributes)
+        return Scope(ChainMap(values, self.values), self.attributes)
+
+    @property
+    def own(self) -> Mapping[ir.Value, Any]:
+        return self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
 
 
 class Interpreter:
@@ -43,10 +46,7 @@ class Interpreter:
             return scope.values[value]
         if (tensor := self._constants.get(value)) is None:
             raise CannotRun("it needs a value that could not be computed")
-        if tensor.dtype == ir.DataType.STRING:
-            texts = [item.decode(errors="replace") for item in tensor.string_data()]  # type: ignore[attr-defined]
-            return np.array(texts, object).reshape(tensor.shape.numpy())
-        return tensor.numpy()
+        return array_of(tensor)
 
     def run(self, block: Block, scope: Scope) -> list[Any]:
         """The block's outputs. Its values are added to the scope."""
@@ -104,6 +104,8 @@ class Interpreter:
             going, *results = self._call(body, [counter, going, *carried], scope)
             carried, row = results[: len(carried)], results[len(carried) :]
             rows.append(row)
+        if not rows:
+            return [*carried, *map(_no_rows, body.outputs[1 + len(carried) :])]
         return [*carried, *map(np.stack, zip(*rows, strict=True))]
 
     def _scan(
@@ -125,6 +127,14 @@ class Interpreter:
             rows.append(results[states:])
         gathered = zip(zip(*rows, strict=True), layout("output"), strict=False)
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
+
+
+def _no_rows(row: ir.Value) -> Any:
+    """What a Loop of no trips gathers. As in onnxruntime, a size that is not declared is 0."""
+    if row.dtype is None:
+        raise CannotRun("a Loop makes no trip, and its body does not say what type it gives")
+    sizes = [size if isinstance(size, int) else 0 for size in row.shape or ()]
+    return np.zeros([0, *sizes], row.dtype.numpy())
 
 
 def _fitted(step: Step, inputs: list[Any]) -> Step:

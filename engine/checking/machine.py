@@ -20,12 +20,13 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import Signature, signature
 
-from ..backends.runtime import CannotRun, Provider, Session
+from ..backends.runtime import CannotRun, InvalidModel, Provider, Session
 from ..errors import UsageError
 from ..operators import record_of
 from ..rewriting.python_functions import resolve
+from .arrays import Array, arrays_in, converted
+from .frozen import Step
 from .operators import SHORT_CUTS
-from .plan import Array, Step, arrays_in
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
 IR_VERSION = 10
@@ -34,11 +35,15 @@ _KEPT_SESSIONS = 600
 # Which input says how large the result is.
 _SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1, "OneHot": 1, "AffineGrid": 1}
 
-_sessions: OrderedDict[Hashable, Session | str] = OrderedDict()
+_sessions: OrderedDict[Hashable, Session | NoKernel] = OrderedDict()
 
 
 class NoKernel(CannotRun):
     """The runtime does not have the operator at this opset, for these types or attributes."""
+
+
+class Malformed(NoKernel):
+    """The step breaks its operator's schema, so nothing may stand in for the runtime."""
 
 
 class Undefined(CannotRun):
@@ -78,16 +83,16 @@ class Machine:
                 wide = step.operator in SHORT_CUTS and step.operator not in self.lacking
                 return (_by_wide_reference if wide else by_reference)(step, arguments)
         session = self._session(step, arguments)
-        if not isinstance(session, str):
+        if not isinstance(session, NoKernel):
             self.loaded.add(step.operator)
             return session.run(_feed(step, arguments))
-        if _reference_knows(step) and "invalid model" not in session:
+        if _reference_knows(step) and not isinstance(session, Malformed):
             self.refused[step.operator] += 1
             if step.operator in self.lacking:
                 return by_reference(step, arguments)
-        raise NoKernel(session)
+        raise copy.copy(session)  # the kept one gathers no traceback
 
-    def _session(self, step: Step, arguments: list[Any]) -> Session | str:
+    def _session(self, step: Step, arguments: list[Any]) -> Session | NoKernel:
         """Or why there is none."""
         key = self._provider.name, step.key, tuple(map(_type_key, arguments))
         session = _sessions.get(key)
@@ -95,8 +100,8 @@ class Machine:
             try:
                 session = self._provider.session(_model(step, arguments), fall_back=False)
             except CannotRun as error:
-                reason = f"opset {step.opset} is too new" if "guarantees" in str(error) else error
-                session = f"onnxruntime cannot load {described(step, arguments)}: {reason}"
+                failure = Malformed if isinstance(error, InvalidModel) else NoKernel
+                session = failure(f"onnxruntime cannot load {described(step, arguments)}: {error}")
             _sessions[key] = session
             if len(_sessions) > _KEPT_SESSIONS:
                 _sessions.popitem(last=False)
@@ -121,11 +126,9 @@ def by_reference(step: Step, arguments: list[Any]) -> list[Any]:
 def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
     """In float64 and rounded once, since NumPy would round and overflow at every step inside."""
     results = by_reference(step, arguments)
-    narrow = [isinstance(a, np.ndarray) and a.dtype in (np.float16, np.float32) for a in arguments]
-    if any(narrow) and not any(isinstance(result, list) for result in results):
-        wide = [a.astype(np.float64) if n else a for a, n in zip(arguments, narrow, strict=True)]
+    if not any(isinstance(result, list) for result in results):
         with suppress(CannotRun):
-            pairs = zip(by_reference(step, wide), results, strict=True)
+            pairs = zip(by_reference(step, converted(np.float64, arguments)), results, strict=True)
             return [exact.astype(result.dtype) for exact, result in pairs]
     return results
 
@@ -165,7 +168,7 @@ def _type_key(value: Any) -> Hashable:
 
 
 def _input_names(step: Step) -> list[str]:
-    return [name and f"in#{i}" for i, name in enumerate(step.inputs)] + list(step.captured)
+    return [name and f"in#{i}" for i, name in enumerate(step.inputs)]
 
 
 def _feed(step: Step, arguments: list[Any]) -> dict[str, Any]:
@@ -174,11 +177,11 @@ def _feed(step: Step, arguments: list[Any]) -> dict[str, Any]:
 
 def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
     model = onnx.ModelProto(ir_version=IR_VERSION)
-    opset = step.opset if step.captured else opset_of(step.domain, step.operator, step.opset)
+    opset = opset_of(step.domain, step.operator, step.opset)
     model.opset_import.add(domain=step.domain, version=opset)
     model.graph.name = "step"
     node = model.graph.node.add(op_type=step.operator, domain=step.domain)
-    node.input.extend(_input_names(step)[: len(step.inputs)])
+    node.input.extend(_input_names(step))
     node.output.extend(name and f"out#{i}" for i, name in enumerate(step.outputs))
     wanted = list(filter(None, node.output))
     if any(a.name == "training_mode" and a.value for a in step.attributes):

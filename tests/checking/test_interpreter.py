@@ -22,6 +22,9 @@ MODELS = {
     "loop without a condition": """g(float[3] x) => (float[3] y) <int64 n = {4}> {
         y = Loop(n, "", x) <body = b(int64 i, bool c, float[3] v) => (bool d, float[3] w) {
             d = Identity(c)  w = Add(v, x) }> }""",
+    "loop of no trips": """g(float[3] x) => (float[3] y, float[N, 3] all) <int64 n = {0}> {
+        y, all = Loop(n, "", x) <body = b(int64 i, bool c, float[3] v)
+            => (bool d, float[3] w, float[3] u) { d = Identity(c)  w = Add(v, x)  u = Neg(v) }> }""",
     "scan backwards": """g(float[2] s, float[2, 5] x) => (float[2] y, float[2, 5] all) {
         y, all = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [-1], scan_output_axes = [1],
             scan_input_directions = [1], scan_output_directions = [1],

@@ -10,12 +10,13 @@ from typing import Any
 import onnx_ir as ir
 
 from ...backends.runtime import CannotRun, Provider
-from ..frozen import Block, is_random
+from .. import claims
+from ..arrays import arrays_in, same
+from ..frozen import Block, Step, is_random
 from ..interpreter import Interpreter, Scope
 from ..machine import Machine, NoKernel
-from ..plan import Step
-from ..rules.clues import Clues
-from . import assumptions, results, samples
+from ..rerun import Rerun
+from . import results, samples
 from .pieces import History, Piece
 
 
@@ -48,12 +49,14 @@ class Bench:
 
     def __init__(self, history: History, provider: Provider) -> None:
         rules = {piece.rule for piece in history.pieces if piece.rule}
-        declared = [signature for rule in rules for signature in Clues(rule).signatures]
+        declared = [signature for rule in rules for signature in claims.signatures_in(rule)]
         self.cpu = Machine(Provider.open("cpu"), declared)
         self._provider, self._machine = provider, Machine(provider, declared)
         self._on_cpu = Interpreter(self._run_on_cpu, history.constants)
-        self._on_provider = Interpreter(self._run_on_provider, history.constants)
-        self.elsewhere: set[str] = set()
+        self.rerun = Rerun(self._machine, self.cpu, NoKernel)
+        self._on_provider = Interpreter(self.rerun, history.constants)
+        #: Each piece's `within`: the widest on the values that reached it in the original.
+        self.within = {piece: self._tolerance(piece, Scope()) for piece in history.pieces}
         self.provider_differs = False  # from the CPU, in a way that is not held against a rule
 
     def on_generated(self, piece: Piece) -> Finding:
@@ -64,9 +67,9 @@ class Bench:
         facts = {value: fact for value, fact in piece.inputs.items() if value not in piece.contents}
         agreed: list[Agrees] = []
         outcome: Finding = NotCompared("no inputs could be made for it")
-        for floats in assumptions.intervals([piece.rule] if piece.rule else []):
+        for floats in samples.intervals([piece.rule] if piece.rule else []):
             for values in samples.piece_inputs(facts, floats):
-                outcome = self.compare(piece, Scope().inner({**values, **piece.contents}), True)
+                outcome = self.compare(piece, Scope({**values, **piece.contents}), True)
                 if isinstance(outcome, Agrees):
                     agreed.append(outcome)
                 elif isinstance(outcome, Differs) or outcome.lacks_kernel:
@@ -84,14 +87,17 @@ class Bench:
             expected = self._on_cpu.run(piece.before, seen)
         except CannotRun as error:
             return NotCompared(str(error))
-        holds = assumptions.hold(piece, partial(self._on_cpu.read, scope=seen))
+        holds = claims.hold(piece.rule.assumptions if piece.rule else (), self._bound(piece, seen))
+        within = self._tolerance(piece, seen)
+        if not generated:
+            self.within[piece] = max(self.within[piece], within)
         if generated and holds is False:
             return NotCompared("no inputs were found that meet its assumption")
         if generated and results.says_nothing(expected):
             return NotCompared("it gives nothing but NaN on generated inputs")
         try:
             actual = self._on_cpu.run(piece.after, scope.inner({}))
-            how = self._difference(piece, scope, expected, actual)
+            how = self._difference(piece, scope, within, expected, actual)
         except (NoKernel, _Random) as error:
             return NotCompared(str(error), isinstance(error, NoKernel))
         except CannotRun as error:
@@ -100,18 +106,26 @@ class Bench:
             return NotCompared("its assumption cannot be tested on generated inputs")
         if how:
             return Differs(how, holds is not True)
-        if self._provider.name != "cpu" and (how := self._provider_fault(piece, scope, expected)):
+        if self._provider.name != "cpu" and (
+            how := self._provider_fault(piece, scope, within, expected)
+        ):
             return Differs(f"on {self._provider.name}, though not on the CPU, {how}")
         return Agrees(results.deviation(expected, actual))
 
+    def _bound(self, piece: Piece, scope: Scope) -> claims.Concrete:
+        return claims.concrete(piece.bindings, partial(self._on_cpu.read, scope=scope))
+
+    def _tolerance(self, piece: Piece, scope: Scope) -> float:
+        return claims.tolerance(piece.rule, self._bound(piece, scope)) if piece.rule else 0.0
+
     def _difference(
-        self, piece: Piece, scope: Scope, expected: list[Any], actual: list[Any]
+        self, piece: Piece, scope: Scope, within: float, expected: list[Any], actual: list[Any]
     ) -> str | None:
-        wanted, found = results.tensors(expected), results.tensors(actual)
-        if len(wanted) == len(found) and all(map(results.same, wanted, found)):
+        wanted, found = arrays_in(expected), arrays_in(actual)
+        if len(wanted) == len(found) and all(map(same, wanted, found)):
             return None
-        inputs = results.tensors([self._on_cpu.read(value, scope) for value in piece.inputs])
-        differ = partial(results.difference, input_scale=results.scale(inputs), within=piece.within)
+        inputs = arrays_in([self._on_cpu.read(value, scope) for value in piece.inputs])
+        differ = partial(results.difference, input_scale=results.scale(inputs), within=within)
         if differ(expected, actual) is None:
             return None
         # Cancellation and steps make much of rounding. The old side shows where, and how much.
@@ -130,18 +144,18 @@ class Bench:
             except CannotRun:
                 continue
 
-    def _provider_fault(self, piece: Piece, scope: Scope, expected: list[Any]) -> str | None:
+    def _provider_fault(
+        self, piece: Piece, scope: Scope, within: float, expected: list[Any]
+    ) -> str | None:
+        difference = partial(self._difference, piece, scope, within)
         try:
             actual = self._on_provider.run(piece.after, scope.inner({}))
-            if (how := self._difference(piece, scope, expected, actual)) is None:
+            if (how := difference(expected, actual)) is None:
                 return None
             own = self._on_provider.run(piece.before, scope.inner({}))
         except CannotRun as error:
             return f"it fails: {error}"
-        patched = results.with_nan_of(expected, actual)
-        if all(
-            self._difference(piece, scope, *pair) for pair in ((expected, patched), (own, actual))
-        ):
+        if difference(expected, results.with_nan_of(expected, actual)) and difference(own, actual):
             return how
         self.provider_differs = True
         return None
@@ -153,12 +167,3 @@ class Bench:
             return self.cpu.run(step, inputs)
         except NoKernel:
             return self._machine.run(step, inputs)  # some kernels exist only there
-
-    def _run_on_provider(self, step: Step, inputs: list[Any]) -> list[Any]:
-        try:
-            if not self._machine.defines(step):
-                return self._machine.run(step, inputs)
-        except NoKernel:
-            pass
-        self.elsewhere.add(str(step))
-        return self.cpu.run(step, inputs)

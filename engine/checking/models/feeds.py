@@ -11,13 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ...errors import UsageError
-from .results import Array
-from .samples import MOST_ELEMENTS, Interval, random_tensor
-
-Feed = dict[str, Any]
+from ...graph import value_info
+from ..arrays import Array, Values
+from ..draws import Interval, spread
+from .samples import MOST_ELEMENTS
 
 _SAMPLE_RATE = 16_000
-_NAMELESS = re.compile(r"|\?|-1|\*|none|null|unk|unknown|dynamic")
 _PASS_THROUGH = frozenset("Cast Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split())
 
 
@@ -50,7 +49,7 @@ class Input:
     rows: int | None  # of the smallest table that it indexes
 
 
-def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Feed:
+def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Values:
     """The user's inputs, checked against the model's and cast to their types."""
     feed = dict(given) if isinstance(given, Mapping) else _read_npz(given)
     inputs = {str(value.name): value for value in graph.inputs}
@@ -62,7 +61,7 @@ def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Feed:
     return {name: _cast(name, data, inputs[name]) for name, data in feed.items()}
 
 
-def _read_npz(path: str) -> Feed:
+def _read_npz(path: str) -> Values:
     try:
         with open(path, "rb") as file:
             if not zipfile.is_zipfile(file):
@@ -107,12 +106,10 @@ def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:
 
 
 def _dims(value: ir.Value) -> tuple[int | str, ...] | None:
-    def plain(dim: int | ir.SymbolicDim) -> int | str:
-        if isinstance(dim, int):
-            return dim if dim >= 0 else ""
-        return "" if _NAMELESS.fullmatch((dim.value or "").strip().lower()) else str(dim.value)
-
-    return None if value.shape is None else tuple(map(plain, value.shape))
+    """Of a tensor, or of each one in a sequence."""
+    shape = value_info.of_input(ir.Value(shape=value.shape)).shape
+    dims = (dim if isinstance(dim, int) else min(dim.atoms()).label for dim in shape or ())
+    return None if shape is None else tuple(dims)
 
 
 def _table_rows(value: ir.Value) -> int | None:
@@ -153,15 +150,15 @@ def shapes_for(inputs: list[Input], sizes: Sizes) -> list[tuple[int, ...]] | Non
 
 def generate(
     inputs: list[Input], shapes: list[tuple[int, ...]], floats: Interval, seed: int
-) -> Iterator[Feed]:
+) -> Iterator[Values]:
     """Feeds of these shapes, with ever more cautious integers."""
     length = next((shape[1] for shape in shapes if len(shape) > 1), 1)
     has_integers = any(x.dtype.is_integer() for x in inputs)
     for integers in INTEGERS if has_integers else INTEGERS[:1]:
-        random, feed = np.random.default_rng(seed), Feed()
+        random, feed = np.random.default_rng(seed), Values()
         for x, shape in zip(inputs, shapes, strict=True):
             bounds = (0, x.rows) if x.rows and integers == INTEGERS[0] else integers
-            members = [random_tensor(random, x.dtype, shape, floats, bounds) for _ in range(2)]
+            members = [spread(random, x.dtype.numpy(), shape, floats, bounds) for _ in range(2)]
             if integers != INTEGERS[-1] and (meant := _by_name(x, shape, length)) is not None:
                 members = [np.broadcast_to(meant, shape).astype(x.dtype.numpy(), order="C")] * 2
             feed[x.name] = members if x.is_sequence else members[0]

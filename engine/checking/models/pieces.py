@@ -17,8 +17,7 @@ from ...graph.traversal import all_nodes, label, reads
 from ...operators.decline import Decline
 from ...operators.shapes import Fact
 from ...rewriting.observer import Site
-from ..frozen import Block, Copier, Op, blocks_in
-from ..plan import Step
+from ..frozen import Block, Copier, Op, Step, blocks_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +33,6 @@ class Piece:
     inputs: Mapping[ir.Value, Fact]
     contents: Mapping[ir.Value, Any]
     places: tuple[ir.Value, ...]  # the values of the original model that it has a part in
-
-    @property
-    def within(self) -> float:
-        return (self.rule.tolerance or 0.0) if self.rule else 0.0
 
     def __str__(self) -> str:
         return f"{'rule' if self.rule else 'step'} {self.name} at node {self.node}"
@@ -112,7 +107,7 @@ class History:
             name,
             label(node) if node else str(old[0].name),
             site.rule if site else None,
-            dict(site.bindings) if site and site.rule.assumptions else {},
+            dict(site.bindings) if site else {},
             old[0].graph,
             before,
             after,

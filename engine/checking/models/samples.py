@@ -1,23 +1,25 @@
-"""Random tensors, and inputs for a piece that agree with all that the engine knew of them."""
+"""Inputs for a piece that agree with all that the engine knew of them."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.terms import Literal, walk
+
 from ...operators.shapes import Fact
 from ...operators.shapes.fact import filled
 from ...operators.shapes.polynomial import Atom, Dim, terms_of
-from ..compare import is_float
-from .results import Array
-
-Interval = tuple[float, float]
+from ..draws import Interval, spread
 
 MOST_ELEMENTS = 1 << 24
 ORDINARY: Interval = (-3.0, 3.0)
+_USUAL = ((0.1, 1.0), (-1.0, -0.1), (-0.01, 0.01))
+_BESIDE = ((-0.9, 0.9), (0.9, 0.99), (1.01, 1.1), (-0.99, -0.9), (-1.1, -1.01))
 # For each try: the size of the first unknown dimension, what each further one adds, the rank of a
 # tensor that has no known one, and the range of integers.
 _TRIES = (
@@ -36,24 +38,13 @@ _FUNCTIONS: Mapping[str, Callable[..., int]] = {
 }
 
 
-def random_tensor(
-    random: np.random.Generator,
-    dtype: ir.DataType,
-    shape: Sequence[int],
-    floats: Interval,
-    integers: tuple[int, int],
-) -> Array:
-    """Floats lie in their interval; integers run from the first bound to below the second."""
-    if dtype == ir.DataType.STRING:
-        return np.array(random.choice(["a", "b", "two words"], shape), object)
-    if dtype == ir.DataType.BOOL:
-        return np.asarray(random.random(shape) < 0.5)
-    data = (
-        random.uniform(*floats, shape)
-        if is_float(dtype.numpy())
-        else random.integers(*integers, shape)
-    )
-    return np.asarray(data).astype(dtype.numpy())
+def intervals(rules: Iterable[Rule]) -> list[Interval]:
+    """Ranges to draw floats from: the ordinary one, then some beside the assumptions' numbers."""
+    terms = list(walk(*(term for rule in rules for term in rule.assumptions)))
+    numbers = (term.value for term in terms if isinstance(term, Literal))
+    bounds = sorted({abs(n) for n in numbers if type(n) in (int, float) and 0 < abs(n) < 1e30})
+    beside = [(low * bound, high * bound) for bound in bounds for low, high in _BESIDE]
+    return [ORDINARY, *_USUAL, *beside] if terms else [ORDINARY]
 
 
 def piece_inputs(facts: Mapping[ir.Value, Fact], floats: Interval) -> Iterator[dict[ir.Value, Any]]:
@@ -94,7 +85,7 @@ class _Maker:
         if math.prod(dims) > MOST_ELEMENTS:
             raise OverflowError
         dtype = fact.dtype or ir.DataType.FLOAT
-        array = random_tensor(self._random, dtype, dims, self._floats, self._integers)
+        array = spread(self._random, dtype.numpy(), tuple(dims), self._floats, self._integers)
         for index, element in enumerate(fact.elements or ()):
             if element is not None:
                 array.flat[index] = self._size(element)

@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ...backends.runtime import CannotRun
-from ..frozen import Block, Op, blocks_in
+from ..frozen import Block, Op, ops_in
 from ..interpreter import Interpreter, Scope
 from . import results
 from .bench import Bench, Differs, Finding, NotCompared
@@ -29,7 +29,7 @@ class _Run(Interpreter):
             self._ends[last_use[value]].append(value)
 
     def start(self, feed: Mapping[ir.Value, Any]) -> list[Any]:
-        return self.run(self._original, Scope().inner(dict(feed)))
+        return self.run(self._original, Scope(dict(feed)))
 
     def release(self, op: Op, scope: Scope) -> None:
         for value in self._ends.get(op, ()):
@@ -76,7 +76,7 @@ class Follow(_Run):
             given = {value: self._fetch(value, scope) for value in piece.inputs}
         except CannotRun:
             return
-        outcome = self._bench.compare(piece, Scope(attributes=scope.attributes).inner(given))
+        outcome = self._bench.compare(piece, Scope(given, scope.attributes))
         if not isinstance(outcome, NotCompared):
             self.outcomes[piece] = outcome
 
@@ -105,17 +105,16 @@ class Shake(_Run):
         super().__init__(history, bench, set())
         self._draw = draw
         self._within: dict[ir.Value, float] = defaultdict(float)
-        ops = (op for block in blocks_in(history.original) for op in block.ops)
-        called = [value for op in ops if op.function for value in op.outputs]
+        called = [value for op in ops_in(history.original) if op.function for value in op.outputs]
         for piece in history.pieces:
             for value in piece.places or called:  # it lies in a copy of a function
-                self._within[value] += piece.within
+                self._within[value] += bench.within[piece]
 
     def apply(self, op: Op, scope: Scope) -> None:
         super().apply(op, scope)
         for value in op.outputs:
             if value in self._within and value in scope.values:
-                salt = len(scope.values.maps[0])
+                salt = len(scope.own)
                 moved = results.disturbed(
                     scope.values[value], self._draw, self._within[value], salt
                 )

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import onnx_ir as ir
 
-from ...backends.runtime import CannotRun, Provider
+from ...backends.runtime import CannotRun, NotKnown, Provider
 from ...errors import VerificationError
 from ...graph.body import Body
 from ...graph.order import sort_if_needed
 from ...graph.traversal import all_nodes
 from ...report import Report, Verification
 from ...rewriting.observer import Observer, Site
+from ..arrays import Array, Values
+from ..draws import Interval
 from ..frozen import randomness
-from . import assumptions, feeds, results, whole
+from . import feeds, results, samples, whole
 from .bench import Agrees, Bench, Differs, Finding, NotCompared
 from .pieces import History, Piece
-from .samples import Interval
 from .tracing import Follow, Shake
-
-# The runtime's words for what it lacks, as against what is wrong with a model.
-_NOT_KNOWN = re.compile("not a registered function/op|under development|Unsupported model IR")
 
 
 class Verifier(Observer):
@@ -35,7 +32,7 @@ class Verifier(Observer):
         self,
         model: ir.Model,
         provider: str = "cpu",
-        inputs: str | Mapping[str, results.Array] | None = None,
+        inputs: str | Mapping[str, Array] | None = None,
     ) -> None:
         self._provider = Provider.open(provider)
         self._given = None if inputs is None else feeds.read_feed(inputs, model.graph)
@@ -75,7 +72,7 @@ class _Comparison:
         result: ir.Model,
         history: History,
         provider: Provider,
-        given: feeds.Feed | None,
+        given: Values | None,
     ) -> None:
         self._original, self._result, self._history = original, result, history
         self._provider, self._given = provider, given
@@ -109,7 +106,7 @@ class _Comparison:
         """Generated inputs that break an assumption prove nothing, so other ranges are tried."""
         first: VerificationError | None = None
         rules = {piece.rule: None for piece in self._history.pieces if piece.rule}
-        for floats in assumptions.intervals(rules):
+        for floats in samples.intervals(rules):
             trace = Follow(self._history, self._bench)
             found = self._feeds(original, floats)
             for feed in found:
@@ -132,7 +129,7 @@ class _Comparison:
         assert first is not None
         raise first
 
-    def _feeds(self, original: whole.Loaded | None, floats: Interval) -> list[feeds.Feed]:
+    def _feeds(self, original: whole.Loaded | None, floats: Interval) -> list[Values]:
         """Finds the cases too. An original that does not load may yet run in part."""
         self._cases = []
         if self._given is not None:
@@ -166,10 +163,10 @@ class _Comparison:
             result = self._load(self._result)
             for case in self._cases:
                 self._judge(case, result.run(case.feed, self._given is None))
-        except CannotRun as error:
-            if not _NOT_KNOWN.search(str(error)):
-                raise self._blame(f"the original runs and the result does not: {error}") from error
+        except NotKnown as error:
             self.obstacle = f"the result cannot be loaded ({error})"
+        except CannotRun as error:
+            raise self._blame(f"the original runs and the result does not: {error}") from error
         if not self.obstacle and self._provider.name != "cpu":
             self._compare_on_provider()
 
@@ -190,14 +187,13 @@ class _Comparison:
     def _difference(self, case: whole.Baseline, actual: list[Any]) -> str | None:
         if whole.difference(self._names, case.expected, actual) is None:
             return None
-        pieces = self._history.pieces
         shaken = []
-        for draw in range(results.DRAWS if pieces else 0):
+        for draw in range(results.DRAWS if self._history.pieces else 0):
             with suppress(CannotRun):
                 shake = Shake(self._history, self._bench, draw)
                 shaken.append(shake.start(self._by_value(case.feed)))
         how = whole.difference(self._names, case.expected, actual, shaken)
-        if how is None and not any(piece.within for piece in pieces):
+        if how is None and not any(self._bench.within.values()):
             self._notes["the original moves as far when its own values are rounded"] = None
         return how
 
@@ -205,7 +201,7 @@ class _Comparison:
         name, generated = self._provider.name, self._given is None
         try:
             result = whole.Loaded(self._result, self._provider)
-            self._bench.elsewhere = set(result.elsewhere)
+            self._bench.rerun.elsewhere = {name: name for name in result.elsewhere}
             for case in self._cases:
                 actual = result.run(case.feed, generated)
                 if self._difference(case, actual) is None:
@@ -269,15 +265,17 @@ class _Comparison:
         else:
             parts = [f"the whole model and {pieces}, with {self._origin}, {where}"]
             parts.append(f"the outputs deviate by at most {self._deviation:.1e}")
-        if approximate := sorted({piece.name for piece in self._history.pieces if piece.within}):
+        if approximate := sorted(
+            {piece.name for piece, bound in self._bench.within.items() if bound}
+        ):
             parts.append(f"allowing for the approximation in {', '.join(approximate)}")
-        if self._bench.elsewhere:
-            parts.append(f"{', '.join(sorted(self._bench.elsewhere))} ran on the CPU")
+        if elsewhere := sorted(set(self._bench.rerun.elsewhere.values())):
+            parts.append(f"{', '.join(elsewhere)} ran on the CPU")
         if self._bench.provider_differs:
             parts.append(f"{self._provider.name} differs from the CPU in places, by its own doing")
         return "; ".join([*parts, *self._notes])
 
-    def _by_value(self, feed: feeds.Feed) -> dict[ir.Value, Any]:
+    def _by_value(self, feed: Values) -> dict[ir.Value, Any]:
         pairs = zip(self._history.original.inputs, self._original.graph.inputs, strict=True)
         return {value: feed[copy.name] for value, copy in pairs if copy.name in feed}
 

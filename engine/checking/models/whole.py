@@ -13,10 +13,10 @@ import onnx_ir as ir
 from ...backends.runtime import CannotRun, Provider, Session, TooSlow
 from ...graph.traversal import model_nodes
 from ...storage import write_scratch
-from ..compare import is_float
+from ..arrays import Array, Values, arrays_in, is_float
+from ..draws import Interval
 from . import feeds, results
-from .feeds import Feed
-from .samples import ORDINARY, Interval
+from .samples import ORDINARY
 
 _LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
 _POSITIVE: Interval = (0.1, 1.0)
@@ -24,7 +24,7 @@ _POSITIVE: Interval = (0.1, 1.0)
 
 @dataclass(frozen=True)
 class Baseline:
-    feed: Feed
+    feed: Values
     expected: list[Any]
 
 
@@ -39,7 +39,7 @@ class Loaded:
         self.elsewhere = self._session.elsewhere
         self._loops = any(node.op_type == "Loop" for node in model_nodes(model))
 
-    def run(self, feed: Feed, generated: bool) -> list[Any]:
+    def run(self, feed: Values, generated: bool) -> list[Any]:
         return self._session.run(feed, _LOOP_SECONDS if generated and self._loops else None)
 
 
@@ -90,9 +90,7 @@ def _case(
             except CannotRun as refusal:
                 error = refusal
                 continue
-            if not any(
-                is_float(a.dtype) and np.isnan(a).any() for a in results.tensors(case.expected)
-            ):
+            if not any(is_float(a.dtype) and np.isnan(a).any() for a in arrays_in(case.expected)):
                 return case
             found += [] if results.says_nothing(case.expected) else [case]
     if not found:
@@ -117,19 +115,19 @@ def difference(
 
 def _within_reach(expected: Any, actual: Any, shaken: list[Any]) -> bool:
     """Noise and a real change hit different elements, so the output is judged as a whole."""
-    wanted = results.tensors(expected)
+    wanted = arrays_in(expected)
     if _shapes(actual) != _shapes(expected):
         return any(_shapes(other) != _shapes(expected) for other in shaken)
 
-    def slack(index: int, want: results.Array) -> float:
+    def slack(index: int, want: Array) -> float:
         sway = results.slack(shaken, index, want)
         if is_float(want.dtype):
             return float(np.max(sway, initial=0))
-        changed = np.count_nonzero(want != results.tensors(actual)[index])
+        changed = np.count_nonzero(want != arrays_in(actual)[index])
         return np.inf if changed <= 2 * np.count_nonzero(sway) else 0.0
 
     return results.difference(wanted, actual, slack=slack) is None
 
 
 def _shapes(output: Any) -> list[tuple[int, ...]]:
-    return [array.shape for array in results.tensors(output)]
+    return [array.shape for array in arrays_in(output)]

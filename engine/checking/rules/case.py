@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import signature
 
+from ..arrays import Array, Values
+from ..frozen import Step
 from ..machine import IR_VERSION, type_of
-from ..plan import Array, Step, Values
 
 Shape = tuple[int, ...]
 Declared = tuple[int | str | None, ...] | None

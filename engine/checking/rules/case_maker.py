@@ -16,11 +16,13 @@ from onnx_rules.dsl.terms import Term
 from ...backends.runtime import CannotRun
 from ...operators.decline import Decline
 from ...rewriting.build.evaluator import value_of
-from ..machine import Machine, NoKernel, by_reference
-from ..plan import Step, Values
+from ..arrays import Values
+from ..claims import variables
+from ..frozen import Step
+from ..machine import Machine, Malformed, NoKernel, by_reference
 from .case import TYPES, UNKNOWN, Case, NoCase, Shape, Want, assemble
 from .choices import Choices
-from .clues import Clues, bound_in, variables
+from .clues import Clues, bound_in
 from .examples import SIZES, Pins
 from .leaves import Leaves
 from .recipes import make
@@ -223,7 +225,7 @@ class CaseMaker:
                 results = self._machine.run(step, arguments)
             except NoKernel as error:
                 # An example can be seen to fire even where it cannot be compared.
-                if not self.pins.exact or step.domain or "invalid model" in str(error):
+                if not self.pins.exact or step.domain or isinstance(error, Malformed):
                     raise
                 results = by_reference(step, arguments)
         except CannotRun as error:

@@ -9,8 +9,8 @@ from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.rules import Rule
 
 from ...backends.runtime import Provider
+from ..arrays import Array
 from ..machine import type_name
-from ..plan import Array
 from .evidence import counterexample
 from .providers import ProviderRun
 from .search import Search

@@ -15,6 +15,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
 
 from ...goals import moving
+from ..claims import signatures_in, terms_in
 from ..machine import OLDEST_OPSET
 from .case import TYPES
 
@@ -37,15 +38,8 @@ class Clues:
         self.rule = rule
         self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
         self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
-        written = [part.value for part in self.parts if isinstance(part, p.Equals)]
-        replacement = [rule.replacement] if rule.replacement else []
-        self._terms = list(t.walk(*written, *replacement, *rule.guards, *rule.assumptions))
+        self.signatures, self._terms = signatures_in(rule), terms_in(rule)
         self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
-
-    @cached_property
-    def signatures(self) -> list[Signature]:
-        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
-        return list(dict.fromkeys([*(node.signature for node in self.nodes), *built]))
 
     @cached_property
     def opsets(self) -> list[int]:
@@ -149,19 +143,8 @@ class Clues:
 
 
 @lru_cache(maxsize=1024)
-def variables(term: t.Term) -> frozenset[str]:
-    return frozenset(part.name for part in t.walk(term) if isinstance(part, t.Variable))
-
-
-@lru_cache(maxsize=1024)
 def bound_in(pattern: p.Pattern) -> frozenset[str]:
     return frozenset(name for part in p.walk(pattern) for name in p.names(part))
-
-
-def conjuncts(term: t.Term) -> list[t.Term]:
-    if isinstance(term, t.Logic) and term.operator == "and":
-        return [part for operand in term.operands for part in conjuncts(operand)]
-    return [term]
 
 
 def _subject(term: t.Term) -> tuple[str, str] | None:

@@ -12,8 +12,9 @@ import onnx
 import onnx_ir as ir
 
 from ...backends.runtime import CannotRun
+from ..arrays import Array, Values
 from ..machine import Machine
-from ..plan import Array, Plan, Values
+from .plan import Plan
 from .trial import Outcome
 from .verdict import Counterexample, indented
 
@@ -23,7 +24,7 @@ def counterexample(outcome: Outcome, machine: Machine) -> Counterexample:
     case = outcome.case
     feed = outcome.fault.feed or {leaf.name: leaf.sample for leaf in case.inputs}
     model = ir.to_proto(case.model(False))
-    expected = _results(Plan.of(case.model(False)), feed, machine)
+    expected = _results(Plan(case.model(False)), feed, machine)
     actual = _results(outcome.plans[1], feed, machine) if outcome.plans else []
     lines = [f"at opset {case.opset}:", *indented(_text(model))]
     if outcome.rewritten:

@@ -8,9 +8,10 @@ import numpy as np
 
 from ...backends.runtime import CannotRun
 from .. import operators
+from ..arrays import Array, arrays_in, floating
+from ..frozen import Step
 from ..machine import Machine
-from ..plan import Array, Step, Trace, arrays_in
-from .perturbing import floating
+from .plan import Trace
 
 _MODERATE = 1024
 _SQUARES_FIT = 1e18  # in float32, which most kernels compute in

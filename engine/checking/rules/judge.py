@@ -13,11 +13,15 @@ import numpy as np
 
 from ...backends.runtime import CannotRun
 from .. import operators
-from ..compare import Difference, compare
+from ..arrays import Array, arrays_in, converted, floating
+from ..compare import Difference, compare, compare_all
+from ..frozen import Step
+from ..interpreter import Runner
 from ..machine import Machine, Undefined, by_reference, described
-from ..plan import Array, Runner, Step, Trace, arrays_in
+from ..rounding import distance
 from . import extremes, perturbing
-from .perturbing import distance, floating, unit
+from .perturbing import unit
+from .plan import Trace
 
 _APPROXIMATE = 1e-5  # what `~` allows
 _SHAKES = 24
@@ -31,8 +35,8 @@ class Inconclusive(Exception):
 @dataclass
 class Judge:
     machine: Machine
-    within: float
     approximate: bool
+    within: float = 0.0
     #: The kernels whose results onnx's reference implementation contradicted.
     doubted: set[str] = field(default_factory=set)
 
@@ -51,7 +55,7 @@ class Judge:
         if not distrusted:
             return False
         second = replace(self, machine=self.machine.distrusting(distrusted))
-        if second._unexcused(*(_again(trace, second.machine.run) for trace in (before, after))):
+        if second._unexcused(*(trace.again(second.machine.run) for trace in (before, after))):
             return False
         for step, arguments, results in calls:
             if step.operator in distrusted and step.operator not in self.machine.lacking:
@@ -68,7 +72,7 @@ class Judge:
             raise Inconclusive
         if extremes.overflows(after, self.machine) and not extremes.must_not_overflow(before):
             raise Inconclusive
-        slack, doubted = [self._within(result) for result in before.results], set[str]()
+        slack, doubted = [np.zeros(())] * len(before.results), set[str]()
         for more in self._excuses(before, after, doubted):
             if len(more) == len(slack):
                 slack = [own + added for own, added in zip(slack, more, strict=True)]
@@ -78,7 +82,7 @@ class Judge:
         return found
 
     def at_first_sight(self, before: Trace, after: Trace) -> Difference | None:
-        return self._compare(before, after, [self._within(result) for result in before.results])
+        return self._compare(before, after, [])
 
     def rescue(self, doubted: set[str]) -> Runner:
         """Runs by the reference implementation what the runtime fails on."""
@@ -94,19 +98,8 @@ class Judge:
 
         return run
 
-    def _within(self, result: Array) -> Array:
-        if not self.within or not floating(result):
-            return np.zeros(())
-        size = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0)
-        return np.asarray(self.within * np.maximum(size, 1))
-
     def _compare(self, before: Trace, after: Trace, slack: Slack) -> Difference | None:
-        if len(before.results) != len(after.results):
-            return Difference(f"there are {len(after.results)} results, not {len(before.results)}")
-        for expected, actual, allowed in zip(before.results, after.results, slack, strict=True):
-            same_kind = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
-            if same_kind and expected.dtype != object and expected.tobytes() == actual.tobytes():
-                continue
+        def allowance(index: int, expected: Array) -> tuple[float, float, float | Array]:
             floor, tolerance = 0.0, 0.0
             if floating(expected):
                 sizes = np.abs(expected[np.isfinite(expected)])
@@ -114,33 +107,33 @@ class Judge:
                 tolerance = 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
             if expected.dtype == np.float64 and not self.approximate and _only_move(before, after):
                 tolerance = 0.0
-            if found := compare(expected, actual, tolerance=tolerance, floor=floor, slack=allowed):
-                return found
-        return None
+            return tolerance, floor, slack[index] if slack else 0.0
+
+        return compare_all(before.results, after.results, allowance, self.within)
 
     def _excuses(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
         """More and more slack for each element, the cheapest to find first."""
-        if [r.shape for r in before.results] == [r.shape for r in after.results]:
+        if before.shapes == after.shapes:
             for trace in (before, after):
                 yield self._rounding_error(trace)
             yield from self._signs_of_zero(before, after)
             yield from self._sensitivity(before, after, range(4))
         opinions = by_reference, self._in_single_precision, self._with_default_bounds
         for opinion, trace in product(opinions, (before, after)):
-            second = _again(trace, partial(self._second_opinion, opinion, doubted))
-            if [r.shape for r in second.results] != [r.shape for r in trace.results]:
+            second = trace.again(partial(self._second_opinion, opinion, doubted))
+            if second.shapes != trace.shapes:
                 self.doubted |= doubted
                 raise Inconclusive
-            if [r.shape for r in before.results] == [r.shape for r in trace.results]:
+            if before.shapes == trace.shapes:
                 yield _distances(trace, second, jumps=True)
-        if [r.shape for r in before.results] == [r.shape for r in after.results]:
+        if before.shapes == after.shapes:
             yield from self._sensitivity(before, after, range(4, _SHAKES))
 
     def _rounding_error(self, trace: Trace) -> Slack:
         """The distance from a float64 run, unless an overflow may be behind it."""
         if extremes.made_infinite(trace):
             return []
-        wide = _again(trace, perturbing.widened(self.machine))
+        wide = trace.again(perturbing.widened(self.machine))
         pairs = zip(trace.results, wide.results, strict=False)
         return [distance(own, other, jumps=not floating(own)) for own, other in pairs]
 
@@ -151,7 +144,7 @@ class Judge:
         for seed in seeds:
             for side, trace in enumerate((before, after)):
                 shaken = perturbing.Shaken(self.machine, trace, least, seed)
-                moved = _distances(trace, _again(trace, shaken), jumps=shaken.spared)
+                moved = _distances(trace, trace.again(shaken), jumps=shaken.spared)
                 known = largest.get(side) or [np.zeros(())] * len(moved)
                 largest[side] = [np.maximum(*pair) for pair in zip(known, moved, strict=False)]
                 yield [
@@ -172,7 +165,7 @@ class Judge:
         for trace, other in ((before, after), (after, before)):
             if any(step.operator in operators.POLES for step in trace.plan.steps):
                 for zero in (0.0, -0.0):
-                    signed = _again(trace, partial(run, zero))
+                    signed = trace.again(partial(run, zero))
                     apart = _distances(other, signed, jumps=True)
                     yield [np.where(gap == 0, np.inf, 0.0) for gap in apart]
 
@@ -200,7 +193,7 @@ class Judge:
         results = self.machine.run(step, arguments)
         if not (floating(results[0]) and results[0].dtype == np.float64):
             return results
-        single = self.machine.run(step, perturbing.converted(np.float32, arguments))[0]
+        single = self.machine.run(step, converted(np.float32, arguments))[0]
         if extremes.extreme(arguments) or single.shape != results[0].shape:
             return results
         return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
@@ -221,16 +214,8 @@ def _only_move(*traces: Trace) -> bool:
         step.operator in operators.EXACT
         and not any(type(a.value) is float for a in step.attributes)
         for trace in traces
-        for step in trace.plan.steps
+        for step, _, _ in trace.calls
     )
-
-
-def _again(trace: Trace, runner: Runner) -> Trace:
-    """Another run; the same one if that fails."""
-    try:
-        return trace.again(runner)
-    except CannotRun:
-        return trace
 
 
 def _distances(trace: Trace, other: Trace, *, jumps: bool) -> Slack:

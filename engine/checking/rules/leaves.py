@@ -12,8 +12,8 @@ from onnx_ir import DataType
 from onnx_rules.dsl import patterns as p
 
 from .. import draws
+from ..arrays import Array
 from ..operators import PRODUCTS
-from ..plan import Array
 from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
 
 if TYPE_CHECKING:

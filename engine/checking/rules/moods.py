@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_rules.dsl.terms import Term
-
-from ...operators.decline import Decline
-from ...rewriting.build.evaluator import value_of
 from .. import draws
-from ..compare import is_float
-from ..plan import Array, Plan, Values
+from ..arrays import Array, Values, is_float
+from ..claims import conjuncts, hold, variables
 from .case import Leaf
-from .clues import Clues, conjuncts, variables
+from .clues import Clues
+from .plan import Plan
 
 _INTEGER_MOODS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
 MOODS = (*_INTEGER_MOODS, "tiny", "infinite", "nan")
@@ -26,7 +23,7 @@ _MIXED = (*MOODS[:-4], *MOODS[-3:], "ordinary", "level", "zero")
 class Feeds:
     def __init__(self, clues: Clues) -> None:
         self._clues = clues
-        self._assumptions = [part for term in clues.rule.assumptions for part in conjuncts(term)]
+        self._assumptions = conjuncts(*clues.rule.assumptions)
         self._admitted: dict[tuple[str, np.dtype[Any], bytes], bool] = {}
         self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
 
@@ -41,10 +38,6 @@ class Feeds:
         first, *others = (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]
         for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
             yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
-
-    def assumed(self, bindings: Mapping[str, Any], opset: int) -> bool:
-        """Whether the rule's `assumes` clauses hold for these concrete values."""
-        return all(_holds(term, bindings, opset) for term in self._assumptions)
 
     def _draw(self, leaf: Leaf, mood: str, own: list[float], rng: np.random.Generator) -> Array:
         dtype = leaf.sample.dtype
@@ -84,20 +77,9 @@ class Feeds:
             one = values[index : index + 1]
             key = name, values.dtype, one.tobytes()
             if key not in self._admitted:
-                self._admitted[key] = all(
-                    _holds(term, {name: one}, otherwise=True) for term in terms
-                )
+                self._admitted[key] = hold(terms, {name: one}.get) is not False
             kept[index] = self._admitted[key]
         return values[kept]
-
-
-def _holds(
-    term: Term, bindings: Mapping[str, Any], opset: int = 29, otherwise: bool = False
-) -> bool:
-    try:
-        return bool(value_of(term, bindings, opset))
-    except Decline:
-        return otherwise
 
 
 def _numbers_in(plan: Plan) -> list[float]:

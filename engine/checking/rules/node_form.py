@@ -14,7 +14,8 @@ from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
 
 from ...operators import RECORDS
-from ..plan import Step, arrays_in
+from ..arrays import arrays_in
+from ..frozen import Step
 from .case import TYPES, UNKNOWN, NoCase, Shape, Want
 from .examples import SIZES
 

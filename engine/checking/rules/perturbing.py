@@ -1,8 +1,9 @@
-"""How far rounding alone can move a result: measured, by running a graph again in other ways."""
+"""Runners that show how far rounding alone can move a result: more exact, or less."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict, deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -12,9 +13,13 @@ import numpy as np
 
 from ...backends.runtime import CannotRun
 from .. import draws, operators
-from ..compare import compare, is_float
+from ..arrays import converted, floating, is_float, wide
+from ..compare import compare
+from ..frozen import Step
+from ..interpreter import Runner
 from ..machine import Machine, NoKernel, by_reference
-from ..plan import Array, Runner, Step, Trace
+from ..rounding import distance, limits, moved
+from .plan import Trace
 
 UNITS = 4  # in the last place, for one operator
 _REFINEMENT = 1e-2
@@ -28,21 +33,11 @@ def unit(dtype: np.dtype[Any]) -> float:
     return UNITS * max(float(ml_dtypes.finfo(dtype).eps), _SINGLE) if is_float(dtype) else 0.0
 
 
-@cache
-def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    info = ml_dtypes.finfo(dtype)
-    return float(info.tiny), float(info.max)
-
-
-def floating(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and unit(value.dtype) > 0
-
-
 def widened(machine: Machine) -> Runner:
     """Runs each step in float64, as far as there is an implementation for that."""
 
     def run(step: Step, arguments: list[Any]) -> list[Any]:
-        if step.operator == "CastLike" or step.captured:
+        if step.operator == "CastLike":
             return machine.run(step, arguments)
         try:
             return machine.run(step, converted(np.float64, arguments))
@@ -59,10 +54,6 @@ def widened(machine: Machine) -> Runner:
     return run
 
 
-def converted(dtype: type, arguments: list[Any]) -> list[Any]:
-    return [value.astype(dtype) if floating(value) else value for value in arguments]
-
-
 class Shaken:
     """Runs each step that rounds with its operands and results off by a rounding error.
 
@@ -76,15 +67,22 @@ class Shaken:
         self._rng = np.random.default_rng(seed // 4)
         self._sign = -1 if seed % 2 else 1
         self.spared = seed % 4 > 1
-        self._inexact: set[str] = set()
+        self._exact = {"", *trace.feed, *trace.plan.constants}
+        # A step in a loop's body has results for each trip.
+        self._clean: dict[tuple[str, ...], deque[list[Any]]] = defaultdict(deque)
+        for step, _, results in trace.calls:
+            self._clean[step.outputs].append(results)
 
     def __call__(self, step: Step, arguments: list[Any]) -> list[Any]:
-        clean = [self._trace.values[name] for name in step.outputs if name]
+        earlier = self._clean[step.outputs]
+        clean = earlier.popleft() if earlier else self._machine.run(step, arguments)
         casts = step.operator in ("Cast", "CastLike")
-        inexact = not self._inexact.isdisjoint(step.inputs)
+        inexact = not self._exact.issuperset(step.inputs)
         rounds = step.operator not in operators.EXACT or (casts and inexact)
         if rounds or inexact:
-            self._inexact.update(filter(None, step.outputs))
+            self._exact.difference_update(filter(None, step.outputs))
+        else:
+            self._exact.update(step.outputs)
         jumps = step.operator in operators.STEPS or (casts and not floating(clean[0]))
         if jumps and not self.spared:
             return clean
@@ -99,30 +97,16 @@ class Shaken:
         if step.operator in operators.NORMALIZERS and step.inputs[0] in self._trace.plan.constants:
             # The other side's statistics are folded, so their error, which shifts all elements
             # alike, can be measured only here.
-            moved = distance(clean[0], results[0], jumps=False).max(initial=0)
-            floor = max(floor, float(moved) / unit(results[0].dtype))
+            shift = distance(clean[0], results[0], jumps=False).max(initial=0)
+            floor = max(floor, float(shift) / unit(results[0].dtype))
         return [self._shake(value, floor) for value in results]
 
     def _shake(self, value: Any, floor: float = 0.0) -> Any:
         if not floating(value):
             return value
-        wide, (least, most) = value.astype(np.float64), _range(value.dtype)
-        size = np.maximum(np.abs(wide), max(floor, least))
-        error = draws.draw(self._rng, _ERRORS, value.shape)
-        moved = wide + error * size * (self._sign * max(unit(value.dtype), self._least))
-        kept = ~(np.abs(moved) <= most)
+        size = self._sign * max(unit(value.dtype), self._least)
+        error = draws.draw(self._rng, _ERRORS, value.shape) * size
         if self.spared:
-            kept |= (np.abs(wide) <= 256) & (wide * 4 == np.round(wide * 4))
-        return np.where(kept, wide, moved).astype(value.dtype)
-
-
-def distance(one: Array, other: Array, *, jumps: bool) -> Array:
-    """How far apart the elements are. Without `jumps`, only finite floats count."""
-    if one.shape != other.shape:
-        return np.full(one.shape, np.inf if jumps else 0.0)
-    if not floating(one):
-        return np.where(one != other, np.inf if jumps else 0.0, 0.0)
-    a, b = one.astype(np.float64), other.astype(np.float64)
-    same = (a == b) | (np.isnan(a) & np.isnan(b))
-    finite = np.isfinite(a) & np.isfinite(b)
-    return np.where(same, 0.0, np.where(finite, np.abs(a - b), np.inf if jumps else 0.0))
+            exact = wide(value)
+            error = np.where((np.abs(exact) <= 256) & (exact * 4 == np.round(exact * 4)), 0, error)
+        return moved(value, error, max(floor, limits(value.dtype)[0]))

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...backends.runtime import CannotRun, Provider
+from ..arrays import arrays_in
 from ..compare import compare
 from ..machine import Machine, described
-from ..plan import Step, Trace, arrays_in
+from ..rerun import Rerun
 from . import extremes
-from .judge import Inconclusive, Judge
+from .judge import Judge
+from .plan import Trace
 from .trial import Outcome, Trial
 
 _CASES = 6  # for each rule: a session on a GPU compiles its kernels
@@ -32,12 +32,13 @@ class ProviderRun:
         machine = Machine(self.provider, trial.clues.signatures)
         for outcome in _spread(passed, max(_CASES // members, 2)):
             assert outcome.plans
-            ran: set[Step] = set()
-            run = partial(self._run, machine, trial.machine, ran)
+            rerun = Rerun(machine, trial.machine, CannotRun)
             for feed in outcome.feeds:
-                with np.errstate(all="ignore"), suppress(CannotRun, Inconclusive):
-                    self._judge(trial.judge, *(plan.run(feed, run) for plan in outcome.plans))
-            self.cases += bool(ran)
+                with np.errstate(all="ignore"), suppress(CannotRun):
+                    before, after = (plan.run(feed, rerun) for plan in outcome.plans)
+                    self._judge(trial.judge_at(trial.bindings(outcome, before)), before, after)
+            self.cases += rerun.ran
+            self.elsewhere.update(rerun.elsewhere)
 
     @property
     def notes(self) -> list[str]:
@@ -46,18 +47,6 @@ class ProviderRun:
             + ("ordinary values" if ordinary else "NaN, infinite or extreme values")
             for kernel, ordinary in sorted(self.differences.items())
         ]
-
-    def _run(
-        self, machine: Machine, cpu: Machine, ran: set[Step], step: Step, arguments: list[Any]
-    ) -> list[Any]:
-        if not machine.defines(step):
-            with suppress(CannotRun):
-                results = machine.run(step, arguments)
-                ran.add(step)
-                return results
-        results = cpu.run(step, arguments)
-        self.elsewhere.add(described(step, arguments))
-        return results
 
     def _judge(self, judge: Judge, before: Trace, after: Trace) -> None:
         """The CPU found both sides equal, so a difference here is some kernel's doing."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_rules.dsl import patterns as p
 
-from ..plan import Step
+from ..frozen import Step
 from . import layer_recipes, shape_recipes
 from .case import TYPES, NoCase, Shape, Want
 from .domains import RECIPES, axes, axis, broadcasting, fill_attributes, recipe

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..plan import Array, Plan, Values
+from ..arrays import Array, Values
 from .choices import Choices
+from .plan import Plan
 from .trial import Outcome, Trial
 
 _MODEL_ATTEMPTS = 80
@@ -37,7 +38,7 @@ def _smaller_model(trial: Trial, best: Outcome) -> Outcome:
 
 def _cost(outcome: Outcome) -> tuple[bool, int, int]:
     assert outcome.case
-    constants = Plan.of(outcome.case.model(False)).constants
+    constants = Plan(outcome.case.model(False)).constants
     samples = [*(leaf.sample for leaf in outcome.case.inputs), *constants.values()]
     size = sum(sample.size + sample.ndim for sample in samples)
     # An empty tensor is small, but says less than a value does.

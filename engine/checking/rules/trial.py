@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,13 @@ from onnx_rules.dsl.signatures import versions
 from ...backends.runtime import CannotRun, Provider
 from ...errors import RewriteError
 from ...goals import Goal
-from ...graph.facts import Facts
-from ...graph.purity import is_pure
 from ...operators.decline import Cause, Decline
 from ...rewriting.driver import Program
 from ...rewriting.observer import Observer, Site
+from .. import claims
+from ..arrays import Values
+from ..interpreter import Interpreter
 from ..machine import Machine, NoKernel
-from ..plan import Plan, Trace, Values
 from . import extremes
 from .case import Case, NoCase
 from .case_maker import CaseMaker
@@ -32,6 +33,7 @@ from .clues import Clues
 from .examples import Pins, case_from_file, pins_of, vary
 from .judge import Inconclusive, Judge
 from .moods import Feeds
+from .plan import Plan, Trace
 
 _REFUTING = {
     Cause.MISFIT: "the shapes in the replacement do not fit together",
@@ -56,7 +58,6 @@ class Outcome:
     moved_to: int | None = None  # the opset of the result, if it is not the case's own
     rewritten: ir.Model | None = None  # if the rule fired
     plans: tuple[Plan, Plan] | None = None
-    random_sides: int = 0
     sites: list[Mapping[str, Any]] = field(default_factory=list)
     feeds: list[Values] = field(default_factory=list)  # on which both sides agreed
     fault: Fault | None = None
@@ -80,10 +81,21 @@ class Outcome:
 class _Watcher(Observer):
     def __init__(self) -> None:
         self.sites: list[Mapping[str, Any]] = []
+        self._replaced: dict[ir.Value, ir.Value] = {}
         self.declines: list[Decline] = []
 
     def rewriting(self, site: Site) -> None:
-        self.sites.append({name: _snapshot(value) for name, value in site.bindings.items()})
+        self.sites.append({name: self._origin(value) for name, value in site.bindings.items()})
+        pairs = zip(site.new, site.old, strict=True)
+        self._replaced |= {
+            new: self._origin(old) for new, old in pairs if new.producer() in site.nodes
+        }
+
+    def _origin(self, bound: Any) -> Any:
+        """A later site may bind what an earlier one built in place of a value of the original."""
+        if isinstance(bound, list):
+            return list(map(self._origin, bound))
+        return self._replaced.get(bound, bound) if isinstance(bound, ir.Value) else bound
 
     def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
         self.declines.append(decline)
@@ -96,8 +108,9 @@ class Trial:
         self.rule, self.clues = rule, Clues(rule)
         self.examples = [example for example in rule.examples if example.must_fire]
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
-        self.judge = Judge(self.machine, rule.tolerance or 0, self.clues.approximate)
+        self.judge = Judge(self.machine, self.clues.approximate)
         self.overlooked = ""  # why a case that differed did not count
+        self._assumptions = claims.conjuncts(*rule.assumptions)
         self._feeds = Feeds(self.clues)
         self._program = Program([rule])
 
@@ -121,7 +134,7 @@ class Trial:
             outcome.obstacle = str(error)
             return outcome
         model, watcher = outcome.case.model(False), _Watcher()
-        before, was_random = Plan.of(model), _is_random(model)
+        before = Plan(model)
         outcome.effort += 8 * len(before.steps)
         outcome.moved_to = self._destination(choices, never)
         try:
@@ -133,8 +146,7 @@ class Trial:
             return outcome
         if watcher.sites:
             outcome.rewritten, outcome.sites = model, watcher.sites
-            outcome.plans = before, Plan.of(model)
-            outcome.random_sides = was_random + _is_random(model)
+            outcome.plans = before, Plan(model)
             outcome.effort += 8 * len(outcome.plans[1].steps)
         for decline in watcher.declines:
             if decline.cause in _REFUTING:
@@ -149,7 +161,7 @@ class Trial:
         if outcome.fault or not outcome.plans:
             return outcome
         outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
-        if outcome.random_sides == 2:
+        if all(plan.is_random for plan in outcome.plans):
             outcome.obstacle = "both sides draw random numbers"
             return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
@@ -182,37 +194,45 @@ class Trial:
             outcome.feeds.append(feed)
         return Fault(reason, feed) if reason else None
 
+    def bindings(self, outcome: Outcome, before: Trace) -> list[claims.Concrete]:
+        """Of each site, in one run of the original."""
+        read = partial(Interpreter(self.machine.run, before.plan.stored).read, scope=before.scope)
+        return [claims.concrete(site, read) for site in outcome.sites]
+
+    def judge_at(self, sites: list[claims.Concrete]) -> Judge:
+        within = max(claims.tolerance(self.rule, site) for site in sites)
+        return replace(self.judge, within=within) if within else self.judge
+
     def _difference(self, outcome: Outcome, before: Trace, plan: Plan) -> str:
-        for site in outcome.sites if self.rule.assumptions else ():
-            bindings = {name: _concrete(value, before) for name, value in site.items()}
-            # A later application may bind values that the first one built.
-            later = site is not outcome.sites[0] and any(v is _Tensor for v in bindings.values())
-            if not later and not self._feeds.assumed(bindings, outcome.opset):
-                raise Inconclusive
+        sites = self.bindings(outcome, before)
+        first, *later = (claims.hold(self._assumptions, site, outcome.opset) for site in sites)
+        if not first or False in later:  # those may bind values that the original lacks
+            raise Inconclusive
+        judge = self.judge_at(sites)
         try:
             after = plan.run(before.feed, self.machine.run)
         except NoKernel:
             raise
         except CannotRun as error:
-            return self._failure(before, plan, error)
+            return self._failure(judge, before, plan, error)
         # The judge runs each side again, and would take a new draw for a rounding error.
-        judge = self.judge.at_first_sight if outcome.random_sides else self.judge.difference
-        return str(judge(before, after) or "")
+        random = before.plan.is_random or plan.is_random
+        return str((judge.at_first_sight if random else judge.difference)(before, after) or "")
 
-    def _failure(self, before: Trace, plan: Plan, error: CannotRun) -> str:
+    def _failure(self, judge: Judge, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
         if extremes.undefined(before) or extremes.overflows(before, self.machine):
             raise Inconclusive
         doubted: set[str] = set()
         try:
-            rescued = plan.run(before.feed, self.judge.rescue(doubted))
+            rescued = plan.run(before.feed, judge.rescue(doubted))
         except NoKernel:
             raise
         except CannotRun:
             return f"the replacement fails where the original runs: {error}"
-        if difference := self.judge.difference(before, rescued):
+        if difference := judge.difference(before, rescued):
             return str(difference)
-        self.judge.doubted |= doubted
+        judge.doubted |= doubted
         raise error
 
     def _case(self, choices: Choices, never: Example | None) -> Case:
@@ -262,12 +282,6 @@ class Trial:
         return 2 + sum(inside) if in_guard else 10**8, f"{where}{decline}"
 
 
-def _is_random(model: ir.Model) -> bool:
-    facts = Facts(model, model.opset_imports)
-    standard = (node for node in model.graph if not node.domain and versions("", node.op_type))
-    return not all(is_pure(node, facts) for node in standard)
-
-
 def _invalid(model: ir.Model | None) -> str:
     assert model
     if any(value.shape is None for value in model.graph.inputs):
@@ -283,22 +297,3 @@ def _invalid(model: ir.Model | None) -> str:
     except _INVALID as error:
         return " ".join(str(error).split())
     return ""
-
-
-@dataclass(frozen=True)
-class _Tensor:
-    """A bound value by the name that it had, which a rewrite may change."""
-
-    name: str | None
-
-
-def _snapshot(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_snapshot(item) for item in value]
-    return _Tensor(value.name) if isinstance(value, ir.Value) else value
-
-
-def _concrete(value: Any, trace: Trace) -> Any:
-    if isinstance(value, list):
-        return [_concrete(item, trace) for item in value]
-    return trace.values.get(value.name or "", _Tensor) if isinstance(value, _Tensor) else value

@@ -127,6 +127,27 @@ def test_an_example_may_be_a_model(tmp_path, brief):
         assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
 
 
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("Softsign(x) => x * (1 / (1 + Abs(x)))", "passed"),
+        ("Softsign(x) => x / (1.01 + Abs(x))", "refuted"),
+    ],
+)
+@pytest.mark.parametrize("trips", [0, 3])
+def test_an_example_may_hold_a_loop(rule, expected, trips, tmp_path, brief):
+    (tmp_path / "case.onnxtxt").write_text(
+        f"""<ir_version: 8, opset_import: ["" : 18]>
+        g(float[7, 11] x) => (float[7, 11] y, float[N, 7, 11] all) <int64 n = {{{trips}}}> {{
+            v, all = Loop(n, "", x) <body = b(int64 i, bool c, float[7, 11] a)
+                => (bool d, float[7, 11] w, float[7, 11] u) {{
+                d = Identity(c)  s = Softsign(a)  w = Add(s, x)  u = Floor(w) }}>
+            y = Softsign(v) }}"""
+    )
+    (tmp_path / "my.rule").write_text(f'{rule} when size(x) == 7 * 11 example "case.onnxtxt"')
+    assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+
+
 @pytest.mark.parametrize(("factor", "expected"), [("gain", "passed"), ("2", "refuted")])
 def test_a_declared_operator_is_compared_with_its_meaning(factor, expected, tmp_path, brief):
     (tmp_path / "ops.py").write_text(

@@ -1,0 +1,75 @@
+"""What a rule claims of concrete values: its `assumes` and its `within`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature
+
+from ..backends.runtime import CannotRun
+from ..operators.decline import Decline
+from ..rewriting.build.evaluator import value_of
+
+#: What one of a rule's names stood for in a run, tensors as arrays. It raises `CannotRun` for a
+#: tensor that was not computed.
+Concrete = Callable[[str], Any]
+
+
+def concrete(bindings: Mapping[str, Any], read: Callable[[ir.Value], Any]) -> Concrete:
+    """A site's bindings in the run that `read` looks into."""
+
+    def value(bound: Any) -> Any:
+        if isinstance(bound, list):
+            return list(map(value, bound))
+        return read(bound) if isinstance(bound, ir.Value) else bound
+
+    return lambda name: value(bindings.get(name))
+
+
+def tolerance(rule: Rule, bound: Concrete) -> float:
+    """The rule's `within` at one site; 0 if the rule is exact."""
+    return rule.tolerance or 0.0
+
+
+def hold(terms: Iterable[t.Term], bound: Concrete, opset: int = LANGUAGE_OPSET) -> bool | None:
+    """Whether all these assumptions are met; None if that is unknown."""
+    verdict: bool | None = True
+    for term in terms:
+        try:
+            if not value_of(term, {name: bound(name) for name in variables(term)}, opset):
+                return False
+        except (Decline, CannotRun):
+            verdict = None
+    return verdict
+
+
+@lru_cache(maxsize=1024)
+def variables(term: t.Term) -> frozenset[str]:
+    return frozenset(part.name for part in t.walk(term) if isinstance(part, t.Variable))
+
+
+def conjuncts(*terms: t.Term) -> list[t.Term]:
+    found = []
+    for term in terms:
+        if isinstance(term, t.Logic) and term.operator == "and":
+            found += conjuncts(*term.operands)
+        else:
+            found.append(term)
+    return found
+
+
+def terms_in(rule: Rule) -> list[t.Term]:
+    written = [part.value for part in p.walk(*rule.roots) if isinstance(part, p.Equals)]
+    replacement = [rule.replacement] if rule.replacement else []
+    return list(t.walk(*written, *replacement, *rule.guards, *rule.assumptions))
+
+
+def signatures_in(rule: Rule) -> list[Signature]:
+    """The operators that it matches or builds."""
+    parts = (*p.walk(*rule.roots), *terms_in(rule))
+    return list(dict.fromkeys(x.signature for x in parts if isinstance(x, p.Node | t.Build)))
