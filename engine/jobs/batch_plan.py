@@ -33,6 +33,13 @@ def plan(
     else:
         tasks = list(_mirrored([Path(path) for path in paths], os.fspath(output)))
         _check_destinations(tasks)
+    for task in tasks if output is not None or not dry_run else ():
+        if task.destination is not None and task.destination.suffix.lower() == ".ort":
+            raise UsageError(
+                f"{task.destination}: onnxruntime takes .ort for its own format, which only it "
+                "writes; write an .onnx file, and convert that with "
+                "`python -m onnxruntime.tools.convert_onnx_models_to_ort`"
+            )
     return [Task(task.source, None) for task in tasks] if dry_run else tasks
 
 

@@ -37,6 +37,12 @@ def location_of(tensor: onnx.TensorProto) -> str:
     return location
 
 
+def other_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    """Its `external_data` without what says where the data is."""
+    place = ("location", "offset", "length", "basepath")
+    return {entry.key: entry.value for entry in tensor.external_data if entry.key not in place}
+
+
 class DataFiles:
     """The data files of the model at `path`, by the location that the model gives."""
 

@@ -1,22 +1,23 @@
 """Lays a model out as the pieces of its files, which hold no large weights until written."""
 
 import io
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ..errors import ModelError
-from . import protos, wire
+from . import checksums, protos, wire
 from .read import LARGE
-from .regions import Region, Source
+from .regions import NamedFile, Region, Source
 from .tensors import FileTensor, byte_count, region_of
 
-# Where a tensor goes: the data file's location and the offset in it, or None for the model file.
-Place = Callable[[ir.TensorProtocol], tuple[str, int] | None]
+# Where a tensor goes: the entries of its `external_data`, or None for the model file.
+Place = Callable[[ir.TensorProtocol], dict[str, str] | None]
 
 _EXTERNAL_FROM = 1024  # bytes; runtimes need shapes and axes in the model file
 _PAGE = 1 << 16  # runtimes map a tensor that starts at a multiple of this
@@ -39,29 +40,30 @@ Piece = bytes | Region | _Deferred
 
 
 def write_pieces(pieces: Iterable[Piece], file: BinaryIO) -> None:
+    file.writelines(_chunks(pieces))
+
+
+def _chunks(pieces: Iterable[Piece]) -> Iterator[bytes]:
     for piece in pieces:
-        file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
+        yield from [piece] if isinstance(piece, bytes) else piece.chunks()
 
 
 def model_file(model: ir.Model, place: Place = lambda tensor: None) -> list[Piece]:
     tickets = wire.Tickets[Region | _Deferred]()
 
     def stand_in(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype == ir.DataType.STRING:
+        is_part = isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.raw.HasField("segment")
+        if tensor.dtype == ir.DataType.STRING or is_part:
             return tensor
         if (external := place(tensor)) is not None:
             stub = _described(tensor)
             stub.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in zip(
-                ("location", "offset", "length"), (*external, _size(tensor)), strict=True
-            ):
-                stub.external_data.add(key=key, value=str(value))
-        elif (contents := _large_contents(tensor)) is not None:
-            stub = _described(tensor)
-            stub.raw_data = tickets.issue(*contents)
-        else:
-            return tensor
-        return ir.serde.TensorProtoTensor(stub)
+            for key, value in external.items():
+                stub.external_data.add(key=key, value=value)
+            return ir.serde.TensorProtoTensor(stub)
+        if (contents := _large_contents(tensor)) is not None:
+            return _holding(tickets.issue(*contents), tensor)
+        return tensor
 
     try:
         skeleton = protos.to_proto(model, stand_in).SerializeToString(deterministic=True)
@@ -85,6 +87,19 @@ def _large_contents(tensor: ir.TensorProtocol) -> tuple[int, Region | _Deferred]
     return (wire.RAW_DATA, _Deferred(tensor)) if _size(tensor) >= LARGE else None
 
 
+def _holding(ticket: bytes, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """Lazy, because onnx-ir checks the length of a float6 TensorProto as it writes it."""
+    described = _described(tensor)
+    return ir.LazyTensor(
+        lambda: ir.Tensor(np.frombuffer(ticket, np.uint8)),
+        tensor.dtype,
+        ir.Shape(described.dims),
+        name=described.name,
+        doc_string=described.doc_string,
+        metadata_props=dict(tensor.metadata_props),
+    )
+
+
 def _described(tensor: ir.TensorProtocol) -> onnx.TensorProto:
     """All of the tensor but its contents."""
     try:
@@ -105,6 +120,11 @@ def _size(tensor: ir.TensorProtocol) -> int:
     return byte_count(tensor.dtype, tensor.size)
 
 
+def _entries(tensor: ir.TensorProtocol, location: str, offset: int) -> dict[str, str]:
+    others = tensor.entries if isinstance(tensor, FileTensor) else {}
+    return {"location": location, "offset": str(offset), "length": str(_size(tensor)), **others}
+
+
 def is_external(tensor: ir.TensorProtocol, inline: Source | None) -> bool:
     """Whether the tensor belongs in a data file. What was read from `inline` stays inline."""
     if isinstance(tensor, FileTensor) and (tensor.external or tensor.region.source == inline):
@@ -121,8 +141,11 @@ class NewData:
         self._inline = inline
         self._size = 0
         self._offsets: dict[Region | int, int] = {}
+        self._given: set[tuple[NamedFile, str]] = set()  # the checksums that the tensors came with
+        self.mismatched: set[tuple[NamedFile, str]] = set()
+        self._checksum = ""
 
-    def place(self, location: str, tensor: ir.TensorProtocol) -> tuple[str, int] | None:
+    def place(self, location: str, tensor: ir.TensorProtocol) -> dict[str, str] | None:
         if not is_external(tensor, self._inline):
             return None
         region = region_of(tensor)
@@ -133,7 +156,22 @@ class NewData:
             self._offsets[key] = self._size + padding
             self.pieces += bytes(padding), piece
             self._size += padding + len(piece)
-        return location, self._offsets[key]
+        entries = _entries(tensor, location, self._offsets[key])
+        if given := checksums.given(tensor):
+            self._given.add(given)
+        if self._checksum and given not in self.mismatched:
+            entries[checksums.KEY] = self._checksum
+        return entries
+
+    def renew_checksums(self) -> bool:
+        """From now on `place` gives this file's checksum, if the old ones had any that were right.
+
+        A wrong one stays as it is: a new one would vouch for data that may be damaged.
+        """
+        self.mismatched = checksums.mismatched(self._given)
+        if self._given - self.mismatched:
+            self._checksum = checksums.sha1(_chunks(self.pieces))
+        return bool(self._checksum)
 
 
 class KeptData:
@@ -143,8 +181,8 @@ class KeptData:
         self.serves = True
         self._locations, self._inline = locations, inline
 
-    def place(self, tensor: ir.TensorProtocol) -> tuple[str, int] | None:
+    def place(self, tensor: ir.TensorProtocol) -> dict[str, str] | None:
         if isinstance(tensor, FileTensor) and tensor.region.source in self._locations:
-            return self._locations[tensor.region.source], tensor.region.offset
+            return _entries(tensor, self._locations[tensor.region.source], tensor.region.offset)
         self.serves = self.serves and not is_external(tensor, self._inline)
         return None

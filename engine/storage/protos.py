@@ -8,35 +8,48 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import ModelError
+from .external import other_entries
 from .slots import Swap, swapped_tensors
 from .tensors import check_contents
-from .validity import Body, bodies, check_structure, tensors
+from .validity import Body, bodies, check_structure, subgraphs, tensors, types
 
 # onnx-ir has no map type, so a map travels as an opaque type that is named by its encoding.
 _MAP_DOMAIN = "onnx_rules.map"
 # Key in `model.meta`: the names that had a value_info entry.
 _DESCRIBED = "onnx_rules.described"
+# Key in `model.meta`: checksums and the like of tensors whose external data was not loaded.
+_ENTRIES = "onnx_rules.external_entries"
+_FIRST_IR_WITH_DEVICES = 11
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Check `proto` and convert it. The result keeps and changes `proto`, so pass a copy."""
+    entries = {}
     for tensor in tensors(proto):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             check_contents(tensor)
-    return deserialize(proto)
+        elif others := other_entries(tensor):
+            entries[_place(tensor)] = others
+    model = deserialize(proto)
+    model.meta[_ENTRIES] = entries
+    return model
 
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
     """As `from_proto`, for a caller that has checked the tensors."""
     check_structure(proto)
     described: set[str] = set()
+    annotated = False
     for body in bodies(proto):
+        annotated |= isinstance(body, onnx.GraphProto) and bool(body.quantization_annotation)
         described.update(info.name for info in body.value_info)
         _use_default_domain(body.opset_import if isinstance(body, onnx.FunctionProto) else ())
-        for kind in _innermost_types(body):
-            if kind.HasField("map_type"):
-                name = kind.map_type.SerializeToString().hex()
-                kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=_MAP_DOMAIN, name=name))
+    for kind in _innermost_types(proto):
+        if kind.HasField("map_type"):
+            name = kind.map_type.SerializeToString().hex()
+            kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=_MAP_DOMAIN, name=name))
+    if annotated:
+        _gather_annotations(proto)
     _use_default_domain(proto.opset_import)
     with _serde_errors("not a valid model"):
         model = ir.serde.deserialize_model(proto)
@@ -51,17 +64,29 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 def to_proto(model: ir.Model, swap: Swap = lambda tensor: tensor) -> onnx.ModelProto:
     """The inverse of `from_proto`. Each tensor is written as `swap` gives it."""
-    with swapped_tensors(model, swap), _serde_errors("the model cannot be serialized"):
-        proto = ir.serde.serialize_model(model)
+    version = model.ir_version
+    if model.device_configurations:  # onnx-ir would leave them out under an older version
+        model.ir_version = max(version, _FIRST_IR_WITH_DEVICES)
+    try:
+        with swapped_tensors(model, swap), _serde_errors("the model cannot be serialized"):
+            proto = ir.serde.serialize_model(model)
+    finally:
+        model.ir_version = version
+    proto.ir_version = version
     described = model.meta.get(_DESCRIBED, ())
     for body in bodies(proto):
         if isinstance(body, onnx.GraphProto):
             _drop_invented_value_info(body, described)
-        for kind in _innermost_types(body):
-            if kind.HasField("opaque_type") and kind.opaque_type.domain == _MAP_DOMAIN:
-                encoded = bytes.fromhex(kind.opaque_type.name)
-                kind.map_type.CopyFrom(onnx.TypeProto.Map.FromString(encoded))
+            _join_annotations(body)  # onnx-ir writes two for an input that is an output
+    for kind in _innermost_types(proto):
+        if kind.HasField("opaque_type") and kind.opaque_type.domain == _MAP_DOMAIN:
+            encoded = bytes.fromhex(kind.opaque_type.name)
+            kind.map_type.CopyFrom(onnx.TypeProto.Map.FromString(encoded))
+    external = model.meta.get(_ENTRIES)
     for tensor in tensors(proto):
+        if external and tensor.data_location == onnx.TensorProto.EXTERNAL:
+            for key, value in external.get(_place(tensor), {}).items():
+                tensor.external_data.add(key=key, value=value)
         if tensor.metadata_props:  # onnx-ir writes them twice for a tensor that it has read
             entries = {entry.key: entry.value for entry in tensor.metadata_props}
             del tensor.metadata_props[:]
@@ -78,10 +103,48 @@ def _use_default_domain(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
                 entry.domain = ""
 
 
-def _innermost_types(body: Body) -> Iterator[onnx.TypeProto]:
-    ends = (*body.input, *body.output) if isinstance(body, onnx.GraphProto) else ()
-    for info in (*ends, *body.value_info):
-        kind = info.type
+def _place(tensor: onnx.TensorProto) -> tuple[str | None, str]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return entries.get("location"), entries.get("offset", "0")
+
+
+def _gather_annotations(model: onnx.ModelProto) -> None:
+    """onnx-ir reads one annotation a tensor, and only in the graph that defines the tensor."""
+
+    def gather(body: Body, outer: dict[str, onnx.GraphProto]) -> None:
+        homes = outer
+        if isinstance(body, onnx.GraphProto):
+            names = [item.name for item in (*body.input, *body.initializer)]
+            names += [name for node in body.node for name in node.output]
+            homes = outer | dict.fromkeys(names, body)
+            for annotation in body.quantization_annotation:
+                if (home := homes.get(annotation.tensor_name, body)) is not body:
+                    home.quantization_annotation.append(annotation)
+        for attribute in (attribute for node in body.node for attribute in node.attribute):
+            for graph in subgraphs(attribute):
+                gather(graph, homes)
+        if isinstance(body, onnx.GraphProto):
+            _join_annotations(body)
+
+    for root in (model.graph, *model.functions):
+        gather(root, {})
+
+
+def _join_annotations(graph: onnx.GraphProto) -> None:
+    """Leave one for each tensor. Of two names in one role, the first stays."""
+    joined: dict[str, dict[str, str]] = {}
+    for annotation in graph.quantization_annotation:
+        for entry in annotation.quant_parameter_tensor_names:
+            joined.setdefault(annotation.tensor_name, {}).setdefault(entry.key, entry.value)
+    del graph.quantization_annotation[:]
+    for name, parameters in joined.items():
+        annotation = graph.quantization_annotation.add(tensor_name=name)
+        for role, parameter in parameters.items():
+            annotation.quant_parameter_tensor_names.add(key=role, value=parameter)
+
+
+def _innermost_types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
+    for kind in types(model):
         while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
             kind = getattr(kind, wrapper).elem_type
         if wrapper != "tensor_type":

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from ..errors import ModelError
 from . import protos, text, wire
-from .external import DataFiles, open_regular
+from .external import DataFiles, open_regular, other_entries
 from .regions import NamedFile, Region
 from .slots import swap_tensors
 from .tensors import FileTensor, check_contents
@@ -31,7 +31,7 @@ class StoredModel:
 
 
 def load(path: str | os.PathLike[str]) -> StoredModel:
-    """Read an `.onnx` or `.onnxtxt` file. A ModelError gives the cause, without the path."""
+    """Read a model in the format of its suffix. A ModelError gives the cause, without the path."""
     path = Path(path).absolute()
     try:
         tickets = wire.Tickets[Region]()
@@ -40,6 +40,7 @@ def load(path: str | os.PathLike[str]) -> StoredModel:
         data = DataFiles(path)
         for tensor in tensors(proto):
             _check_tensor(tensor, tickets, data)
+        file.check_unchanged()  # or the data files might be those of a newer model
     except OSError as error:
         raise ModelError(f"cannot read the file: {error.strerror}") from error
     model = protos.deserialize(proto)
@@ -52,8 +53,14 @@ def load(path: str | os.PathLike[str]) -> StoredModel:
             return tensor
         field, region = stored
         lazy = FileTensor(region, tensor.dtype, tensor.shape, field, region.source in data_files)
+        if tensor.raw.HasField("segment"):  # only the message itself can hold that
+            tensor.raw.raw_data = lazy.tobytes()
+            tensor.raw.ClearField("external_data")
+            return tensor
         lazy.name, lazy.doc_string = tensor.name, tensor.doc_string
         lazy.metadata_props.update(tensor.metadata_props)
+        if lazy.external:
+            lazy.entries = other_entries(tensor.raw)
         return lazy
 
     swap_tensors(model, redeem)
@@ -72,8 +79,11 @@ def parse(path: Path, source: NamedFile, tickets: wire.Tickets[Region]) -> onnx.
         )
 
     with source.open() as file:
-        if text.is_text(path):
-            return text.parse(file.read())
+        head = file.read(8)
+        if head[4:] == b"ORTM":
+            raise ModelError("it is in onnxruntime's own format; give the model it was made from")
+        if (form := text.format_of(path)) and not head.startswith(wire.MODEL_START):
+            return text.parse(head + file.read(), form)
         pieces = wire.Splicer(file, lambda start, end: end - start >= LARGE, set_aside).model()
     try:
         return onnx.load_model_from_string(b"".join(pieces))
@@ -88,4 +98,3 @@ def _check_tensor(tensor: onnx.TensorProto, tickets: wire.Tickets[Region], data:
         return
     tensor.raw_data = tickets.issue(wire.RAW_DATA, data.region(tensor))
     tensor.ClearField("data_location")
-    tensor.ClearField("external_data")

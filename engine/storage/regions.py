@@ -32,6 +32,10 @@ class NamedFile:
         status = path.stat()
         return cls(path.resolve(), status.st_size, (status.st_ino, status.st_mtime_ns))
 
+    def check_unchanged(self) -> None:
+        with self.open():
+            pass
+
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         try:

@@ -10,13 +10,14 @@ from pathlib import Path
 import onnx
 
 from ..errors import ModelError
-from . import wire
+from . import text, wire
 from .external import location_of, open_regular
 from .read import parse
 from .validity import tensors
 
 # Also copies such as `model.onnx.bak`, but not `model.onnx.data` or `model.onnx_data_1`.
 _MODEL_NAME = re.compile(r"\.onnx(?!.*data)[^/]*$|\.onnx(txt)?$", re.IGNORECASE)
+_FIRST_FIELD = re.compile(rb"ir_version|irVersion")
 
 
 def real(path: Path) -> Path:
@@ -55,7 +56,19 @@ def data_of_others(model: Path) -> set[Path]:
     used: set[Path] = set()
     for folder in model.parents:
         with suppress(OSError):
-            for name in filter(_MODEL_NAME.search, os.listdir(folder)):
-                if folder / name != model:
-                    used.update(map(real, data_of(folder / name)))
+            for path in folder.iterdir():
+                if path != model and _may_be_model(path):
+                    used.update(map(real, data_of(path)))
     return used
+
+
+def _may_be_model(path: Path) -> bool:
+    """Most `.json` and `.pb` files are something else, and may be large: their start tells."""
+    if _MODEL_NAME.search(path.name):
+        return True
+    with suppress(OSError):
+        if (text.format_of(path) or path.suffix in (".pb", ".ort")) and path.is_file():
+            with path.open("rb") as file:
+                head = file.read(4096)
+            return head.startswith(wire.MODEL_START) or bool(_FIRST_FIELD.search(head))
+    return False

@@ -24,10 +24,11 @@ _SAMPLE_BYTES = 16
 class FileTensor(ir.LazyTensor):
     """A tensor that is read from its file each time that it is asked for.
 
-    `field` is the number of the TensorProto field whose encoding the region has.
+    `field` is the number of the TensorProto field whose encoding the region has. `entries`
+    are what an external tensor's `external_data` holds beside its place, such as a checksum.
     """
 
-    __slots__ = ("external", "field", "region")
+    __slots__ = ("entries", "external", "field", "region")
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class FileTensor(ir.LazyTensor):
     ) -> None:
         super().__init__(partial(_decode, region, field, dtype, shape.numpy()), dtype, shape)
         self.region, self.field, self.external = region, field, external
+        self.entries: dict[str, str] = {}
 
     @property
     def is_raw(self) -> bool:

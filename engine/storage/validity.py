@@ -10,6 +10,10 @@ from ..errors import ModelError
 Body = onnx.GraphProto | onnx.FunctionProto
 _Attribute = onnx.AttributeProto
 _SPARSE = (_Attribute.SPARSE_TENSOR, _Attribute.SPARSE_TENSORS)
+_NESTING = {
+    *(_Attribute.TENSOR, _Attribute.GRAPH, _Attribute.TYPE_PROTO),
+    *(_Attribute.TENSORS, _Attribute.GRAPHS, _Attribute.TYPE_PROTOS),
+}
 _CONSTANT_FORMS = {
     ("value", _Attribute.TENSOR),
     ("sparse_value", _Attribute.SPARSE_TENSOR),
@@ -37,20 +41,28 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from attribute.tensors
 
 
+def types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
+    """Those of values, and those that attributes hold."""
+    for body, attributes in _contents(model):
+        ends = (*body.input, *body.output) if isinstance(body, onnx.GraphProto) else ()
+        yield from (info.type for info in (*ends, *body.value_info))
+        for attribute in attributes:
+            yield from (attribute.tp, *attribute.type_protos)
+
+
 def _contents(model: onnx.ModelProto) -> Iterator[tuple[Body, list[_Attribute]]]:
-    """Each body with those of its attributes that hold tensors or graphs."""
-    kinds = (_Attribute.TENSOR, _Attribute.TENSORS, _Attribute.GRAPH, _Attribute.GRAPHS)
+    """Each body with those of its attributes that hold tensors, graphs or types."""
     pending: list[Body] = [model.graph, *model.functions]
     while pending:
         body = pending.pop()
-        attributes = [a for node in body.node for a in node.attribute if a.type in kinds]
+        attributes = [a for node in body.node for a in node.attribute if a.type in _NESTING]
         if isinstance(body, onnx.FunctionProto):
             attributes += body.attribute_proto
         yield body, attributes
-        pending += [graph for attribute in attributes for graph in _subgraphs(attribute)]
+        pending += [graph for attribute in attributes for graph in subgraphs(attribute)]
 
 
-def _subgraphs(attribute: _Attribute) -> Iterable[onnx.GraphProto]:
+def subgraphs(attribute: _Attribute) -> Iterable[onnx.GraphProto]:
     if attribute.type == _Attribute.GRAPH and not attribute.ref_attr_name:
         return [attribute.g]
     return list(attribute.graphs)
@@ -115,7 +127,7 @@ def _check_node(node: onnx.NodeProto, scopes: list[set[str]]) -> None:
             raise ModelError(f"attribute {attribute.name!r} of {_label(node)} has no type")
         if attribute.type in _SPARSE:
             raise ModelError(f"{_label(node)} holds a sparse tensor, which is not supported")
-        for graph in _subgraphs(attribute):
+        for graph in subgraphs(attribute):
             _check_body(graph, scopes)
 
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
 from ..errors import ModelError
 
+MODEL_START = b"\x08"  # the tag of `ir_version`, and a character that no text starts with
 RAW_DATA = 9
 PACKED_DATA = {
     4: "float_data",

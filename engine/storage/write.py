@@ -17,14 +17,16 @@ import onnx_ir as ir
 from ..errors import ModelError
 from . import atomic, sharing, text
 from .layout import KeptData, NewData, Piece, model_file, write_pieces
+from .locking import locked
 from .read import StoredModel, load
 from .sharing import real
 
 PROTOBUF_LIMIT = 2**31 - 1
+TEXT_LIMIT = 2**28  # of protobuf; its text is several times as long, and is held whole
 
 
 def save(stored: StoredModel, path: str | os.PathLike[str]) -> list[str]:
-    """Write `stored.model` to `path`, as text if that ends in `.onnxtxt`. Returns notices.
+    """Write `stored.model` to `path`, in the format of its suffix. Returns notices.
 
     Once the model's own file is replaced, load it again to read its weights.
     """
@@ -57,6 +59,8 @@ class _Writer:
     def __init__(self, stored: StoredModel, path: Path) -> None:
         self._stored, self._path = stored, path
         self._in_place = path == real(stored.path.parent) / stored.path.name
+        self._format = text.format_of(path)
+        self._limit = TEXT_LIMIT if self._format else PROTOBUF_LIMIT
         self._notices: list[str] = []
         self._needed_elsewhere: Callable[[], set[Path]] = cache(self._find_needed_elsewhere)
 
@@ -66,18 +70,24 @@ class _Writer:
             raise ModelError(f"cannot write {path}: it is not a regular file")
         if any(path == file.path for file in self._stored.data_files.values()):
             raise ModelError(f"cannot write {path}: it holds the model's external data")
-        if not self._write_one_file() and not self._write_beside_old_data():
-            self._write_with_new_data()
-        return self._notices
+        if not self._write_one_file():
+            # This takes several steps, and removes files that another writer may be about to name.
+            with locked(path.parent, alone=True):
+                if not self._write_beside_old_data():
+                    self._write_with_new_data()
+        return list(dict.fromkeys(self._notices))
 
     def _write_one_file(self) -> bool:
         if self._stored.data_files:
             return False
         pieces = model_file(self._stored.model)
-        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
-            self._notices.append("the result is past protobuf's 2 GB, so it has external data")
+        if sum(map(len, pieces)) > self._limit:
+            size = "too large for text" if self._format else "past protobuf's 2 GB"
+            self._notices.append(f"the result is {size}, so it has external data")
             return False
-        self._write_model(pieces)
+        pieces = self._encoded(pieces)
+        with locked(self._path.parent, alone=False):
+            atomic.write(pieces, self._path)
         return True
 
     def _write_beside_old_data(self) -> bool:
@@ -94,7 +104,9 @@ class _Writer:
         kept = KeptData({file: name for name, file in files.items()}, stored.file)
         pieces = model_file(stored.model, kept.place)
         if kept.serves:
-            self._write_model(pieces)
+            for file in files.values():  # nothing else would notice, as they are not read
+                file.check_unchanged()
+            atomic.write(self._encoded(pieces), self._path)
         return kept.serves
 
     def _write_with_new_data(self) -> None:
@@ -119,25 +131,33 @@ class _Writer:
         for inline in (stored.file, None) if stored.data_files else (None,):
             data = NewData(inline)
             pieces = model_file(stored.model, partial(data.place, name.name))
-            if sum(map(len, pieces)) <= PROTOBUF_LIMIT:
+            if sum(map(len, pieces)) <= self._limit:
                 break
+        if data.renew_checksums():
+            pieces = model_file(stored.model, partial(data.place, name.name))
+        if data.mismatched and stored is self._stored:
+            file = min(file.path.name for file, _ in data.mismatched)
+            self._notices.append(
+                f"{file} may be damaged: its checksum is not its SHA-1, and was left as it is"
+            )
+        pieces = self._encoded(pieces)
         try:
             if data.pieces:
                 atomic.write(data.pieces, name, like=self._path)
-            self._write_model(pieces)
+            atomic.write(pieces, self._path)
         finally:
             self._remove_unused({name, *old} if data.pieces else old)
         return name if data.pieces else None
 
-    def _write_model(self, pieces: list[Piece]) -> None:
+    def _encoded(self, pieces: list[Piece]) -> list[Piece]:
         if sum(map(len, pieces)) > PROTOBUF_LIMIT:
             raise ModelError("the model is larger than 2 GB even without its weights")
-        if text.is_text(self._path):
-            write_pieces(pieces, buffer := io.BytesIO())
-            rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()))
-            self._notices += [notice for notice in notices if notice not in self._notices]
-            pieces = [rendered]
-        atomic.write(pieces, self._path)
+        if not self._format:
+            return pieces
+        write_pieces(pieces, buffer := io.BytesIO())
+        rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()), self._format)
+        self._notices += notices
+        return [rendered]
 
     def _is_ours(self, data: Path) -> bool:
         """Whether the name is free, or that of a file that at most the replaced model needs."""

@@ -9,6 +9,7 @@ import support
 from onnx import TensorProto, helper, numpy_helper
 from storage import samples
 
+import onnx_rules
 from onnx_rules import storage
 from onnx_rules.errors import ModelError
 from onnx_rules.storage import write
@@ -81,6 +82,33 @@ def test_every_encoding_is_read_and_kept(tmp_path, kind, raw):
     assert storage.sample(loaded) == storage.sample(ir.tensor(array))
     storage.save(stored, tmp_path / "out.onnx")
     assert onnx.load(tmp_path / "out.onnx").graph.initializer[0] == tensor
+
+
+@pytest.mark.parametrize("size", [5, 300_001])
+@pytest.mark.parametrize("form", ["raw", "typed", "external", "new", "spilled"])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING") and kind.bitwidth < 8], ids=str
+)  # fmt: skip
+def test_every_type_narrower_than_a_byte(tmp_path, kind, form, size):
+    bits = (np.arange(size) % 61 % 2**kind.bitwidth).astype(np.uint8)
+    array = bits.view(kind.numpy())
+    tensor = numpy_helper.from_array(array, "w")
+    if form == "typed":
+        tensor.int32_data.extend(bits.tolist() if kind.bitwidth == 6 else tensor.raw_data)
+        tensor.ClearField("raw_data")
+    data = "w.bin" if form == "external" else None
+    stored = storage.load(samples.write(samples.holding(tensor), tmp_path / "in.onnx", data))
+    value = stored.model.graph.initializers["w"]
+    assert storage.digest(value.const_value) == storage.digest(ir.tensor(array))
+    np.testing.assert_array_equal(value.const_value.numpy().view(np.uint8), bits)
+    if form in ("new", "spilled"):
+        value.const_value = ir.tensor(array) if form == "new" else storage.spill(array)
+    onnx_rules.rewrite(stored.model)
+    storage.save(stored, tmp_path / "out.onnx")
+    for proto in (onnx.load(tmp_path / "out.onnx"), storage.to_proto(stored.model)):
+        (written,) = proto.graph.initializer
+        assert written.data_type == kind
+        np.testing.assert_array_equal(numpy_helper.to_array(written).view(np.uint8), bits)
 
 
 @pytest.mark.parametrize("data", [None, "weights.bin"])
