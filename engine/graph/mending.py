@@ -9,9 +9,7 @@ from .names import Namespace
 
 def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
     """`nodes` are all those of the model."""
-    if renamed := _name_apart(nodes):
-        count = f"{renamed} node{'s' * (renamed > 1)}"
-        notices.append(f"renamed {count}, as onnxruntime refuses a name that is repeated")
+    notices += name_apart(nodes)
     values = [value for node in nodes for value in node.outputs]
     for graph in {model.graph, *(node.graph for node in nodes if node.graph is not None)}:
         values += [*graph.inputs, *graph.initializers.values()]
@@ -21,18 +19,19 @@ def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
             _forget_negative_sizes(value, value.shape)
 
 
-def _name_apart(nodes: Sequence[ir.Node]) -> int:
-    """Of the nodes of one graph that share a name, the first keeps it."""
+def name_apart(nodes: Sequence[ir.Node]) -> list[str]:
+    """Of the nodes of one graph that share a name, the first keeps it. Returns notices."""
     names = [node.name for node in nodes if node.name]
     if len(set(names)) == len(names):
-        return 0
+        return []
     namespace, seen, renamed = Namespace(names), set(), 0
     for node in nodes:
         if node.name and (node.graph, node.name) in seen:
             node.name = namespace.fresh(node.name)
             renamed += 1
         seen.add((node.graph, node.name))
-    return renamed
+    count = f"{renamed} node{'s' * (renamed > 1)}"
+    return [f"renamed {count}, as onnxruntime refuses a name that is repeated"] if renamed else []
 
 
 def _forget_negative_sizes(value: ir.Value, shape: ir.Shape) -> None:

@@ -15,6 +15,7 @@ from ..errors import GoalError
 from ..goals import Goal
 from ..goals.moving import awaits_move
 from ..graph.backup import Backup
+from ..graph.mending import name_apart
 from ..graph.traversal import count_operators, model_nodes
 from ..passes import SIMPLIFY
 from ..report import Report, Unreached
@@ -50,6 +51,7 @@ class Pipeline:
     def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
         job = self.job
+        renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
         backup = Backup(model) if job.allow_partial and job.opset is not None else None
         report, verifier = self._rewrite(self._program, model, inputs)
         if report.unreached and not job.allow_partial:
@@ -63,6 +65,7 @@ class Pipeline:
             report.notices.append(
                 f"the model keeps its opset, as not all of it can move to {job.opset}"
             )
+        report.notices += renamed
         if verifier:
             report.verification = verifier.finish(model, report)
         return report

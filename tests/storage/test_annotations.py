@@ -166,3 +166,11 @@ def test_repeated_node_names_are_told_apart_in_each_graph(rewrite):
     after = rewrite(proto)
     assert [body.node[0].name for body in bodies(after)] == ["layer"] * 3
     assert len(support.run(after, support.random_feed(after))) == 1
+
+
+def test_a_model_with_repeated_node_names_can_be_verified(tmp_path):
+    proto = support.model("g (float[2] x) => (float[2] y) { [n] a = Tanh(x)  [n] y = Softsign(a) }")
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    (result,) = onnx_rules.rewrite_files(path, without="Softsign", verify=True, dry_run=True)
+    assert result.report.verification.whole_model
+    assert sum("renamed 1 node" in notice for notice in result.report.notices) == 1
