@@ -174,11 +174,11 @@ def _is_a(error: BaseException | None, kind: str) -> bool:
 
 def _gap(provider: Provider, model: onnx.ModelProto) -> str:
     """What the model needs and the runtime does not know, if anything."""
-    if model.ir_version > _OLD_IR and _probe(_open("cpu"), model.ir_version, "", 13):
+    if model.ir_version > _OLD_IR and _probe(_open("cpu"), "", 13, ir_version=model.ir_version):
         return f"IR version {model.ir_version} is too new"
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     for domain, version in opsets.items():
-        if _probe(_open("cpu"), _OLD_IR, domain, version):
+        if _probe(_open("cpu"), domain, version):
             return f"opset {version}{domain and f' of {domain}'} is too new"
     bodies = {(f.domain, f.name, f.overload): list(f.node) for f in model.functions}
     nodes = list(model.graph.node)
@@ -188,17 +188,14 @@ def _gap(provider: Provider, model: onnx.ModelProto) -> str:
         if (key := (domain, operator, node.overload)) in bodies:
             nodes += bodies[key]
             bodies[key] = []
-        elif (
-            domain
-            and _probe(provider, _OLD_IR, domain, opsets.get(domain, 1), operator) is CannotRun
-        ):
+        elif domain and _probe(provider, domain, opsets.get(domain, 1), operator) is CannotRun:
             return f"{domain}.{operator} is not an operator that onnxruntime knows"
     return ""
 
 
 @functools.cache
 def _probe(
-    provider: Provider, ir_version: int, domain: str, opset: int, operator: str = ""
+    provider: Provider, domain: str, opset: int, operator: str = "", ir_version: int = _OLD_IR
 ) -> type[CannotRun] | None:
     """How a model fails to load that has no node, or one without outputs.
 

@@ -153,10 +153,11 @@ def _stored(value: ir.Value) -> ir.TensorProtocol | None:
 
 
 def array_of(tensor: ir.TensorProtocol) -> Array:
-    if tensor.dtype == ir.DataType.STRING:
-        texts = [item.decode(errors="replace") for item in tensor.string_data()]  # type: ignore[attr-defined]
-        return np.array(texts, object).reshape(tensor.shape.numpy())
-    return tensor.numpy()
+    array = tensor.numpy()
+    if tensor.dtype != ir.DataType.STRING:
+        return array
+    texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.flat]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def blocks_in(block: Block) -> list[Block]:

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
 from .frozen import Block, Op, Step, array_of
+from .machine import NoKernel
 
 _MOST_ITERATIONS = 10_000
 
@@ -88,7 +89,7 @@ class Interpreter:
                 runs = [x if isinstance(x, list) else [x] * len(inputs[0]) for x in inputs]
                 rows = [self._call(body, row, scope) for row in zip(*runs, strict=True)]
                 return [[row[i] for row in rows] for i in range(len(body.outputs))]
-        raise CannotRun(f"the subgraphs of {step} have no known meaning")
+        raise NoKernel(f"the subgraphs of {step} have no known meaning")
 
     def _call(self, body: Block, inputs: Sequence[Any], scope: Scope) -> list[Any]:
         return self.run(body, scope.inner(dict(itertools.zip_longest(body.inputs, inputs))))
@@ -125,15 +126,17 @@ class Interpreter:
             results = self._call(body, [*carried, *map(np.array, slices)], scope)
             carried = results[:states]
             rows.append(results[states:])
+        if not rows and len(body.outputs) > states:
+            raise NoKernel("a Scan of no elements gathers nothing that has a shape")
         gathered = zip(zip(*rows, strict=True), layout("output"), strict=False)
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
 
 
 def _no_rows(row: ir.Value) -> Any:
     """What a Loop of no trips gathers. As in onnxruntime, a size that is not declared is 0."""
-    if row.dtype is None:
-        raise CannotRun("a Loop makes no trip, and its body does not say what type it gives")
-    sizes = [size if isinstance(size, int) else 0 for size in row.shape or ()]
+    if row.dtype is None or row.shape is None:
+        raise NoKernel("a Loop makes no trip, and its body does not say what it would give")
+    sizes = [size if isinstance(size, int) else 0 for size in row.shape]
     return np.zeros([0, *sizes], row.dtype.numpy())
 
 

@@ -53,10 +53,8 @@ class ProviderRun:
         if not judge.at_first_sight(before, after):
             return
         for step, arguments, results in (*before.calls, *after.calls):
-            pairs = zip(
-                arrays_in(judge.machine.run(step, arguments)), arrays_in(results), strict=False
-            )
-            if any(compare(expected, actual) for expected, actual in pairs):
+            on_cpu = judge.machine.run(step, arguments)
+            if any(map(compare, arrays_in(on_cpu), arrays_in(results))):
                 kernel = described(step, arguments)
                 ordinary = not extremes.unusual(arguments + results)
                 self.differences[kernel] = self.differences.get(kernel, False) or ordinary

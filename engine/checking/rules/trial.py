@@ -165,6 +165,8 @@ class Trial:
             outcome.obstacle = "both sides draw random numbers"
             return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
+        # The runtime sees single nodes, so it does not judge whether a subgraph fits its node.
+        doubtful = any(op.bodies for op in outcome.plans[1].block.ops)
         try:
             for feed in self._feeds_for(outcome, rounds, brief):
                 size = sum(array.size for array in feed.values())
@@ -172,9 +174,9 @@ class Trial:
                 if fault := self.try_feed(outcome, feed):
                     return self._refuted(outcome, fault)
         except NoKernel as error:
-            outcome.obstacle = str(error)
-            if problem := _invalid(outcome.rewritten):
-                return self._refuted(outcome, Fault(f"the result is not valid ONNX: {problem}"))
+            outcome.obstacle, doubtful = str(error), True
+        if doubtful and (problem := _invalid(outcome.rewritten)):
+            return self._refuted(outcome, Fault(f"the result is not valid ONNX: {problem}"))
         return outcome
 
     def try_feed(self, outcome: Outcome, feed: Values) -> Fault | None:
@@ -284,8 +286,9 @@ class Trial:
 
 def _invalid(model: ir.Model | None) -> str:
     assert model
-    if any(value.shape is None for value in model.graph.inputs):
-        return ""
+    tensors = (value for value in model.graph.outputs if isinstance(value.type, ir.TensorType))
+    if any(value.shape is None for value in (*model.graph.inputs, *tensors)):
+        return ""  # onnx's checker wants their ranks
     proto = ir.to_proto(model)
     # Declared operators may stand in the default domain, where onnx takes only its own.
     for node in proto.graph.node:

@@ -148,6 +148,24 @@ def test_an_example_may_hold_a_loop(rule, expected, trips, tmp_path, brief):
     assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
 
 
+def test_a_replacement_may_hold_a_loop(tmp_path, brief):
+    (tmp_path / "f.py").write_text(
+        "from onnxscript import opset18 as op, script\n@script()\ndef thrice(x):\n"
+        "    y = op.Identity(x)\n    for i in range(3):\n        y = op.Neg(y)\n    return y\n"
+    )
+    for factor, expected in ((-1, "passed"), (1, "refuted")):
+        rule = f'from "f.py" import thrice\nx * {factor} => thrice(x) when floating(x)'
+        (tmp_path / "my.rule").write_text(rule)
+        assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+
+
+def test_an_example_may_hold_strings(brief):
+    verdict = verdict_of(
+        'Identity(Identity(x)) => Identity(x) example x: const string[2] = ["a", "b"]'
+    )
+    assert (verdict.verdict, "string" in verdict.types) == ("passed", True)
+
+
 @pytest.mark.parametrize(("factor", "expected"), [("gain", "passed"), ("2", "refuted")])
 def test_a_declared_operator_is_compared_with_its_meaning(factor, expected, tmp_path, brief):
     (tmp_path / "ops.py").write_text(
