@@ -41,6 +41,5 @@ def same(one: Array, other: Array) -> bool:
     return np.array_equal(one, other) if one.dtype == object else one.tobytes() == other.tobytes()
 
 
-@np.errstate(all="ignore")
 def wide(array: Array) -> Array:
     return array.astype(np.float64)

@@ -6,6 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -142,8 +143,11 @@ def _no_rows(row: ir.Value) -> Any:
 
 def _fitted(step: Step, inputs: list[Any]) -> Step:
     """The step without the inputs that the caller of its function left out."""
-    if any(isinstance(x, dict) for x in inputs):
+    kinds = [*map(type, inputs)]
+    if dict in kinds:
         raise CannotRun(f"{step} reads a map")
+    if NoneType not in kinds:
+        return step
     given = tuple("" if x is None else name for name, x in zip(step.inputs, inputs, strict=True))
     return step if given == step.inputs else replace(step, inputs=given)
 

@@ -167,12 +167,8 @@ def _type_key(value: Any) -> Hashable:
     return () if value is None else value.dtype
 
 
-def _input_names(step: Step) -> list[str]:
-    return [name and f"in#{i}" for i, name in enumerate(step.inputs)]
-
-
 def _feed(step: Step, arguments: list[Any]) -> dict[str, Any]:
-    return {name: value for name, value in zip(_input_names(step), arguments, strict=True) if name}
+    return {f"in#{i}": value for i, value in enumerate(arguments) if step.inputs[i]}
 
 
 def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
@@ -181,7 +177,7 @@ def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
     model.opset_import.add(domain=step.domain, version=opset)
     model.graph.name = "step"
     node = model.graph.node.add(op_type=step.operator, domain=step.domain)
-    node.input.extend(_input_names(step))
+    node.input.extend(name and f"in#{i}" for i, name in enumerate(step.inputs))
     node.output.extend(name and f"out#{i}" for i, name in enumerate(step.outputs))
     wanted = list(filter(None, node.output))
     if any(a.name == "training_mode" and a.value for a in step.attributes):

@@ -44,4 +44,4 @@ def approximation(expected: Array, within: float) -> Any:
     """By how much a rule's `within` lets each element differ."""
     if not within or not floating(expected):
         return 0.0
-    return within * np.maximum(np.nan_to_num(np.abs(wide(expected)), posinf=0), 1)
+    return within * np.maximum(np.abs(wide(np.where(np.isfinite(expected), expected, 0))), 1)

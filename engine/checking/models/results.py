@@ -46,6 +46,7 @@ def difference(
     return str(found) if found else None
 
 
+@np.errstate(all="ignore")
 def deviation(expected: Any, actual: Any) -> float:
     """The largest gap between finite floats, as a share of `max(1, abs(expected))`."""
     gaps = [0.0]

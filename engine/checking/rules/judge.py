@@ -74,8 +74,9 @@ class Judge:
             raise Inconclusive
         slack, doubted = [np.zeros(())] * len(before.results), set[str]()
         for more in self._excuses(before, after, doubted):
-            if len(more) == len(slack):
-                slack = [own + added for own, added in zip(slack, more, strict=True)]
+            if len(more) != len(slack) or not any(map(np.count_nonzero, more)):
+                continue
+            slack = [own + added for own, added in zip(slack, more, strict=True)]
             if (found := self._compare(before, after, slack)) is None:
                 self.doubted |= doubted
                 break
