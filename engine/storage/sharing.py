@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import onnx
@@ -34,7 +35,12 @@ def data_of(model: Path) -> set[Path]:
 
 def named_data(model: Path) -> set[Path]:
     """The paths of the data files that `model` names."""
-    proto = parse(model, open_regular(model, "the file"), wire.Tickets())
+    file = open_regular(model, "the file")
+    if text.format_of(model) and file.size:  # text is slow to parse, so look for the word first
+        with file.open() as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as contents:
+            if contents.find(b"location") < 0:
+                return set()
+    proto = parse(model, file, wire.Tickets())
     external = (t for t in tensors(proto) if t.data_location == onnx.TensorProto.EXTERNAL)
     return {model.parent / location for location in set(map(location_of, external))}
 

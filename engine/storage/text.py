@@ -13,6 +13,7 @@ from onnx.serialization import registry
 
 from ..errors import ModelError
 from .tensors import digest
+from .validity import tensors
 
 _ANNOTATIONS = frozenset({"doc_string", "metadata_props", "denotation"})
 _TITLES = {"onnxtxt": "ONNX text", "json": "ONNX JSON", "textproto": "protobuf text"}
@@ -48,7 +49,7 @@ def parse(data: bytes, form: str) -> onnx.ModelProto:
 
 
 def render(proto: onnx.ModelProto, form: str) -> tuple[bytes, list[str]]:
-    """The model as text, and notices."""
+    """The model as text, and notices. This changes `proto`."""
     title = _TITLES.get(form, form)
     refusal = f"{title} cannot hold this model exactly; write it to an .onnx file"
     try:
@@ -56,7 +57,14 @@ def render(proto: onnx.ModelProto, form: str) -> tuple[bytes, list[str]]:
         if form == "json":
             data = _LARGEST_FLOAT.sub(b"3.4028234663852886e+38", data)
         data += b"\n" * (form in ("onnxtxt", "json"))
-        parsed = parse(data, form)
+        checked = data
+        if form == "textproto":
+            # It holds bytes exactly, and its parser needs hundreds of times their size in memory.
+            for tensor in tensors(proto):
+                if tensor.HasField("raw_data"):
+                    tensor.raw_data, tensor.dims[:] = b"", [0]
+            checked = registry.get(form).serialize_proto(proto)
+        parsed = parse(checked, form)
     except (ModelError, ValueError, TypeError) as error:
         raise ModelError(refusal) from error
     if parsed == proto or _meaning(parsed, frozenset()) == _meaning(proto, frozenset()):

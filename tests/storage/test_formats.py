@@ -107,3 +107,12 @@ def test_a_folder_yields_only_onnx_names_and_spares_the_data_of_the_others(tmp_p
     samples.change_weight(stored, 7)
     storage.save(stored, path)
     support.assert_equivalent(samples.network(), onnx.load(tmp_path / "twin.json"), rtol=0, atol=0)
+
+
+def test_a_neighbour_in_text_without_external_data_is_not_parsed(tmp_path, monkeypatch):
+    path = samples.write(samples.network(), tmp_path / "m.onnx", "m.onnx.data")
+    onnx.save(samples.network(), tmp_path / "other.textproto")
+    monkeypatch.setattr(storage.text, "parse", lambda *_: pytest.fail("it was parsed"))
+    stored = storage.load(path)
+    samples.change_weight(stored, 7)
+    assert storage.save(stored, path) == []
