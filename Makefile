@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-gpu docs lint types
+.PHONY: demo test test-gpu docs layout lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -45,14 +45,17 @@ test-gpu:
 docs: $(BIN)/.installed
 	$(BIN)/python docs/generate.py
 
-lint: $(BIN)/.installed
+# mypy and import-linter cannot follow package-dir, so they get the installed layout as links.
+layout: $(BIN)/.installed
+	mkdir -p build/typed/onnx_rules
+	find build/typed/onnx_rules -xtype l -delete
+	ln -sf $(CURDIR)/engine/* $(CURDIR)/dsl $(CURDIR)/rules build/typed/onnx_rules/
+
+lint: layout
+	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/rewrite fmt --check rules
 
-# mypy cannot follow package-dir, so it gets the installed layout as links.
-types: $(BIN)/.installed
-	mkdir -p build/typed/onnx_rules
-	find build/typed/onnx_rules -xtype l -delete
-	ln -sf $(CURDIR)/engine/* $(CURDIR)/dsl $(CURDIR)/rules build/typed/onnx_rules/
+types: layout
 	MYPYPATH=build/typed $(BIN)/mypy -p onnx_rules

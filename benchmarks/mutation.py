@@ -14,7 +14,6 @@ from collections import Counter
 from functools import cache
 
 import onnx_rules
-from onnx_rules.checking.claims import conjuncts
 from onnx_rules.checking.rules.checker import families, searched
 from onnx_rules.checking.rules.plan import Plan
 from onnx_rules.checking.rules.trial import Trial
@@ -22,7 +21,9 @@ from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.signatures import signature
+from onnx_rules.dsl.terms import conjuncts
 from onnx_rules.jobs.packs import pack_names
+from onnx_rules.jobs.ruleset import book_of
 
 PAIRS = """+:- *:/ Add:Sub Mul:Div Max:Min And:Or Exp:Sigmoid Log:Sqrt Tanh:Erf Floor:Ceil Abs:Relu
     Sin:Cos Less:LessOrEqual Greater:GreaterOrEqual ReduceSum:ReduceMean ReduceMax:ReduceMin
@@ -107,7 +108,7 @@ def mutants_of(rule):
 def mutants(specs, per_rule):
     """For each rule, a seeded sample of (kind, description, each changed member and its mutant)."""
     found = []
-    for family in families(rule for spec in specs for rule in onnx_rules.load(spec)._rules):
+    for family in families(rule for spec in specs for rule in book_of(spec).rules):
         changed = {}
         for rule in family:
             for kind, text, mutant in mutants_of(rule):

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_rules
 from onnx_rules.dsl.builtins import FUNCTIONS
 from onnx_rules.jobs.packs import pack_names
+from onnx_rules.jobs.ruleset import book_of
 
 DOCS = Path(__file__).parent
 CATALOGUE = """# Rule catalogue
@@ -26,7 +27,7 @@ def catalogue() -> str:
     lines = [CATALOGUE]
     for top in (name for name in pack_names() if "/" not in name):
         rules = onnx_rules.load(top)
-        alternatives = {rule.name for rule in rules._rules if rule.alternative}
+        alternatives = {rule.name for rule in book_of(rules).rules if rule.alternative}
         lines.append(f"## {top}\n")
         for pack, infos in groupby(rules.describe(), lambda info: info.pack):
             title = f"Passes, which run with the whole of {top}" if pack == top else pack

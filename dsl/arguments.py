@@ -1,6 +1,7 @@
 """Assigns the arguments of a call to parameters, in the same way on both sides of a rule."""
 
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 from onnx_ir import AttributeType, DataType
 
@@ -26,9 +27,10 @@ class Arguments:
     named: dict[str, syntax.Expr] = field(default_factory=dict)
     variadic: list[syntax.Expr] = field(default_factory=list)
     spread: list[syntax.Keyword] = field(default_factory=list)
+    wildcard: syntax.Star | None = None  # `*_` in a pattern, for the inputs that are left
 
 
-def assign(call: syntax.Call, signature: Signature) -> Arguments:
+def assign(call: syntax.Invocation, signature: Signature, in_pattern: bool = False) -> Arguments:
     found = Arguments()
     position, after_keyword = 0, False
     for argument in call.arguments:
@@ -42,19 +44,25 @@ def assign(call: syntax.Call, signature: Signature) -> Arguments:
             _give(found, bare, argument, argument)
         elif after_keyword:
             raise mistake(argument.span, "an input stands after a keyword", "move it forward")
+        elif found.wildcard:
+            raise mistake(argument.span, "an input stands after *_", "give it by keyword")
+        elif in_pattern and _is_wildcard(argument, signature.inputs[position:]):
+            found.wildcard = argument
         elif (port := _port(signature, position, argument)).variadic:
             found.variadic.append(argument)
         else:
             _give(found, port.name, argument, argument)
             position += 1
-    for port in signature.inputs:
+    for port in () if found.wildcard else signature.inputs:
         if not (port.optional or (found.variadic if port.variadic else port.name in found.named)):
             message = f"{signature} needs its input {port.name}"
             raise mistake(call.span, message, _inputs_of(signature))
     return found
 
 
-def assign_definition(call: syntax.Call, definition: syntax.Definition) -> dict[str, syntax.Expr]:
+def assign_definition(
+    call: syntax.Invocation, definition: syntax.Definition
+) -> dict[str, syntax.Expr]:
     names = [parameter.name for parameter in definition.parameters]
     usage = f"it is {definition.name.name}({', '.join(names)})"
     found = Arguments()
@@ -89,6 +97,12 @@ def check_kind(term: Term, parameter: Port | Attribute | None) -> None:
         ):
             message = f"{parameter.name} takes a tensor, not {term.kind.value}"
             raise mistake(term.span, message, "attributes are given by keyword")
+
+
+def _is_wildcard(argument: syntax.Expr, ports: tuple[Port, ...]) -> TypeGuard[syntax.Star]:
+    """In the place of a variadic input it is an ordinary run."""
+    is_star = isinstance(argument, syntax.Star) and _bare_name(argument.operand) == "_"
+    return is_star and not (ports and ports[0].variadic)
 
 
 def _bare_name(argument: syntax.Expr) -> str:

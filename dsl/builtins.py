@@ -50,6 +50,9 @@ FUNCTIONS = {
     "reversed": Builtin("items", Kind.LIST, "As in Python, as a list."),
     "sorted": Builtin("items", Kind.LIST, "As in Python."),
     "index": Builtin("items, item", Kind.NUMBER, "The position of the first equal item."),
+    "fold": Builtin(
+        "y=START, NEXT for ...", Kind.ANY, "`y` is START, then NEXT of the `y` so far at each turn."
+    ),
     "all": Builtin("items", Kind.TRUTH, "As in Python."),
     "any": Builtin("items", Kind.TRUTH, "As in Python."),
     "min": Builtin("a, *others", Kind.NUMBER, "The least of a list, a constant or the arguments."),

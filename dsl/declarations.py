@@ -10,10 +10,11 @@ from . import syntax as s
 from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, LITERALS
 from .diagnostics import mistake, nearest
+from .rules import Declaration
 from .scope import Definition, FileScope, Findings, Scope, check_variable
 from .signatures import Attribute, Port, PythonFunction, Signature, versions
 from .term_checker import TermChecker
-from .terms import ListOf, Literal, Term
+from .terms import Apply, Kind, ListOf, Literal, Term, Variable
 
 ATTRIBUTE_TYPES = {
     name: AttributeType[name.upper()]
@@ -23,7 +24,8 @@ ATTRIBUTE_TYPES = {
 
 def declared_signature(item: s.Declaration, file: FileScope, findings: Findings) -> Signature:
     name = item.name
-    if versions(name.domain, name.name):
+    states_results = any(isinstance(clause, s.Gives) for clause in item.clauses)
+    if versions(name.domain, name.name) and not (name.domain and states_results):
         raise mistake(name.span, f"onnx defines {name.name} already", "remove the declaration")
     _no_repeats([(parameter.target.name, parameter) for parameter in item.parameters])
     inputs = [parameter.target for parameter in item.parameters if parameter.type is None]
@@ -32,10 +34,6 @@ def declared_signature(item: s.Declaration, file: FileScope, findings: Findings)
             raise mistake(runs[0].span, "a run comes last", "move it to the end")
     values = TermChecker(Scope(file), findings, {})
     attributes = [_attribute(p, p.type, values) for p in item.parameters if p.type is not None]
-    means = item.means and file.callables.get(("", item.means.name))
-    if item.means and not isinstance(means, PythonFunction):
-        mend = f'add: from "file.py" import {item.means.name}'
-        raise mistake(item.means.span, f"{item.means.name} is not an imported function", mend)
     return Signature(
         name.domain,
         name.name,
@@ -44,8 +42,57 @@ def declared_signature(item: s.Declaration, file: FileScope, findings: Findings)
         {attribute.name: attribute for attribute in attributes},
         tuple(Port(port.name, port.optional, port.run) for port in item.outputs),
         has_schema=False,
-        means=means if isinstance(means, PythonFunction) else None,
+        means=_meaning(item, file),
     )
+
+
+def _meaning(item: s.Declaration, file: FileScope) -> PythonFunction | None:
+    names = [clause.function for clause in item.clauses if isinstance(clause, s.Means)]
+    _no_repeats([("`means`", name) for name in names])
+    for name in names:
+        if isinstance(function := file.callables.get(("", name.name)), PythonFunction):
+            return function
+        mend = f'add: from "file.py" import {name.name}'
+        raise mistake(name.span, f"{name.name} is not an imported function", mend)
+    return None
+
+
+def check_statements(
+    item: s.Declaration, signature: Signature, file: FileScope, findings: Findings
+) -> list[Declaration]:
+    """What an `op` states of its results; nothing if it only gives the signature."""
+    findings.begin_rule()
+    scope = Scope(file)
+    scope.add_wheres(item.clauses, signature.parameters)
+    kinds = {port.name: Kind.LIST if port.variadic else Kind.TENSOR for port in signature.inputs}
+    names = {n: Variable(item.span, kinds.get(n, Kind.ANY), n) for n in signature.parameters}
+    terms = TermChecker(scope, findings, names)
+    stated = [clause for clause in item.clauses if isinstance(clause, s.Gives)]
+    _no_repeats([(gives.output.name, gives.output) for gives in stated])
+    results = {gives.output.name: _result(gives, signature, terms) for gives in stated}
+    guards = tuple(terms.condition(c.value) for c in item.clauses if isinstance(c, s.Condition))
+    for where in scope.wheres.values():
+        terms.where(where)
+    pure = any(isinstance(clause, s.Flag) for clause in item.clauses)
+    return [Declaration(signature, pure, guards, results)] if pure or guards or results else []
+
+
+def _result(gives: s.Gives, signature: Signature, terms: TermChecker) -> tuple[Term, Term | None]:
+    outputs = [port.name for port in signature.outputs]
+    if gives.output.name not in outputs:
+        message = f"{signature} has no output {gives.output.name}"
+        raise mistake(gives.output.span, message, f"it gives {', '.join(outputs)}")
+    values = [terms.check(value) for value in gives.values]
+    for value, kind in zip(
+        values, [Kind.TENSOR] if gives.is_like else [Kind.TYPE, Kind.LIST], strict=False
+    ):
+        if value.kind not in (kind, Kind.ANY):
+            mend = "write `gives y like TENSOR`, or `gives y: TYPE, SHAPE`"
+            raise mistake(value.span, f"expected {kind.value}, not {value.kind.value}", mend)
+    first, shape = values[0], values[-1] if len(values) > 1 else None
+    if gives.is_like:
+        shape = Apply(first.span, Kind.LIST, "shape", (first,))
+    return Apply(first.span, Kind.TYPE, "dtype", (first,)), shape
 
 
 def check_definition(definition: Definition, findings: Findings) -> None:
@@ -59,12 +106,14 @@ def check_definition(definition: Definition, findings: Findings) -> None:
     parts = list(_walk(item.body, *item.clauses))
     known = {"_", "opset", *LITERALS, *CONSTANTS, *(p.name for p in item.parameters)}
     known |= {part.name for part in parts if isinstance(part, s.Target)}
+    folds = [p for p in parts if isinstance(p, s.Invocation) and p.callee.name == "fold"]
+    known |= {str(a.name) for call in folds for a in call.arguments if isinstance(a, s.Keyword)}
     for part in parts:
         with findings.collecting():
-            if isinstance(part, s.Call):
+            if isinstance(part, s.Invocation):
                 callee = scope.callee(part.callee)
                 if isinstance(callee, Signature):
-                    assign(part, callee)
+                    assign(part, callee, in_pattern=True)
                 elif isinstance(callee, Definition):
                     assign_definition(part, callee.syntax)
             elif isinstance(part, s.Name) and part.name not in known and part.name[0].islower():

@@ -16,7 +16,7 @@ from .typesetting import INDENT, WIDTH, Box, Brackets, Chain, Row, Word, typeset
 
 Node = Tree[Token] | Token
 
-_CLAUSES = {"when", "where", "family", "assumes", "within", "flag", "case", "means"}
+_CLAUSES = set("when where family assumes within flag case alias means gives purity".split())
 _TIGHT = {"reference", "optional", "star", "keyword", "target", "slice", "unary", "index", "call"}
 _LEVELS = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2}
 _COMMENTS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(#.*)""")
@@ -125,8 +125,10 @@ class _Item:
         if kind == "loop":
             filters = [self._spaced(children[i : i + 2]) for i in range(4, len(children), 2)]
             return Chain([self._spaced(children[:4]), *filters], hanging=False)
-        if kind in ("where", "case"):
-            return Row([self._box(children[0]), self._commas(children[1:], kind == "case")], " ")
+        if kind == "gives" and children[2] == ":":
+            return Row([self._spaced(children[:3]), self._commas(children[3:])], " ")
+        if kind in ("where", "case", "assumes", "alias"):
+            return Row([self._box(children[0]), self._commas(children[1:], kind != "where")], " ")
         if kind in _TIGHT and children[0] != "not":
             return Row(self._parts(children))
         return self._spaced(children)

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 from .source import Source, Span
 
-CLAUSE_KEYWORDS = (
+_RESERVED = (
     "when", "where", "for", "assumes", "within", "repeat", "alternative", "example", "never",
     "means",
 )  # fmt: skip
 
-_CONTINUES = re.compile(rf"=>|(?:{'|'.join(CLAUSE_KEYWORDS)})\b")
+# A rule may start with a value or a function of such a name, which no word can follow.
+_BEFORE_A_WORD = ("alias", "gives", "pure")
+CLAUSE_KEYWORDS = (*_RESERVED, *_BEFORE_A_WORD)
+_CONTINUES = re.compile(
+    rf"=>|(?:{'|'.join(_RESERVED)})\b|(?:{'|'.join(_BEFORE_A_WORD)})\b(?:\s|#.*$)*(?:\w|\Z)", re.M
+)
 _ALWAYS_STARTS = re.compile(r"rule\s+\w+\s*:|def\s+\w+\s*\(")
 _BRACKETS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|([][()])""")
 
@@ -47,7 +52,8 @@ def blocks(source: Source) -> list[Block]:
                 comment = []
             continue
         span = Span(source, end - 1 - len(line.lstrip(" \t")), end - 1)
-        continues = depth > 0 or _indent(line) > margin or _CONTINUES.match(text)
+        word = end - 1 - len(line.lstrip())
+        continues = depth > 0 or _indent(line) > margin or _CONTINUES.match(source.text, word)
         if found and continues and not _ALWAYS_STARTS.match(text):
             found[-1] = Block(Span(source, found[-1].span.start, span.end), found[-1].doc)
         else:

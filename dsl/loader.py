@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx_rules.errors import UsageError
 
 from . import limits, syntax
-from .declarations import check_definition, declared_signature
+from .declarations import check_definition, check_statements, declared_signature
 from .diagnostics import Diagnostic, RuleError, mistake
 from .layout import blocks
 from .parser import parse, parse_query
@@ -16,7 +16,7 @@ from .rule_checker import check_rule
 from .rules import Rule, RuleFile
 from .scope import Definition, FileScope, Findings, LimitError
 from .shadowing import shadowed
-from .signatures import PythonFunction, Signature
+from .signatures import PythonFunction, Signature, versions
 from .source import Source, Span
 
 _DEFINED_NAME = re.compile(r"(?:def|op)\s+(?:\w+\.)*(\w+)")
@@ -83,8 +83,14 @@ class Loader:
         rules = dict.fromkeys(rule for index in sorted(parts) for rule in parts[index])
         warnings = [warning for file in included.values() for warning in file.warnings]
         warnings += shadowed(rule for family in own.values() for rule in family)
+        passes = [name for file in included.values() for name in file.passes]
+        passes += (item.name.span for item in items if isinstance(item, syntax.PassItem))
         return RuleFile(
-            tuple(rules), tuple(dict.fromkeys(imports)), tuple(dict.fromkeys(warnings))
+            tuple(rules),
+            tuple(dict.fromkeys(imports)),
+            tuple(dict.fromkeys(warnings)),
+            tuple(scope.declarations),
+            tuple(dict.fromkeys(passes)),
         ), scope
 
     def _include(self, item: syntax.Include, scope: FileScope) -> RuleFile:
@@ -103,6 +109,7 @@ class Loader:
         scope.failed_includes -= 1
         shared = {k: v for k, v in theirs.callables.items() if not isinstance(v, PythonFunction)}
         scope.callables |= shared
+        scope.declarations = list(dict.fromkeys([*scope.declarations, *theirs.declarations]))
         return file
 
     def _import(self, item: syntax.Import, scope: FileScope) -> list[tuple[PythonFunction, Span]]:
@@ -133,7 +140,7 @@ def check_query(source: Source) -> Rule:
 def _define(items: list[syntax.Item], scope: FileScope, findings: Findings) -> None:
     """Enter every `def` and `op` before any is used, so that their order is free."""
     own: set[tuple[str, str]] = set()
-    definitions = []
+    definitions, declared = [], []
     for item in items:
         if not isinstance(item, syntax.Definition | syntax.Declaration):
             continue
@@ -147,12 +154,16 @@ def _define(items: list[syntax.Item], scope: FileScope, findings: Findings) -> N
             if isinstance(item, syntax.Definition):
                 definitions.append(defined := Definition(item, scope))
             else:
-                defined = declared_signature(item, scope, findings)
-            scope.callables[key] = defined
+                declared.append((item, defined := declared_signature(item, scope, findings)))
+            if isinstance(defined, Definition) or not versions(*key):  # else onnx's schema stays
+                scope.callables[key] = defined
             scope.unparsed.remove(item.name.name)
     for definition in definitions:
         with findings.collecting():
             check_definition(definition, findings)
+    for declaration, signature in declared:
+        with findings.collecting():
+            scope.declarations += check_statements(declaration, signature, scope, findings)
 
 
 def _check_rule_names(items: list[syntax.Item], findings: Findings) -> None:

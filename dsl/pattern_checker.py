@@ -61,17 +61,40 @@ class PatternChecker:
 
     def roots(self, expr: s.Expr) -> tuple[p.Pattern, ...]:
         parts = expr.items if isinstance(expr, s.List) and expr.items else (expr,)
-        roots = tuple(self._root(part) for part in parts)
+        run = _sibling_run(parts[-1]) if len(parts) > 1 else None
+        roots = tuple(self._root(part) for part in parts[: -1 if run else None])
+        siblings = run and self._siblings(run)
         # Values come last, because they may read names that are bound further on.
         for pattern, value, frame, slot in self._values:
             term = self._terms(frame).check(value)
             pattern.value = term
             with self._findings.collecting():
                 check_kind(term, slot.parameter)
-        return roots
+        if not (run and siblings):
+            return roots
+        siblings.conditions = tuple(map(self._terms(self._top).condition, run.loops[0].conditions))
+        self.bound = {name: term for name, term in self.bound.items() if name not in siblings.own}
+        return *roots, siblings
+
+    def _siblings(self, run: s.Comprehension) -> p.Siblings:
+        loop, shared = run.loops[0], set(self.bound)
+        pattern = self._root(run.element)
+        own, rows = frozenset(self.bound) - shared, loop.iterable
+        if len(run.loops) > 1 or not isinstance(rows, s.Name) or rows.name in self.bound:
+            message = "a run of siblings has one `for`, which ends in a new name"
+            raise mistake(run.loops[-1].span, message, "write [P for a, b in rows]")
+        check_variable(rows.span, rows.name)
+        for target in (target for target in loop.targets if target.name not in own):
+            message = f"{target.name} is no name of the sibling alone"
+            raise mistake(target.span, message, "use it in the run's pattern, and in no other")
+        self._bind(rows, rows.name, Kind.LIST)
+        return p.Siblings(run.span, pattern, tuple(t.name for t in loop.targets), rows.name, own)
 
     def _root(self, expr: s.Expr) -> p.Pattern:
         failures = self._findings.failures
+        if _sibling_run(expr):
+            message = "a run of siblings comes last, after a value that it shares a tensor with"
+            raise mistake(expr.span, message, "write (P, *[Q for a in rows])")
         unmarked = expr.operand if isinstance(expr, s.Star | s.Optional) else expr
         root = self._pattern(unmarked, self._top, _Slot())
         is_node = all(isinstance(head, p.Node | p.Output) for head in p.heads(root))
@@ -106,7 +129,9 @@ class PatternChecker:
             case s.List() if any(self._binds(item, frame) for item in expr.items):
                 check_kind(Literal(span, Kind.LIST, None), slot.parameter)
                 return p.Items(span, self._sequence(expr.items, frame, _Slot(Kind.ANY)))
-            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Definition):
+            case s.Invocation() if isinstance(
+                callee := frame.scope.callee(expr.callee), Definition
+            ):
                 inner = self._enter(expr, callee, frame)
                 return self._pattern(callee.syntax.body, inner, slot)
         if slot.kind is Kind.TENSOR and self._is_graph(expr, frame):
@@ -176,7 +201,7 @@ class PatternChecker:
 
     def _node(self, expr: s.Expr, frame: _Frame) -> p.Pattern:
         match expr:
-            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Signature):
+            case s.Invocation() if isinstance(callee := frame.scope.callee(expr.callee), Signature):
                 return self._operator(expr, callee, frame)
             case s.Binary(operator=operator) if operator in _OPERATORS:
                 name, operands = _OPERATORS[operator], [expr.left, expr.right]
@@ -193,8 +218,8 @@ class PatternChecker:
         )
         return p.Node(expr.span, standard, arguments)
 
-    def _operator(self, call: s.Call, operator: Signature, frame: _Frame) -> p.Node:
-        given = assign(call, operator)
+    def _operator(self, call: s.Invocation, operator: Signature, frame: _Frame) -> p.Node:
+        given = assign(call, operator, in_pattern=True)
         arguments = []
         for name, value in given.named.items():
             parameter = operator.parameters.get(name)
@@ -203,6 +228,13 @@ class PatternChecker:
                 kind = _KINDS.get(parameter.type, Kind.ANY)
             arguments.append((name, self._pattern(value, frame, _Slot(kind, parameter))))
         variadic = self._sequence(given.variadic, frame, _Slot(Kind.TENSOR, operator.variadic))
+        if given.wildcard:
+            anything = p.Maybe(given.wildcard.span, p.Anything(given.wildcard.span))
+            for port in (port for port in operator.inputs if port.name not in given.named):
+                if port.variadic:
+                    variadic = (p.Run(anything.span, None),)
+                else:
+                    arguments.append((port.name, anything if port.optional else anything.pattern))
         if len(given.spread) > 1:
             raise mistake(given.spread[1].span, "one ** takes all the rest", "remove this one")
         rest = None
@@ -215,7 +247,8 @@ class PatternChecker:
                 message = f"every {operator} has {name}, so this pattern never matches"
                 raise mistake(call.span, message, f"add {name}, or **_ to ignore it")
         assert rest is None or isinstance(rest, p.Bind | p.Anything)
-        return p.Node(call.span, operator, tuple(arguments), variadic, rest)
+        is_any = bool(given.wildcard) and not given.named and isinstance(rest, p.Anything)
+        return p.Node(call.span, operator, tuple(arguments), variadic, rest, is_any=is_any)
 
     def _sequence(
         self, items: tuple[s.Expr, ...] | list[s.Expr], frame: _Frame, slot: _Slot
@@ -234,7 +267,7 @@ class PatternChecker:
             found.append(p.Run(item.span, run.name if isinstance(run, p.Bind) else None))
         return tuple(found)
 
-    def _enter(self, call: s.Call, definition: Definition, frame: _Frame) -> _Frame:
+    def _enter(self, call: s.Invocation, definition: Definition, frame: _Frame) -> _Frame:
         outer: _Frame | None = frame
         while outer:
             if outer.definition is definition:
@@ -256,9 +289,11 @@ class PatternChecker:
                 found = expr.name in frame.named or self._is_graph_where(expr.name, where, frame)
             case s.Name():
                 found = expr.name not in (*LITERALS, *frame.scope.members)
-            case s.Call() if isinstance(callee := frame.scope.callee(expr.callee), Definition):
+            case s.Invocation() if isinstance(
+                callee := frame.scope.callee(expr.callee), Definition
+            ):
                 found = self._is_graph(callee.syntax.body, self._enter(expr, callee, frame))
-            case s.Call():
+            case s.Invocation():
                 found = isinstance(frame.scope.callee(expr.callee), Signature)
             case s.Binary():
                 found = self._is_graph(expr.left, frame) or self._is_graph(expr.right, frame)
@@ -315,6 +350,11 @@ class PatternChecker:
             if bound := self.bound.get(name + frame.suffix):
                 names[name] = bound
         return TermChecker(frame.scope, self._findings, names)
+
+
+def _sibling_run(expr: s.Expr) -> s.Comprehension | None:
+    operand = expr.operand if isinstance(expr, s.Star) else None
+    return operand if isinstance(operand, s.Comprehension) else None
 
 
 def _is_open(pattern: p.Pattern) -> bool:

@@ -87,6 +87,7 @@ class Node(Pattern):
     variadic: tuple[Pattern, ...] = ()  # the inputs of `signature.variadic`
     rest: Bind | Anything | None = None  # `**rest` or `**_`
     outputs: tuple[OutputName, ...] = ()  # from `where a, b = ...`
+    is_any: bool = False  # `Op(*_, **_)`, which asks nothing of a node but its operator
     mentioned: frozenset[str] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -102,6 +103,17 @@ class Output(Pattern):
     index: int
 
 
+@dataclass(slots=True, eq=False)
+class Siblings(Pattern):
+    """`*[P for a, b in rows if COND]`: every further value that matches P."""
+
+    pattern: Pattern
+    columns: tuple[str, ...]  # names in P
+    name: str  # of the list that gets a row of them for each value
+    own: frozenset[str] = frozenset()  # the names that each value binds anew
+    conditions: tuple[Term, ...] = ()
+
+
 def children(pattern: Pattern) -> tuple[Pattern, ...]:
     match pattern:
         case Node():
@@ -109,7 +121,7 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
             return (*(argument for _, argument in pattern.arguments), *pattern.variadic, *rest)
         case Items(items=parts) | Either(options=parts):
             return parts
-        case Maybe(pattern=inner) | Named(pattern=inner):
+        case Maybe(pattern=inner) | Named(pattern=inner) | Siblings(pattern=inner):
             return (inner,)
         case Run(source=Output() as source):
             return (source,)
@@ -133,7 +145,7 @@ def walk(*patterns: Pattern) -> Iterator[Pattern]:
 def names(pattern: Pattern) -> list[str]:
     """The names that this part itself binds."""
     match pattern:
-        case Bind(name=name) | Named(name=name) | Run(name=str(name)):
+        case Bind(name=name) | Named(name=name) | Siblings(name=name) | Run(name=str(name)):
             return [name]
         case Node():
             return [output.name for output in pattern.outputs if output.name]
@@ -148,8 +160,8 @@ def heads(pattern: Pattern) -> list[Pattern]:
         part = stack.pop()
         if part not in found:
             found[part] = None
-            stack += reversed(children(part)) if isinstance(part, Either | Named) else ()
-    return [part for part in found if not isinstance(part, Either | Named)]
+            stack += reversed(children(part)) if isinstance(part, Either | Named | Siblings) else ()
+    return [part for part in found if not isinstance(part, Either | Named | Siblings)]
 
 
 def head_nodes(pattern: Pattern) -> list[Node]:

@@ -9,6 +9,7 @@ from . import limits
 from . import patterns as p
 from . import syntax as s
 from . import terms as t
+from .classes import CLASSES
 from .diagnostics import mistake, nearest
 from .pattern_checker import PatternChecker
 from .rules import Example, Rule, TensorSpec
@@ -24,7 +25,8 @@ _LINKS = (Kind.TENSOR, Kind.LIST, Kind.ANY)  # what may be a tensor, or a run of
 def check_rule(rule: s.Rule, file: FileScope, findings: Findings) -> list[Rule]:
     """One checked rule for each member of the family."""
     checked = []
-    for members in _family(rule):
+    family = list(_family(rule))
+    for members in [members for members in family if _fits(rule, file, members)] or family:
         findings.begin_rule()
         failures = findings.failures
         checked.append(_check_member(rule, Scope(file, members=members), findings))
@@ -43,15 +45,42 @@ def _family(rule: s.Rule) -> Iterator[Members]:
         yield {name: value for row in combination for name, value in row.items()}
 
 
+def _fits(rule: s.Rule, file: FileScope, members: Members) -> bool:
+    """False for an operator of a class that cannot be called as the pattern calls it."""
+    if not any(isinstance(member, _OfClass) for member in members.values()):
+        return True
+    scope, trial = Scope(file, members=members), Findings()
+    with trial.collecting():
+        scope.add_wheres(rule.clauses)
+        PatternChecker(scope, trial).roots(rule.pattern)
+    return not trial.failures
+
+
+class _OfClass(s.Name):
+    """An operator that the author did not list by name."""
+
+
+def _written_out(member: s.Expr) -> list[s.Expr]:
+    if not isinstance(member, s.Star):
+        return [member]
+    name = member.operand.span.text
+    if name not in CLASSES:
+        mend = nearest(name, CLASSES) or f"the classes are {', '.join(CLASSES)}"
+        raise mistake(member.operand.span, f"{name} is no class of operators", mend)
+    return [_OfClass(member.span, operator) for operator in CLASSES[name].members]
+
+
 def _rows(family: s.Family) -> list[Members]:
     members = family.members
     names = [target.name for target in family.targets]
     if isinstance(members, s.Name) and members.span.text.startswith("("):
         members = s.List(members.span, (members,))
+    elif isinstance(members, s.Name) and members.name[0].islower():
+        members = s.List(members.span, (s.Star(members.span, members),))
     if not isinstance(members, s.List) or not members.items:
         raise mistake(members.span, "a family lists its members", "write (A, B)")
     rows: list[Members] = []
-    for member in members.items:
+    for member in itertools.chain.from_iterable(map(_written_out, members.items)):
         parts = member.items if isinstance(member, s.List) and len(names) > 1 else (member,)
         if len(parts) != len(names):
             raise mistake(member.span, f"expected {len(names)} values", f"for {', '.join(names)}")
@@ -72,7 +101,9 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
         replacement = _replacement(rule.pattern, right.check(rule.replacement))
     conditions = [clause for clause in rule.clauses if isinstance(clause, s.Condition)]
     guards = tuple(right.condition(c.value) for c in conditions if c.keyword == "when")
-    assumptions = tuple(right.condition(c.value) for c in conditions if c.keyword == "assumes")
+    within = [condition for condition in conditions if condition.keyword == "within"]
+    assumed = [condition for condition in conditions if condition.keyword == "assumes"]
+    assumptions = tuple(right.condition(condition.value) for condition in assumed)
     for name, where in scope.wheres.items():
         if name not in left.bound:
             with findings.collecting():
@@ -84,25 +115,36 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
         name=rule.name or f"{source.path.name if source.path else source.name}:{rule.span.line}",
         doc=rule.doc,
         span=rule.span,
-        member={name: value.span.brief for name, value in scope.members.items()},
+        member={
+            name: v.name if isinstance(v, _OfClass) else v.span.brief
+            for name, v in scope.members.items()
+        },
         roots=roots,
         replacement=replacement,
         replaces_list=isinstance(rule.pattern, s.List),
         guards=guards,
         assumptions=assumptions,
-        tolerance=_tolerance([c for c in conditions if c.keyword == "within"]),
+        wordings=tuple(" ".join(c.words.split()) or c.value.span.brief for c in assumed),
+        tolerance=_tolerance(within, right),
+        tolerance_text=within[0].value.span.brief if within else "",
         repeat="repeat" in flags,
         alternative="alternative" in flags,
         examples=tuple(_example(case, scope, left.bound, findings) for case in cases),
+        aliases=tuple(n.name for c in rule.clauses if isinstance(c, s.Alias) for n in c.names),
+        declarations=tuple(scope.file.declarations),
     )
 
 
 def _connected(roots: tuple[p.Pattern, ...], bound: Mapping[str, t.Term]) -> tuple[p.Pattern, ...]:
     """Require that the matcher can walk from the first value to all the others."""
+    if isinstance(roots[-1], p.Siblings):  # they may be none, so they connect no others
+        _connected(roots[:-1], bound)
     if len(set(roots)) < len(roots):
         raise mistake(roots[-1].span, "the same value is replaced twice", "list it once")
     links = [{name for part in p.walk(root) for name in p.names(part)} for root in roots]
-    links = [{name for name in names if bound[name].kind in _LINKS} for names in links]
+    links = [
+        {name for name in names & bound.keys() if bound[name].kind in _LINKS} for names in links
+    ]
     reached, waiting = links[0], list(range(1, len(roots)))
     while waiting:
         index = next((index for index in waiting if links[index] & reached), None)
@@ -130,20 +172,25 @@ def _replacement(pattern: s.Expr, term: t.Term) -> t.Term:
     return as_list(term, count)
 
 
-def _tolerance(clauses: list[s.Condition]) -> float | None:
+def _tolerance(clauses: list[s.Condition], terms: TermChecker) -> t.Term | None:
     if not clauses:
         return None
     value = clauses[-1].value
     if len(clauses) > 1:
         raise mistake(clauses[-1].span, "`within` is given twice", "remove one")
-    if not isinstance(value, s.Number) or not 0 < value.value < 1e300:
+    term = terms.check(value)
+    is_number = term.kind in (Kind.NUMBER, Kind.TENSOR, Kind.ANY)
+    if not is_number or (
+        isinstance(term, t.Literal) and term.value is not None and not 0 < term.value < 1e300
+    ):
         raise mistake(value.span, "`within` takes a positive number", "such as 1e-3")
-    return float(value.value)
+    return term
 
 
 def _is_about(case: s.Case, members: Members) -> bool:
     keywords = (setting for setting in case.settings if isinstance(setting, s.Keyword))
-    return all(members.get(str(k.name), k.value) == k.value for k in keywords)
+    pairs = ((members.get(str(k.name), k.value), k.value) for k in keywords)
+    return all(a.name == b.span.text if isinstance(a, _OfClass) else a == b for a, b in pairs)
 
 
 def _example(

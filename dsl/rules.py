@@ -8,9 +8,9 @@ from onnx_ir import DataType
 
 from .diagnostics import Diagnostic
 from .patterns import Pattern
-from .signatures import PythonFunction
+from .signatures import PythonFunction, Signature
 from .source import Span
-from .terms import Term
+from .terms import Literal, Term
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,16 @@ class Example:
 
 
 @dataclass(frozen=True, eq=False)
+class Declaration:
+    """What an `op` states of its results. Its terms read the parameters as variables."""
+
+    signature: Signature
+    pure: bool
+    guards: tuple[Term, ...]  # the operands do not fit where one is false
+    results: Mapping[str, tuple[Term, Term | None]]  # by output: the element type and the shape
+
+
+@dataclass(frozen=True, eq=False)
 class Rule:
     """One member of a family, or a rule that has no `for`."""
 
@@ -48,17 +58,28 @@ class Rule:
     replaces_list: bool  # the pattern is `(P, Q)`, so the replacement is a list
     guards: tuple[Term, ...]
     assumptions: tuple[Term, ...]
-    tolerance: float | None
+    wordings: tuple[str, ...]  # what each assumption says: its words, or else its formula
+    tolerance: Term | None
+    tolerance_text: str
     repeat: bool
     alternative: bool
     examples: tuple[Example, ...]  # without those that set a family variable to another member
+    aliases: tuple[str, ...]
+    declarations: tuple[Declaration, ...]  # those that its file can see
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those that select it."""
+        return self.name, *self.aliases
 
     @property
     def caveat(self) -> str:
         """The `assumes` and `within` clauses; empty for an exact rule."""
-        clauses = [f"assumes {assumption.span.brief}" for assumption in self.assumptions]
-        if self.tolerance is not None:
-            clauses.append(f"within {self.tolerance:g}")
+        clauses = [f"assumes {wording}" for wording in self.wordings]
+        if isinstance(self.tolerance, Literal):
+            clauses.append(f"within {self.tolerance.value:g}")
+        elif self.tolerance:
+            clauses.append(f"within {self.tolerance_text}")
         return "; ".join(clauses)
 
 
@@ -69,3 +90,5 @@ class RuleFile:
     rules: tuple[Rule, ...]
     imports: tuple[tuple[PythonFunction, Span], ...]
     warnings: tuple[Diagnostic, ...]
+    declarations: tuple[Declaration, ...]
+    passes: tuple[Span, ...]  # their names

@@ -11,6 +11,7 @@ import onnx
 from . import limits, signatures, syntax
 from .builtins import FUNCTIONS, LITERALS
 from .diagnostics import Diagnostic, RuleError, mistake, nearest
+from .rules import Declaration
 from .signatures import LANGUAGE_OPSET, PythonFunction, Signature
 from .source import Span
 from .terms import Term
@@ -33,6 +34,7 @@ class FileScope:
     callables: dict[tuple[str, str], Signature | Definition | PythonFunction] = field(
         default_factory=dict
     )
+    declarations: list[Declaration] = field(default_factory=list)
     unparsed: set[str] = field(default_factory=set)  # names whose item has an error of its own
     failed_includes: int = 0  # any unknown function may be one of theirs
 

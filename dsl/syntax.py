@@ -48,7 +48,7 @@ class Keyword(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Syntax):
+class Invocation(Syntax):
     callee: Name
     arguments: tuple[Expr | Keyword, ...]
 
@@ -145,7 +145,7 @@ Expr = (
     Number
     | String
     | Name
-    | Call
+    | Invocation
     | Unary
     | Binary
     | Comparison
@@ -174,6 +174,7 @@ def is_approximate(expr: Expr) -> bool:
 class Condition(Syntax):
     keyword: Literal["when", "assumes", "within"]
     value: Expr
+    words: str = ""  # what an assumption says
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +195,26 @@ class Family(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class Flag(Syntax):
-    keyword: str  # `repeat` or `alternative`
+    keyword: str  # `repeat`, `alternative` or `pure`
+
+
+@dataclass(frozen=True, slots=True)
+class Alias(Syntax):
+    names: tuple[Name, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Means(Syntax):
+    function: Name
+
+
+@dataclass(frozen=True, slots=True)
+class Gives(Syntax):
+    """`gives y like EXPR`, or `gives y: TYPE, SHAPE`."""
+
+    output: Name
+    is_like: bool
+    values: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +235,7 @@ class Case(Syntax):
     file: String | None
 
 
-Clause = Condition | Where | Family | Flag | Case
+Clause = Condition | Where | Family | Flag | Case | Alias | Means | Gives
 
 
 # Items.
@@ -264,8 +284,13 @@ class Declaration(Syntax):
     name: Name
     parameters: tuple[Parameter, ...]
     outputs: tuple[Target, ...]
-    means: Name | None
+    clauses: tuple[Clause, ...]
     doc: str = ""
 
 
-Item = Rule | Include | Import | Definition | Declaration
+@dataclass(frozen=True, slots=True)
+class PassItem(Syntax):
+    name: Name
+
+
+Item = Rule | Include | Import | Definition | Declaration | PassItem

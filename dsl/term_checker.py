@@ -10,7 +10,7 @@ from . import terms as t
 from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, FUNCTIONS, LITERALS
 from .diagnostics import mistake, nearest
-from .scope import Definition, Findings, Scope
+from .scope import Definition, Findings, Scope, check_variable
 from .signatures import PythonFunction, Signature
 from .terms import Kind, Term
 
@@ -84,7 +84,7 @@ class TermChecker:
                 return t.Literal(span, Kind.STRING, expr.value)
             case s.Name():
                 return self._name(expr, local)
-            case s.Call():
+            case s.Invocation():
                 return self._call(expr, local)
             case s.Unary(operator="not"):
                 return t.Apply(span, Kind.TRUTH, "not", (self.condition(expr.operand, local),))
@@ -150,7 +150,7 @@ class TermChecker:
         mend = nearest(name, known) or "bind it in the pattern, or name it with `where`"
         raise mistake(expr.span, f"{name} is not bound", mend)
 
-    def _call(self, call: s.Call, local: Locals) -> Term:
+    def _call(self, call: s.Invocation, local: Locals) -> Term:
         callee = self._scope.callee(call.callee)
         if isinstance(callee, Signature):
             return self._build(call, callee, local)
@@ -167,6 +167,8 @@ class TermChecker:
             named = tuple((str(k.name), self.check(k.value, local)) for k in keywords)
             items = self._list(call, tuple(positional), local)
             return t.PythonCall(call.span, Kind.ANY, callee, items, named)
+        if callee == "fold":
+            return self._fold(call, local)
         builtin = FUNCTIONS[callee]
         if keywords or not builtin.accepts(len(positional)):
             usage = f"it is {callee}({builtin.parameters})"
@@ -178,7 +180,20 @@ class TermChecker:
         operands = tuple(self.check(argument, local) for argument in positional)
         return t.Apply(call.span, builtin.kind, callee, operands)
 
-    def _body(self, call: s.Call, definition: Definition) -> Term:
+    def _fold(self, call: s.Invocation, local: Locals) -> Term:
+        match call.arguments:
+            case (s.Keyword(name=str(name)) as first, s.Comprehension() as steps):
+                check_variable(first.span, name)
+                so_far = t.Local(first.span, Kind.ANY, f"{name}#{first.span.start}")
+                checked = self._comprehension(steps, local, {name: so_far})
+                return t.Fold(
+                    call.span, Kind.ANY, so_far.name, self.check(first.value, local), checked
+                )
+        raise mistake(
+            call.span, "wrong arguments for fold", f"it is fold({FUNCTIONS['fold'].parameters})"
+        )
+
+    def _body(self, call: s.Invocation, definition: Definition) -> Term:
         if definition in self._callers:
             raise mistake(call.span, f"{call.callee.name} calls itself", "use a rule with `repeat`")
         if definition.body is None:
@@ -190,7 +205,7 @@ class TermChecker:
             definition.body = inner.check(source.body)
         return definition.body
 
-    def _build(self, call: s.Call, signature: Signature, local: Locals) -> Term:
+    def _build(self, call: s.Invocation, signature: Signature, local: Locals) -> Term:
         given = assign(call, signature)
         arguments = {name: self.check(value, local) for name, value in given.named.items()}
         for name, term in arguments.items():
@@ -262,7 +277,9 @@ class TermChecker:
         kind = Kind.LIST if operand.kind in (Kind.LIST, Kind.TENSOR) else Kind.ANY
         return t.Apply(expr.span, kind, "slice_of", (operand, *bounds))
 
-    def _comprehension(self, expr: s.Comprehension, local: Locals) -> Term:
+    def _comprehension(
+        self, expr: s.Comprehension, local: Locals, carried: Locals | None = None
+    ) -> t.Comprehension:
         inner, loops = dict(local), []
         for loop in expr.loops:
             iterable = self._iterable(loop.iterable, inner)
@@ -276,7 +293,8 @@ class TermChecker:
             names = tuple(f"{target.name}#{target.span.start}" for target in loop.targets)
             conditions = tuple(self.condition(condition, inner) for condition in loop.conditions)
             loops.append(t.Loop(names, iterable, conditions))
-        return t.Comprehension(expr.span, Kind.LIST, self.check(expr.element, inner), tuple(loops))
+        element = self.check(expr.element, {**inner, **(carried or {})})
+        return t.Comprehension(expr.span, Kind.LIST, element, tuple(loops))
 
 
 def as_list(term: Term, count: int) -> Term:

@@ -127,6 +127,15 @@ class Comprehension(Term):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Fold(Term):
+    """The local `name` is `start`, and then each element of `steps` in turn, which reads it."""
+
+    name: str
+    start: Term
+    steps: Comprehension
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class DefinitionCall(Term):
     arguments: tuple[tuple[str, Term], ...]
     body: Term
@@ -155,6 +164,16 @@ def surely_built(replacement: Term) -> frozenset[Signature]:
         return frozenset()
 
     return built(replacement)
+
+
+def conjuncts(*terms: Term) -> list[Term]:
+    found = []
+    for term in terms:
+        if isinstance(term, Logic) and term.operator == "and":
+            found += conjuncts(*term.operands)
+        else:
+            found.append(term)
+    return found
 
 
 def walk(*terms: Term) -> Iterator[Term]:

@@ -86,18 +86,27 @@ class TreeBuilder(Transformer[Token, Any]):
         return s.Definition(span, name, tuple(parameters), body, _clauses(clauses))
 
     def declaration(self, parts: Parts) -> s.Declaration:
-        name, *parameters = _nodes(parts)
-        means = parameters.pop() if isinstance(parameters[-1], s.Name) else None
-        outputs = parameters.pop()
-        span = _span(parts[0], means or outputs[-1])
-        return s.Declaration(span, name, tuple(parameters), outputs, means)
+        name, *rest = _nodes(parts)
+        parameters = tuple(part for part in rest if isinstance(part, s.Parameter))
+        outputs, *clauses = rest[len(parameters) :]
+        span = _span(parts[0], _end(parts))
+        return s.Declaration(span, name, parameters, outputs, _clauses(clauses))
+
+    def pass_item(self, parts: Parts) -> s.PassItem:
+        return s.PassItem(_whole(parts), *_names(parts))
 
     def parameter(self, parts: Parts) -> s.Parameter:
         target, *default = _nodes(parts)
         return s.Parameter(_whole(parts), target, *(_names(parts) or [None]), *(default or [None]))
 
-    def means(self, parts: Parts) -> s.Name:
-        return _names(parts)[0]
+    def means(self, parts: Parts) -> s.Means:
+        return s.Means(_whole(parts), *_names(parts))
+
+    def gives(self, parts: Parts) -> s.Gives:
+        return s.Gives(_whole(parts), _names(parts)[0], parts[2] == "like", _nodes(parts))
+
+    def alias(self, parts: Parts) -> s.Alias:
+        return s.Alias(_whole(parts), _names(parts))
 
     def target(self, parts: Parts) -> s.Target:
         return s.Target(_whole(parts), _names(parts)[0].name, parts[-1] == "?", parts[0] == "*")
@@ -106,7 +115,7 @@ class TreeBuilder(Transformer[Token, Any]):
         return _nodes(parts)
 
     def when(self, parts: Parts) -> s.Condition:
-        return s.Condition(_whole(parts), parts[0].value, parts[1])
+        return s.Condition(_whole(parts), parts[0].value, parts[1], *(x.value for x in parts[3:]))
 
     assumes = within = when
 
@@ -121,6 +130,8 @@ class TreeBuilder(Transformer[Token, Any]):
 
     def flag(self, parts: Parts) -> s.Flag:
         return s.Flag(_whole(parts), str(parts[0]))
+
+    purity = flag
 
     def case(self, parts: Parts) -> s.Case:
         if isinstance(parts[1], s.String):
@@ -209,8 +220,8 @@ class TreeBuilder(Transformer[Token, Any]):
         *path, name = [*path, *(name.name for name in _names(parts))]
         return s.Name(_whole(parts), name, ".".join(path), version)
 
-    def call(self, parts: Parts) -> s.Call:
-        return s.Call(_whole(parts), parts[0], _nodes(parts[1:]))
+    def call(self, parts: Parts) -> s.Invocation:
+        return s.Invocation(_whole(parts), parts[0], _nodes(parts[1:]))
 
     def parentheses(self, parts: Parts) -> s.Expr:
         if len(parts) == 3 and not isinstance(parts[1], s.Star):

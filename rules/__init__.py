@@ -1,1 +1,5 @@
 """The shipped rule packs."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parent

@@ -14,6 +14,7 @@ from support import model
 import onnx_rules
 from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.packs import pack_names
+from onnx_rules.jobs.ruleset import book_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,7 +39,7 @@ def test_every_rule_sample_is_right(page, text, tmp_path):
     (tmp_path / "sample.rule").write_text(text)
     rules = onnx_rules.load(tmp_path / "sample.rule")
     assert rules.describe() and not rules.warnings
-    for family in families(rules._rules):
+    for family in families(book_of(rules).rules):
         verdict = check(family, "cpu")
         assert verdict.verdict == "passed", str(verdict)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl import patterns as p
@@ -32,8 +33,15 @@ def concrete(bindings: Mapping[str, Any], read: Callable[[ir.Value], Any]) -> Co
 
 
 def tolerance(rule: Rule, bound: Concrete) -> float:
-    """The rule's `within` at one site; 0 if the rule is exact."""
-    return rule.tolerance or 0.0
+    """The rule's `within` at one site, or its largest element; 0 if it is exact or has no value."""
+    if (term := rule.tolerance) is None:
+        return 0.0
+    try:
+        value = value_of(term, {name: bound(name) for name in variables(term)})
+        elements = np.asarray(value, np.float64)
+    except (Decline, CannotRun, TypeError, ValueError):
+        return 0.0
+    return float(elements[np.isfinite(elements)].max(initial=0))
 
 
 def hold(terms: Iterable[t.Term], bound: Concrete, opset: int = LANGUAGE_OPSET) -> bool | None:
@@ -51,16 +59,6 @@ def hold(terms: Iterable[t.Term], bound: Concrete, opset: int = LANGUAGE_OPSET) 
 @lru_cache(maxsize=1024)
 def variables(term: t.Term) -> frozenset[str]:
     return frozenset(part.name for part in t.walk(term) if isinstance(part, t.Variable))
-
-
-def conjuncts(*terms: t.Term) -> list[t.Term]:
-    found = []
-    for term in terms:
-        if isinstance(term, t.Logic) and term.operator == "and":
-            found += conjuncts(*term.operands)
-        else:
-            found.append(term)
-    return found
 
 
 def terms_in(rule: Rule) -> list[t.Term]:

@@ -96,18 +96,20 @@ def _verdicts(request: _Request, only: tuple[str, ...], jobs: int | None) -> Ite
             try:
                 yield _raised(future.result())
             except ChildProcessError as error:
-                yield Verdict(names[place], "unchecked", provider, device, str(error))
+                yield Verdict(names[place][0], "unchecked", provider, device, str(error))
 
 
-def _selected(names: list[str], only: tuple[str, ...]) -> list[int]:
+def _selected(names: list[tuple[str, ...]], only: tuple[str, ...]) -> list[int]:
+    """`names` has each rule's name, then its aliases."""
+    known = [name for own in names for name in own]
     for name in only:
-        if name not in names:
-            close = difflib.get_close_matches(name, names)
+        if name not in known:
+            close = difflib.get_close_matches(name, known)
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise UsageError(f"no rule is named {name!r}.{hint}")
     if not names:
         raise UsageError("there is no rule to check")
-    return [place for place, name in enumerate(names) if name in only or not only]
+    return [place for place, own in enumerate(names) if set(own) & set(only) or not only]
 
 
 def _print(verdict: Verdict, saved: Path | None) -> None:
@@ -131,10 +133,10 @@ def _caught(function: Callable[..., _T], *arguments: Any) -> _T | UsageError:
         return UsageError(str(error))
 
 
-def _survey(request: _Request) -> tuple[list[str], str, str]:
+def _survey(request: _Request) -> tuple[list[tuple[str, ...]], str, str]:
     from ..backends.runtime import Provider
 
-    names = [family[0].name for family in _families(request)]
+    names = [family[0].names for family in _families(request)]
     provider = Provider.open(request.provider)
     return names, provider.name, provider.device
 
@@ -147,8 +149,8 @@ def _check(request: _Request, place: int) -> Verdict:
 
 @cache
 def _families(request: _Request) -> list[list[Rule]]:
-    from .. import load
     from ..checking.rules.checker import families
+    from ..jobs.rulebook import read
 
-    loaded = (load(spec, allow_python=request.allow_python)._rules for spec in request.specs)
+    loaded = (read(spec, request.allow_python).rules for spec in request.specs)
     return [family for rules in loaded for family in families(rules)]

@@ -43,7 +43,7 @@ def command(
     pipeline = Pipeline(Job(rules, texts, only, allow_python=not no_python))
     for warning in pipeline.warnings:
         warn(warning)
-    found = explain(read_model(Path(model)), pipeline.rules._rules, pipeline.rules._passes, node)
+    found = explain(read_model(Path(model)), pipeline.rules, node)
     idle = [
         explanation for explanation in found if not explanation.fired and not explanation.misses
     ]

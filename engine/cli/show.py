@@ -42,6 +42,7 @@ def command(
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
     from .. import load
     from ..jobs.packs import pack_names
+    from ..jobs.ruleset import book_of
 
     packs = pack_names()
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))
@@ -50,7 +51,8 @@ def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
         rule_set = load(spec, allow_python=allow_python)
         infos = rule_set.describe()
         known += [info.name for info in infos]
-        if found := [info for info in infos if whole or info.name == name]:
+        aliased = {rule.name for rule in book_of(rule_set).rules if name in rule.aliases}
+        if found := [info for info in infos if whole or info.name == name or info.name in aliased]:
             for info in found:
                 terminal.say(
                     f"# {terminal.plain(info.name)}, in {terminal.plain(info.pack)}", bold=True

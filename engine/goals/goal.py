@@ -86,8 +86,8 @@ class Goal:
     def _respell(self, node: ir.Node, rewriter: Rewriter) -> str:
         """Why the node cannot move; empty if it has, or need not."""
         try:
-            if awaits_move(node) and respell(node, rewriter.body):
-                rewriter.note("respell", label(node))
+            if awaits_move(node):
+                respell(node, rewriter)
         except Decline as decline:
             return decline.reason
         return ""
@@ -156,8 +156,7 @@ def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:
     body = rewriter.body
     used = [value for value in node.outputs if is_used(value)]
     if not used:
-        rewriter.note("dead_code", label(node))
-        body.remove_unused(node.outputs)
+        rewriter.remove_unused("dead_code", node.outputs)
     elif body.function is None or node.op_type != "Constant":
         tensors = [_tensor(value, body) for value in used]
         for value, tensor in zip(used, tensors, strict=True):

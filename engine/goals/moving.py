@@ -17,6 +17,7 @@ from ..graph.traversal import all_nodes, model_nodes
 from ..graph.versions import set_ir_version
 from ..operators.call import Call, read_inputs
 from ..operators.decline import Cause, Decline
+from ..rewriting.worklist import Rewriter
 
 OLDEST_OPSET = 9
 # The IR version that brought each element type, by the highest type number that it has.
@@ -48,13 +49,14 @@ def awaits_move(node: ir.Node) -> bool:
     return node.version is not None and not node.domain
 
 
-def respell(node: ir.Node, body: Body) -> bool:
-    """Say a node in the body's opset, or decline. True if that changed its spelling."""
+def respell(node: ir.Node, rewriter: Rewriter) -> None:
+    """Say a node in the body's opset, or decline."""
+    body = rewriter.body
     source = signatures.signature("", node.op_type, defining_opset(node, body))
     target = signatures.signature("", node.op_type, body.opset)
     if source is None or source is target:  # what onnx does not define has no versions
         node.version = None
-        return False
+        return
     if target is None or target.deprecated:
         raise Decline(Cause.OPSET, f"opset {body.opset} has no {node.op_type}")
     plain = is_plain_move(source, target)
@@ -72,8 +74,11 @@ def respell(node: ir.Node, body: Body) -> bool:
             if value.name:
                 port = target.outputs[min(index, len(target.outputs) - 1)]
                 check_type(target, port, body.facts.of(value))
-    node.version = None
-    return not plain and body.respell(node, call.inputs(), call.attributes(node), call.outputs)
+    if plain:
+        node.version = None
+    else:
+        attributes = call.attributes(node)
+        rewriter.respell("respell", node, call.inputs(), attributes, call.outputs, moves=True)
 
 
 def _stored(constant: ir.Node, body: Body) -> ir.Value:

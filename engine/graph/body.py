@@ -12,11 +12,12 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import signature
 
+from ..operators import record_of
 from ..operators.numbers import as_array
 from ..operators.shapes import Fact
 from ..storage import spill
 from .devices import pass_sharding, place_like
-from .facts import Facts
+from .facts import Facts, FindRecord
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
 from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
@@ -32,13 +33,14 @@ class Body:
         model: ir.Model,
         function: ir.Function | None = None,
         given: Mapping[ir.Value, Fact] | None = None,
+        declared: FindRecord = record_of,
     ) -> None:
         self.model = model
         self.function = function
         self.graph = function.graph if function is not None else model.graph
         self.opsets = {**opsets_of(model.graph), **opsets_of(self.graph)}
         self.opsets.setdefault("", _oldest_opset(model.ir_version))
-        self.facts = Facts(model, self.opsets, given or {})
+        self.facts = Facts(model, self.opsets, given or {}, declared)
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.unsorted = False
@@ -113,6 +115,9 @@ class Body:
         old = [value for value in node.inputs if value is not None]
         same_inputs = old == [value for value in inputs if value is not None]
         changed = not same_inputs or node.attributes.data != {a.name: a for a in attributes}
+        for dropped in node.outputs[outputs:]:
+            self.facts.forget(dropped)
+            changed = changed or bool(dropped.name)
         node.resize_inputs(len(inputs))
         for index, value in enumerate(inputs):
             node.replace_input_with(index, value)
@@ -122,7 +127,6 @@ class Body:
         node.resize_outputs(outputs)
         if not same_inputs:
             self._store_inputs(node, label(node))
-            self.remove_unused(old)
         self.edited = True
         return changed
 

@@ -92,9 +92,7 @@ def _settle(
     varying: set[Dim] = set()
     while True:
         inputs = [*before, *guesses, *after]
-        trial = type(facts)(
-            facts.model, facts.opsets, outside | dict(zip(body.inputs, inputs, strict=True))
-        )
+        trial = facts.beside(outside | dict(zip(body.inputs, inputs, strict=True)))
         trial.constants, trial.callers = facts.constants, facts.callers
         outputs = [trial.of(value) for value in body.outputs]
         results = outputs[1:] if before else outputs
@@ -213,7 +211,7 @@ def call(facts: Facts, site: Inference) -> list[Fact]:
     given = dict.fromkeys(function.inputs, ABSENT)
     given.update(zip(function.inputs, site.inputs, strict=False))
     opsets = {**facts.opsets, **function.opset_imports}
-    inner = type(facts)(facts.model, opsets, given)
+    inner = facts.beside(given, opsets)
     inner.callers = (*facts.callers, function)
     inner.constants = Constants(facts.model, opsets, arguments)
     for formal, actual in zip(function.inputs, node.inputs, strict=False):

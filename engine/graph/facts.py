@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 
@@ -12,10 +12,11 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 
-from ..operators import Trait, having, record_of
+from ..operators import RECORDS, Trait, having, record_of
 from ..operators.arguments import UndefinedError
 from ..operators.computation import Array
 from ..operators.inference import ABSENT, Inference, NotKnownError, all_numbers
+from ..operators.record import Operator
 from ..operators.shapes.fact import INTEGER_RANGES, UNKNOWN, Fact, Shape, both, followed_size
 from ..operators.shapes.polynomial import Symbolic
 from . import control, fallback, value_info
@@ -28,6 +29,10 @@ _BY_SHAPES_ALONE = having(Trait.UNARY | Trait.BROADCASTING | Trait.SOFTMAX) | {"
 _FLOATS = frozenset(ir.DataType[name] for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE"))
 
 
+# The record of an operator that the engine has none for, as far as an `op` states it.
+FindRecord = Callable[[ir.Node], Operator]
+
+
 class Facts:
     """What is known of the values of a main graph or function body, subgraphs included.
 
@@ -37,8 +42,13 @@ class Facts:
     """
 
     def __init__(
-        self, model: ir.Model, opsets: Mapping[str, int], given: Mapping[ir.Value, Fact] = _NOTHING
+        self,
+        model: ir.Model,
+        opsets: Mapping[str, int],
+        given: Mapping[ir.Value, Fact] = _NOTHING,
+        declared: FindRecord = record_of,
     ) -> None:
+        self.declared = declared
         self.model = model
         self.opsets = opsets
         self.constants = Constants(model, opsets)
@@ -48,6 +58,12 @@ class Facts:
         self._known = dict(given)
         self._results: dict[tuple[object, ...], tuple[Fact, list[Fact]]] = {}
         self._owners = control.Owners(model)
+
+    def beside(
+        self, given: Mapping[ir.Value, Fact], opsets: Mapping[str, int] | None = None
+    ) -> Facts:
+        """Another inference in the same model, from other premises."""
+        return Facts(self.model, self.opsets if opsets is None else opsets, given, self.declared)
 
     def of(self, value: ir.Value) -> Fact:
         fact = self._known.get(value)
@@ -205,7 +221,8 @@ class Facts:
     def _infer(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
         """One fact for each output."""
         outputs, name, domain = node.outputs, node.op_type, node.domain
-        rule = record_of(name, domain).shape
+        record = (RECORDS.get(name) if not domain else None) or self.declared(node)
+        rule = record.shape
         if self.model.functions and node.op_identifier() in self.model.functions:
             rule = partial(control.call, self)
         elif not domain and (node.version or self.opsets.get("", 0)) > LANGUAGE_OPSET:

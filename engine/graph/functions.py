@@ -16,6 +16,7 @@ from ..errors import ModelError
 from ..operators.shapes import Fact
 from ..operators.shapes.fact import either
 from .body import Body
+from .facts import FindRecord
 from .names import Namespace
 from .traversal import all_nodes
 
@@ -61,7 +62,7 @@ def callers_first(model: ir.Model) -> list[ir.Function]:
 
 @contextmanager
 def function_body(
-    model: ir.Model, function: ir.Function, calls: Sequence[CallSite]
+    model: ir.Model, function: ir.Function, calls: Sequence[CallSite], declared: FindRecord
 ) -> Iterator[Body]:
     """The body with all that its calls agree on, attributes that refer to theirs included.
 
@@ -80,7 +81,7 @@ def function_body(
         elif calls:
             omitted += [(node, position, formal) for node, position in formal.uses()]
     resolved = _resolve_references(function, calls)
-    body = Body(model, function, given)
+    body = Body(model, function, given, declared)
     body.maybe_absent = maybe_absent
     for node, position, _ in omitted:
         if _is_optional(node, position, body):

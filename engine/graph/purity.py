@@ -12,7 +12,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 
 def is_pure(node: ir.Node, facts: Facts) -> bool:
-    """False for random and unknown operators, Dropout that may train, and what holds any."""
+    """False for random and undeclared operators, Dropout that may train, and what holds any."""
     pending, seen = [node], set()
     while pending:
         current = pending.pop()
@@ -34,7 +34,9 @@ def is_pure(node: ir.Node, facts: Facts) -> bool:
 
 
 def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
-    if record_of(node).has(Trait.RANDOM) or not _is_standard(node.op_type, node.domain):
+    if not _is_standard(node.op_type, node.domain):
+        return facts.declared(node).has(Trait.DECLARED_PURE)
+    if record_of(node).has(Trait.RANDOM):
         return False
     if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
         training = facts.constant(node.inputs[2])

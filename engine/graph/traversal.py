@@ -9,10 +9,9 @@ from ..operators import Trait, having
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 # Standard operators that have bodies. Looking at these alone keeps a walk cheap.
-_CONTROL_FLOW = frozenset(["If", "Loop", "Scan", "SequenceMap"])
+_CONTROL_FLOW = having(Trait.HAS_BODIES)
 # Key in `meta` of a value that a quantization annotation needs, whether or not a node reads it.
 HELD = "onnx_rules.held"
-_CONTROL_FLOW = having(Trait.HAS_BODIES)
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

@@ -16,11 +16,10 @@ from ..graph.backup import Backup
 from ..report import Report
 from .job import Job
 from .pipeline import Pipeline
-from .ruleset import RuleSet, join, load
+from .ruleset import Rules, book_of, set_of
 
 _Model = TypeVar("_Model", onnx.ModelProto, ir.Model)
 _Path = str | os.PathLike[str]
-Rules = _Path | RuleSet | Sequence[_Path | RuleSet]
 
 
 def rewrite(
@@ -58,7 +57,7 @@ def rewrite(
         provider=provider,
         inputs=os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None,
     )
-    pipeline = Pipeline(job, [] if rules is None else [_rule_set(rules)])
+    pipeline = Pipeline(job, [] if rules is None else [rules])
     feed = inputs if isinstance(inputs, Mapping) else None
     if isinstance(model, onnx.ModelProto):
         copy = onnx.ModelProto()
@@ -81,19 +80,9 @@ class RewritePass(ir.passes.InPlacePass):
 
     def __init__(self, rules: Rules = "simplify") -> None:
         super().__init__()
-        self._rules = _rule_set(rules)
+        self._rules = set_of(book_of(rules))
         self.report: Report | None = None
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self.report = self._rules.apply(model)
         return ir.passes.PassResult(model, modified=bool(self.report.firings))
-
-
-def _rule_set(rules: Rules) -> RuleSet:
-    if isinstance(rules, RuleSet):
-        return rules
-    if isinstance(rules, str | os.PathLike):
-        return load(rules)
-    if isinstance(rules, Sequence) and not isinstance(rules, bytes):
-        return join([_rule_set(part) for part in rules])
-    raise UsageError(f"rules are a pack, a path, a RuleSet or a list, not a {type(rules).__name__}")

@@ -5,11 +5,9 @@ import os
 from functools import cache
 from pathlib import Path
 
-from onnx_rules import rules as shipped
+from onnx_rules.rules import ROOT
 
 from ..errors import UsageError
-
-ROOT = Path(shipped.__file__).parent
 
 
 @cache

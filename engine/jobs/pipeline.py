@@ -17,11 +17,12 @@ from ..goals.moving import awaits_move
 from ..graph.backup import Backup
 from ..graph.mending import name_apart
 from ..graph.traversal import count_operators, model_nodes
-from ..passes import SIMPLIFY
+from ..passes import PASSES
 from ..report import Report, Unreached
 from ..rewriting.driver import Program
 from .job import Job
-from .ruleset import RuleSet, check_names, join, load, parse_named, select
+from .rulebook import Rulebook, join, read, read_rule_text
+from .ruleset import Rules, book_of
 
 if TYPE_CHECKING:
     from ..checking.models import Verifier
@@ -32,18 +33,18 @@ _LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
 
 
 class Pipeline:
-    def __init__(self, job: Job, rule_sets: Sequence[RuleSet] | None = None) -> None:
-        """`rule_sets` stand in for the job's packs, paths and texts."""
+    def __init__(self, job: Job, given: Sequence[Rules] | None = None) -> None:
+        """The rules that are `given` stand in for the job's packs, paths and texts."""
         self.job = job
-        offered = join(_load(job) if rule_sets is None else rule_sets)
-        if not (job.rules or job.texts or rule_sets) and (job.shapes or not job.has_goal):
-            offered = load("simplify")
+        offered = join(_load(job) if given is None else list(map(book_of, given)))
+        if not (job.rules or job.texts or given) and (job.shapes or not job.has_goal):
+            offered = read("simplify")
         elif job.shapes:  # these fold the arithmetic on the new sizes
-            offered = join([offered, RuleSet(passes=SIMPLIFY)])
+            offered = join([offered, Rulebook(passes=tuple(PASSES.values()))])
         if job.only or job.skip:
-            for_goal = [load("lower"), load("simplify")] if job.has_goal else []
-            check_names([*job.only, *job.skip], join([offered, *for_goal]))
-        self.rules = select(offered, job.only, job.skip)
+            for_goal = [read("lower"), read("simplify")] if job.has_goal else []
+            join([offered, *for_goal]).check_names([*job.only, *job.skip])
+        self.rules = offered.select(job.only, job.skip)
         self._target = None if job.target is None else open_target(job.target)
         self.warnings = [*offered.warnings, *(self._target.warnings if self._target else ())]
         self._program = self._program_for(job.opset)
@@ -88,16 +89,16 @@ class Pipeline:
     def _resize(self, model: ir.Model, inputs: _Inputs, report: Report) -> Verifier | None:
         from ..goals.sizes import Resizing
 
-        resizing = Resizing(model, self.job.shapes, report)
+        resizing = Resizing(model, self.job.shapes, report, self._program.declared)
         if not (resizing.moves and self.job.verify):
             verifier = self._verifier(model, inputs)
-            resizing.loosen()
+            resizing.loosen(verifier)
         else:
             from ..checking.models import Verifier
 
             # No input fits both the original and the result, but the freed model takes either.
             at_old_sizes = Verifier(model, self.job.provider)
-            resizing.loosen()
+            resizing.loosen(at_old_sizes)
             summary = at_old_sizes.finish(model, report).summary
             report.notices.append(
                 f"before it was pinned again, the freed model was verified: {summary}"
@@ -107,13 +108,12 @@ class Pipeline:
         return verifier
 
     def _program_for(self, opset: int | None) -> Program:
-        job, rules = self.job, self.rules._rules
+        job, rules = self.job, self.rules.rules
         goal = Goal(job.without, self._target, opset, rules, self._pack) if job.has_goal else None
-        always = [rule for rule in rules if not rule.alternative or rule.name in job.only]
-        return Program(always, self.rules._passes, goal, job.keep_functions)
+        return self.rules.program(goal, job.only, job.keep_functions)
 
     def _pack(self, name: str) -> Sequence[Rule]:
-        return select(load(name), self.job.only, self.job.skip)._rules
+        return read(name).select(self.job.only, self.job.skip).rules
 
     def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
         if not self.job.verify:
@@ -123,12 +123,12 @@ class Pipeline:
         return Verifier(model, self.job.provider, self.job.inputs if inputs is None else inputs)
 
 
-def _load(job: Job) -> list[RuleSet]:
-    rule_sets = [load(spec, allow_python=job.allow_python) for spec in job.rules]
+def _load(job: Job) -> list[Rulebook]:
+    books = [read(spec, job.allow_python) for spec in job.rules]
     for number, text in enumerate(job.texts, 1):
         name = "-e" if len(job.texts) == 1 else f"-e{number}"
-        rule_sets.append(parse_named(text, name, job.allow_python))
-    return rule_sets
+        books.append(read_rule_text(text, name, job.allow_python))
+    return books
 
 
 def _missed(unreached: Sequence[Unreached]) -> str:

@@ -6,26 +6,18 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.diagnostics import Diagnostic, RuleError, nearest
-from onnx_rules.dsl.rules import Rule, RuleFile
-from onnx_rules.dsl.source import Source
+from onnx_rules.dsl.rules import Rule
 
-from .. import passes
 from ..errors import UsageError
-from ..passes import Pass
 from ..report import Report
 from ..rewriting.driver import Program
 from ..rewriting.match.compiler import compile_matcher
-from ..rewriting.python_functions import resolve
+from ..rewriting.worklist import Pass
 from . import packs
-from .pack_cache import shipped_file
-
-if TYPE_CHECKING:
-    from onnx_rules.dsl.loader import Loader
+from .rulebook import Rulebook, join, read, read_rule_text
 
 
 @dataclass(frozen=True)
@@ -46,12 +38,11 @@ class RuleSet:
         passes: Iterable[Pass] = (),
         warnings: Iterable[str] = (),
     ) -> None:
-        self._rules = tuple(dict.fromkeys(rules))
-        self._passes = tuple(dict.fromkeys(passes))
-        self.warnings = tuple(dict.fromkeys(warnings))
+        self._book = join([Rulebook(tuple(rules), tuple(passes), tuple(warnings))])
+        self.warnings = self._book.warnings
 
     def __repr__(self) -> str:
-        return f"<RuleSet of {len(self._names())} rules>"
+        return f"<RuleSet of {len({info.name for info in self.describe()})} rules>"
 
     def apply(self, model: ir.Model) -> Report:
         """Rewrite a model in place until no rule applies."""
@@ -62,97 +53,48 @@ class RuleSet:
 
     def describe(self) -> list[RuleInfo]:
         """One entry for each rule, a family counting as one, and for each pass."""
-        found = []
-        for rule in {rule.span: rule for rule in reversed(self._rules)}.values():
-            source = rule.span.source
-            pack = packs.pack_of(source.path) or source.name
-            found.append(RuleInfo(rule.name, pack, rule.doc, rule.span.text, rule.caveat))
-        order = {name: index for index, name in enumerate(self._names())}
-        found.sort(key=lambda info: order[info.name])
-        return found + [RuleInfo(step.name, "simplify", step.doc, "", "") for step in self._passes]
+        found: dict[object, RuleInfo] = {}
+        for rule in (rule for rule in self._book.rules if rule.span not in found):
+            pack = packs.pack_of(rule.span.source.path) or rule.span.source.name
+            found[rule.span] = RuleInfo(rule.name, pack, rule.doc, rule.span.text, rule.caveat)
+        passes = (RuleInfo(step.name, step.pack, step.doc, "", "") for step in self._book.passes)
+        return [*found.values(), *passes]
 
     def matcher_source(self, name: str) -> str:
         """The Python that a rule's pattern compiles to; for a family, its first member's."""
-        rule = next((rule for rule in self._rules if rule.name == name), None)
-        return compile_matcher(rule).source if rule else ""
+        named = sorted(self._book.select([name], ()).rules, key=lambda rule: rule.name != name)
+        return compile_matcher(named[0]).source if named else ""
 
     @cached_property
     def _program(self) -> Program:
-        return Program([rule for rule in self._rules if not rule.alternative], self._passes)
+        return self._book.program()
 
-    def _names(self) -> list[str]:
-        rule_names = dict.fromkeys(rule.name for rule in self._rules)
-        return [*rule_names, *(step.name for step in self._passes)]
+
+Rules = str | os.PathLike[str] | RuleSet | Sequence[str | os.PathLike[str] | RuleSet]
 
 
 def load(spec: str | os.PathLike[str], *, allow_python: bool = True) -> RuleSet:
     """Load a shipped pack, a `.rule` file or a folder of them."""
-    files, is_shipped = packs.locate(spec)
-    read = shipped_file if is_shipped else _loader(allow_python).file
-    loaded: list[RuleSet] = []
-    mistakes: list[Diagnostic] = []
-    for path in files:
-        try:
-            loaded.append(_rule_set(read(path), check_imports=not is_shipped))
-        except RuleError as error:
-            mistakes += error.diagnostics
-    if mistakes:
-        raise RuleError(list(dict.fromkeys(mistakes)))
-    return join([*loaded, RuleSet(passes=passes.SIMPLIFY if spec == "simplify" else ())])
+    return set_of(read(spec, allow_python))
 
 
 def parse(text: str, *, allow_python: bool = True) -> RuleSet:
     """Load rules from text. Paths in it start at the working directory."""
-    return parse_named(text, "<text>", allow_python)
+    return set_of(read_rule_text(text, "<text>", allow_python))
 
 
-def parse_named(text: str, name: str, allow_python: bool) -> RuleSet:
-    if not isinstance(text, str):
-        raise UsageError(f"rule text is a string, not a {type(text).__name__}")
-    return _rule_set(_loader(allow_python).text(Source.of(text, name)), check_imports=True)
+def set_of(book: Rulebook) -> RuleSet:
+    rules = RuleSet(warnings=book.warnings)
+    rules._book = book
+    return rules
 
 
-def join(sets: Sequence[RuleSet]) -> RuleSet:
-    return RuleSet(
-        (rule for part in sets for rule in part._rules),
-        (step for part in sets for step in part._passes),
-        (warning for part in sets for warning in part.warnings),
-    )
-
-
-def select(rules: RuleSet, only: Sequence[str], skip: Sequence[str]) -> RuleSet:
-    def wanted(name: str) -> bool:
-        return name not in skip and (not only or name in only)
-
-    return RuleSet(
-        (rule for rule in rules._rules if wanted(rule.name)),
-        (step for step in rules._passes if wanted(step.name)),
-        rules.warnings,
-    )
-
-
-def check_names(names: Iterable[str], rules: RuleSet) -> None:
-    known = rules._names()
-    for name in names:
-        if name not in known:
-            hint = nearest(name, known) or "`rewrite list` shows the names"
-            raise UsageError(f"none of these rules is named {name!r}; {hint}")
-
-
-def _loader(allow_python: bool) -> Loader:
-    from onnx_rules.dsl.loader import Loader  # a run of shipped packs alone needs no parser
-
-    return Loader(allow_python)
-
-
-def _rule_set(file: RuleFile, check_imports: bool) -> RuleSet:
-    """A shipped pack's Python waits until a rule needs it, as it may import onnxscript."""
-    mistakes: dict[str, Diagnostic] = {}  # a file that fails to load does so for each name
-    for function, span in file.imports if check_imports else ():
-        try:
-            resolve(function)
-        except UsageError as error:
-            mistakes.setdefault(str(error), Diagnostic(span, str(error)))
-    if mistakes:
-        raise RuleError(list(mistakes.values()))
-    return RuleSet(file.rules, warnings=map(str, file.warnings))
+def book_of(rules: Rules) -> Rulebook:
+    """What a caller of the library means by `rules`."""
+    if isinstance(rules, RuleSet):
+        return rules._book
+    if isinstance(rules, str | os.PathLike):
+        return read(rules)
+    if isinstance(rules, Sequence) and not isinstance(rules, bytes):
+        return join([book_of(part) for part in rules])
+    raise UsageError(f"rules are a pack, a path, a RuleSet or a list, not a {type(rules).__name__}")

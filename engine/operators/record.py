@@ -31,6 +31,7 @@ class Trait(enum.Flag):
 
     # What it does.
     RANDOM = enum.auto()
+    DECLARED_PURE = enum.auto()  # a standard operator is pure unless it is random
     HAS_BODIES = enum.auto()
     CASTS = enum.auto()
     MATRIX = enum.auto()  # a product of its first two inputs

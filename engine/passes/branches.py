@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
 from ..graph.traversal import is_used
+from ..rewriting.worklist import Rewriter
 from .editing import insert_copies, is_understood, reuse
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "inline_known_branch"
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
+from ..rewriting.worklist import Rewriter
 from ..storage import digest, sample
 from .editing import PerBody, is_understood, reuse, scopes
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "share_constants"
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import onnx_ir as ir
 
-from ..graph.traversal import is_used, label
+from ..graph.traversal import is_used
 from ..operators import Trait, record_of
+from ..rewriting.worklist import Rewriter
 from .editing import insert_copies, is_understood, scopes
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "remove_dead_code"
 
@@ -24,27 +20,21 @@ def run(rewriter: Rewriter) -> None:
         if node.graph is None or all(map(is_used, outputs)):
             continue
         if not any(map(is_used, outputs)):
-            for removed in body.remove_unused(outputs):
-                rewriter.note(NAME, label(removed))
+            rewriter.remove_unused(NAME, outputs)
         elif record_of(node).has(Trait.SPARE_OUTPUTS) and is_understood(node, body):
             _drop_last_outputs(rewriter, node)
         elif node.op_type == "If" and is_understood(node, body):
             _narrow_if(rewriter, node)
     for graph in scopes(body, nodes):
         for value in [value for value in graph.initializers.values() if not is_used(value)]:
-            body.remove_unused([value])
-            if not value.is_initializer():
-                rewriter.note(NAME, str(value.name))
+            rewriter.remove_unused(NAME, [value])
 
 
 def _drop_last_outputs(rewriter: Rewriter, node: ir.Node) -> None:
     count = 1 + max(index for index, value in enumerate(node.outputs) if is_used(value))
     if count < len(node.outputs):
-        for value in node.outputs[count:]:
-            rewriter.body.facts.forget(value)
-        node.resize_outputs(count)
+        rewriter.respell(NAME, node, node.inputs, list(node.attributes.values()), count)
         rewriter.body.touched.append(node)
-        rewriter.note(NAME, label(node))
 
 
 def _narrow_if(rewriter: Rewriter, node: ir.Node) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -13,11 +12,9 @@ from ..graph.purity import is_pure
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import is_used, subgraphs
 from ..operators import Trait, having
+from ..rewriting.worklist import Rewriter
 from ..storage import digest
 from .editing import in_scope, reuse
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "merge_duplicates"
 

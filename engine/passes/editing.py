@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
@@ -16,9 +16,7 @@ from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, readers, subgraphs
 from ..operators.decline import Decline
 from ..rewriting.build.builder import Builder
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
+from ..rewriting.worklist import Rewriter
 
 _T = TypeVar("_T")
 

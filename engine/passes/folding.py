@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -18,11 +17,9 @@ from ..graph.constants import SMALL
 from ..graph.traversal import is_used, readers
 from ..operators import Trait, record_of
 from ..operators.computation import MAX_ELEMENTS, Array
+from ..rewriting.worklist import Rewriter
 from ..storage import spill
 from .editing import PerBody, is_understood, scopes
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "fold_constants"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -12,10 +11,8 @@ from ..graph.body import constant_value
 from ..graph.traversal import is_used
 from ..operators.inference import all_numbers, array_of
 from ..operators.shapes import Fact
+from ..rewriting.worklist import Rewriter
 from .editing import in_scope, is_live, reuse
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "share_sizes"
 

@@ -9,7 +9,7 @@ from collections import ChainMap
 from collections.abc import Callable, Container, Hashable, Iterable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import onnx_ir as ir
 
@@ -19,12 +19,10 @@ from ..operators.inference import all_numbers
 from ..operators.shapes import Fact, dims
 from ..operators.shapes.fact import Elements, Shape, filled
 from ..rewriting.build.size_steps import Recipe, Step, Stock, build, cost, parts
+from ..rewriting.worklist import Rewriter
 from .editing import in_scope, insert_built, is_live, is_understood, rebuild
 from .known_sizes import is_spelled_out
 from .lean_shapes import expand_target, reshape_target
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "rebuild_sizes"
 

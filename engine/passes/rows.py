@@ -10,7 +10,6 @@ import math
 from collections import ChainMap
 from collections.abc import MutableMapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -19,11 +18,9 @@ from ..graph.traversal import readers
 from ..operators import Trait, having
 from ..operators.inference import all_numbers, numbers
 from ..rewriting.build.builder import Builder
+from ..rewriting.worklist import Rewriter
 from . import views
 from .editing import is_understood, rebuild
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "join_rows"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -13,11 +12,9 @@ from ..operators import Trait, having
 from ..operators.inference import all_numbers
 from ..operators.shapes import dims
 from ..operators.shapes.fact import Elements, Shape
+from ..rewriting.worklist import Rewriter
 from .editing import is_understood, rebuild, reuse
 from .lean_shapes import copies_alike, expand_target, reshape_target
-
-if TYPE_CHECKING:
-    from ..rewriting.worklist import Rewriter
 
 NAME = "settle_shapes"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
 from ..operators.numbers import type_name
 from ..operators.shapes import Fact, dims
+from .build.assumed_sizes import assuming_sizes
 from .build.builder import Builder
 from .build.evaluator import Evaluator
 from .build.values import describe, unknown_about
@@ -24,27 +26,39 @@ from .match.matching import Match
 from .observer import Site
 
 
-def check_conditions(rule: Rule, evaluator: Evaluator) -> None:
+def check_conditions(rule: Rule, evaluator: Evaluator) -> Evaluator:
+    """Gives the evaluator for the replacement, which like the guards knows what is assumed."""
+    informed = assuming_sizes(rule, evaluator)
     for guard in rule.guards:
-        if not evaluator.holds(guard):
+        if not informed.holds(guard):
             raise Decline(Cause.GUARD, "the condition is false", guard.span)
-    for assumption in rule.assumptions:
+    for assumption, wording in zip(rule.assumptions, rule.wordings, strict=True):
         try:
             broken = not evaluator.holds(assumption)
         except Decline:
             continue
         if broken:
-            reason = f"it assumes {assumption.span.brief}, which is false here"
+            reason = f"it assumes {wording}, which is false here"
             raise Decline(Cause.ASSUMPTION, reason, assumption.span)
+    return informed
 
 
-def draft(rule: Rule, match: Match, node: ir.Node, body: Body, keep_functions: bool) -> Site:
+def draft(
+    rule: Rule,
+    match: Match,
+    node: ir.Node,
+    body: Body,
+    keep_functions: bool,
+    on_looking_around: Callable[[], None] | None = None,
+) -> Site:
     """Build the replacement outside the graph, or decline and leave no trace."""
     assert rule.replacement is not None
     builder = Builder(body)
-    evaluator = Evaluator(builder, match.bindings, match.nodes, match.replaced, keep_functions)
+    evaluator = Evaluator(
+        builder, match.bindings, match.nodes, match.replaced, keep_functions, on_looking_around
+    )
     try:
-        check_conditions(rule, evaluator)
+        evaluator = check_conditions(rule, evaluator)
         old, new = _pairs(match, evaluator.value(rule.replacement), builder, rule)
         site = Site(rule, body, node, match.nodes, match.bindings, old, new, builder.keep_only(new))
         _check(site)
@@ -82,9 +96,9 @@ def _pairs(
     results = results if type(results) is list else [results]
     wanted = [value for value in match.replaced if value is not None]
     # Outputs that nothing reads are not built, unless that goes for the whole node.
-    used = [v for v in wanted if v.graph is None or is_used(v)] or [
+    used = {v for v in wanted if v.graph is None or is_used(v)} or {
         value for value in wanted[:1] if not any(map(is_used, _siblings(value)))
-    ]
+    }
     old, new = [], []
     for index, value in enumerate(match.replaced):
         if value not in used:
@@ -141,13 +155,13 @@ def _spans_nodes(rule: Rule) -> bool:
 
 def _common_sources(site: Site) -> set[ir.Value]:
     """Values that every replaced value is made from. None of them can depend on one."""
-    sources = []
+    sources, matched = [], set(site.matched)
     for old in site.old:
         found: set[ir.Value] = set()
         stack = [old]
         while stack:
             node = stack.pop().producer()
-            if node is not None and node in site.matched:
+            if node is not None and node in matched:
                 fresh = [value for value in node.inputs if value and value not in found]
                 found.update(fresh)
                 stack += fresh

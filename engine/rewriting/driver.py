@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.rules import Declaration, Rule
 
 from ..graph.body import Body
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
@@ -22,18 +22,23 @@ from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
 from ..graph.versions import set_ir_version
-from ..passes import Pass
 from ..report import Report
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
+from .declared import Declarations
 from .lineage import Lineage
 from .match.index import RuleIndex
 from .observer import Observer
-from .worklist import Rewriter, Run
-
-if TYPE_CHECKING:
-    from ..goals import Goal
+from .worklist import Pass, Rewriter, Run
 
 _FIRST_IR_WITH_FUNCTIONS = 8
+
+
+class Aim(Protocol):
+    """What a run needs of a goal."""
+
+    def begin(self, model: ir.Model, run: Run) -> None: ...
+    def respell(self, rewriter: Rewriter) -> None: ...
+    def reach(self, rewriter: Rewriter) -> bool: ...
 
 
 class Program:
@@ -43,9 +48,12 @@ class Program:
         self,
         rules: Sequence[Rule],
         passes: Sequence[Pass] = (),
-        goal: Goal | None = None,
+        goal: Aim | None = None,
         keep_functions: bool = False,
+        declarations: Sequence[Declaration] = (),
     ) -> None:
+        of_rules = (declaration for rule in rules for declaration in rule.declarations)
+        self.declared = Declarations(dict.fromkeys([*of_rules, *declarations]))
         self.index = RuleIndex(rules)
         self.passes = passes
         self.goal = goal
@@ -86,7 +94,9 @@ class _ModelWalk:
         self._calls: dict[ir.OperatorIdentifier, list[CallSite]] = {}
 
     def rewrite(self) -> None:
-        self._add_calls(self._calls_in(self._body(Body(self.model))))
+        self._add_calls(
+            self._calls_in(self._body(Body(self.model, declared=self.program.declared)))
+        )
         done: set[ir.Function] = set()
         while todo := [f for f in callers_first(self.model) if f not in done]:
             for function in todo:
@@ -112,7 +122,7 @@ class _ModelWalk:
         kinds: dict[object, list[CallSite]] = {}
         for call in calls:
             kinds.setdefault(call.kind, []).append(call)
-        with function_body(self.model, function, calls) as body:
+        with function_body(self.model, function, calls, self.program.declared) as body:
             inner_calls = self._calls_in(self._body(body))
         copies = self._specialize(function, list(kinds.values())) if len(kinds) > 1 else []
         if not copies:
@@ -126,7 +136,7 @@ class _ModelWalk:
         for calls in kinds:
             copies.append(copy_for(function, self.model))
             self.run.lineage.copy(all_nodes(function), all_nodes(copies[-1]))
-            with function_body(self.model, copies[-1], calls) as body:
+            with function_body(self.model, copies[-1], calls, self.program.declared) as body:
                 inner_calls += self._calls_in(self._body(body))
         passes_on = len({(call.node.op_identifier(), call.kind) for call in inner_calls}) > len(
             {call.node.op_identifier() for call in inner_calls}

@@ -46,7 +46,8 @@ class Lineage:
 
     def record(self, site: Site, stem: str, width: int, removed: Sequence[ir.Node]) -> None:
         """`width` is the number of inputs that the replaced node had, for rules that recurse."""
-        consumed = [self._built_by.pop(node, None) for node in removed if node in site.matched]
+        matched = set(site.matched)
+        consumed = [self._built_by.pop(node, None) for node in removed if node in matched]
         parent = self._richest(consumed or [self._built_by.get(site.node)])
         fuel = parent.fuel - 1 if parent else limits.REBUILDS + 2 * width
         application = _Application(site.rule, stem, fuel, parent)

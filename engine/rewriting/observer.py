@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,13 @@ class Observer:
 
     def settled(self, rewriter: Rewriter) -> None:
         """Called when nothing more changes in a body: the main graph or a function."""
+
+    def respelling(self, step: str, body: Body, node: ir.Node) -> AbstractContextManager[None]:
+        """Entered just before a node is edited in place, and left just after."""
+        return nullcontext()
+
+    def removing(self, step: str, body: Body, values: Sequence[ir.Value]) -> None:
+        """Called just before a step removes these values, if nothing reads them."""
 
     def changing(self, step: str, body: Body, old: ir.Value, new: ir.Value) -> None:
         """Called just before a step that is no rule, such as folding, replaces a value.

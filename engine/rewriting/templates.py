@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import onnx_ir as ir
 
-from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.rules import Rule
 
 from ..graph.body import Body, is_retired
@@ -28,7 +26,6 @@ from .match.matching import Match
 from .observer import Site
 
 _PLAIN = frozenset([int, bool, str, type(None), ir.DataType, Symbolic])
-_READ_THE_GRAPH = frozenset(["used_once", "unshared"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +47,15 @@ class Templates:
         self._body = body
         self._keep_functions = keep_functions
         self._known: dict[Hashable, _Template | Decline] = {}
+        self._looking_around: set[Rule] = set()  # rules that were seen to, and so are not copied
 
     def draft(self, rule: Rule, match: Match, node: ir.Node) -> Site:
         """As `draft.draft`."""
         tensors: dict[ir.Value, int] = {}
-        key = self._key(rule, match, node, tensors) if _is_self_contained(rule) else None
+        around = self._looking_around
+        key = (
+            None if rule.replaces_list or rule in around else self._key(rule, match, node, tensors)
+        )
         known = self._known.get(key)
         if isinstance(known, Decline):
             raise known.with_traceback(None)
@@ -63,12 +64,14 @@ class Templates:
             old, new = node.outputs, nodes[-1].outputs
             return Site(rule, self._body, node, match.nodes, match.bindings, old, new, nodes)
         try:
-            site = draft(rule, match, node, self._body, self._keep_functions)
+            site = draft(
+                rule, match, node, self._body, self._keep_functions, lambda: around.add(rule)
+            )
         except Decline as decline:
-            if key and decline.cause is Cause.GUARD:
+            if key and rule not in around and decline.cause is Cause.GUARD:
                 self._known[key] = Decline(decline.cause, decline.reason, decline.span)
             raise
-        if key and (template := self._template(site, tensors)):
+        if key and rule not in around and (template := self._template(site, tensors)):
             self._known[key] = template
         return site
 
@@ -133,13 +136,3 @@ def _sizes(fact: Fact) -> list[Any]:
     return [
         size for size in (*(fact.shape or ()), *(fact.elements or ())) if type(size) is Symbolic
     ]
-
-
-@lru_cache(maxsize=4096)
-def _is_self_contained(rule: Rule) -> bool:
-    assert rule.replacement is not None
-    return not rule.replaces_list and not any(
-        isinstance(term, t.PythonCall)
-        or (isinstance(term, t.Apply) and term.function in _READ_THE_GRAPH)
-        for term in t.walk(rule.replacement, *rule.guards, *rule.assumptions)
-    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -27,12 +26,21 @@ from .match.matching import Matching
 from .observer import Observer, Site
 from .templates import Templates
 
-if TYPE_CHECKING:
-    from ..passes import Pass
-
 _Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
 # A false guard is a rule saying no; the report is for what stood in a rule's way.
 _UNREMARKABLE = (Cause.GUARD, Cause.STRUCTURE)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One sweep over a sorted body. It takes turns with the rules until nothing changes."""
+
+    name: str
+    doc: str
+    run: Callable[[Rewriter], None]
+    # It waits until the rules and the other passes have nothing left to do.
+    last: bool = False
+    pack: str = field(default="", compare=False)  # or the file that asked for it
 
 
 @dataclass
@@ -127,8 +135,36 @@ class Rewriter:
         self.body.remove_unused([new, old])
         return True
 
+    def respell(
+        self,
+        step: str,
+        node: ir.Node,
+        inputs: Sequence[ir.Value | None],
+        attributes: Sequence[ir.Attr],
+        outputs: int,
+        operator: str | None = None,
+        *,
+        moves: bool = False,
+    ) -> None:
+        """Edit a node in place, keeping its results. If it `moves`, it takes the body's opset."""
+        old = [value for value in node.inputs if value is not None]
+        with self.run.observer.respelling(step, self.body, node):
+            changed = self.body.respell(node, inputs, attributes, outputs)
+            node.op_type, node.version = operator or node.op_type, None if moves else node.version
+        self.body.remove_unused(old)
+        if changed or operator:
+            self.note(step, label(node))
+
+    def remove_unused(self, step: str, values: Sequence[ir.Value]) -> None:
+        """Remove what makes or stores these values if nothing reads them, and so on upstream."""
+        self.run.observer.removing(step, self.body, values)
+        stored = [value for value in values if value.is_initializer()]
+        for node in self.body.remove_unused(values):
+            self.note(step, label(node))
+        for value in (value for value in stored if not value.is_initializer()):
+            self.note(step, str(value.name))
+
     def note(self, step: str, node: str) -> None:
-        """For passes: count a change."""
         self.run.report.firings.append(Firing(step, node))
 
     def note_assumption(self, step: str, text: str) -> None:

@@ -18,10 +18,11 @@ from onnx_rules.dsl.source import Span
 from ..errors import UsageError
 from ..graph.body import Body
 from ..graph.traversal import label, model_nodes, operator_name, release
+from ..jobs.rulebook import Rulebook
 from ..operators.decline import Cause, Decline
 from ..operators.defaults import default
 from ..operators.kinds import is_tensor
-from ..passes import Pass
+from ..rewriting.build.assumed_sizes import assuming_sizes
 from ..rewriting.build.builder import Builder
 from ..rewriting.build.evaluator import Evaluator
 from ..rewriting.build.values import describe, read
@@ -58,13 +59,11 @@ class _Failure:
     reason: str
 
 
-def explain(
-    model: ir.Model, rules: Sequence[Rule], passes: Sequence[Pass], node: str | None = None
-) -> list[Explanation]:
+def explain(model: ir.Model, book: Rulebook, node: str | None = None) -> list[Explanation]:
     """Rewrite the model in place, and say for each rule what it did and what stopped it."""
     if node is not None:
         node = label(find_node(model, node))
-    program = Program([rule for rule in rules if not rule.alternative], passes)
+    rules, program = book.rules, book.program()
     explainer = _Explainer(rules, program, node)
     firings = program.run(model, explainer).firings
     fired = Counter(firing.rule for firing in firings if node in (None, firing.node))
@@ -197,7 +196,7 @@ def _declined(rule: Rule, match: Match, decline: Decline, body: Body) -> _Failur
     if decline.cause is Cause.GUARD:
         builder = Builder(body)
         evaluator = Evaluator(builder, match.bindings, match.nodes, match.replaced)
-        span, reason = _false_part(rule.guards[passed], evaluator)
+        span, reason = _false_part(rule.guards[passed], assuming_sizes(rule, evaluator))
         builder.discard()
     elif rule.replacement and not any(g.span.start <= span.start < g.span.end for g in rule.guards):
         passed = len(rule.guards)

@@ -39,11 +39,11 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> RuleFile |
 
 class RuleFile(pytest.File):
     def collect(self) -> Iterator[RuleTest]:
-        from .. import load
         from ..checking.rules.checker import families
+        from ..jobs.rulebook import read
 
         try:
-            rules = load(self.path)._rules
+            rules = read(self.path).rules
         except RewriteError as error:
             raise self.CollectError(str(error)) from None
         for family in families(rules):

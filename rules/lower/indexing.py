@@ -1,11 +1,7 @@
 """Tables that turn a scatter with constant indices into gathers."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
-
-from onnx_rules import builds_nodes
 
 _MOST_ENTRIES = 2**24  # a table is stored in the model
 _MOST_TURNS = 64
@@ -37,19 +33,3 @@ def contributions(places: NDArray[np.int64], count: int) -> list[NDArray[np.int6
 
 def _usable(places: NDArray[np.int64], count: int) -> bool:
     return count <= _MOST_ENTRIES and bool(((places >= 0) & (places < count)).all())
-
-
-@builds_nodes
-def gathered_in_turn(op: Any, x: Any, steps: list[Any]) -> Any:
-    """One Gather after another, for each pair of an axis and its indices."""
-    for axis, indices in steps:
-        x = op.Gather(x, indices, axis=axis)
-    return x
-
-
-@builds_nodes
-def flanked_in_turn(op: Any, x: Any, steps: list[Any]) -> Any:
-    """One Concat after another, for each axis with what comes before and after, if anything."""
-    for axis, before, after in steps:
-        x = op.Concat(*(part for part in (before, x, after) if part is not None), axis=axis)
-    return x

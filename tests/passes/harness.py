@@ -5,9 +5,9 @@ import onnx_ir as ir
 import support
 
 from onnx_rules import RuleSet
-from onnx_rules.passes import SIMPLIFY
+from onnx_rules.passes import PASSES as ALL
 
-PASSES = RuleSet(passes=SIMPLIFY)
+PASSES = RuleSet(passes=ALL.values())
 
 
 def apply(proto):

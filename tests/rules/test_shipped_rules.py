@@ -2,12 +2,12 @@
 
 import pytest
 
-import onnx_rules
 from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.packs import pack_names
+from onnx_rules.jobs.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
-RULES = families(dict.fromkeys(rule for pack in PACKS for rule in onnx_rules.load(pack)._rules))
+RULES = families(dict.fromkeys(rule for pack in PACKS for rule in book_of(pack).rules))
 
 
 def test_there_are_rules_to_check():

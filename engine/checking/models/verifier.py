@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import onnx_ir as ir
@@ -47,13 +47,13 @@ class Verifier(Observer):
     def changing(self, step: str, body: Body, old: ir.Value, new: ir.Value) -> None:
         self._history.add_step(step, body, old, new)
 
+    def respelling(self, step: str, body: Body, node: ir.Node) -> AbstractContextManager[None]:
+        return self._history.add_respelling(step, body, node)
+
     def finish(self, model: ir.Model, report: Report) -> Verification:
         """Raises `VerificationError` if the result differs, or if a rule could not be compared."""
         fired = report.fired  # a trial on a copy of a function may have been taken back
         self._history.pieces = [p for p in self._history.pieces if not p.rule or p.name in fired]
-        for function in (None, *model.functions.values()):
-            body = Body(model, function)
-            self._history.add_respelled(body.nodes(), body)
         comparison = _Comparison(self._original, model, self._history, self._provider, self._given)
         comparison.compare_pieces(guesses=set(report.assumptions))
         comparison.compare_outputs()

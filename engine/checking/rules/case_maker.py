@@ -6,6 +6,7 @@ they turned out to be. Whatever does not fit raises `NoCase`, and other choices 
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,9 @@ class CaseMaker:
         want, outputs = Want(self.dtype, self.theme()), list[str]()
         for root in self.clues.rule.roots:
             part = self.resolve(root)
-            if isinstance(part, p.Output) and part.node.outputs[part.index].run:
+            if isinstance(part, p.Siblings):
+                outputs += self._siblings(part, want)
+            elif isinstance(part, p.Output) and part.node.outputs[part.index].run:
                 outputs += self.outputs(part.node, want)[part.index :]
             else:
                 outputs.append(self.tensor(part, want))
@@ -177,6 +180,23 @@ class CaseMaker:
         if pick("empty", range(12)) == 1 and shape:
             shape[pick("empty axis", range(len(shape)))] = 0
         return tuple(shape)
+
+    def _siblings(self, run: p.Siblings, want: Want) -> list[str]:
+        """One for each row that an example gives, or else a few alike."""
+        rows = self.pins.values.get(run.name)
+        if not isinstance(rows, list):
+            rows = [UNKNOWN] * self.choices.pick(f"count {run.name}", (1, 2, 3, 0))
+        made, before = [], dict(self._outputs)
+        for row in rows:
+            if row is not UNKNOWN:
+                is_table = len(run.columns) > 1 and isinstance(row, list)
+                self.settings.update(zip(run.columns, row if is_table else [row], strict=False))
+            made.append(self.tensor(run.pattern, want))
+            for name, known in product(run.own, (self.tensors, self.settings, self.runs)):
+                known.pop(name, None)
+            self._outputs = dict(before)
+        self.settings[run.name] = rows
+        return made
 
     def _used(self, name: str) -> str:
         """Read a result with one more node, since a graph's own outputs must keep their names."""

@@ -120,10 +120,12 @@ def _bent(dimensions: Declared, choices: Choices) -> Declared:
     return choices.pick("bend", (*((*before, *middle, *after) for middle in middles), swapped))
 
 
-def _nudged(items: list[Any], choices: Choices) -> list[Any]:
+def _nudged(items: list[Any], choices: Choices, label: str = "nudged place") -> list[Any]:
     """A near miss of a list of whole numbers."""
-    place = choices.pick("nudged place", range(len(items)))
-    if type(item := items[place]) is not int:
+    place = choices.pick(label, range(len(items)))
+    if isinstance(item := items[place], list) and item:
+        return [*items[:place], _nudged(item, choices, "nudged inner place"), *items[place + 1 :]]
+    if type(item) is not int:
         return items
     other = choices.pick("nudge", (-item or -1, -1, item - 1, item + 1))
     return [*items[:place], other, *items[place + 1 :]]

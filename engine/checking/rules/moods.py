@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from onnx_rules.dsl.terms import conjuncts
+
 from .. import draws
 from ..arrays import Array, Values, is_float
-from ..claims import conjuncts, hold, variables
+from ..claims import hold, variables
 from .case import Leaf
 from .clues import Clues
 from .plan import Plan

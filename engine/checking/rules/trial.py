@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Example, Rule
 from onnx_rules.dsl.signatures import versions
+from onnx_rules.dsl.terms import conjuncts
 
 from ...backends.runtime import CannotRun, Provider
 from ...errors import RewriteError
@@ -110,7 +111,7 @@ class Trial:
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, self.clues.approximate)
         self.overlooked = ""  # why a case that differed did not count
-        self._assumptions = claims.conjuncts(*rule.assumptions)
+        self._assumptions = conjuncts(*rule.assumptions)
         self._feeds = Feeds(self.clues)
         self._program = Program([rule])
 

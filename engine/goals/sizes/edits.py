@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,11 @@ import onnx_ir as ir
 
 from ...graph.traversal import all_nodes, ancestors, label
 from ...operators.decline import Decline
-from ...operators.shapes import Dim, Symbolic, dims
-from ...operators.shapes.polynomial import operands_of
+from ...operators.shapes import Dim
+from ...rewriting.build import size_steps
 from ...rewriting.build.builder import Builder
+from ...rewriting.build.size_steps import Stock
+from ...rewriting.worklist import Rewriter
 from .sizes import BakedError, Sizes, is_vague, operand
 
 _FIRST_WITH_RANGE = 11
@@ -43,11 +43,11 @@ class SizeBuilder(Builder):
         self._sizes, self._reader = sizes, reader
 
     def vector(self, entries: Sequence[Dim]) -> ir.Value:
-        parts: list[ir.Value] = []
-        for fixed, group in groupby(entries, lambda entry: isinstance(entry, int)):
-            run = list(group)
-            parts += [self.tensor(run)] if fixed else map(self._size, run)
-        return parts[0] if len(parts) == 1 else self.tensor(self.op("Concat", *parts, axis=0))
+        stock = Stock(self.body.opset, holder=self._holder)
+        if (recipe := stock.vector(tuple(entries))) is None:
+            late = next(size for size in entries if stock.vector((size,)) is None)
+            raise BakedError(self._reader, f"the size {late} is needed before it is known")
+        return size_steps.build(recipe, self)
 
     def scalar(self, dim: Dim, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         return self.cast(self.op("Gather", self.vector([dim]), 0), dtype)
@@ -67,41 +67,18 @@ class SizeBuilder(Builder):
         same = self.body.facts.dtype(value) == dtype
         return value if same else self.tensor(self.op("Cast", value, to=dtype))
 
-    def _size(self, dim: Dim) -> ir.Value:
-        if isinstance(dim, int):
-            return self.tensor([dim])
-        if found := self._read(dim):
-            return found
-        terms = []
-        for monomial, factor in sorted(dim.terms.items()):
-            parts = [self._atom(Symbolic({(atom,): 1})) for atom in monomial]
-            numbers = [] if factor == 1 and parts else [self.tensor([factor])]
-            terms.append(self._fold("Mul", [*parts, *numbers]))
-        return self._fold("Add", terms)
-
-    def _atom(self, dim: Dim) -> ir.Value:
-        if found := self._read(dim):
-            return found
-        operands = operands_of(dim, "floordiv")
-        if not operands or not all(dims.at_least(part, 0) for part in operands):
-            raise BakedError(self._reader, f"the size {dim} is needed before it is known")
-        return self._fold("Div", list(map(self._size, operands)))
-
-    def _fold(self, operator: str, values: list[Any]) -> ir.Value:
-        return self.tensor(reduce(lambda a, b: self.op(operator, a, b), values))
-
-    def _read(self, dim: Dim) -> ir.Value | None:
-        """The dimension from the first value that has it, the inputs being first."""
+    def _holder(self, dim: Dim) -> tuple[ir.Value, int] | None:
+        """The first value that has the dimension, the inputs being first, and its axis."""
         facts, graph = self.body.facts, self.body.graph
         for value in graph.inputs:
             if dim in (shape := facts.shape(value) or ()):
-                return self.tensor(self.op("Gather", self.op("Shape", value), [shape.index(dim)]))
+                return value, shape.index(dim)
         for value in self._sizes.merged:  # it has all values that the walk has passed
             if value.graph is graph and dim in (shape := facts.shape(value) or ()):
                 if self._reader in all_nodes(ancestors([value])):
                     return None
                 self.body.unsorted = True
-                return self.tensor(self.op("Gather", self.op("Shape", value), [shape.index(dim)]))
+                return value, shape.index(dim)
         return None
 
 
@@ -126,7 +103,7 @@ class Edit:
         return cls(step, node, index, build, is_target=True)
 
 
-def apply(edit: Edit, sizes: Sizes) -> None:
+def apply(edit: Edit, sizes: Sizes, rewriter: Rewriter) -> None:
     body, node = sizes.body, edit.node
     old = operand(node, edit.index)
     builder = SizeBuilder(sizes, node)
@@ -144,9 +121,9 @@ def apply(edit: Edit, sizes: Sizes) -> None:
     expected, shape = sizes.contents(old), sizes.old_shape(node.outputs[0])
     inputs = [new if index == edit.index else value for index, value in enumerate(node.inputs)]
     attributes = [a for name, a in node.attributes.items() if name != "allowzero"]
-    body.respell(node, inputs, attributes, len(node.outputs))
-    if edit.is_result:
-        node.op_type = "Identity"
+    operator = "Identity" if edit.is_result else None
+    rewriter.respell(edit.step, node, inputs, attributes, len(node.outputs), operator)
+    rewriter.note_assumption(edit.step, GUESSES[edit.step])
     sizes.old.facts.forget(node.outputs[0])
     if not _same_shape(shape, sizes.old_shape(node.outputs[0])) or not (
         edit.is_target or edit.is_result or expected is None or _same(expected, sizes.contents(new))

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from ...errors import GoalError
-from ...graph.traversal import is_used, label, readers, subgraphs, with_nested
+from ...graph.facts import FindRecord
+from ...graph.traversal import is_used, readers, subgraphs, with_nested
 from ...operators import Trait, record_of
 from ...operators.shapes import Dim
 from ...operators.ties import Member, is_summed_over, ties
 from ...report import Firing, Report
+from ...rewriting.worklist import Rewriter, Run
 from . import declared, doubts, edits, followers, indices, reshapes, slices, trial
 from .declared import Stated, show, stated
 from .edits import Edit
@@ -33,10 +35,14 @@ _FOLLOWERS = {
 
 
 def free(
-    model: ir.Model, shapes: Mapping[ir.Value, Stated], old_sizes: Mapping[str, int], report: Report
+    model: ir.Model,
+    shapes: Mapping[ir.Value, Stated],
+    old_sizes: Mapping[str, int],
+    run: Run,
+    find_record: FindRecord,
 ) -> None:
     """Give inputs new `shapes`, where `old_sizes` says what number each name replaces."""
-    names = " and ".join(old_sizes)
+    names, report = " and ".join(old_sizes), run.report
     if 0 in old_sizes.values():
         raise GoalError(f"cannot free {names}: an empty tensor shows nothing of other sizes")
     _inline(model, report)
@@ -45,7 +51,7 @@ def free(
         if shape != stated(value):
             declared.state(value, shape)
             report.firings.append(Firing("free_shape", str(value.name)))
-    walk = _Walk(Sizes(model, old_sizes), report)
+    walk = _Walk(Sizes(model, old_sizes, find_record), run)
     try:
         try:
             walk.run()
@@ -87,8 +93,8 @@ def _companions(graph: ir.Graph, shapes: Mapping[ir.Value, Stated]) -> dict[ir.V
 
 
 class _Walk:
-    def __init__(self, sizes: Sizes, report: Report) -> None:
-        self._sizes, self._report = sizes, report
+    def __init__(self, sizes: Sizes, run: Run) -> None:
+        self._sizes, self._rewriter = sizes, Rewriter(sizes.body, run)
         self._graph = sizes.model.graph
         self._stretcher = Stretcher(sizes)
         # A node and those of its subgraphs make one stop.
@@ -119,7 +125,7 @@ class _Walk:
     def free_too(self, shapes: Mapping[ir.Value, Stated]) -> None:
         for value, shape in shapes.items():
             declared.state(value, shape)
-            self._report.firings.append(Firing("free_shape", str(value.name)))
+            self._rewriter.note("free_shape", str(value.name))
         self.run()
 
     def _walk(self, at: int) -> None:
@@ -206,7 +212,6 @@ class _Walk:
 
     def _apply(self, planned: list[Edit], at: int) -> int:
         """Returns the stop to go on from."""
-        sizes, report = self._sizes, self._report
         for edit in {(edit.node, edit.index): edit for edit in planned}.values():
             if edit.node.graph is None:
                 continue
@@ -214,9 +219,7 @@ class _Walk:
             self._edits[place] = self._edits.get(place, 0) + 1
             if self._edits[place] > _EDITS_PER_INPUT:
                 raise BakedError(edit.node, "the size of the result does not follow its inputs")
-            edits.apply(edit, sizes)
-            report.firings.append(Firing(edit.step, label(edit.node)))
-            report.assumptions[edit.step] = edits.GUESSES[edit.step]
+            edits.apply(edit, self._sizes, self._rewriter)
             at = min(at, self._forget(edit.node))
         return at
 

@@ -11,9 +11,13 @@ from onnx_rules.dsl.diagnostics import nearest
 
 from ...errors import GoalError, UsageError
 from ...graph.body import Body
+from ...graph.facts import FindRecord
 from ...graph.order import sort_if_needed
 from ...graph.traversal import all_nodes
 from ...report import Firing, Report
+from ...rewriting.lineage import Lineage
+from ...rewriting.observer import Observer
+from ...rewriting.worklist import Run
 from . import declared, trial
 from .declared import Stated, show, stated
 from .freeing import free
@@ -28,8 +32,13 @@ class Resizing:
     """Call `loosen`, then `settle`. Only after `settle` may the model reject its old sizes."""
 
     def __init__(
-        self, model: ir.Model, shapes: Sequence[tuple[str, Sequence[int | str]]], report: Report
+        self,
+        model: ir.Model,
+        shapes: Sequence[tuple[str, Sequence[int | str]]],
+        report: Report,
+        find_record: FindRecord,
     ) -> None:
+        self._find_record = find_record
         self._model, self._report = model, report
         self._wanted: Wanted = {}
         for name, dims in shapes:
@@ -42,7 +51,7 @@ class Resizing:
             for old, new in zip(stated(value) or (), dims, strict=False)
         )
 
-    def loosen(self) -> None:
+    def loosen(self, observer: Observer | None) -> None:
         """Pin and rename the symbolic dimensions, and free the fixed ones that change."""
         sort_if_needed(self._model.graph, all_nodes(self._model.graph))
         self._assign()
@@ -57,7 +66,8 @@ class Resizing:
                     raise GoalError(f"{new} cannot stand for both {old_sizes[str(new)]} and {old}")
             shapes[value] = after
         if old_sizes:
-            free(self._model, shapes, old_sizes, self._report)
+            run = Run(self._report, Lineage(0), observer or Observer())
+            free(self._model, shapes, old_sizes, run, self._find_record)
 
     def settle(self) -> None:
         """Pin what was freed only to get another number."""
@@ -81,15 +91,16 @@ class Resizing:
                 shapes[value] = after
         if not shapes:
             return
-        faulty = trial.misfits(Sizes(self._model, {}), {})
+        faulty = trial.misfits(Sizes(self._model, {}, self._find_record), {})
         for value, shape in shapes.items():
             declared.state(value, shape)
             self._report.firings.append(Firing("set_shape", str(value.name)))
-        for node, problem in trial.misfits(Sizes(self._model, {}), {}).items():
+        for node, problem in trial.misfits(Sizes(self._model, {}, self._find_record), {}).items():
             if node not in faulty:
                 listed = ", ".join(f"{v.name}={show(shape)}" for v, shape in shapes.items())
                 raise GoalError(f"the model cannot take {listed}: {problem}")
-        declared.restate(self._model.graph, Body(self._model).facts, shapes, names)
+        facts = Body(self._model, declared=self._find_record).facts
+        declared.restate(self._model.graph, facts, shapes, names)
 
     def _renames(self) -> dict[str, int | str]:
         names: dict[str, int | str] = {}

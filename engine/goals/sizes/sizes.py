@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...errors import GoalError
 from ...graph.body import Body
 from ...graph.constants import Constants
-from ...graph.facts import Facts
+from ...graph.facts import Facts, FindRecord
 from ...graph.traversal import label, operator_name, reads, subgraphs
 from ...operators import record_of
 from ...operators.computation import Array
@@ -61,10 +61,10 @@ class Sizes:
     Every edit keeps all values as they were at the old sizes, so `old` never goes stale.
     """
 
-    def __init__(self, model: ir.Model, old_sizes: Mapping[str, int]) -> None:
+    def __init__(self, model: ir.Model, old_sizes: Mapping[str, int], declared: FindRecord) -> None:
         self.model, self.old_sizes = model, old_sizes
         self._symbols: dict[object, Symbolic] = {}
-        self.body = Body(model, given=self._inputs({}))
+        self.body = Body(model, given=self._inputs({}), declared=declared)
         self.old = self.at(old_sizes)
         #: For each value, the factors in order of those dimensions that a Reshape merged.
         self.merged: dict[ir.Value, dict[Dim, tuple[Extent, ...]]] = {}
@@ -80,7 +80,7 @@ class Sizes:
         return self.body.facts
 
     def at(self, chosen: Mapping[str, int]) -> View:
-        return View(Facts(self.model, self.body.opsets, self._inputs(chosen)))
+        return View(self.new.beside(self._inputs(chosen)))
 
     def reread_inputs(self) -> None:
         self.body.facts = self.at({}).facts

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...graph.facts import Facts
 from ...graph.traversal import ancestors, release
 from ...operators import Trait, record_of
 from ...operators.shapes import Dim, Fact, dims
@@ -187,9 +186,7 @@ class Stretcher:
             return []
         attributes = list(node.attributes.values())
         probe = ir.Node("", node.op_type, inputs, attributes, num_outputs=len(node.outputs))
-        found = Facts(sizes.model, sizes.body.opsets, given).shape(
-            probe.outputs[value.index() or 0]
-        )
+        found = sizes.new.beside(given).shape(probe.outputs[value.index() or 0])
         release([probe])
         if found is None or axis >= len(found):
             return []

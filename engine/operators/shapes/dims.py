@@ -3,10 +3,14 @@
 A dimension may be 0. Every answer holds on each run on which the model does not fail.
 """
 
+import contextlib
+import functools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 
 from .polynomial import (
+    Atom,
     Dim,
     Symbolic,
     bounds,
@@ -174,3 +178,41 @@ def vagueness(dim: Dim) -> tuple[int, int]:
 
 def ceil_divide(a: Dim, b: int) -> Dim:
     return (a + b - 1) // b if b > 0 else (-a - b - 1) // -b
+
+
+def atom_of(dim: Dim) -> Atom | None:
+    """The atom that a size is, if it is no more than one."""
+    atom = next(iter(dim.atoms())) if isinstance(dim, Symbolic) else None
+    return atom if atom and terms_of(dim) == {(atom,): 1} else None
+
+
+def substitution(replace: Callable[[Atom], Dim | None]) -> Callable[[Dim], Dim]:
+    """Says sizes anew with atoms replaced. For None an atom stays, with its operands said anew."""
+
+    @functools.cache
+    def part(atom: Atom) -> Dim:
+        if (found := replace(atom)) is not None:
+            return found
+        operands = tuple(map(size, atom.operands))
+        with contextlib.suppress(ZeroDivisionError):
+            if operands != atom.operands:
+                return functools.reduce(_FUNCTIONS[atom.label], operands)
+        return Symbolic({(atom,): 1})
+
+    def size(dim: Dim) -> Dim:
+        terms = terms_of(dim).items()
+        return sum(product([factor, *map(part, atoms)]) for atoms, factor in terms)
+
+    return size
+
+
+# What the labels of atoms mean. A `value` has one operand, which it equals.
+_FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+    "nonzero_or": nonzero_or,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "value": operator.add,
+}

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.traversal import is_used, readers
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
@@ -137,22 +136,12 @@ def _const(e: Evaluator, value: Any) -> bool:
 def _used_once(e: Evaluator, value: Any) -> bool:
     if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
-    return len(readers(value)) + value.is_graph_output() <= 1
+    return e.surroundings().uses(value) <= 1
 
 
 def _unshared(e: Evaluator, *values: Any) -> bool:
-    inner = (
-        v
-        for node in e.matched
-        if node.op_type != "Constant"
-        for v in node.outputs
-        if v not in e.replaced
-    )
-    return not any(
-        value.is_graph_output() or not set(readers(value)) <= set(e.matched)
-        for value in values or inner
-        if is_tensor(value) and is_used(value)
-    )
+    around = e.surroundings()
+    return around.keeps_to_itself(filter(is_tensor, values or around.inner_values()))
 
 
 def _array(e: Evaluator, value: Any) -> np.ndarray | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from onnx_rules.dsl.diagnostics import mistake
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 
 from ...graph.body import Body
+from ...graph.facts import Facts
+from ...graph.traversal import readers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
 from .. import limits
@@ -35,6 +38,26 @@ class _Argument:
     frame: Frame
 
 
+@dataclass(frozen=True)
+class Neighbourhood:
+    """A match in its graph."""
+
+    matched: Sequence[ir.Node]
+    replaced: Sequence[ir.Value | None]
+
+    def uses(self, value: ir.Value) -> int:
+        return len(readers(value)) + value.is_graph_output()
+
+    def inner_values(self) -> list[ir.Value]:
+        replaced = set(self.replaced)
+        made = (v for node in self.matched if node.op_type != "Constant" for v in node.outputs)
+        return [value for value in made if value not in replaced]
+
+    def keeps_to_itself(self, values: Iterable[ir.Value]) -> bool:
+        matched = set(self.matched)
+        return all(not v.is_graph_output() and matched.issuperset(readers(v)) for v in values)
+
+
 class Evaluator:
     def __init__(
         self,
@@ -43,11 +66,13 @@ class Evaluator:
         matched: Sequence[ir.Node] = (),
         replaced: Sequence[ir.Value | None] = (),
         keep_functions: bool = False,
+        on_looking_around: Callable[[], None] | None = None,
     ) -> None:
         self.builder = builder
         self.facts = builder.body.facts
-        self.matched = matched
-        self.replaced = replaced
+        self._matched = matched
+        self._replaced = replaced
+        self._on_looking_around = on_looking_around
         self.keep_functions = keep_functions
         self._bindings = bindings
         self._shared: Frame = {}
@@ -73,6 +98,18 @@ class Evaluator:
         except Decline as decline:
             self._locate(decline, term)
             raise
+
+    def assuming(self, facts: Facts) -> Evaluator:
+        """An evaluator for the same match that knows more."""
+        other = copy(self)
+        other.facts, other._shared = facts, {}
+        return other
+
+    def surroundings(self) -> Neighbourhood:
+        """The only way to more than the bindings. What follows from it holds for no other match."""
+        if self._on_looking_around:
+            self._on_looking_around()
+        return Neighbourhood(self._matched, self._replaced)
 
     def _locate(self, decline: Decline, term: t.Term) -> None:
         decline.span = decline.span or term.span
@@ -113,7 +150,7 @@ class Evaluator:
             _spread(self.value(spread, frame), term, arguments)
         if term.outputs is None:
             return self.builder.first(term.signature, arguments)
-        return self.builder.call(term.signature, arguments, term.outputs or len(self.replaced))
+        return self.builder.call(term.signature, arguments, term.outputs or len(self._replaced))
 
     def _apply(self, term: t.Apply, frame: Frame) -> Any:
         if term.function in ("known", "proven"):
@@ -186,6 +223,12 @@ class Evaluator:
         turns = self._turns(term.loops, frame)
         return self._measure([self._postponed(term.element, turn) for turn in turns])
 
+    def _fold(self, term: t.Fold, frame: Frame) -> Any:
+        so_far = self.value(term.start, frame)
+        for turn in self._turns(term.steps.loops, frame):
+            so_far = self.value(term.steps.element, {**turn, term.name: so_far})
+        return so_far
+
     def _turns(self, loops: Sequence[t.Loop], frame: Frame) -> Iterator[Frame]:
         if not loops:
             yield frame
@@ -213,6 +256,7 @@ class Evaluator:
     def _python_call(self, term: t.PythonCall, frame: Frame) -> Any:
         arguments = [_raising(item) for item in self._list(term.arguments, frame)]
         keywords = {name: self.value(value, frame) for name, value in term.keywords}
+        self.surroundings()  # a function may look at anything
         return call_python(term, arguments, keywords, self.builder, self.keep_functions)
 
     def _measure(self, items: list[Any]) -> list[Any]:
@@ -244,6 +288,7 @@ _EVALUATE: dict[type, Callable[..., Any]] = {
     t.ListOf: Evaluator._list,
     t.Unpack: Evaluator._unpack,
     t.Comprehension: Evaluator._comprehension,
+    t.Fold: Evaluator._fold,
     t.DefinitionCall: Evaluator._definition_call,
     t.PythonCall: Evaluator._python_call,
 }
@@ -271,12 +316,15 @@ def _spread(rest: Any, term: t.Build, arguments: dict[str, Any]) -> None:
             arguments.setdefault(name, value)
 
 
+def scratch_body(opset: int = LANGUAGE_OPSET) -> Body:
+    return Body(ir.Model(ir.Graph([], [], nodes=[], opset_imports={"": opset}), ir_version=10))
+
+
 def value_of(
     term: t.Term, bindings: Mapping[str, Any] | None = None, opset: int = LANGUAGE_OPSET
 ) -> Any:
     """A term's value apart from any model. Tensors go in and come out as NumPy arrays."""
-    graph = ir.Graph([], [], nodes=[], opset_imports={"": opset})
-    body = Body(ir.Model(graph, ir_version=10))
+    body = scratch_body(opset)
 
     def inward(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import groupby
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from ...operators.inference import all_numbers, numbers
-from ...operators.shapes import Dim, Symbolic
+from ...operators.shapes import Dim, Symbolic, dims
 from ...operators.shapes.fact import Shape
-from ...operators.shapes.polynomial import exact_quotient, terms_of
+from ...operators.shapes.polynomial import exact_quotient, operands_of, terms_of
 from .builder import Builder
 
 _FIRST_OPSET_WITH_SHAPE_RANGE = 15
@@ -58,6 +59,8 @@ class Stock:
     scalars: dict[Dim, ir.Value] = field(default_factory=dict)
     vectors: dict[Shape, ir.Value] = field(default_factory=dict)
     tensors: dict[Shape, ir.Value] = field(default_factory=dict)
+    #: Finds a tensor and its axis for a size that is not in stock.
+    holder: Callable[[Dim], tuple[ir.Value, int] | None] = lambda size: None
 
     def scalar(self, size: Dim) -> Recipe | None:
         if not isinstance(size, Symbolic):
@@ -124,8 +127,27 @@ class Stock:
         return singles
 
     def _single(self, size: Dim) -> Recipe | None:
+        if not isinstance(size, Symbolic):
+            return (size,)
         alone = (size,)
-        return self.vectors.get(alone) or _cheapest([self._whole(alone), *self._scaled(alone)])
+        found = self.vectors.get(alone) or _cheapest([self._whole(alone), *self._scaled(alone)])
+        if found is None and (held := self.holder(size)):
+            return Step("Gather", (Step("Shape", (held[0],)), (held[1],)))
+        return found or self._computed(size)
+
+    def _computed(self, size: Symbolic) -> Recipe | None:
+        """From its parts, by sums, products and quotients."""
+        if dims.atom_of(size):
+            operands = operands_of(size, "floordiv")
+            is_natural = operands and all(dims.at_least(part, 0) for part in operands)
+            return _chain("Div", map(self._single, operands)) if is_natural else None
+        terms = []
+        for monomial, factor in sorted(size.terms.items()):
+            factors = [self._single(Symbolic({(atom,): 1})) for atom in monomial]
+            terms.append(
+                _chain("Mul", factors if factor == 1 and factors else [*factors, (factor,)])
+            )
+        return _chain("Add", terms)
 
     def _scaled(self, sizes: Shape) -> Iterator[Recipe | None]:
         """Each a multiple of one size, plus a number."""
@@ -139,6 +161,13 @@ class Stock:
 
 def _cheapest(recipes: Iterator[Recipe | None] | Sequence[Recipe | None]) -> Recipe | None:
     return min((recipe for recipe in recipes if recipe is not None), key=cost, default=None)
+
+
+def _chain(operator: str, operands: Iterable[Recipe | None]) -> Recipe | None:
+    def joined(a: Recipe | None, b: Recipe | None) -> Recipe | None:
+        return None if a is None or b is None else Step(operator, (a, b))
+
+    return reduce(joined, operands)
 
 
 def _find(run: Shape, sizes: Shape) -> int | None:

@@ -103,10 +103,7 @@ class _Compiler:
         for root in _in_reach_order(rule.roots, first):
             values[root] = f"root{len(values)}"
             self._further_root(f, root, values)
-        results = [
-            f"{f.bound}[{_output(root).name!r}]" if isinstance(root, p.Output) else values[root]
-            for root in rule.roots
-        ]
+        results = _results(f, values, rule.roots)
         f.line(f"if found := m.finish({f.bound}, {', '.join(results)}):")
         f.line("    yield found")
         return "\n\n\n".join("\n".join(g.lines) for g in (f, *self._functions.values())) + "\n"
@@ -119,8 +116,18 @@ class _Compiler:
             return
         known = {name for part in p.walk(*earlier) for name in p.names(part)}
         links = sorted(((n, d) for n, d in _depths(root).items() if n in known), key=lambda x: x[1])
-        f.loop(values[root], f"m.near({self._constant(root)}, {links!r}, {f.bound})")
-        self._test(f, root, values[root], "None")
+        near = f"m.near({self._constant(root)}, {links!r}, {f.bound})"
+        if not isinstance(root, p.Siblings):
+            f.loop(values[root], near)
+            self._test(f, root, values[root], "None")
+            return
+        name = self._constant(root)
+        each = self._functions[root] = _Function(f"{name.lower()}(m, value, b)", root)
+        self._test(each, root.pattern, "value", "None")
+        each.line(f"yield {each.bound}")
+        given = ", ".join([name, name.lower(), near, f.bound, *_results(f, values, earlier)])
+        f.line(f"{values[root]}, with_run = m.siblings({given})")
+        f.bound = "with_run"
 
     def _test(self, f: _Function, pattern: p.Pattern, value: str, place: str) -> None:
         """Write the lines that go on only where `value` matches."""
@@ -221,6 +228,13 @@ class _Compiler:
             name = f"{re.sub('[^A-Za-z]', '', word).upper()[:30] or 'PART'}_{len(self._names) + 1}"
             self._names[pattern], self.constants[name] = name, pattern
         return self._names[pattern]
+
+
+def _results(f: _Function, values: dict[p.Pattern, str], roots: Sequence[p.Pattern]) -> list[str]:
+    return [
+        f"{f.bound}[{_output(root).name!r}]" if isinstance(root, p.Output) else values[root]
+        for root in roots
+    ]
 
 
 def _argument(name: str, pattern: p.Pattern) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from typing import Any
 
 import onnx_ir as ir
@@ -12,7 +13,7 @@ import onnx_ir as ir
 from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.diagnostics import mistake
 from onnx_rules.dsl.signatures import Port
-from onnx_rules.dsl.terms import Literal
+from onnx_rules.dsl.terms import Literal, Term
 
 from ...graph.body import Body
 from ...graph.reading import read_call
@@ -84,6 +85,13 @@ class Matching:
         """The node in the pattern's terms, if all that the pattern does not mention is in order."""
         bound = {**bound, NODES: (*bound[NODES], node)}
         self._step(pattern)
+        if pattern.is_any:
+            named = not pattern.outputs or self._outputs(pattern, node, bound)
+            return (
+                (Call(self.body, pattern.signature, {}, len(node.outputs)), bound)
+                if named
+                else None
+            )
         try:
             call = read_call(node, self.body, pattern.signature)
             if call.outputs > 1 and record_of(node).has(Trait.SIDE_OUTPUT) and not pattern.outputs:
@@ -191,27 +199,64 @@ class Matching:
         self.miss(pattern, Miss.UNCONNECTED, None, bound)
         return []
 
+    def siblings(
+        self,
+        pattern: p.Siblings,
+        matcher: Callable[[Matching, ir.Value, Bindings], Iterator[Bindings]],
+        candidates: list[ir.Value],
+        bound: Bindings,
+        *roots: Any,
+    ) -> tuple[list[ir.Value], Bindings]:
+        """The values of a run, and the bindings with its rows. `roots` are matched already."""
+        taken, steps, found = _flat(roots), self._steps, []
+        scope = next(value.graph for value in taken if value)
+        for value in candidates:
+            self._steps = steps
+            if value not in taken and value.graph is scope:
+                found += [(value, own) for own in matcher(self, value, {**bound, NODES: ()})]
+
+        def leading_numbers(match: tuple[ir.Value, Bindings]) -> list[Any]:
+            columns = map(match[1].get, pattern.columns)
+            return list(takewhile(lambda item: isinstance(item, int | float), columns))
+
+        rows: list[Any] = []
+        run: dict[ir.Value, tuple[ir.Node, ...]] = {}
+        for value, own in sorted(found, key=leading_numbers):
+            if value not in run and self._settles({**own, pattern.name: rows}, pattern.conditions):
+                row = [own.get(name) for name in pattern.columns]
+                rows.append(row if len(row) > 1 else row[0])
+                run[value] = own[NODES]
+        nodes = (*bound[NODES], *chain.from_iterable(run.values()))
+        return list(run), {**bound, NODES: nodes, pattern.name: rows}
+
     def finish(self, bound: Bindings, *roots: Any) -> Match | None:
-        replaced = [v for root in roots for v in (root if type(root) is list else [root])]
+        replaced = _flat(roots)
         if len(replaced) > 1:
             present = [value for value in replaced if value is not None]
             if len(set(present)) < len(present) or len({value.graph for value in present}) > 1:
                 return None
-        if comparisons := bound.get(COMPARISONS):
-            builder = Builder(self.body)
-            try:
-                evaluator = Evaluator(builder, bound)
-                for pattern, value, place in comparisons:
-                    try:
-                        wanted = evaluator.value(pattern.value)
-                    except Decline as decline:
-                        wanted = decline
-                    if not self._compare(pattern, wanted, value, place, bound):
-                        return None
-            finally:
-                builder.discard()
+        if COMPARISONS in bound and not self._settles(bound):
+            return None
         names = {name: value for name, value in bound.items() if name not in (NODES, COMPARISONS)}
         return Match(names, tuple(dict.fromkeys(bound[NODES])), replaced)
+
+    def _settles(self, bound: Bindings, conditions: Sequence[Term] = ()) -> bool:
+        """Whether the comparisons that have waited hold, and these conditions."""
+        builder = Builder(self.body)
+        evaluator = Evaluator(builder, bound)
+        try:
+            for pattern, value, place in bound.get(COMPARISONS, ()):
+                try:
+                    wanted = evaluator.value(pattern.value)
+                except Decline as decline:
+                    wanted = decline
+                if not self._compare(pattern, wanted, value, place, bound):
+                    return False
+            return all(map(evaluator.holds, conditions))
+        except Decline:
+            return False
+        finally:
+            builder.discard()
 
     def _compare(
         self, pattern: p.Equals, wanted: Any, value: Any, place: Place | None, bound: Bindings
@@ -268,6 +313,10 @@ class Matching:
         if self._steps > limits.MATCHING_STEPS:
             message = f"a pattern may be tried in {limits.MATCHING_STEPS:,} ways at a node"
             raise mistake(pattern.span, message, "use fewer runs, or say more of each operand")
+
+
+def _flat(roots: Sequence[Any]) -> list[Any]:
+    return [value for root in roots for value in (root if type(root) is list else [root])]
 
 
 def _counts_parts(pattern: p.Node) -> bool:

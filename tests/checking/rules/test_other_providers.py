@@ -6,6 +6,7 @@ import pytest
 import onnx_rules
 from onnx_rules.backends.runtime import CannotRun, Provider
 from onnx_rules.checking.rules import checker
+from onnx_rules.jobs.ruleset import book_of
 
 
 class Careless:
@@ -29,7 +30,7 @@ def verdict_of(monkeypatch):
     real = Provider.open
     monkeypatch.setattr(checker, "_EFFORT", 2000)
     monkeypatch.setattr(Provider, "open", lambda name: real(name) if name == "cpu" else Careless())
-    return lambda text: checker.check(onnx_rules.parse(text)._rules, "careless")
+    return lambda text: checker.check(book_of(onnx_rules.parse(text)).rules, "careless")
 
 
 def test_operators_that_ran_elsewhere_are_named(verdict_of):

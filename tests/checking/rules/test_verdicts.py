@@ -7,15 +7,16 @@ import pytest
 import onnx_rules
 from onnx_rules.checking.rules import checker
 from onnx_rules.checking.rules.checker import check, families
+from onnx_rules.jobs.ruleset import book_of
 
 
 def each_rule_of(name):
-    rules = families(onnx_rules.parse((Path(__file__).parent / name).read_text())._rules)
+    rules = families(book_of(onnx_rules.parse((Path(__file__).parent / name).read_text())).rules)
     return pytest.mark.parametrize("family", rules, ids=lambda family: family[0].name)
 
 
 def verdict_of(text):
-    return check(onnx_rules.parse(text)._rules)
+    return check(book_of(onnx_rules.parse(text)).rules)
 
 
 @pytest.fixture
@@ -124,7 +125,7 @@ def test_an_example_may_be_a_model(tmp_path, brief):
     rule = 'Abs(x) => {} when shape(x)[1:] == [7 * 13, 5] example "case.onnxtxt"'
     for replacement, expected in (("Max(x, -x)", "passed"), ("x * 1", "refuted")):
         (tmp_path / "my.rule").write_text(rule.format(replacement))
-        assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+        assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_an_example_may_hold_a_loop(rule, expected, trips, tmp_path, brief):
             y = Softsign(v) }}"""
     )
     (tmp_path / "my.rule").write_text(f'{rule} when size(x) == 7 * 11 example "case.onnxtxt"')
-    assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+    assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
 
 
 def test_a_replacement_may_hold_a_loop(tmp_path, brief):
@@ -156,7 +157,7 @@ def test_a_replacement_may_hold_a_loop(tmp_path, brief):
     for factor, expected in ((-1, "passed"), (1, "refuted")):
         rule = f'from "f.py" import thrice\nx * {factor} => thrice(x) when floating(x)'
         (tmp_path / "my.rule").write_text(rule)
-        assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+        assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
 
 
 def test_an_example_may_hold_strings(brief):
@@ -176,7 +177,7 @@ def test_a_declared_operator_is_compared_with_its_meaning(factor, expected, tmp_
         "op my.Scaled(x, b?, gain: float = 2.0) -> y means scaled\n"
         f"my.Scaled(x, b?, gain) => x * {factor} + (b if present(b) else 0)"
     )
-    assert check(onnx_rules.load(tmp_path / "my.rule")._rules).verdict == expected
+    assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnx
+import platformdirs
 
-from onnx_rules.dsl import signatures
-from onnx_rules.dsl.rules import RuleFile
+from onnx_rules.rules import ROOT
 
-from .packs import ROOT
+from . import signatures
+from .rules import RuleFile
 
 if TYPE_CHECKING:
-    from onnx_rules.dsl.loader import Loader
+    from .loader import Loader
 
 
 @cache
@@ -46,14 +47,13 @@ def shipped_file(path: Path) -> RuleFile:
 
 @cache
 def _loader() -> "Loader":
-    from onnx_rules.dsl.loader import Loader
+    from .loader import Loader
 
     return Loader()
 
 
 def _folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    folder = Path(base or Path.home() / ".cache", "onnx-rules")
+    folder = platformdirs.user_cache_path("onnx-rules", appauthor=False)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     # Loading a pickle runs code, so nobody else may be able to put one there.

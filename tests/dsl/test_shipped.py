@@ -2,7 +2,7 @@ import pytest
 from support import model
 
 import onnx_rules
-from onnx_rules.jobs import pack_cache
+from onnx_rules.dsl import shipped
 
 SOFTMAX = "g (float[2,3] x) => (float[2,3] y) { y = Softmax<axis = 0>(x) }"
 
@@ -13,10 +13,10 @@ def lowered(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
     def run():
-        pack_cache.shipped_file.cache_clear()
-        pack_cache._loader.cache_clear()
+        shipped.shipped_file.cache_clear()
+        shipped._loader.cache_clear()
         result = onnx_rules.rewrite(model(SOFTMAX, opset=11), "lower/softmax")
-        return result, bool(pack_cache._loader.cache_info().currsize)
+        return result, bool(shipped._loader.cache_info().currsize)
 
     return run
 
@@ -31,7 +31,7 @@ def test_a_damaged_or_outdated_entry_is_not_used(lowered, tmp_path, monkeypatch)
     (entry,) = (tmp_path / "onnx-rules").iterdir()
     entry.write_bytes(entry.read_bytes()[:-9])
     assert lowered() == (first, True)
-    monkeypatch.setattr(pack_cache, "_fingerprint", lambda: b"other rules")
+    monkeypatch.setattr(shipped, "_fingerprint", lambda: b"other rules")
     assert lowered() == (first, True)
 
 
