@@ -72,6 +72,7 @@ RESHAPED = """g (float[N,4] x, float[M,4] w) => (float[?,?] y)
     [
         ("size(w) > 0", "shape(a) == shape(w)"),
         ("rank(w) == 2 and shape(w) >= 1", "shape(a) == shape(w)"),
+        ("filled(w)\ndef filled(t) = finite(t) and size(t) > 0", "shape(a) == shape(w)"),
         ("0 != len(w)", "size(w) >= 4"),
         ("len(w) == 5", "known(shape(a)) and size(a) == 20"),
         ("shape(a) == shape(w)", "len(a) == len(w)"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -24,18 +25,18 @@ def assuming_sizes(rule: Rule, evaluator: Evaluator) -> Evaluator:
     """Two kinds of comparison inform: those that rule out a size of 0, and equalities."""
     nonzero: list[Dim] = []
     equal: dict[Atom, Dim] = {}
-    for term in _about_sizes(rule) if rule.assumptions else ():
+    for op, *sides in _comparisons(*rule.assumptions):
         try:
-            left, right = map(evaluator.value, term.arguments)
+            left, right = map(evaluator.value, sides)
         except Decline:
             continue
-        holds = COMPARISONS[term.function]
-        for a, b in _pairs(left, right, is_conjunction=term.function == "=="):
+        holds = COMPARISONS[op]
+        for a, b in _pairs(left, right, is_conjunction=op == "=="):
             if isinstance(b, int) and not holds(0, b) and isinstance(a, Symbolic):
                 nonzero.append(a)
             if isinstance(a, int) and not holds(a, 0) and isinstance(b, Symbolic):
                 nonzero.append(b)
-            for x, y in ((a, b), (b, a)) if term.function == "==" else ():
+            for x, y in ((a, b), (b, a)) if op == "==" else ():
                 if (atom := dims.atom_of(x)) and _is_clearer(y, atom):
                     equal.setdefault(atom, y)
     if not nonzero and not equal:
@@ -44,17 +45,18 @@ def assuming_sizes(rule: Rule, evaluator: Evaluator) -> Evaluator:
 
 
 @lru_cache(maxsize=1024)
-def _about_sizes(rule: Rule) -> list[t.Apply]:
-    def is_applied(term: t.Term, functions: Any) -> bool:
-        return isinstance(term, t.Apply) and term.function in functions
-
-    parts = (part for term in rule.assumptions for part in t.conjuncts(term))
-    return [
-        part
-        for part in parts
-        if isinstance(part, t.Apply) and part.function in COMPARISONS
-        if any(is_applied(term, ("shape", "size", "len")) for term in t.walk(part))
-    ]
+def _comparisons(*terms: t.Term) -> list[tuple[str, t.Term, t.Term]]:
+    """Those about sizes that must all hold, also inside `def`s: the operator and its two sides."""
+    found: list[tuple[str, t.Term, t.Term]] = []
+    for term in t.conjuncts(*terms):
+        if isinstance(term, t.DefinitionCall):
+            inside = _comparisons(term.body)
+            found += [(op, replace(term, body=a), replace(term, body=b)) for op, a, b in inside]
+        elif isinstance(term, t.Apply) and term.function in COMPARISONS:
+            called = {part.function for part in t.walk(term) if isinstance(part, t.Apply)}
+            if not called.isdisjoint(("shape", "size", "len")):
+                found.append((term.function, term.arguments[0], term.arguments[1]))
+    return found
 
 
 def _pairs(a: Any, b: Any, is_conjunction: bool) -> Iterator[tuple[Dim, Dim]]:
