@@ -14,27 +14,12 @@ import onnx_ir as ir
 from ..arguments import require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
-from ..contents import (
-    OnSizes,
-    broadcast,
-    equal,
-    folding,
-    less,
-    like_operands,
-    negated,
-    strict,
-)
-from ..edits import (
-    refuse,
-)
-from ..inference import (
-    Inference,
-)
+from ..contents import OnSizes, broadcast, equal, folding, less, like_operands, negated, strict
+from ..edits import refuse
+from ..inference import Inference
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-)
+from ..shapes.fact import Fact
 from ..shapes.polynomial import Dim, exact_quotient
 from ..ties import from_the_end
 from .unary import STEP, on_elements

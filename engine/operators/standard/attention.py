@@ -6,22 +6,12 @@ import math
 
 from ..arguments import require
 from ..call import Call
-from ..edits import (
-    either_way,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    like_first,
-)
+from ..edits import either_way, refuse
+from ..inference import Inference, like_first
 from ..numbers import Single
 from ..record import Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    Shape,
-    unknowns,
-)
+from ..shapes.fact import Fact, Shape, unknowns
 from ..ties import Labelled, Member, tied
 
 

@@ -11,22 +11,11 @@ import onnx_ir as ir
 from ..arguments import require
 from ..call import Call
 from ..computation import Computation, evaluate, is_float, widened
-from ..contents import (
-    equal,
-    holding,
-    negated,
-)
-from ..edits import (
-    refuse,
-)
-from ..inference import (
-    Inference,
-)
+from ..contents import equal, holding, negated
+from ..edits import refuse
+from ..inference import Inference
 from ..record import Change, Trait, define
-from ..shapes.fact import (
-    Fact,
-    followed_size,
-)
+from ..shapes.fact import Fact, followed_size
 
 # The narrower types have rounding and saturation modes of their own.
 _CASTABLE = {"bool", "bfloat16", "float16", "float32", "float64"} | {

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from ..call import Call
-from ..edits import (
-    either_way,
-    never,
-    refuse,
-)
+from ..edits import either_way, never, refuse
 from ..record import Change, Trait, define
 from ..shapes import dims
 

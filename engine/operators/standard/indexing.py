@@ -11,28 +11,12 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Array, Computation
-from ..contents import (
-    moved,
-)
-from ..edits import (
-    NEGATIVE_AXES,
-    axes_from_front,
-    in_turn,
-    lacks,
-)
-from ..inference import (
-    Inference,
-    all_numbers,
-    like_first,
-    numbers,
-    with_dim,
-)
+from ..contents import moved
+from ..edits import NEGATIVE_AXES, axes_from_front, in_turn, lacks
+from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    unknowns,
-)
+from ..shapes.fact import Fact, unknowns
 from ..shapes.polynomial import unknown
 from ..ties import Labelled, beside_axis, tied
 

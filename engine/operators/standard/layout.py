@@ -10,28 +10,13 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation
-from ..contents import (
-    moved,
-)
+from ..contents import moved
 from ..defaults import all_axes
-from ..edits import (
-    NEGATIVE_AXES,
-)
-from ..inference import (
-    Inference,
-    as_sizes,
-    broadcast_shapes,
-    like_first,
-    same,
-    with_dim,
-)
+from ..edits import NEGATIVE_AXES
+from ..inference import Inference, as_sizes, broadcast_shapes, like_first, same, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    followed_size,
-    unknowns,
-)
+from ..shapes.fact import Fact, followed_size, unknowns
 from ..shapes.polynomial import Dim, unknown
 from ..ties import beside_axis
 

@@ -10,20 +10,10 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation, widened
-from ..edits import (
-    NEGATIVE_AXES,
-    either_way,
-    never,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    like_first,
-)
+from ..edits import NEGATIVE_AXES, either_way, never, refuse
+from ..inference import Inference, like_first
 from ..record import Change, Trait, define
-from ..shapes.fact import (
-    Fact,
-)
+from ..shapes.fact import Fact
 from ..ties import Labelled, from_the_end, tied
 
 

@@ -11,21 +11,10 @@ import onnx_ir as ir
 from ..arguments import require
 from ..call import Call
 from ..computation import Computation, is_float, widened
-from ..edits import (
-    refuse,
-)
-from ..inference import (
-    Inference,
-    broadcast_shapes,
-    same,
-)
+from ..edits import refuse
+from ..inference import Inference, broadcast_shapes, same
 from ..record import Change, Trait, define
-from ..shapes.fact import (
-    Fact,
-    Shape,
-    filled,
-    unknowns,
-)
+from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim
 from ..ties import Labelled, Member, from_the_end, tied
 

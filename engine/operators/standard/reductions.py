@@ -13,29 +13,13 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
-from ..contents import (
-    folding,
-    holding,
-)
+from ..contents import folding, holding
 from ..defaults import all_axes
-from ..edits import (
-    AXES_AS_INPUT,
-    NEGATIVE_AXES,
-)
-from ..inference import (
-    Inference,
-    all_numbers,
-    like_first,
-    numbers,
-    with_dim,
-)
+from ..edits import AXES_AS_INPUT, NEGATIVE_AXES
+from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    Shape,
-    filled,
-)
+from ..shapes.fact import Fact, Shape, filled
 from ..shapes.polynomial import Dim
 
 

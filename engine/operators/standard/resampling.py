@@ -13,20 +13,10 @@ from ..arguments import UndefinedError, axis_in, require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..defaults import all_axes
-from ..edits import (
-    in_turn,
-    lacks,
-    refuse,
-    set_argument,
-)
-from ..inference import (
-    Inference,
-)
+from ..edits import in_turn, lacks, refuse, set_argument
+from ..inference import Inference
 from ..record import Change, Edit, Trait, define
-from ..shapes.fact import (
-    Fact,
-    filled,
-)
+from ..shapes.fact import Fact, filled
 from ..shapes.polynomial import Dim
 from ..ties import tied
 

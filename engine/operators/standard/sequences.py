@@ -8,20 +8,11 @@ import onnx_ir as ir
 
 from ..arguments import axis_in
 from ..call import Call
-from ..edits import (
-    refuse,
-)
-from ..inference import (
-    Inference,
-    NotKnownError,
-)
+from ..edits import refuse
+from ..inference import Inference, NotKnownError
 from ..record import Change, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    Members,
-    filled,
-)
+from ..shapes.fact import Fact, Members, filled
 from ..shapes.polynomial import Dim, unknown
 from .layout import concatenated
 

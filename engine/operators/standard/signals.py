@@ -5,15 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..call import Call
-from ..inference import (
-    Inference,
-)
+from ..inference import Inference
 from ..record import Change, Trait, define
-from ..shapes.fact import (
-    Fact,
-    filled,
-    unknowns,
-)
+from ..shapes.fact import Fact, filled, unknowns
 
 
 def _stft_shape(site: Inference) -> Fact:

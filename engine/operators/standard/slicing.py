@@ -10,30 +10,13 @@ import onnx_ir as ir
 from ..arguments import UndefinedError, axis_in, require
 from ..call import Call
 from ..computation import Computation
-from ..contents import (
-    moved,
-)
+from ..contents import moved
 from ..defaults import all_axes, length_of
-from ..edits import (
-    NEGATIVE_AXES,
-    lacks,
-    set_argument,
-)
-from ..inference import (
-    Inference,
-    NotKnownError,
-    all_numbers,
-    as_sizes,
-    like_first,
-    numbers,
-)
+from ..edits import NEGATIVE_AXES, lacks, set_argument
+from ..inference import Inference, NotKnownError, all_numbers, as_sizes, like_first, numbers
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Elements,
-    Fact,
-    unknowns,
-)
+from ..shapes.fact import Elements, Fact, unknowns
 from ..shapes.polynomial import Dim, unknown
 
 # No dimension is larger, so an index from here on lies past the end.

@@ -12,28 +12,12 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation, is_float
-from ..contents import (
-    holding,
-)
-from ..edits import (
-    either_way,
-    in_turn,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    NotKnownError,
-    as_sizes,
-)
+from ..contents import holding
+from ..edits import either_way, in_turn, refuse
+from ..inference import Inference, NotKnownError, as_sizes
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    MAX_FOLLOWED,
-    Fact,
-    filled,
-    followed_size,
-    unknowns,
-)
+from ..shapes.fact import MAX_FOLLOWED, Fact, filled, followed_size, unknowns
 
 
 def _filled_shape(site: Inference) -> Fact:

@@ -13,28 +13,13 @@ import onnx_ir as ir
 from ..arguments import require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
-from ..contents import (
-    OnSizes,
-    broadcast,
-    holding,
-    like_operands,
-    negated,
-    strict,
-)
-from ..edits import (
-    in_turn,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    like_first,
-)
+from ..contents import OnSizes, broadcast, holding, like_operands, negated, strict
+from ..edits import in_turn, refuse
+from ..inference import Inference, like_first
 from ..numbers import limits
 from ..record import Change, Edit, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-)
+from ..shapes.fact import Fact
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 

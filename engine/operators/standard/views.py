@@ -12,28 +12,11 @@ from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation
 from ..defaults import whole_sizes
-from ..edits import (
-    AXES_AS_INPUT,
-    NEGATIVE_AXES,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    NotKnownError,
-    all_numbers,
-    numbers,
-    same,
-)
+from ..edits import AXES_AS_INPUT, NEGATIVE_AXES, refuse
+from ..inference import Inference, NotKnownError, all_numbers, numbers, same
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Elements,
-    Fact,
-    Shape,
-    filled,
-    followed_size,
-    unknowns,
-)
+from ..shapes.fact import Elements, Fact, Shape, filled, followed_size, unknowns
 from ..shapes.polynomial import Dim, unknown
 
 _VIEW = Trait.VIEW | Trait.RESIZES | Trait.REARRANGES | Trait.EXACT

@@ -11,23 +11,11 @@ from ..arguments import require
 from ..call import Call
 from ..decline import Cause, Decline
 from ..defaults import default, length_of, whole_sizes
-from ..edits import (
-    either_way,
-    refuse,
-)
-from ..inference import (
-    Inference,
-    NotKnownError,
-    same,
-)
+from ..edits import either_way, refuse
+from ..inference import Inference, NotKnownError, same
 from ..record import Trait, define
 from ..shapes import dims
-from ..shapes.fact import (
-    Fact,
-    Shape,
-    filled,
-    unknowns,
-)
+from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim, unknown
 
 
