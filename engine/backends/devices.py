@@ -2,10 +2,8 @@
 
 import contextlib
 import ctypes
-import os
 import struct
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 _NAME_BYTES = 256
@@ -60,16 +58,3 @@ def _vulkan_adapters() -> dict[str, bool]:
         adapters[name.partition(b"\0")[0].decode(errors="replace")] = kind in _VULKAN_HARDWARE
     vulkan.vkDestroyInstance(instance, None)
     return adapters
-
-
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """Drop what native code writes to standard error: drivers chatter when a device opens."""
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

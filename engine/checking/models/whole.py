@@ -5,12 +5,13 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ...backends.runtime import CannotRun, Provider, Session, TooSlow
+from ...backends.runtime import CannotRun, Provider, Session, TooSlow, scratch_folder
 from ...graph.traversal import model_nodes
 from ...storage import write_scratch
 from ..arrays import Array, Values, arrays_in, is_float
@@ -32,15 +33,21 @@ class Loaded:
     """A model of any size in a session."""
 
     def __init__(self, model: ir.Model, provider: Provider) -> None:
-        with tempfile.TemporaryDirectory(
-            prefix="onnx-rules-", ignore_cleanup_errors=True
-        ) as folder:
-            self._session: Session = provider.session(write_scratch(model, folder))
-        self.elsewhere = self._session.elsewhere
+        self._model, self._provider = model, provider
+        self._session: Session | None = None
+        self.elsewhere = self._loaded().elsewhere
         self._loops = any(node.op_type == "Loop" for node in model_nodes(model))
 
     def run(self, feed: Values, generated: bool) -> list[Any]:
-        return self._session.run(feed, _LOOP_SECONDS if generated and self._loops else None)
+        return self._loaded().run(feed, _LOOP_SECONDS if generated and self._loops else None)
+
+    def _loaded(self) -> Session:
+        """The file is not kept, so it is written again once the runtime's process has died."""
+        if self._session is None or self._home != scratch_folder():
+            self._home: Path = scratch_folder()
+            with tempfile.TemporaryDirectory(dir=self._home, ignore_cleanup_errors=True) as folder:
+                self._session = self._provider.session(write_scratch(self._model, folder))
+        return self._session
 
 
 def generated_cases(

@@ -9,7 +9,7 @@ import support
 
 import onnx_rules
 from onnx_rules import storage
-from onnx_rules.backends import runtime
+from onnx_rules.backends import runtime, runtime_calls
 from onnx_rules.backends.runtime import CannotRun, Provider
 from onnx_rules.errors import UsageError, VerificationError
 from onnx_rules.jobs.job import Job
@@ -49,6 +49,21 @@ def test_types_that_numpy_lacks_pass_through():
     assert (y.dtype, y.tolist()) == (x.dtype, [1.5, -3])
 
 
+def test_four_bit_values_pass_through():
+    text = "g(int4[3] x) => (int8[3] y, uint4[3] z) { y = Cast<to=3>(x)  a = Abs(y)  z = Cast<to=21>(a) }"
+    session = Provider.open("cpu").session(support.model(text, opset=21))
+    y, z = session.run({"x": np.array([1, -8, 7], ml_dtypes.int4)})
+    assert (y.tolist(), z.dtype, z.tolist()) == ([1, -8, 7], ml_dtypes.uint4, [1, 8, 7])
+
+
+def test_a_session_outlives_a_crash():
+    text = "g(int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }"
+    session = Provider.open("cpu").session(support.model(text))
+    with pytest.raises(runtime.Crashed, match="onnxruntime crashed with SIGABRT"):
+        runtime._thread.child.call(os.abort)
+    assert session.run({"a": np.int32([6]), "b": np.int32([3])})[0].tolist() == [2]
+
+
 @pytest.mark.parametrize(
     ("name", "module"),
     [("cpu", "onnxruntime"), ("cuda", "onnxruntime"), ("webgpu", "onnxruntime_ep_webgpu")],
@@ -56,7 +71,7 @@ def test_types_that_numpy_lacks_pass_through():
 def test_a_missing_package_names_its_extra(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=rf"onnx-rules\[{name}\]"):
-        runtime._open.__wrapped__(name)
+        runtime_calls._open.__wrapped__(name)
 
 
 def test_an_unknown_provider_lists_the_others():
@@ -71,6 +86,8 @@ def test_an_unknown_provider_lists_the_others():
 def test_a_provider_that_is_listed_and_does_not_start_is_refused(monkeypatch):
     listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(runtime._thread.child, "call", lambda call, *arguments: call(*arguments))
+    monkeypatch.setattr(runtime_calls, "_open", runtime_calls._open.__wrapped__)
     with pytest.raises(UsageError, match="cuda does not work here"):
         runtime._open.__wrapped__("cuda")
 
@@ -109,11 +126,10 @@ def test_the_providers_way_with_nan_is_not_held_against_a_rule():
 def test_a_replacement_that_fails_on_the_provider_alone(monkeypatch):
     run = runtime.Session.run
 
-    def with_faulty_abs(session, feed, seconds=None):
-        parts = session._session.get_providers()[0] != "CPUExecutionProvider"
-        assigned = session._session.get_provider_graph_assignment_info() if parts else []
-        faulty = any(node.op_type == "Abs" for part in assigned for node in part.get_nodes())
-        return [output + np.float32(faulty) for output in run(session, feed, seconds)]
+    def with_faulty_abs(session, feed, *limits):
+        provider, source, _ = session._recipe
+        faulty = provider != "cpu" and isinstance(source, bytes) and b"Abs" in source
+        return [output + np.float32(faulty) for output in run(session, feed, *limits)]
 
     monkeypatch.setattr(runtime.Session, "run", with_faulty_abs)
     with pytest.raises(VerificationError, match="on webgpu, though not on the CPU"):

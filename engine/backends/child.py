@@ -1,0 +1,231 @@
+"""A process that runs native code for this one, so that a crash or a hang is only an error.
+
+It is a new interpreter and no fork, and it does not import the caller's `__main__`. A second,
+idle process waits for the caller to let go, or to die, and then clears the first away.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ..errors import UsageError
+from . import child_loop
+from .failures import Crashed, TooSlow
+
+_T = TypeVar("_T")
+
+_TAIL_BYTES, _TAIL_LINES = 600, 3
+_EXIT_SECONDS = 5  # for a process that has closed its pipe
+_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {child_loop.__name__} as c; c.serve()"
+_GUARD = """import os, sys
+os.read(0, 1)
+try: getattr(os, "killpg", os.kill)(int(sys.argv[1]), 9)
+except OSError: pass
+import shutil
+shutil.rmtree(sys.argv[2], ignore_errors=True)"""
+
+
+class Child:
+    """Starts on the first call, and again after a death. Threads take turns.
+
+    Messages call it `name`. It keeps the environment and working folder that it started with.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._process: _Process | None = None
+        self._lock = threading.Lock()
+        _children.add(self)
+
+    def call(
+        self,
+        function: Callable[..., _T],
+        *arguments: Any,
+        seconds: float | None = None,
+        memory: int | None = None,
+    ) -> _T:
+        """`function(*arguments)` there. All must pickle, so the function must be importable.
+
+        `memory` is how many more bytes the process may take meanwhile; only Linux enforces it.
+        A `RewriteError` comes through as it is. Other failures are `Raised`, `TooLarge`,
+        `Crashed` and `TooSlow`; with the last two, what the process held is lost.
+        """
+        request = child_loop.packed((function, arguments, memory))
+        with self._lock:
+            process = self._started()
+            try:
+                succeeded, result = process.exchange(request, seconds)
+            except BaseException:  # Ctrl-C too: the answer would be taken for the next call's
+                self.close()
+                raise
+        if not succeeded:
+            raise result
+        return result  # type: ignore[no-any-return]
+
+    @property
+    def folder(self) -> Path:
+        """For scratch files. It goes with the process, whose own temporary files lie there too."""
+        with self._lock:
+            return self._started().folder
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None
+
+    def close(self) -> None:
+        """End the process and those that it started."""
+        process, self._process = self._process, None
+        if process:
+            process.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _started(self) -> _Process:
+        if self._process and not self._process.alive:
+            self.close()
+        if self._process is None:
+            try:
+                self._process = _Process(self._name)
+            except OSError as error:
+                raise UsageError(f"cannot start a process for {self._name}: {error}") from error
+        return self._process
+
+    def _disown(self) -> None:
+        """In a fork, which must neither use the original's process nor keep it alive."""
+        self._lock = threading.Lock()
+        if self._process:
+            self._process.disown()
+            self._process = None
+
+
+class _Process:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._ready = self._late = False
+        self._both: list[subprocess.Popen[bytes]] = []
+        self.folder = Path(tempfile.mkdtemp(prefix="onnx-rules-"))
+        self.end = weakref.finalize(self, _end, self._both, self.folder)
+        scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
+        # NumPy's threads would each reserve memory, and count against an inherited limit.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **scratch}
+        paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
+        with open(self.folder / child_loop.LOG, "ab") as log:
+            self._worker = self._start(
+                ["-uc", _SERVE, *paths], stdout=subprocess.PIPE, stderr=log, env=environment
+            )
+        nowhere = subprocess.DEVNULL
+        guard = ["-ISc", _GUARD, str(self._worker.pid), str(self.folder)]
+        self._start(guard, stdout=nowhere, stderr=nowhere)
+
+    def _start(self, arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        # In a session of its own it is out of the terminal's reach, and can be ended as a group.
+        process = subprocess.Popen(
+            [sys.executable, *arguments],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+            **options,
+        )
+        self._both.append(process)
+        return process
+
+    @property
+    def alive(self) -> bool:
+        return self._worker.poll() is None
+
+    def exchange(self, request: child_loop.Message, seconds: float | None) -> Any:
+        to, back = self._worker.stdin, self._worker.stdout
+        assert to and back
+        timer = None if seconds is None else threading.Timer(seconds, self._time_out)
+        try:
+            if not self._ready:
+                child_loop.await_greeting(back)
+                self._ready = True
+            if timer:
+                timer.start()
+            child_loop.write(to, request)
+            answer = child_loop.read(back)
+        except (EOFError, OSError):
+            if not self._late:
+                raise Crashed(f"{self._name} {self._fate()}{self._last_words()}") from None
+        finally:
+            if timer and timer.is_alive():
+                timer.cancel()
+                timer.join()
+        if self._late:
+            raise TooSlow(f"{self._name} was still running after {seconds:g} seconds")
+        return child_loop.unpacked(answer)
+
+    def _time_out(self) -> None:
+        self._late = True
+        _kill(self._worker)
+
+    def _fate(self) -> str:
+        try:
+            status = self._worker.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "stopped answering"
+        if status >= 0:
+            return f"ended its process with status {status}"
+        names = {number.value: number.name for number in signal.Signals}
+        return f"crashed with {names.get(-status, f'signal {-status}')}"
+
+    def _last_words(self) -> str:
+        lines = []
+        with suppress(OSError), open(self.folder / child_loop.LOG, "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = log.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
+        text = "".join(c if c.isprintable() else " " for c in " ".join(lines))
+        return text and f", after printing: {' '.join(text.split())}"
+
+    def disown(self) -> None:
+        self.end.detach()
+        for process in self._both:
+            process.returncode = 0  # not this one's to wait for
+            _close_pipes(process)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _close_pipes(process: subprocess.Popen[bytes]) -> None:
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        pipe.close()
+
+
+def _end(processes: list[subprocess.Popen[bytes]], folder: Path) -> None:
+    for process in processes:
+        _kill(process)
+        _close_pipes(process)
+        process.wait()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _after_fork() -> None:
+    for child in _children:
+        child._disown()
+
+
+_children: weakref.WeakSet[Child] = weakref.WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

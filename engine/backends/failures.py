@@ -1,0 +1,31 @@
+"""The ways in which a back end fails to give results."""
+
+from ..errors import RewriteError
+
+
+class CannotRun(RewriteError):
+    """A back end refuses a model or its inputs. The message is its reason."""
+
+
+class Raised(CannotRun):
+    """A call ended in an exception."""
+
+
+class Crashed(CannotRun):
+    """A call ended its process."""
+
+
+class TooSlow(CannotRun):
+    """A call was stopped at its time limit."""
+
+
+class TooLarge(CannotRun):
+    """A call asked for more memory than it may have."""
+
+
+class InvalidModel(CannotRun):
+    """A node breaks its operator's schema."""
+
+
+class NotKnown(CannotRun):
+    """The model may be right, but has an operator, opset or IR version that the runtime lacks."""

@@ -1,0 +1,195 @@
+"""The calls to onnxruntime itself. They run in a child process, which imports no onnx."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..errors import UsageError
+from . import devices
+from .failures import CannotRun, InvalidModel, TooLarge
+
+SUFFIX = "executionprovider"
+_CPU = "CPUExecutionProvider"
+_SILENT = 4
+# Element types that onnxruntime does not pass as NumPy arrays.
+_FOREIGN = re.compile(r"tensor\((bfloat|float[468]e|u?int[24]\))")
+
+_sessions: dict[int, tuple[Any, bool]] = {}  # each with whether it has a foreign output
+
+
+class FaultOrGap(CannotRun):
+    """onnxruntime gives one error for a wrong model and for one that it does not know."""
+
+
+class NotLoaded(CannotRun):
+    """This process does not have the session."""
+
+
+class Raw(NamedTuple):
+    """A tensor of a type that NumPy lacks, in ONNX's own layout."""
+
+    element: int
+    shape: tuple[int, ...]
+    data: bytes
+
+
+class _Provider(NamedTuple):
+    device: str
+    is_gpu: bool
+    full_name: str
+    attach: Callable[[Any], Any]  # to a session's options; gives the session's `providers`
+
+
+def describe(name: str) -> tuple[str, bool]:
+    """The provider's device, and whether that is GPU hardware."""
+    return _open(name)[:2]
+
+
+def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]:
+    """Keep a session for a file or a small model. Gives the operators left to the CPU."""
+    ort, provider = _runtime(name), _open(name)
+    on_cpu = provider.full_name == _CPU
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _SILENT
+    options.enable_cpu_mem_arena = False  # a session that is kept would keep its largest run
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if isinstance(source, bytes):
+        options.intra_op_num_threads = 1  # a thread pool costs more than a small model
+    if not on_cpu:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", f"{1 - fall_back}")
+    try:
+        providers = provider.attach(options)
+        session = ort.InferenceSession(source, options, providers, enable_fallback=False)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        kinds = ort.capi.onnxruntime_pybind11_state  # their wording changes with releases
+        failure = {kinds.InvalidGraph: InvalidModel, kinds.Fail: FaultOrGap}.get(type(error))
+        raise (failure or CannotRun)(_reason(error)) from error
+    if provider.full_name not in session.get_providers():
+        raise CannotRun(f"onnxruntime could not start {provider.full_name}")
+    _sessions[key] = session, any(_FOREIGN.match(end.type) for end in session.get_outputs())
+    parts = () if on_cpu else session.get_provider_graph_assignment_info()
+    others = (part for part in parts if part.ep_name != provider.full_name)
+    return sorted({node.op_type for part in others for node in part.get_nodes()})
+
+
+def drop(keys: Iterable[int]) -> None:
+    for key in keys:
+        _sessions.pop(key, None)
+
+
+def run(key: int, feed: Mapping[str, Any]) -> list[Any]:
+    if key not in _sessions:
+        raise NotLoaded("onnxruntime's process ended between two calls")
+    session, foreign = _sessions[key]
+    try:
+        values = {
+            name: _to_runtime(value) if foreign or isinstance(value, Raw) else value
+            for name, value in feed.items()
+        }
+        if foreign:
+            return list(map(_from_runtime, session.run_with_ort_values(None, values)))
+        return list(session.run(None, values))
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+            raise TooLarge("it ran out of memory") from error
+        raise CannotRun(_reason(error)) from error
+
+
+def _to_runtime(value: Any) -> Any:
+    wrap = _runtime("cpu").OrtValue
+    if not isinstance(value, Raw):
+        return wrap.ortvalue_from_numpy(value)
+    tensor = wrap.ortvalue_from_shape_and_type(value.shape, value.element)
+    if tensor.tensor_size_in_bytes() != len(value.data):
+        raise CannotRun(f"onnxruntime lays out a {tensor.data_type()} in another way than ONNX")
+    ctypes.memmove(tensor.data_ptr(), value.data, len(value.data))
+    return tensor
+
+
+def _from_runtime(value: Any) -> Any:
+    if not _FOREIGN.match(value.data_type()):
+        return value.numpy()
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return Raw(value.element_type(), tuple(value.shape()), data)
+
+
+@functools.cache
+def _open(name: str) -> _Provider:
+    ort = _runtime(name)
+    if name == "cpu":
+        return _Provider("the CPU", False, _CPU, lambda _: [_CPU])
+    return _webgpu(ort) if name == "webgpu" else _built_in(ort, name)
+
+
+def _runtime(name: str) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise _missing("onnxruntime", name if name in ("cuda", "webgpu") else "cpu") from error
+    return onnxruntime
+
+
+def _missing(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} is not installed. Install it with: pip install 'onnx-rules[{extra}]'"
+    )
+
+
+def _built_in(ort: Any, name: str) -> _Provider:
+    known = {full.lower().removesuffix(SUFFIX): full for full in ort.get_available_providers()}
+    if name == "cuda":
+        if name not in known:
+            missing = _missing("onnxruntime's CUDA provider", "cuda")
+            raise UsageError(f"{missing}, after uninstalling onnxruntime, which it replaces")
+        ort.preload_dlls()
+        chosen = [(known[name], {"use_tf32": "0"})]
+        return _Provider(devices.cuda_device(), True, known[name], lambda _: chosen)
+    if name not in known:
+        names = ", ".join(sorted({*known, "cuda", "webgpu"}))
+        raise UsageError(f"onnxruntime has no provider {name!r}. Choose from: {names}")
+    return _Provider("its default device", False, known[name], lambda _: [known[name]])
+
+
+def _webgpu(ort: Any) -> _Provider:
+    try:
+        import onnxruntime_ep_webgpu as plugin
+    except ImportError as error:
+        raise _missing("onnxruntime's WebGPU provider", "webgpu") from error
+    full_name = plugin.get_ep_name()
+    if not any(device.ep_name == full_name for device in ort.get_ep_devices()):
+        _register(plugin.get_library_path())
+    found = [device for device in ort.get_ep_devices() if device.ep_name == full_name]
+    if not found:
+        raise UsageError(
+            "the provider webgpu finds no GPU. To run its kernels on a software Vulkan device "
+            "such as lavapipe, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1"
+        )
+    device, is_gpu = devices.webgpu_device(found[0].device)
+    return _Provider(
+        device, is_gpu, full_name, lambda to: to.add_provider_for_devices(found[:1], {})
+    )
+
+
+@functools.cache
+def _register(library: str) -> None:
+    try:
+        _runtime("webgpu").register_execution_provider_library("onnx_rules.webgpu", library)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise UsageError(f"the provider webgpu does not load: {_reason(error)}") from error
+
+
+def _reason(error: Exception) -> str:
+    """The runtime's message on one line, without its codes, C++ locations and scratch paths."""
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:", "", str(error)
+    )
+    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return " ".join(text.split())
