@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx_rules
 from onnx_rules.dsl.builtins import FUNCTIONS
+from onnx_rules.dsl.classes import CLASSES
 from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
 
@@ -41,10 +42,18 @@ def catalogue() -> str:
 
 
 def language() -> str:
-    rows = [f"| `{name}({f.parameters})` | {f.doc} |\n" for name, f in FUNCTIONS.items()]
-    table = f"<!-- built-ins -->\n| Function | Result |\n|---|---|\n{''.join(rows)}<!-- end -->"
-    text = (DOCS / "language.md").read_text(encoding="utf-8")
-    return re.sub(r"<!-- built-ins -->.*?<!-- end -->", lambda _: table, text, flags=re.S)
+    functions = [f"| `{name}({f.parameters})` | {f.doc} |" for name, f in FUNCTIONS.items()]
+    classes = [f"| `{name}` | {of.doc} | {len(of.members)} |" for name, of in CLASSES.items()]
+    tables = {
+        "built-ins": ["| Function | Result |", "|---|---|", *functions],
+        "classes": ["| Class | Operators | Members |", "|---|---|--:|", *classes],
+    }
+    return re.sub(
+        r"<!-- ([\w-]+) -->.*?<!-- end -->",
+        lambda old: "\n".join([f"<!-- {old[1]} -->", *tables[old[1]], "<!-- end -->"]),
+        (DOCS / "language.md").read_text(encoding="utf-8"),
+        flags=re.S,
+    )
 
 
 PAGES = {"rules.md": catalogue, "language.md": language}

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 
 import onnx_rules
 from onnx_rules import rules
+from onnx_rules.jobs.job import Job
+from onnx_rules.jobs.pipeline import Pipeline
 
 EXAMPLES = Path(rules.__file__).parent / "fuse" / "examples"
 BOTH = ["simplify", "fuse"]
@@ -245,6 +248,36 @@ def test_stacked_heads_are_fused_without_their_reshapes(changes, packs):
     if changes:
         del before.graph.node[5:8]
     assert fused(before, packs) == {"Attention": 1}
+
+
+CAPPED = """g (float[B,2,S,4] q, float[B,S,2,4] k, float[B,2,S,3] v, float[1,2,S,S] bias, float[B,1,1,S] mask)
+    => (float[B,2,S,3] y) <float half = {0.5}, float cap = {3}> {
+    kt = Transpose<perm = [0, 2, 3, 1]>(k)  small = Mul(q, half)  product = MatMul(small, kt)
+    raw = Mul(product, half)  inner = Div(raw, cap)  bent = Tanh(inner)  scores = Mul(bent, cap)
+    biased = Add(scores, bias)  logits = Add(biased, mask)  w = Softmax(logits)  y = MatMul(w, v) }"""
+
+
+@either_call
+def test_scales_a_cap_and_two_masks_all_go_into_one_attention(packs):
+    found = fused(support.model(CAPPED, 23), packs)
+    assert (found["Attention"], found["Add"], found["Transpose"]) == (1, 1, 1)
+    assert not found.keys() & {"MatMul", "Softmax", "Mul", "Div", "Tanh"}
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        support.model(CAPPED, 23),
+        *(support.model(example(name)) for name in ("attention_of_sdpa", "attention_with_where")),
+    ],
+    ids=["capped", "guarded", "filled"],
+)
+def test_one_name_selects_all_the_steps_of_attention(before):
+    def report(**selection):
+        return Pipeline(Job(("fuse",), **selection)).run(ir.from_proto(before))
+
+    assert report(only=("fuse_attention",)).operators_after["Attention"] == 1
+    assert not report(skip=("fuse_attention",)).firings
 
 
 NEAR_MISSES = {

@@ -29,6 +29,19 @@ def formatted(text):
         ("rule a : Abs(x)=>x when not x<0", "rule a:\n    Abs(x) => x\n    when not x < 0\n"),
         ("F(x,m = 'a',n='\"')=>( x , )", 'F(x, m="a", n=\'"\') => (x,)\n'),
         ("\tA(x) => x\r\n\r\n\r\n\tB(x) => x\r\n", "A(x) => x\n\nB(x) => x\n"),
+        ("pass  fold_constants", "pass fold_constants\n"),
+        (
+            "op a.B(x)->y pure gives y:float,[ 1,none ]",
+            "op a.B(x) -> y\n    pure\n    gives y: float, [1, none]\n",
+        ),
+        (
+            "A(x)=>x assumes x>0,'above'alias b ,c",
+            'A(x) => x\n    assumes x > 0, "above"\n    alias b, c\n',
+        ),
+        (
+            "(A(x),*[B(x,k)for k in ks if k>0])=>fold(y=x,y+k for k in ks)",
+            "(A(x), *[B(x, k) for k in ks if k > 0]) => fold(y=x, y + k for k in ks)\n",
+        ),
         ("A(x)=>x\nrepeat\n#doc\nB(x)=>x", "A(x) => x\n    repeat\n\n#doc\nB(x) => x\n"),
     ],
 )
