@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import versions
 
 from ..graph.body import opsets_of
-from ..operators import Trait, record_of
+from ..operators import Trait, having
 from .arrays import Array
 
 _NUMBERS = {"value_float", "value_floats", "value_int", "value_ints"}
@@ -36,6 +36,10 @@ class Step:
 
     def __str__(self) -> str:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its operator has any of them."""
+        return not self.domain and self.operator in having(traits)
 
     @cached_property
     def custom(self) -> bool:
@@ -192,4 +196,4 @@ def is_random(step: Step, inputs: Sequence[Any]) -> bool:
     if step.domain:
         return False
     trains = step.operator == "Dropout" and len(inputs) > 2 and bool(np.any(inputs[2]))
-    return trains or record_of(step.operator).has(Trait.RANDOM)
+    return trains or step.has(Trait.RANDOM)

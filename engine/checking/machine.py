@@ -22,11 +22,10 @@ from onnx_rules.dsl.signatures import Signature, signature
 
 from ..backends.runtime import CannotRun, InvalidModel, Provider, Session
 from ..errors import UsageError
-from ..operators import record_of
+from ..operators import Trait, record_of
 from ..rewriting.python_functions import resolve
 from .arrays import Array, arrays_in, converted
 from .frozen import Step
-from .operators import SHORT_CUTS
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
 IR_VERSION = 10
@@ -80,7 +79,7 @@ class Machine:
         _refuse_undefined(step, arguments)
         if step.operator in self._distrusted and _reference_knows(step):
             with suppress(CannotRun):
-                wide = step.operator in SHORT_CUTS and step.operator not in self.lacking
+                wide = step.has(Trait.SHORT_CUT) and step.operator not in self.lacking
                 return (_by_wide_reference if wide else by_reference)(step, arguments)
         session = self._session(step, arguments)
         if not isinstance(session, NoKernel):

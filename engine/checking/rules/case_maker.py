@@ -62,8 +62,7 @@ class CaseMaker:
                 outputs += self.outputs(part.node, want)[part.index :]
             else:
                 outputs.append(self.tensor(part, want))
-        used = {*self.tensors, *self.settings, *self.runs}
-        unused = sorted({*self.pins.tensors, *self.pins.values} - used)
+        unused = sorted(self.pins.names - {*self.tensors, *self.settings, *self.runs})
         if self.pins.exact and (unused := [n for n in unused if not self._pinned_absent(n)]):
             raise NoCase(f"the model has no place for {', '.join(unused)}")
         if not (outputs := list(dict.fromkeys(filter(None, outputs)))):
@@ -206,7 +205,7 @@ class CaseMaker:
         return step.outputs[0]
 
     def _pinned_in(self, pattern: p.Pattern) -> frozenset[str]:
-        return bound_in(pattern) & {*self.pins.tensors, *self.pins.values}
+        return bound_in(pattern) & self.pins.names
 
     def _pinned_absent(self, name: str) -> bool:
         return self.pins.values.get(name, UNKNOWN) is None

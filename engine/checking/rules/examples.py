@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +59,9 @@ class Pins:
     opset: int | None = None
     exact: bool = False  # the example itself, and no variation of it
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.tensors or name in self.values
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([*self.tensors, *self.values])
 
     @property
     def main_type(self) -> ir.DataType | None:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...backends.runtime import CannotRun
-from .. import operators
+from ...operators import Trait
 from ..arrays import Array, arrays_in, floating
 from ..frozen import Step
 from ..machine import Machine
 from .plan import Trace
 
+_SUMS_AND_PRODUCTS = Trait.ADDS | Trait.MULTIPLIES
 _MODERATE = 1024
 _SQUARES_FIT = 1e18  # in float32, which most kernels compute in
 _EXACT_INTEGERS = 2**24
@@ -21,9 +22,9 @@ _EXACT_INTEGERS = 2**24
 def undefined(trace: Trace) -> bool:
     """Whether a float is cast to an integer type that cannot hold it, or infinity is weighed."""
     for step, arguments, results in trace.calls:
-        if step.operator in operators.WEIGHING and not _finite(arguments):
+        if step.has(Trait.WEIGHS) and not _finite(arguments):
             return True
-        if step.operator in ("Cast", "CastLike", "Pow") and results[0].dtype.kind in "iu":
+        if (step.has(Trait.CASTS) or step.operator == "Pow") and results[0].dtype.kind in "iu":
             exact = _in_floats(step, arguments)
             limits = np.iinfo(results[0].dtype)
             if exact is not None and not np.all(
@@ -45,10 +46,10 @@ def _in_floats(step: Step, arguments: list[Any]) -> Array | None:
 def overflows(trace: Trace, machine: Machine) -> bool:
     """Whether a sum or a product left the range of its type, at either end."""
     for step, arguments, results in trace.calls:
-        inside = step.operator in operators.SUMS_AND_PRODUCTS | operators.NORMALIZERS or step.custom
-        if inside and step.operator not in operators.ARITHMETIC and extreme(arguments):
+        inside = step.has(_SUMS_AND_PRODUCTS | Trait.NORMALIZES) or step.custom
+        if inside and not step.has(Trait.ARITHMETIC) and extreme(arguments):
             return True
-        if step.operator not in operators.EXACT and _beyond_doubles(arguments):
+        if not step.has(Trait.EXACT) and _beyond_doubles(arguments):
             return True
         try:
             if inside and _leaves_range(step, arguments, results[0], machine):
@@ -60,7 +61,7 @@ def overflows(trace: Trace, machine: Machine) -> bool:
 
 def must_not_overflow(original: Trace) -> bool:
     """With moderate values and no sum or product of its own, it has no overflow point to move."""
-    if any(s.operator in operators.SUMS_AND_PRODUCTS or s.custom for s in original.plan.steps):
+    if any(s.has(_SUMS_AND_PRODUCTS) or s.custom for s in original.plan.steps):
         return False
     inputs = _magnitudes([*original.feed.values(), *original.plan.constants.values()])
     moderate = np.all((inputs <= _MODERATE) & (inputs >= 1 / _MODERATE))
@@ -100,9 +101,8 @@ def _leaves_range(step: Step, arguments: list[Any], result: Any, machine: Machin
 
 
 def _wraps(step: Step, arguments: list[Any], result: Array, machine: Machine) -> bool:
-    steering = step.operator.startswith(("Reduce", "Cum"))
     wide = [
-        a if a is None or (index and steering) else a.astype(np.float64)
+        a if a is None or (index and step.has(Trait.STEERED)) else a.astype(np.float64)
         for index, a in enumerate(arguments)
     ]
     exact, limits = machine.run(step, wide)[0], np.iinfo(result.dtype)

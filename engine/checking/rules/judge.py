@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.runtime import CannotRun
-from .. import operators
+from ...operators import Trait, having
 from ..arrays import Array, arrays_in, converted, floating
 from ..compare import Difference, compare, compare_all
 from ..frozen import Step
@@ -51,7 +51,7 @@ class Judge:
         """
         calls = [*before.calls, *after.calls]
         present = {step.operator for step, _, _ in calls}
-        distrusted = present if self.machine.lacking else present & operators.SHORT_CUTS
+        distrusted = present if self.machine.lacking else present & having(Trait.SHORT_CUT)
         if not distrusted:
             return False
         second = replace(self, machine=self.machine.distrusting(distrusted))
@@ -156,7 +156,7 @@ class Judge:
         """Excuse the elements that would agree if a zero divisor had the other sign."""
 
         def run(zero: float, step: Step, arguments: list[Any]) -> list[Any]:
-            if step.operator in operators.POLES:
+            if step.has(Trait.POLE):
                 arguments = [
                     np.where(a == 0, zero, a).astype(a.dtype) if floating(a) else a
                     for a in arguments
@@ -164,7 +164,7 @@ class Judge:
             return self.machine.run(step, arguments)
 
         for trace, other in ((before, after), (after, before)):
-            if any(step.operator in operators.POLES for step in trace.plan.steps):
+            if any(step.has(Trait.POLE) for step in trace.plan.steps):
                 for zero in (0.0, -0.0):
                     signed = trace.again(partial(run, zero))
                     apart = _distances(other, signed, jumps=True)
@@ -212,8 +212,7 @@ class Judge:
 def _only_move(*traces: Trace) -> bool:
     """Whether no step computes, and no single-precision attribute takes part."""
     return all(
-        step.operator in operators.EXACT
-        and not any(type(a.value) is float for a in step.attributes)
+        step.has(Trait.EXACT) and not any(type(a.value) is float for a in step.attributes)
         for trace in traces
         for step, _, _ in trace.calls
     )

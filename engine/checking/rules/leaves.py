@@ -11,9 +11,9 @@ from onnx_ir import DataType
 
 from onnx_rules.dsl import patterns as p
 
+from ...operators import Trait, having
 from .. import draws
 from ..arrays import Array
-from ..operators import PRODUCTS
 from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
 
 if TYPE_CHECKING:
@@ -52,12 +52,14 @@ class Leaves:
             want = want if pin.value is None else replace(want, value=pin.filled(shape))
         elif given is not UNKNOWN and given is not None:
             value = _array(given, want.dtype)
-            if not value.ndim and name not in self._pins:
+            if not value.ndim and name not in self._pins.names:
                 value = np.full(want.shape, value)
             want = replace(want, shape=value.shape, value=value)
         elif want.value is None:
             want = replace(want, shape=self._wished_shape(name, want.shape))
-        constant = pin.constant if pin else name in self._pins or self._is_constant(name, want)
+        constant = (
+            pin.constant if pin else name in self._pins.names or self._is_constant(name, want)
+        )
         sample = self._sample(name, want, constant)
         declared = self._declared(sample.shape, want.fixed)
         if pin and (self._pins.exact or pin.dimensions != sample.shape):
@@ -90,7 +92,9 @@ class Leaves:
         dtype, mood, seed = want.dtype.numpy(), "positive", 0
         if constant:
             # Weights are finite. Bounds and masks need not be.
-            weight = any(node.signature.name in PRODUCTS for node in self._clues.nodes)
+            weight = any(
+                node.signature.name in having(Trait.MULTIPLIES) for node in self._clues.nodes
+            )
             moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
             mood = self._choices.pick(f"mood {name}", moods)
             seed = self._choices.pick(f"seed {name}", range(64))

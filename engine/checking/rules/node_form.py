@@ -75,7 +75,7 @@ class NodeForm:
         """Whether an operand can be given any shape."""
         part = self.maker.resolve(pattern)
         if isinstance(part, p.Bind):
-            return part.name not in self.maker.tensors and part.name not in self.maker.pins
+            return part.name not in self.maker.tensors and part.name not in self.maker.pins.names
         return not isinstance(part, p.Node | p.Named | p.Output)
 
     def given(self, name: str, shape: Shape) -> Shape | None:
@@ -164,12 +164,9 @@ class NodeForm:
     def pinned(self, name: str) -> Shape | None:
         """The shape that the example gives an input."""
         part = self.maker.resolve(self.patterns.get(name))
-        pin = self.maker.pins.tensors.get(part.name) if isinstance(part, p.Bind) else None
-        return (
-            pin.shape(part.name, self.maker.choices, ())
-            if pin and isinstance(part, p.Bind)
-            else None
-        )
+        if isinstance(part, p.Bind) and (pin := self.maker.pins.tensors.get(part.name)):
+            return pin.shape(part.name, self.maker.choices, ())
+        return None
 
     def type_of_data(self) -> DataType:
         return self._types[self.target.inputs[0].type_name]

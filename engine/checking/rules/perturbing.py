@@ -12,7 +12,8 @@ import ml_dtypes
 import numpy as np
 
 from ...backends.runtime import CannotRun
-from .. import draws, operators
+from ...operators import Trait
+from .. import draws
 from ..arrays import converted, floating, is_float, wide
 from ..compare import compare
 from ..frozen import Step
@@ -22,6 +23,7 @@ from ..rounding import distance, limits, moved
 from .plan import Trace
 
 UNITS = 4  # in the last place, for one operator
+_RELATIVE = Trait.RELATIVE | Trait.ADDS | Trait.MULTIPLIES
 _REFINEMENT = 1e-2
 _ERRORS = np.array([-1, -0.5, 0.5, 1])
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -76,25 +78,25 @@ class Shaken:
     def __call__(self, step: Step, arguments: list[Any]) -> list[Any]:
         earlier = self._clean[step.outputs]
         clean = earlier.popleft() if earlier else self._machine.run(step, arguments)
-        casts = step.operator in ("Cast", "CastLike")
+        casts = step.has(Trait.CASTS)
         inexact = not self._exact.issuperset(step.inputs)
-        rounds = step.operator not in operators.EXACT or (casts and inexact)
+        rounds = not step.has(Trait.EXACT) or (casts and inexact)
         if rounds or inexact:
             self._exact.difference_update(filter(None, step.outputs))
         else:
             self._exact.update(step.outputs)
-        jumps = step.operator in operators.STEPS or (casts and not floating(clean[0]))
+        jumps = step.has(Trait.JUMPS) or (casts and not floating(clean[0]))
         if jumps and not self.spared:
             return clean
         if not rounds:
             return self._machine.run(step, arguments)
         count = 1 if step.operator in ("Pow", "Resize", "Range") else len(arguments)
         shaken = [self._shake(value) for value in arguments[:count]] + arguments[count:]
-        floor = 0.0 if self.spared or step.operator in operators.RELATIVE else 1.0
-        if step.operator in operators.WEIGHING:
+        floor = 0.0 if self.spared or step.has(_RELATIVE) else 1.0
+        if step.has(Trait.WEIGHS):
             floor = math.prod(float(np.abs(a).max(initial=0)) for a in arguments if floating(a))
         results = self._machine.run(step, shaken)
-        if step.operator in operators.NORMALIZERS and step.inputs[0] in self._trace.plan.constants:
+        if step.has(Trait.NORMALIZES) and step.inputs[0] in self._trace.plan.constants:
             # The other side's statistics are folded, so their error, which shifts all elements
             # alike, can be measured only here.
             shift = distance(clean[0], results[0], jumps=False).max(initial=0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_rules.dsl import patterns as p
 
+from ...operators import Trait, having
 from ..frozen import Step
 from . import layer_recipes, shape_recipes
 from .case import TYPES, NoCase, Shape, Want
@@ -94,10 +95,7 @@ def _dropout(form: NodeForm) -> None:
     form.option("training_mode", False, False, True)
 
 
-@recipe(
-    "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum "
-    "ReduceLogSumExp ReduceSumSquare"
-)
+@recipe(" ".join(having(Trait.REDUCTION)))
 def _reduce(form: NodeForm) -> None:
     rank = len(form.data(form.shape(0 if form.pick("scalar", range(8)) == 7 else 1)))
     axes(form, rank, [] if form.pick("no axes", range(12)) == 11 else None)
