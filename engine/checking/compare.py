@@ -48,11 +48,8 @@ def compare(
         return Difference(f"the element type is {actual.dtype}, not {expected.dtype}")
     if expected.shape != actual.shape:
         return Difference(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
-    if is_float(expected.dtype):
-        relative = tolerance_of(expected.dtype) if tolerance is None else tolerance
-        excess = _excess(expected, actual, relative, floor, slack)
-    else:
-        excess = (expected != actual) & ~np.isinf(slack)
+    relative = tolerance_of(expected.dtype) if tolerance is None else tolerance
+    excess = excess_of(expected, actual, relative, floor, slack)
     wrong = np.count_nonzero(excess)
     if not wrong:
         return None
@@ -82,7 +79,7 @@ def compare_all(
     return None
 
 
-def _excess(
+def excess_of(
     expected: Array,
     actual: Array,
     tolerance: float,
@@ -90,6 +87,8 @@ def _excess(
     slack: float | Array,
 ) -> Array:
     """By how much each element exceeds what is allowed: zero where it does not."""
+    if not is_float(expected.dtype):
+        return np.asarray((expected != actual) & ~np.isinf(slack))
     with np.errstate(all="ignore"):
         want, got = wide(expected), wide(actual)
         allowed = tolerance * np.maximum(np.abs(want), floor) + slack

@@ -195,15 +195,23 @@ def _refuse_undefined(step: Step, arguments: list[Any]) -> None:
     operator = step.operator
     if step.domain:
         return
-    if operator in ("Div", "Mod") and arguments[1].dtype.kind in "iu":
-        dividend, divisor = arguments
-        lowest = np.iinfo(divisor.dtype).min
-        if not divisor.all() or ((divisor == -1).any() and (dividend == lowest).any()):
-            raise Undefined(f"{operator} divides an integer by zero, or overflows")
-    elif operator == "Attention" and not _heads_agree(*arguments[:3]):
+    if undefined_quotients(step, arguments) is not None:
+        raise Undefined(f"{operator} divides an integer by zero, or overflows")
+    if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
-    elif not _elements(operator, arguments) <= _MOST_ELEMENTS:
+    if not _elements(operator, arguments) <= _MOST_ELEMENTS:
         raise Undefined(f"{operator} would give more than {_MOST_ELEMENTS:,} elements")
+
+
+def undefined_quotients(step: Step, arguments: list[Any]) -> Array | None:
+    """Where an integer is divided by zero, or the lowest one by -1; None if nowhere."""
+    if str(step) not in ("Div", "Mod") or arguments[1].dtype.kind not in "iu":
+        return None
+    dividend, divisor = arguments
+    found = divisor == 0
+    with suppress(ValueError):  # the runtime refuses shapes that do not broadcast
+        found = found | ((divisor == -1) & (dividend == np.iinfo(divisor.dtype).min))
+    return np.asarray(found) if found.any() else None
 
 
 def _heads_agree(query: Array, key: Array, value: Array) -> bool:

@@ -37,6 +37,7 @@ class Trait(enum.Flag):
     MATRIX = enum.auto()  # a product of its first two inputs
     SOFTMAX = enum.auto()  # along `axis`; before opset 13, along all axes from there on
     ALONG_AXIS = enum.auto()  # it treats each run along `axis`, if that is the last, by itself
+    BY_ELEMENT = enum.auto()  # elementwise in its first input, if each other is one number
     REARRANGES = enum.auto()  # it picks or repeats elements by their place alone
     VIEW = enum.auto()  # it keeps the elements and their order
     RESIZES = enum.auto()  # it does nothing if it keeps the shape; Slice, if it goes forward

@@ -68,7 +68,7 @@ def _cast(call: Computation) -> Any:
 _CAST = Trait.CASTS | Trait.EXACT | Trait.RELATIVE
 define("Cast", _CAST | Trait.UNDERFLOWS, shape=_cast_shape, kernel=_cast)
 define("CastLike", _CAST, shape=_cast_shape, kernel=_cast, unread=1)
-define("BitCast", Trait.EXACT)
+define("BitCast", Trait.EXACT | Trait.BY_ELEMENT)
 
 
 def _quantize(site: Inference) -> Fact:
@@ -100,6 +100,8 @@ def _one_scale(call: Call) -> None:
     call.arguments.pop("axis", None)
 
 
-define("QuantizeLinear", shape=_quantize, changes={13: Change(down=_one_scale)})
-define("DequantizeLinear", shape=_dequantize, changes={13: Change(down=_one_scale)})
+define("QuantizeLinear", Trait.BY_ELEMENT, shape=_quantize, changes={13: Change(down=_one_scale)})
+define(
+    "DequantizeLinear", Trait.BY_ELEMENT, shape=_dequantize, changes={13: Change(down=_one_scale)}
+)
 define("DynamicQuantizeLinear", shape=_dynamic_quantize)

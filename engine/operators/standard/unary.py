@@ -190,7 +190,7 @@ def _ordered_bounds(call: Call) -> None:
 
 define(
     "Clip",
-    Trait.EXACT | Trait.SIZE_MATH,
+    Trait.EXACT | Trait.BY_ELEMENT | Trait.SIZE_MATH,
     shape=_clip_shape,
     kernel=_clip,
     changes={

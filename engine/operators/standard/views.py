@@ -23,7 +23,7 @@ _VIEW = Trait.VIEW | Trait.RESIZES | Trait.REARRANGES | Trait.EXACT
 
 define(
     "Identity",
-    Trait.REARRANGES | Trait.EXACT,
+    Trait.REARRANGES | Trait.BY_ELEMENT | Trait.EXACT,
     shape=lambda site: site.inputs[0]._replace(invalid=False),
     kernel=lambda call: call[0],
 )
