@@ -191,7 +191,8 @@ class CaseMaker:
                 is_table = len(run.columns) > 1 and isinstance(row, list)
                 self.settings.update(zip(run.columns, row if is_table else [row], strict=False))
             made.append(self.tensor(run.pattern, want))
-            for name, known in product(run.own, (self.tensors, self.settings, self.runs)):
+            tables: list[dict[str, Any]] = [self.tensors, self.settings, self.runs]
+            for name, known in product(run.own, tables):
                 known.pop(name, None)
             self._outputs = dict(before)
         self.settings[run.name] = rows
