@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Declaration
 from onnx_rules.dsl.shipped import shipped_file
-from onnx_rules.dsl.signatures import versions
+from onnx_rules.dsl.signatures import Signature, versions
 from onnx_rules.dsl.terms import Term
 from onnx_rules.rules import ROOT
 
@@ -20,9 +20,9 @@ from ..graph.body import Body, constant_value
 from ..operators import Operator, Trait
 from ..operators.arguments import by_name, require
 from ..operators.decline import Cause, Decline
-from ..operators.inference import Inference, NotKnownError
+from ..operators.inference import Inference
 from ..operators.shapes import Dim, Fact, Symbolic
-from ..operators.shapes.fact import filled
+from ..operators.shapes.fact import Shape, unknowns
 from .build.builder import Builder
 from .build.evaluator import Evaluator, scratch_body
 from .build.values import items_of, number
@@ -62,29 +62,26 @@ def _records(declarations: Iterable[Declaration]) -> _Records:
 
 def _infer(stated: Declaration, site: Inference) -> list[Fact]:
     """Evaluates the declaration's terms apart from the model, on stand-ins for the inputs."""
+    operator, node, has_schema = stated.signature, site.node, site.signature.has_schema
+    # Where no schema and no declaration says more, the model's annotations count.
+    found = [Fact() if has_schema else value_info.of_opaque(value) for value in node.outputs]
+    # What the declaration does not know of may change the results. A schema knows them all.
+    surplus = not operator.variadic and any(node.inputs[len(operator.inputs) :])
+    if surplus or (node.attributes.keys() - operator.attributes.keys() and not has_schema):
+        return found
     body = scratch_body()
-    evaluator = Evaluator(Builder(body), _bindings(stated, site, body))
+    evaluator = Evaluator(Builder(body), _bindings(operator, site, body))
     for guard in stated.guards:
         with suppress(Decline):
             require(evaluator.holds(guard))
-    ports, found = stated.signature.outputs, []
-    for index, value in enumerate(site.node.outputs):
-        port = ports[min(index, len(ports) - 1)]
-        if port.name in stated.results and (port.variadic or index < len(ports)):
-            found.append(_result(evaluator, *stated.results[port.name]))
-        else:
-            found.append(value_info.of_opaque(value))
+    for index, noted in enumerate(found):
+        port = operator.outputs[min(index, len(operator.outputs) - 1)]
+        if port.name in stated.results and (port.variadic or index < len(operator.outputs)):
+            found[index] = _result(evaluator, *stated.results[port.name], noted.shape)
     return found
 
 
-def _bindings(stated: Declaration, site: Inference, body: Body) -> dict[str, Any]:
-    operator = stated.signature
-    # What the declaration does not know of may change the results. A schema knows them all.
-    unforeseen = site.node.attributes.keys() - operator.attributes.keys()
-    surplus = not operator.variadic and any(site.node.inputs[len(operator.inputs) :])
-    if surplus or (unforeseen and not site.signature.has_schema):
-        raise NotKnownError
-
+def _bindings(operator: Signature, site: Inference, body: Body) -> dict[str, Any]:
     def stand_in(position: int) -> ir.Value | None:
         if (array := site.maybe_array(position)) is not None:
             return body.constant(array)
@@ -101,7 +98,7 @@ def _bindings(stated: Declaration, site: Inference, body: Body) -> dict[str, Any
     return bindings
 
 
-def _result(evaluator: Evaluator, type_term: Term, shape_term: Term | None) -> Fact:
+def _result(evaluator: Evaluator, dtype: Term, shape: Term | None, noted: Shape | None) -> Fact:
     def known(term: Term | None) -> Any:
         try:
             return term and evaluator.value(term)
@@ -109,17 +106,19 @@ def _result(evaluator: Evaluator, type_term: Term, shape_term: Term | None) -> F
             require(decline.cause is not Cause.MISFIT)
             return None
 
-    dtype, sizes = known(type_term), known(shape_term)
+    element, sizes = known(dtype), known(shape)
     with suppress(Decline):
-        return Fact(dtype, filled(_size(evaluator, x) for x in items_of(sizes, evaluator.facts)))
-    return Fact(dtype)
+        sizes = items_of(sizes, evaluator.facts)
+        others = noted if noted and len(noted) == len(sizes) else unknowns(len(sizes))
+        return Fact(element, tuple(map(partial(_size, evaluator), sizes, others)))
+    return Fact(element, noted)
 
 
-def _size(evaluator: Evaluator, size: Any) -> Dim | None:
-    """None for one that is not known, which a declaration writes as `none`."""
+def _size(evaluator: Evaluator, size: Any, otherwise: Dim) -> Dim:
+    """A declaration writes `none` for one that it does not know."""
     with suppress(Decline):
         size = number(size, evaluator.facts)
         if isinstance(size, int | Symbolic):
             require(not isinstance(size, int) or size >= 0)
             return size
-    return None
+    return otherwise
