@@ -12,6 +12,8 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.classes import CLASSES
 
+from .sizing import ANY_SIZE, Sizing
+
 if TYPE_CHECKING:
     from .call import Call
     from .computation import Computation
@@ -93,6 +95,8 @@ class Operator:
     kernel: Callable[[Computation], Any] | None = None
     #: Which dimensions of its inputs must be equal.
     ties: Ties | None = None
+    #: How a size that `--shape` changes passes it.
+    sizing: Sizing | None = None
     #: By the opset that brought them.
     changes: Mapping[int, Change] = field(default_factory=dict)
     #: Those that the specification gives only in words.
@@ -116,7 +120,11 @@ def define(names: str, traits: Trait = Trait.NONE, **parts: Any) -> None:
     for name in names.split():
         assert name not in RECORDS, f"{name} has a record already"
         classes = (Trait[key.upper()].value for key, of in CLASSES.items() if name in of.members)
-        RECORDS[name] = Operator(traits | Trait(sum(classes)), **parts)
+        own = traits | Trait(sum(classes))
+        by_class: dict[str, Any] = {}
+        if own & (Trait.ELEMENTWISE | Trait.REDUCTION):
+            by_class["sizing"] = ANY_SIZE
+        RECORDS[name] = Operator(own, **by_class | parts)
 
 
 def record_of(operator: ir.Node | str, domain: str = "") -> Operator:

@@ -1,11 +1,12 @@
 """The records agree with onnx's schemas and with the language's classes."""
 
 import numpy as np
+import onnx
 import pytest
 
 from onnx_rules.dsl.classes import CLASSES
-from onnx_rules.dsl.signatures import signature, versions
-from onnx_rules.operators import RECORDS, Trait, having
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET, signature, versions
+from onnx_rules.operators import RECORDS, Trait, having, record_of
 from onnx_rules.operators.computation import evaluate
 from onnx_rules.operators.decline import Decline
 from onnx_rules.operators.record import define
@@ -54,3 +55,9 @@ def test_a_result_out_of_range(operator, dtype, operands, in_a_model):
     assert (results and results[0]) == in_a_model
     with pytest.raises(Decline, match="flows"):
         evaluate(operator, 29, inputs, {}, is_new=True)
+
+
+def test_every_standard_operator_says_how_a_changed_size_passes_it():
+    schemas = onnx.defs.get_all_schemas_with_history()
+    known = {s.name for s in schemas if not s.domain and s.since_version <= LANGUAGE_OPSET}
+    assert sorted(name for name in known if record_of(name).sizing is None) == []

@@ -21,6 +21,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact
 from ..shapes.polynomial import Dim, exact_quotient
+from ..sizing import Rebuild, Sizing
 from ..ties import from_the_end
 from .unary import STEP, on_elements
 
@@ -127,8 +128,11 @@ _COMPARISON = STEP | Trait.SIZE_MATH
 
 _operator("Add", _SUM | Trait.SIZE_MATH, np.add, folding(operator.add))
 _operator("Sub", _SUM | Trait.SIZE_MATH, np.subtract, strict(operator.sub))
-_operator("Mul", _PRODUCT | Trait.SIZE_MATH, np.multiply, folding(operator.mul))
-_operator("Div", _PRODUCT | Trait.SIZE_MATH | Trait.POLE, _divide, strict(_divide_sizes))
+_MEAN = Sizing(Rebuild.MEAN)
+_operator("Mul", _PRODUCT | Trait.SIZE_MATH, np.multiply, folding(operator.mul), sizing=_MEAN)
+_operator(
+    "Div", _PRODUCT | Trait.SIZE_MATH | Trait.POLE, _divide, strict(_divide_sizes), sizing=_MEAN
+)
 _operator(
     "Mod",
     Trait.SIZE_MATH,

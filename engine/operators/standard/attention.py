@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from ..arguments import require
 from ..call import Call
@@ -12,6 +13,7 @@ from ..numbers import Single
 from ..record import Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Shape, unknowns
+from ..sizing import ANY_SIZE, Lengths, Rebuild, Sizing, fixed_axes
 from ..ties import Labelled, Member, tied
 
 
@@ -48,6 +50,21 @@ def _attention_ties(site: Inference, ranks: list[int]) -> Labelled:
         yield "keys", Member(3, -1, True)
 
 
+def _keys_under_a_fixed_mask(site: Inference) -> Iterator[tuple[int, int]]:
+    """With a cache, no one input is as long as the mask, and a short mask is padded."""
+    width = (site.input(3).shape or (1,))[-1]
+    if site.has(4) and isinstance(width, int) and width != 1:
+        yield from ((1, -2), (4, -2))
+
+
+_ATTENTION_SIZING = Sizing(
+    Rebuild.LENGTHS,
+    fixed=_keys_under_a_fixed_mask,
+    along=lambda site: (-2, -1),
+    lengths=lambda site: Lengths(6, 1, -2, 0),
+)
+
+
 def _attention_scale(call: Call) -> float:
     heads = (call.get("q_num_heads") or 1) if call.rank() == 3 else 1
     return Single(1 / math.sqrt(max(1, call.size(-1) // heads)))
@@ -67,6 +84,7 @@ define(
     "Attention",
     Trait.MULTIPLIES | Trait.NORMALIZES,
     shape=_attention_shape,
+    sizing=_ATTENTION_SIZING,
     ties=_attention_ties,
     changes={24: either_way(_mask_spans_keys)},
     defaults={"scale": _attention_scale},
@@ -79,7 +97,15 @@ def _rotary_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied("length", (0, -2), *((index, 1) for index in tables))
 
 
-define("RotaryEmbedding", shape=like_first, ties=_rotary_ties)
+define("RotaryEmbedding", shape=like_first, sizing=ANY_SIZE, ties=_rotary_ties)
+
+
+def _linear_ties(site: Inference, ranks: list[int]) -> Labelled:
+    yield from tied("batch", *((index, 0) for index in range(len(ranks))))
+    yield from tied("length", *((index, 1) for index in range(len(ranks)) if index != 3))
+
+
+define("LinearAttention", sizing=fixed_axes(2), ties=_linear_ties)
 
 
 def _recurrent_shape(site: Inference) -> list[Fact]:
@@ -101,6 +127,11 @@ def _recurrent_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied("inner", (0, 2), (1, 2))
 
 
+def _recurrent_lengths(site: Inference) -> Lengths:
+    layout = site.get("layout", 0)
+    return Lengths(4, 0, layout, 1 - layout)
+
+
 def _recurrent(name: str, *activations: str) -> None:
     def for_each_direction(call: Call) -> list[str]:
         return [*activations] * (2 if call.get("direction") == "bidirectional" else 1)
@@ -109,6 +140,7 @@ def _recurrent(name: str, *activations: str) -> None:
         name,
         Trait.SPARE_OUTPUTS,
         shape=_recurrent_shape,
+        sizing=Sizing(Rebuild.LENGTHS, lengths=_recurrent_lengths),
         ties=_recurrent_ties,
         defaults={"activations": for_each_direction},
     )

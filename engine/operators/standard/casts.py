@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from ..edits import refuse
 from ..inference import Inference
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, followed_size
+from ..sizing import ANY_SIZE, Sizing
+from ..ties import Labelled, beside_axis, tied
 
 # The narrower types have rounding and saturation modes of their own.
 _CASTABLE = {"bool", "bfloat16", "float16", "float32", "float64"} | {
@@ -68,7 +71,7 @@ def _cast(call: Computation) -> Any:
 _CAST = Trait.CASTS | Trait.EXACT | Trait.RELATIVE
 define("Cast", _CAST | Trait.UNDERFLOWS, shape=_cast_shape, kernel=_cast)
 define("CastLike", _CAST, shape=_cast_shape, kernel=_cast, unread=1)
-define("BitCast", Trait.EXACT | Trait.BY_ELEMENT)
+define("BitCast", Trait.EXACT | Trait.BY_ELEMENT, sizing=ANY_SIZE)
 
 
 def _quantize(site: Inference) -> Fact:
@@ -100,8 +103,31 @@ def _one_scale(call: Call) -> None:
     call.arguments.pop("axis", None)
 
 
-define("QuantizeLinear", Trait.BY_ELEMENT, shape=_quantize, changes={13: Change(down=_one_scale)})
+def _scale_ties(site: Inference, ranks: list[int]) -> Labelled:
+    axis = site.get("axis", 1)
+    if site.get("block_size"):
+        yield from beside_axis(site, ranks)
+    elif site.input(1).shape != (1,):
+        yield from tied(axis, (0, axis), (1, 0), (2, 0))
+
+
+_BY_BLOCKS = Sizing(fixed=lambda site: [(0, site.get("axis"))] if site.get("block_size") else [])
+define("Pack Unpack", sizing=Sizing(fixed=lambda site: [(0, site.get("axis", -1))]))
+define("DequantizePacked", sizing=Sizing(fixed=lambda site: product([0], range(len(site.shape())))))
 define(
-    "DequantizeLinear", Trait.BY_ELEMENT, shape=_dequantize, changes={13: Change(down=_one_scale)}
+    "QuantizeLinear",
+    Trait.BY_ELEMENT,
+    shape=_quantize,
+    sizing=_BY_BLOCKS,
+    ties=_scale_ties,
+    changes={13: Change(down=_one_scale)},
 )
-define("DynamicQuantizeLinear", shape=_dynamic_quantize)
+define(
+    "DequantizeLinear",
+    Trait.BY_ELEMENT,
+    shape=_dequantize,
+    sizing=_BY_BLOCKS,
+    ties=_scale_ties,
+    changes={13: Change(down=_one_scale)},
+)
+define("DynamicQuantizeLinear", shape=_dynamic_quantize, sizing=ANY_SIZE)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from ..call import Call
 from ..edits import either_way, never, refuse
+from ..inference import Inference
 from ..record import Change, Trait, define
 from ..shapes import dims
+from ..sizing import ANY_SIZE, Rebuild, Sizing
+from ..ties import Labelled, tied
 
 
 def _same_branch_shapes(call: Call) -> None:
@@ -29,14 +32,29 @@ def _scan_axes_from_front(call: Call) -> None:
         refuse(call, "takes no negative axes before opset 11")
 
 
-define("If", Trait.HAS_BODIES, changes={11: Change(down=_same_branch_shapes)})
-define("Loop", Trait.HAS_BODIES, changes={11: Change(down=_carries_state)})
+def _scanned_together(site: Inference, ranks: list[int]) -> Labelled:
+    count = site.get("num_scan_inputs", 0)
+    axes = site.get("scan_input_axes") or (0,) * count
+    return tied("length", *enumerate(axes, len(ranks) - count))
+
+
+define(
+    "If",
+    Trait.HAS_BODIES,
+    sizing=Sizing(Rebuild.BRANCHES),
+    changes={11: Change(down=_same_branch_shapes)},
+)
+define(
+    "Loop", Trait.HAS_BODIES, sizing=Sizing(Rebuild.LOOP), changes={11: Change(down=_carries_state)}
+)
 define(
     "Scan",
     Trait.HAS_BODIES,
+    sizing=Sizing(Rebuild.SCAN),
+    ties=_scanned_together,
     changes={
         9: either_way(never("has a batch axis in opset 8")),
         11: Change(down=_scan_axes_from_front),
     },
 )
-define("SequenceMap", Trait.HAS_BODIES)
+define("SequenceMap", Trait.HAS_BODIES, sizing=ANY_SIZE)

@@ -18,6 +18,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, unknowns
 from ..shapes.polynomial import unknown
+from ..sizing import ANY_SIZE, Rebuild, Sizing
 from ..ties import Labelled, beside_axis, tied
 
 _GATHERS = Trait.GATHERS | Trait.EXACT
@@ -59,6 +60,7 @@ define(
     "Gather",
     _GATHERS,
     shape=_gather_shape,
+    sizing=Sizing(Rebuild.INDICES),
     kernel=_gather,
     changes={11: Change(down=in_turn(axes_from_front, _indices_from_front))},
 )
@@ -146,14 +148,23 @@ define(
     "GatherElements",
     _GATHERS,
     shape=_gather_elements_shape,
+    sizing=Sizing(Rebuild.INDICES),
     kernel=_gather_elements,
     ties=_ELEMENT_TIES,
 )
-define("GatherND", _GATHERS, shape=_gather_nd_shape, kernel=_gather_nd, ties=_tuple_ties)
+define(
+    "GatherND",
+    _GATHERS,
+    shape=_gather_nd_shape,
+    sizing=Sizing(Rebuild.INDICES),
+    kernel=_gather_nd,
+    ties=_tuple_ties,
+)
 define(
     "ScatterElements",
     Trait.SCATTERS,
     shape=like_first,
+    sizing=Sizing(Rebuild.INDICES),
     kernel=_scatter,
     ties=_ELEMENT_TIES,
     changes=_EXTREMES_SINCE_18,
@@ -162,11 +173,20 @@ define(
     "ScatterND",
     Trait.SCATTERS,
     shape=_scatter_nd_shape,
+    sizing=Sizing(Rebuild.INDICES),
     kernel=_scatter,
     ties=_tuple_ties,
     changes=_EXTREMES_SINCE_18,
 )
-define("Scatter TensorScatter", shape=like_first)
+define("Scatter", shape=like_first, sizing=Sizing(Rebuild.INDICES), ties=_ELEMENT_TIES)
+
+
+def _cache_ties(site: Inference, ranks: list[int]) -> Labelled:
+    yield from beside_axis(site, ranks[:2])
+    yield from tied(0, (2, 0))
+
+
+define("TensorScatter", shape=like_first, sizing=ANY_SIZE, ties=_cache_ties)
 
 
 def _compress_shape(site: Inference) -> Fact:
@@ -204,7 +224,26 @@ def _non_zero(call: Computation) -> Any:
     return np.array(np.nonzero(call[0]), np.int64)
 
 
+def _condition_ties(site: Inference, ranks: list[int]) -> Labelled:
+    if (axis := site.get("axis", 0 if ranks[0] == 1 else None)) is not None:
+        yield from tied(axis, (0, axis), (1, 0))
+
+
+def _flattened_under_a_constant(site: Inference) -> list[tuple[int, int]]:
+    rank = len(site.shape())
+    is_flattened = site.get("axis") is None and rank > 1 and all_numbers(site.shape(1))
+    return [(0, axis) for axis in range(rank) if is_flattened]
+
+
 _SELECTS = Trait.EXACT | Trait.SIZED_BY_DATA
-define("Compress", _SELECTS, shape=_compress_shape, kernel=_compress, changes={11: NEGATIVE_AXES})
-define("NonZero", _SELECTS | Trait.JUMPS, shape=_non_zero_shape, kernel=_non_zero)
-define("Unique", Trait.EXACT | Trait.SPARE_OUTPUTS, shape=_unique_shape)
+define(
+    "Compress",
+    _SELECTS,
+    shape=_compress_shape,
+    sizing=Sizing(fixed=_flattened_under_a_constant),
+    ties=_condition_ties,
+    kernel=_compress,
+    changes={11: NEGATIVE_AXES},
+)
+define("NonZero", _SELECTS | Trait.JUMPS, shape=_non_zero_shape, sizing=ANY_SIZE, kernel=_non_zero)
+define("Unique", Trait.EXACT | Trait.SPARE_OUTPUTS, shape=_unique_shape, sizing=ANY_SIZE)

@@ -18,7 +18,8 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, followed_size, unknowns
 from ..shapes.polynomial import Dim, unknown
-from ..ties import beside_axis
+from ..sizing import ANY_SIZE, Lengths, Rebuild, Sizing
+from ..ties import beside_axis, tied
 
 _REARRANGES = Trait.REARRANGES | Trait.EXACT
 
@@ -42,6 +43,7 @@ define(
     "Transpose",
     _REARRANGES,
     shape=_transpose_shape,
+    sizing=ANY_SIZE,
     kernel=_transpose,
     defaults={"perm": lambda call: all_axes(call)[::-1]},
 )
@@ -77,8 +79,15 @@ def _tile(call: Computation) -> Any:
 
 
 _REPEATS = _REARRANGES | Trait.RESIZES | Trait.TARGETED
-define("Expand", _REPEATS, shape=_expand_shape, kernel=_expand, sized_by=1)
-define("Tile", _REPEATS, shape=_tile_shape, kernel=_tile, sized_by=1)
+define(
+    "Expand",
+    _REPEATS,
+    shape=_expand_shape,
+    sizing=Sizing(Rebuild.EXPAND),
+    kernel=_expand,
+    sized_by=1,
+)
+define("Tile", _REPEATS, shape=_tile_shape, sizing=ANY_SIZE, kernel=_tile, sized_by=1)
 
 
 def concatenated(parts: list[Fact], axis: int) -> Fact:
@@ -120,6 +129,7 @@ define(
     "Concat",
     _REARRANGES,
     shape=_concat_shape,
+    sizing=Sizing(Rebuild.CONCAT),
     kernel=_concat,
     ties=beside_axis,
     changes={11: NEGATIVE_AXES},
@@ -167,6 +177,11 @@ def _equal_parts(call: Call) -> list[int]:
     return [max(0, min(part, size - index * part)) for index in range(call.outputs)]
 
 
+def _equal_count(site: Inference) -> list[tuple[int, int]]:
+    """As many parts as elements are a loop that was unrolled."""
+    return [(len(site.node.outputs), site.get("axis"))]
+
+
 def _count_outputs(call: Call) -> None:
     if "split" not in call.arguments:
         call.arguments["num_outputs"] = call.outputs
@@ -185,6 +200,7 @@ define(
     "Split",
     _REARRANGES | Trait.STEERED,
     shape=_split_shape,
+    sizing=Sizing(counts=_equal_count),
     kernel=_split,
     changes={11: NEGATIVE_AXES, 18: Change(_count_outputs, _spell_out_parts)},
     defaults={"num_outputs": lambda call: call.outputs, "split": _equal_parts},
@@ -214,5 +230,17 @@ def _blocks(call: Computation) -> Any:
     return x.reshape(n, c, h * block, w * block)
 
 
-define("DepthToSpace SpaceToDepth", Trait.EXACT, shape=_blocks_shape, kernel=_blocks)
-define("ReverseSequence", Trait.EXACT, shape=like_first)
+def _reversed_lengths(site: Inference) -> Lengths:
+    return Lengths(1, 0, site.get("time_axis"), site.get("batch_axis"))
+
+
+define(
+    "DepthToSpace SpaceToDepth", Trait.EXACT, shape=_blocks_shape, sizing=ANY_SIZE, kernel=_blocks
+)
+define(
+    "ReverseSequence",
+    Trait.EXACT,
+    shape=like_first,
+    sizing=Sizing(Rebuild.LENGTHS, lengths=_reversed_lengths),
+    ties=lambda site, ranks: tied("batch", (0, site.get("batch_axis")), (1, 0)),
+)

@@ -14,6 +14,7 @@ from ..edits import NEGATIVE_AXES, either_way, never, refuse
 from ..inference import Inference, like_first
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact
+from ..sizing import ANY_SIZE, Sizing, fixed_axes
 from ..ties import Labelled, from_the_end, tied
 
 
@@ -39,12 +40,42 @@ def _last_axis_only(call: Call) -> None:
             refuse(call, "works on all axes from `axis` on before opset 13, and on one since")
 
 
+def _softmax_axes(site: Inference) -> range:
+    axis = axis_in(site.get("axis"), len(site.shape()))
+    return range(axis, len(site.shape()) if site.version < 13 else axis + 1)
+
+
+def _label_ties(site: Inference, ranks: list[int]) -> Labelled:
+    yield from tied("channels", (0, 1), (2, 0))
+    for axis in range(ranks[1]):
+        yield from tied(axis, (0, axis + bool(axis)), (1, axis))
+
+
+_ALONG = Sizing(along=_softmax_axes)
 _ONE_AXIS = {11: NEGATIVE_AXES, 13: either_way(_last_axis_only)}
 _SOFTMAX = Trait.SOFTMAX | Trait.ALONG_AXIS
-define("Softmax LogSoftmax", _SOFTMAX, shape=like_first, kernel=_softmax, changes=_ONE_AXIS)
-define("Hardmax", _SOFTMAX | Trait.JUMPS | Trait.EXACT, shape=like_first, changes=_ONE_AXIS)
-define("NegativeLogLikelihoodLoss", Trait.ONNX_INFERS)
-define("SoftmaxCrossEntropyLoss", Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS)
+define(
+    "Softmax LogSoftmax",
+    _SOFTMAX,
+    shape=like_first,
+    sizing=_ALONG,
+    kernel=_softmax,
+    changes=_ONE_AXIS,
+)
+define(
+    "Hardmax",
+    _SOFTMAX | Trait.JUMPS | Trait.EXACT,
+    shape=like_first,
+    sizing=_ALONG,
+    changes=_ONE_AXIS,
+)
+define("NegativeLogLikelihoodLoss", Trait.ONNX_INFERS, sizing=ANY_SIZE, ties=_label_ties)
+define(
+    "SoftmaxCrossEntropyLoss",
+    Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS,
+    sizing=ANY_SIZE,
+    ties=_label_ties,
+)
 
 
 def _batch_shape(site: Inference) -> list[Fact]:
@@ -93,6 +124,7 @@ define(
     "BatchNormalization",
     _NORMALIZES | Trait.MULTIPLIES,
     shape=_batch_shape,
+    sizing=ANY_SIZE,
     ties=_by_channel,
     changes={
         14: Change(_inference_only, _inference_only, {"mean": "input_mean", "var": "input_var"})
@@ -102,17 +134,41 @@ define(
     "LayerNormalization",
     _NORMALIZES | Trait.ALONG_AXIS | Trait.SPARE_OUTPUTS,
     shape=_layer_shape,
+    sizing=ANY_SIZE,
     kernel=_layer_normalization,
     ties=from_the_end,
 )
-define("RMSNormalization", _NORMALIZES | Trait.ALONG_AXIS, shape=_rms_shape, ties=from_the_end)
-define("InstanceNormalization", _NORMALIZES, shape=like_first, ties=_by_channel)
+define(
+    "RMSNormalization",
+    _NORMALIZES | Trait.ALONG_AXIS,
+    shape=_rms_shape,
+    sizing=ANY_SIZE,
+    ties=from_the_end,
+)
+define(
+    "InstanceNormalization",
+    _NORMALIZES,
+    shape=like_first,
+    sizing=Sizing(along=lambda site: range(2, len(site.shape()))),
+    ties=_by_channel,
+)
 define(
     "GroupNormalization",
     _NORMALIZES,
     shape=like_first,
+    sizing=fixed_axes(1),
     changes={21: either_way(never("scales by group in opset 18 and by channel since 21"))},
 )
-define("MeanVarianceNormalization", _NORMALIZES | Trait.UNORDERED_AXES, shape=like_first)
-define("LpNormalization", _NORMALIZES | Trait.ALONG_AXIS, shape=like_first)
-define("LRN", _NORMALIZES, shape=like_first)
+define(
+    "MeanVarianceNormalization",
+    _NORMALIZES | Trait.UNORDERED_AXES,
+    shape=like_first,
+    sizing=ANY_SIZE,
+)
+define(
+    "LpNormalization",
+    _NORMALIZES | Trait.ALONG_AXIS,
+    shape=like_first,
+    sizing=Sizing(along=lambda site: [site.get("axis")]),
+)
+define("LRN", _NORMALIZES, shape=like_first, sizing=ANY_SIZE)

@@ -16,6 +16,7 @@ from ..inference import Inference, broadcast_shapes, same
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim
+from ..sizing import ANY_SIZE, fixed_axes
 from ..ties import Labelled, Member, from_the_end, tied
 
 _MOST_PRODUCTS = 2**28  # in one Einsum, which takes about a second
@@ -60,11 +61,12 @@ define(
     "MatMul",
     Trait.MATRIX | Trait.MULTIPLIES,
     shape=_matmul_shape,
+    sizing=ANY_SIZE,
     kernel=_matmul,
     ties=_matmul_ties,
 )
-define("MatMulInteger", Trait.MATRIX, shape=_integer_shape, ties=_matmul_ties)
-define("QLinearMatMul", shape=_quantized_shape)
+define("MatMulInteger", Trait.MATRIX, shape=_integer_shape, sizing=ANY_SIZE, ties=_matmul_ties)
+define("QLinearMatMul", shape=_quantized_shape, sizing=ANY_SIZE)
 
 
 def _gemm_shape(site: Inference) -> Fact:
@@ -115,6 +117,7 @@ define(
     "Gemm",
     Trait.MATRIX | Trait.MULTIPLIES,
     shape=_gemm_shape,
+    sizing=ANY_SIZE,
     kernel=_gemm,
     ties=_gemm_ties,
     changes={11: Change(down=_zero_bias), 29: Change(down=_matrix_only)},
@@ -162,5 +165,13 @@ def _einsum_ties(site: Inference, ranks: list[int]) -> Labelled:
         yield from ((key, Member(index, axis, True)) for axis, key in enumerate(keys))
 
 
-define("Einsum", Trait.MULTIPLIES, shape=_einsum_shape, kernel=_einsum, ties=_einsum_ties)
-define("Det", Trait.ONNX_INFERS)
+define(
+    "Einsum",
+    Trait.MULTIPLIES,
+    shape=_einsum_shape,
+    sizing=ANY_SIZE,
+    kernel=_einsum,
+    ties=_einsum_ties,
+)
+define("GroupedMatMul", sizing=fixed_axes(-1))
+define("Det", Trait.ONNX_INFERS, sizing=ANY_SIZE)

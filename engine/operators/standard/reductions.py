@@ -21,6 +21,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Shape, filled
 from ..shapes.polynomial import Dim
+from ..sizing import ANY_SIZE, Sizing
 
 
 def _reduce_shape(fold: Callable[[Dim, Dim], Dim] | None, site: Inference) -> Fact:
@@ -126,6 +127,10 @@ def _top_k_shape(site: Inference) -> list[Fact]:
     return [Fact(site.dtype, shape), Fact(ir.DataType.INT64, shape)]
 
 
+def _top_count(site: Inference) -> list[tuple[Dim | None, int]]:
+    return [(site.maybe_scalar(1) if site.has(1) else site.get("k"), site.get("axis"))]
+
+
 def _arg_extreme(call: Computation) -> Any:
     x = call[0]
     require(x.size and not np.isnan(x).any())
@@ -140,6 +145,7 @@ define(
     "ArgMax ArgMin",
     Trait.JUMPS | Trait.EXACT,
     shape=_arg_extreme_shape,
+    sizing=ANY_SIZE,
     kernel=_arg_extreme,
     changes={11: NEGATIVE_AXES},
 )
@@ -147,6 +153,7 @@ define(
     "TopK",
     Trait.EXACT | Trait.STEERED,
     shape=_top_k_shape,
+    sizing=Sizing(counts=_top_count),
     changes={10: Change(renamed={"k": "K"})},
 )
 
@@ -162,6 +169,12 @@ def _cumulative(call: Computation) -> Any:
     return np.moveaxis(totals[order], 0, axis).astype(call[0].dtype)
 
 
-define("CumSum", Trait.ADDS | Trait.STEERED, shape=like_first, kernel=_cumulative)
-define("CumProd", Trait.MULTIPLIES | Trait.STEERED, shape=like_first, kernel=_cumulative)
-define("LogCumSumExp", shape=like_first)
+define("CumSum", Trait.ADDS | Trait.STEERED, shape=like_first, sizing=ANY_SIZE, kernel=_cumulative)
+define(
+    "CumProd",
+    Trait.MULTIPLIES | Trait.STEERED,
+    shape=like_first,
+    sizing=ANY_SIZE,
+    kernel=_cumulative,
+)
+define("LogCumSumExp", shape=like_first, sizing=ANY_SIZE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,8 @@ from ..inference import Inference
 from ..record import Change, Edit, Trait, define
 from ..shapes.fact import Fact, filled
 from ..shapes.polynomial import Dim
-from ..ties import tied
+from ..sizing import ANY_SIZE, Rebuild, Sizing, Target, is_stored
+from ..ties import Labelled, tied
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -184,11 +186,20 @@ def _to_10(call: Call) -> None:
     call.arguments = {name: call.get(name) for name in ("X", "scales", "mode")}
 
 
+def _resized_axes(site: Inference) -> Target:
+    return Target(3, site.get("axes") or range(len(site.shape())))
+
+
+def _is_multiple(before: int, after: int) -> bool:
+    return after % before == 0 or before % after == 0
+
+
 _COORDINATES = "coordinate_transformation_mode"
 define(
     "Resize",
     Trait.TARGETED,
     shape=_resize_shape,
+    sizing=Sizing(Rebuild.TARGET, target=_resized_axes, restates=_is_multiple),
     kernel=_resize,
     changes={
         11: Change(_from_10, _to_10),
@@ -202,7 +213,7 @@ define(
     defaults={"axes": all_axes},
     sized_by=3,
 )
-define("Upsample", shape=_resize_shape)
+define("Upsample", shape=_resize_shape, sizing=ANY_SIZE)
 
 
 def _respell(name: str, spellings: dict[str, str]) -> Edit:
@@ -226,11 +237,22 @@ def _only_roi_corners(call: Call) -> None:
     del call.arguments["coordinate_transformation_mode"]
 
 
+def _images_named_by(position: int) -> Sizing:
+    """Stored regions say nothing of further images."""
+    return Sizing(fixed=lambda site: [(0, 0)] if is_stored(site, position) else [])
+
+
+def _box_ties(site: Inference, ranks: list[int]) -> Labelled:
+    yield from tied("batch", (0, 0), (1, 0))
+    yield from tied("boxes", (0, 1), (1, 2))
+
+
 _TO_LINEAR = {"bilinear": "linear", "bicubic": "cubic"}
 _FROM_LINEAR = {new: old for old, new in _TO_LINEAR.items()}
 define(
     "GridSample",
     Trait.ONNX_INFERS,
+    sizing=Sizing(restates=operator.eq),
     ties=lambda site, ranks: tied("batch", (0, 0), (1, 0)),
     changes={
         20: Change(
@@ -238,6 +260,23 @@ define(
         )
     },
 )
-define("AffineGrid", Trait.ONNX_INFERS | Trait.WEIGHS, sized_by=1)
-define("RoiAlign", Trait.ONNX_INFERS, changes={16: Change(_roi_corners, _only_roi_corners)})
-define("MaxRoiPool NonMaxSuppression", Trait.ONNX_INFERS)
+define(
+    "AffineGrid",
+    Trait.ONNX_INFERS | Trait.WEIGHS,
+    sizing=Sizing(Rebuild.TARGET, target=lambda site: Target(1, [0])),
+    sized_by=1,
+)
+define(
+    "RoiAlign",
+    Trait.ONNX_INFERS,
+    sizing=_images_named_by(2),
+    ties=lambda site, ranks: tied("regions", (1, 0), (2, 0)),
+    changes={16: Change(_roi_corners, _only_roi_corners)},
+)
+define("MaxRoiPool", Trait.ONNX_INFERS, sizing=_images_named_by(1))
+define(
+    "NonMaxSuppression",
+    Trait.ONNX_INFERS,
+    sizing=Sizing(counts=lambda site: [(site.maybe_scalar(2), 1)]),
+    ties=_box_ties,
+)

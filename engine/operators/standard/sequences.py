@@ -14,6 +14,7 @@ from ..record import Change, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Members, filled
 from ..shapes.polynomial import Dim, unknown
+from ..sizing import ANY_SIZE, Rebuild, Sizing, is_stored
 from .layout import concatenated
 
 _MAX_LISTED = 256
@@ -108,13 +109,23 @@ def _concat(site: Inference) -> Fact:
     return Fact(members.dtype, filled(shape))
 
 
-define("SequenceEmpty", shape=_empty)
-define("SequenceConstruct", shape=_construct)
-define("SequenceInsert SequenceErase", shape=_edit)
-define("SequenceLength", shape=_count)
-define("SequenceAt", shape=_at)
-define("SplitToSequence", shape=_split)
-define("ConcatFromSequence", shape=_concat)
+def _listed_parts(site: Inference) -> list[tuple[int, int]]:
+    return [(0, site.get("axis"))] if site.input(1).shape and is_stored(site, 1) else []
+
+
+define("SequenceEmpty", shape=_empty, sizing=ANY_SIZE)
+define("SequenceConstruct", shape=_construct, sizing=ANY_SIZE)
+define("SequenceInsert SequenceErase", shape=_edit, sizing=Sizing(Rebuild.POSITION))
+define("SequenceLength", shape=_count, sizing=ANY_SIZE)
+define("SequenceAt", shape=_at, sizing=Sizing(Rebuild.POSITION))
+define(
+    "SplitToSequence",
+    shape=_split,
+    sizing=Sizing(
+        fixed=_listed_parts, counts=lambda site: [(site.maybe_scalar(1), site.get("axis"))]
+    ),
+)
+define("ConcatFromSequence", shape=_concat, sizing=ANY_SIZE)
 
 
 def _optional_element(site: Inference) -> Fact:
@@ -133,5 +144,11 @@ def _optional_only(call: Call) -> None:
         refuse(call, "takes only an optional before opset 18")
 
 
-define("OptionalGetElement", shape=_optional_element, changes={18: Change(down=_optional_only)})
-define("OptionalHasElement", changes={18: Change(down=_optional_only)})
+define("Optional", sizing=ANY_SIZE)
+define(
+    "OptionalGetElement",
+    shape=_optional_element,
+    sizing=ANY_SIZE,
+    changes={18: Change(down=_optional_only)},
+)
+define("OptionalHasElement", sizing=ANY_SIZE, changes={18: Change(down=_optional_only)})

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from ..call import Call
 from ..inference import Inference
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, filled, unknowns
+from ..shapes.polynomial import Dim
+from ..sizing import ANY_SIZE, Sizing
 
 
 def _stft_shape(site: Inference) -> Fact:
@@ -20,16 +24,32 @@ def _stft_shape(site: Inference) -> Fact:
     return Fact(site.dtype, filled((batch, frames, bins, 2)))
 
 
+def _frame_lengths(site: Inference) -> list[tuple[Dim | None, int]]:
+    return [(length, 1) for length in (site.maybe_scalar(3), *(site.input(2).shape or ()))]
+
+
+def _dft_length(site: Inference) -> Iterator[tuple[Dim | None, int]]:
+    axis = site.maybe_scalar(2) if site.has(2) else site.get("axis", -2)
+    if isinstance(axis, int) and isinstance(length := site.maybe_scalar(1), int):
+        yield length, axis
+        if not site.get("inverse"):  # a convolution pads to twice the length
+            yield from ((half, axis) for half in [length // 2] if length % 2 == 0)
+
+
 def _dft_axis(call: Call) -> None:
     call.arguments.setdefault("axis", call.body.literal(-2, ir.DataType.INT64))
 
 
-define("STFT", Trait.WEIGHS, shape=_stft_shape)
+define("STFT", Trait.WEIGHS, shape=_stft_shape, sizing=Sizing(counts=_frame_lengths))
 define(
     "DFT",
     Trait.WEIGHS | Trait.ONNX_INFERS,
+    sizing=Sizing(counts=_dft_length),
     changes={20: Change(down=_dft_axis)},
     defaults={"axis": lambda call: -2},
 )
-define("BlackmanWindow HammingWindow HannWindow MelWeightMatrix", Trait.ONNX_INFERS)
-define("StringConcat TfIdfVectorizer", Trait.ONNX_INFERS)
+define(
+    "BlackmanWindow HammingWindow HannWindow MelWeightMatrix", Trait.ONNX_INFERS, sizing=ANY_SIZE
+)
+define("ImageDecoder StringNormalizer StringSplit", sizing=ANY_SIZE)
+define("StringConcat TfIdfVectorizer", Trait.ONNX_INFERS, sizing=ANY_SIZE)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Elements, Fact, unknowns
 from ..shapes.polynomial import Dim, unknown
+from ..sizing import Rebuild, Sizing, Target
 
 # No dimension is larger, so an index from here on lies past the end.
 _FAR = 2**31 - 1
@@ -110,6 +113,7 @@ define(
     "Slice",
     Trait.REARRANGES | Trait.EXACT | Trait.RESIZES | Trait.STEERED,
     shape=_slice_shape,
+    sizing=Sizing(Rebuild.SLICE),
     kernel=_slice,
     changes={11: NEGATIVE_AXES},
     defaults={
@@ -164,6 +168,20 @@ def _pad_every_axis(call: Call) -> None:
         del call.arguments["axes"]
 
 
+def _pad_widths(site: Inference) -> Iterator[tuple[Dim | None, int]]:
+    axes = numbers(site.elements(3)) if site.has(3) else list(range(len(site.shape())))
+    return zip(site.maybe_list("pads") or (), axes * 2, strict=False)
+
+
+def _cropped_axes(site: Inference) -> Target:
+    """Axes that are named are meant to be cropped, so only a full list has others."""
+    return Target(1, () if site.get("axes") else range(len(site.shape())))
+
+
+def _diagonal(site: Inference) -> list[tuple[Dim | None, int]]:
+    return [(site.maybe_scalar(1), axis) for axis in (-2, -1)]
+
+
 def _blank(call: Call) -> ir.Value:
     return call.body.literal("" if call.dtype() == ir.DataType.STRING else 0, call.dtype())
 
@@ -172,6 +190,7 @@ define(
     "Pad",
     Trait.EXACT | Trait.STEERED,
     shape=_pad_shape,
+    sizing=Sizing(counts=_pad_widths),
     kernel=_pad,
     changes={
         11: Change(renamed={"value": "constant_value"}),
@@ -180,7 +199,12 @@ define(
     },
     defaults={"axes": all_axes, "constant_value": _blank},
 )
-define("CenterCropPad", Trait.EXACT | Trait.ONNX_INFERS, defaults={"axes": all_axes})
+define(
+    "CenterCropPad",
+    Trait.EXACT | Trait.ONNX_INFERS,
+    sizing=Sizing(Rebuild.TARGET, target=_cropped_axes, restates=operator.eq),
+    defaults={"axes": all_axes},
+)
 
 
 def _trilu(call: Computation) -> Any:
@@ -195,6 +219,7 @@ define(
     "Trilu",
     Trait.EXACT | Trait.STEERED,
     shape=like_first,
+    sizing=Sizing(counts=_diagonal),
     kernel=_trilu,
     defaults={"k": lambda call: 0},
 )

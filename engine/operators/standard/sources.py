@@ -18,6 +18,7 @@ from ..inference import Inference, NotKnownError, as_sizes
 from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import MAX_FOLLOWED, Fact, filled, followed_size, unknowns
+from ..sizing import ANY_SIZE, Rebuild, Sizing
 
 
 def _filled_shape(site: Inference) -> Fact:
@@ -42,10 +43,14 @@ define(
     "ConstantOfShape",
     Trait.EXACT | Trait.TARGETED,
     shape=_filled_shape,
+    sizing=ANY_SIZE,
     kernel=_constant_of_shape,
     defaults={"value": lambda call: call.body.constant(np.zeros(1, np.float32))},
     sized_by=0,
 )
+
+
+define("Constant", sizing=ANY_SIZE)
 
 
 def _range_shape(site: Inference) -> Fact:
@@ -82,7 +87,7 @@ def _range(call: Computation) -> Any:
     return result
 
 
-define("Range", Trait.SIZED_BY_DATA, shape=_range_shape, kernel=_range)
+define("Range", Trait.SIZED_BY_DATA, shape=_range_shape, sizing=ANY_SIZE, kernel=_range)
 
 
 def _one_hot_shape(site: Inference) -> Fact:
@@ -120,6 +125,7 @@ define(
     "OneHot",
     Trait.EXACT | Trait.SIZED_BY_DATA,
     shape=_one_hot_shape,
+    sizing=Sizing(Rebuild.DEPTH),
     kernel=_one_hot,
     changes={11: either_way(_no_negative_class)},
     sized_by=1,
@@ -140,14 +146,23 @@ def _eye_like(call: Computation) -> Any:
 
 
 _TYPED_LIKE_INPUT = {"dtype": Call.dtype}
-define("EyeLike", Trait.EXACT, shape=_like_with_dtype, kernel=_eye_like, defaults=_TYPED_LIKE_INPUT)
+define(
+    "EyeLike",
+    Trait.EXACT,
+    shape=_like_with_dtype,
+    sizing=ANY_SIZE,
+    kernel=_eye_like,
+    defaults=_TYPED_LIKE_INPUT,
+)
 define(
     "Bernoulli RandomNormalLike RandomUniformLike",
     Trait.RANDOM,
     shape=_like_with_dtype,
+    sizing=ANY_SIZE,
     defaults=_TYPED_LIKE_INPUT,
 )
-define("Multinomial RandomNormal RandomUniform", Trait.RANDOM | Trait.ONNX_INFERS)
+define("Multinomial", Trait.RANDOM | Trait.ONNX_INFERS, sizing=ANY_SIZE)
+define("RandomNormal RandomUniform", Trait.RANDOM | Trait.ONNX_INFERS, sizing=Sizing(Rebuild.DRAW))
 
 
 def _dropout_shape(site: Inference) -> list[Fact]:
@@ -174,6 +189,7 @@ define(
     "Dropout",
     Trait.EXACT | Trait.SPARE_OUTPUTS | Trait.SIDE_OUTPUT,
     shape=_dropout_shape,
+    sizing=ANY_SIZE,
     changes={10: either_way(_no_mask), 12: Change(_no_mask, in_turn(_no_mask, _dropout_is_off))},
     defaults={
         "ratio": lambda call: call.body.literal(0.5, ir.DataType.FLOAT),

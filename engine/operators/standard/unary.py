@@ -20,6 +20,8 @@ from ..numbers import limits
 from ..record import Change, Edit, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact
+from ..sizing import ANY_SIZE
+from ..ties import from_the_end
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -135,7 +137,8 @@ def _is_infinite(x: Array, detect_negative: int, detect_positive: int) -> Any:
 
 define("IsNaN", STEP, shape=_predicate, kernel=on_elements(np.isnan, typed=False))
 define("IsInf", STEP, shape=_predicate, kernel=on_elements(_is_infinite, typed=False))
-define("RegexFullMatch", shape=_predicate)
+define("RegexFullMatch", shape=_predicate, sizing=ANY_SIZE)
+define("GeGLU SwiGLU", shape=like_first, sizing=ANY_SIZE, ties=from_the_end)
 
 
 def _clip_shape(site: Inference) -> Fact:

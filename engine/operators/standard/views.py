@@ -18,6 +18,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Elements, Fact, Shape, filled, followed_size, unknowns
 from ..shapes.polynomial import Dim, unknown
+from ..sizing import ANY_SIZE, Rebuild, Sizing
 
 _VIEW = Trait.VIEW | Trait.RESIZES | Trait.REARRANGES | Trait.EXACT
 
@@ -25,6 +26,7 @@ define(
     "Identity",
     Trait.REARRANGES | Trait.BY_ELEMENT | Trait.EXACT,
     shape=lambda site: site.inputs[0]._replace(invalid=False),
+    sizing=ANY_SIZE,
     kernel=lambda call: call[0],
 )
 
@@ -54,11 +56,12 @@ define(
     "Shape",
     Trait.EXACT,
     shape=_shape_of_shape,
+    sizing=ANY_SIZE,
     kernel=_shape,
     defaults={"end": Call.rank},
     unread=0,
 )
-define("Size", Trait.EXACT, shape=_shape_of_size, kernel=_size, unread=0)
+define("Size", Trait.EXACT, shape=_shape_of_size, sizing=ANY_SIZE, kernel=_size, unread=0)
 
 
 def _reshaped(x: Fact, shape: Shape) -> Fact:
@@ -142,6 +145,7 @@ define(
     "Reshape",
     _VIEW,
     shape=_reshape_shape,
+    sizing=Sizing(Rebuild.RESHAPE),
     kernel=_reshape,
     changes={14: Change(down=_no_zero_in_target)},
 )
@@ -162,7 +166,14 @@ def _flatten(call: Computation) -> Any:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-define("Flatten", _VIEW, shape=_flatten_shape, kernel=_flatten, changes={11: NEGATIVE_AXES})
+define(
+    "Flatten",
+    _VIEW,
+    shape=_flatten_shape,
+    sizing=Sizing(Rebuild.FLATTEN),
+    kernel=_flatten,
+    changes={11: NEGATIVE_AXES},
+)
 
 
 def _squeeze_shape(site: Inference) -> Fact:
@@ -217,8 +228,11 @@ define(
     "Squeeze",
     _BY_AXES,
     shape=_squeeze_shape,
+    sizing=Sizing(Rebuild.SQUEEZE),
     kernel=_squeeze,
     changes=_AXES,
     defaults={"axes": _unit_axes},
 )
-define("Unsqueeze", _BY_AXES, shape=_unsqueeze_shape, kernel=_unsqueeze, changes=_AXES)
+define(
+    "Unsqueeze", _BY_AXES, shape=_unsqueeze_shape, sizing=ANY_SIZE, kernel=_unsqueeze, changes=_AXES
+)

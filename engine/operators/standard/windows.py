@@ -12,11 +12,13 @@ from ..call import Call
 from ..decline import Cause, Decline
 from ..defaults import default, length_of, whole_sizes
 from ..edits import either_way, refuse
-from ..inference import Inference, NotKnownError, same
+from ..inference import Inference, NotKnownError, all_numbers, same
 from ..record import Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim, unknown
+from ..sizing import ANY_SIZE, Rebuild, Sizing, Target, fixed_axes, is_stored
+from ..ties import tied
 
 
 def _geometry(site: Inference, kernel: Sequence[Dim]) -> list[tuple[Dim, int, int, int]]:
@@ -103,22 +105,68 @@ def _weights(call: Call) -> str | None:
     return next((name for name in ("W", "w") if name in call.signature.parameters), None)
 
 
+def _fixed_channels(site: Inference) -> list[tuple[int, int]]:
+    weights = site.shape(3 if site.node.op_type == "QLinearConv" else 1)
+    return [(0, 1)] if all_numbers(weights[:2]) or site.get("group") != 1 else []
+
+
+def _averaging_kernel(site: Inference) -> list[tuple[Dim, int]]:
+    """Equal weights without padding are a pool, and may be meant to span an axis."""
+    weights = None if any(site.get("pads", ())) or _pads_to_same(site) else site.maybe_array(1)
+    if weights is None or not weights.size:
+        return []
+    axes = (a for a in range(2, weights.ndim) if (weights == weights.take([0], a)).all())
+    return [(weights.shape[axis], axis) for axis in axes]
+
+
+def _always(before: int, after: int) -> bool:
+    return True
+
+
 _WINDOW = {
     "strides": lambda call: [1] * _spatial_rank(call),
     "dilations": lambda call: [1] * _spatial_rank(call),
     "pads": _window_pads,
 }
 _CONVOLUTION = {**_WINDOW, "kernel_shape": _kernel_shape}
-define("Conv", Trait.MULTIPLIES, shape=_conv_shape, defaults=_CONVOLUTION)
-define("ConvInteger QLinearConv", shape=_conv_shape, defaults=_CONVOLUTION)
+define(
+    "Conv",
+    Trait.MULTIPLIES,
+    shape=_conv_shape,
+    sizing=Sizing(fixed=_fixed_channels, counts=_averaging_kernel),
+    defaults=_CONVOLUTION,
+)
+define(
+    "ConvInteger QLinearConv",
+    shape=_conv_shape,
+    sizing=Sizing(fixed=_fixed_channels),
+    defaults=_CONVOLUTION,
+)
 define(
     "ConvTranspose",
     Trait.MULTIPLIES,
     shape=_conv_transpose_shape,
+    sizing=Sizing(fixed=_fixed_channels, restates=_always),
     defaults={**_CONVOLUTION, "output_padding": lambda call: [0] * _spatial_rank(call)},
 )
-define("DeformConv", Trait.ONNX_INFERS, defaults=_CONVOLUTION)
-define("Col2Im", Trait.ONNX_INFERS, defaults=_WINDOW)
+define(
+    "DeformConv",
+    Trait.ONNX_INFERS,
+    sizing=Sizing(fixed=_fixed_channels),
+    ties=lambda site, ranks: tied("batch", (0, 0), (2, 0), (4, 0)),
+    defaults=_CONVOLUTION,
+)
+define(
+    "CausalConvWithState",
+    sizing=fixed_axes(1),
+    ties=lambda site, ranks: tied("batch", (0, 0), (3, 0)),
+)
+define(
+    "Col2Im",
+    Trait.ONNX_INFERS,
+    sizing=Sizing(fixed=lambda site: [(0, 2)] if is_stored(site, 1) else []),
+    defaults=_WINDOW,
+)
 
 
 def _pool_shape(site: Inference) -> list[Fact]:
@@ -150,6 +198,17 @@ def _pooled(
     return dims.maximum(span, 0) // stride - dims.maximum(-span, 0) // stride + 1
 
 
+def _unpool_shape(site: Inference) -> Fact:
+    if site.has(2):
+        return Fact(site.dtype, filled(site.elements(2)))
+    x, kernel = site.shape(), site.get("kernel_shape")
+    strides, pads = site.get("strides") or (1,) * len(kernel), site.get("pads") or (0,)
+    if any(pads):
+        raise NotKnownError
+    spans = zip(x[2:], strides, kernel, strict=True)
+    return Fact(site.dtype, (*x[:2], *((size - 1) * step + width for size, step, width in spans)))
+
+
 def _global_pool_shape(site: Inference) -> Fact:
     shape = site.shape()
     return Fact(site.dtype, shape[:2] + (1,) * (len(shape) - 2))
@@ -176,12 +235,27 @@ define(
     "MaxPool",
     Trait.EXACT | Trait.SPARE_OUTPUTS | Trait.SIDE_OUTPUT,
     shape=_pool_shape,
+    sizing=Sizing(Rebuild.WINDOW),
     changes=_LAST_WINDOW,
     defaults=_WINDOW,
 )
-define("AveragePool", Trait.ADDS, shape=_pool_shape, changes=_LAST_WINDOW, defaults=_WINDOW)
-define("LpPool", Trait.MULTIPLIES, shape=_pool_shape, defaults=_WINDOW)
-define("MaxUnpool", defaults={name: _WINDOW[name] for name in ("strides", "pads")})
-define("GlobalMaxPool", Trait.EXACT, shape=_global_pool_shape)
-define("GlobalAveragePool", Trait.ADDS, shape=_global_pool_shape)
-define("GlobalLpPool", Trait.MULTIPLIES, shape=_global_pool_shape)
+define(
+    "AveragePool",
+    Trait.ADDS,
+    shape=_pool_shape,
+    sizing=Sizing(Rebuild.WINDOW),
+    changes=_LAST_WINDOW,
+    defaults=_WINDOW,
+)
+define(
+    "LpPool", Trait.MULTIPLIES, shape=_pool_shape, sizing=Sizing(Rebuild.WINDOW), defaults=_WINDOW
+)
+define(
+    "MaxUnpool",
+    shape=_unpool_shape,
+    sizing=Sizing(Rebuild.TARGET, target=lambda site: Target(2, [0, 1]), restates=_always),
+    defaults={name: _WINDOW[name] for name in ("strides", "pads")},
+)
+define("GlobalMaxPool", Trait.EXACT, shape=_global_pool_shape, sizing=ANY_SIZE)
+define("GlobalAveragePool", Trait.ADDS, shape=_global_pool_shape, sizing=ANY_SIZE)
+define("GlobalLpPool", Trait.MULTIPLIES, shape=_global_pool_shape, sizing=ANY_SIZE)
