@@ -9,7 +9,8 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ __all__ = [
     "Session",
     "TooLarge",
     "TooSlow",
+    "in_this_process",
     "release",
     "scratch_folder",
 ]
@@ -43,6 +45,7 @@ _USER_DEFINED = 2  # `dtype.isbuiltin` of the types that ml_dtypes adds to NumPy
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.child = Child("onnxruntime")
+        self.call: Callable[..., Any] = self.child.call
         self.unused: list[int] = []  # a finalizer may run during a call, so it only takes note
 
 
@@ -55,9 +58,20 @@ def scratch_folder() -> Path:
     return _thread.child.folder
 
 
+@contextmanager
+def in_this_process() -> Iterator[None]:
+    """For a worker that may die. A round trip costs several times as much as a tiny run."""
+    before, _thread.call = _thread.call, lambda function, *arguments, **limits: function(*arguments)
+    try:
+        yield
+    finally:
+        _thread.call = before
+
+
 def release() -> None:
     """Free the sessions that nothing refers to any more."""
     keys = [_thread.unused.pop() for _ in range(len(_thread.unused))]
+    calls.drop(keys)
     if keys and _thread.child.running:
         _thread.child.call(calls.drop, keys)
 
@@ -73,14 +87,15 @@ class Session:
     def _load(self) -> list[str]:
         release()
         weakref.finalize(self, _thread.unused.append, self._key)
-        return _thread.child.call(calls.load, self._key, *self._recipe)
+        elsewhere: list[str] = _thread.call(calls.load, self._key, *self._recipe)
+        return elsewhere
 
     def run(
         self, feed: Mapping[str, Any], seconds: float | None = None, memory: int | None = None
     ) -> list[Any]:
         """All outputs: arrays, and a list for a sequence, a dict for a map, None if absent."""
         values = {name: _to_raw(value) for name, value in feed.items()}
-        call = functools.partial(_thread.child.call, seconds=seconds, memory=memory)
+        call = functools.partial(_thread.call, seconds=seconds, memory=memory)
         try:
             outputs = call(calls.run, self._key, values)
         except calls.NotLoaded:
@@ -123,7 +138,7 @@ class Provider:
 @functools.cache
 def _open(name: str) -> Provider:
     try:
-        provider = Provider(name, *_thread.child.call(calls.describe, name))
+        provider = Provider(name, *_thread.call(calls.describe, name))
         if name != "cpu":
             _anchor(provider).run({"x": np.zeros(2, np.float32)})
     except CannotRun as error:
@@ -179,13 +194,13 @@ def _probe(
 
 def _to_raw(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.isbuiltin != _USER_DEFINED:
-        return value
+        return calls.portable(value)
     tensor = onnx.numpy_helper.from_array(value)
     return calls.Raw(tensor.data_type, value.shape, tensor.raw_data)
 
 
 def _from_raw(value: Any) -> Any:
     if not isinstance(value, calls.Raw):
-        return value
+        return calls.restored(value)
     tensor = onnx.TensorProto(data_type=value.element, dims=value.shape, raw_data=value.data)
     return onnx.numpy_helper.to_array(tensor)

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import UsageError
 from . import devices
 from .failures import CannotRun, InvalidModel, TooLarge
@@ -16,6 +18,7 @@ from .failures import CannotRun, InvalidModel, TooLarge
 SUFFIX = "executionprovider"
 _CPU = "CPUExecutionProvider"
 _SILENT = 4
+_SMALL = 4096
 # Element types that onnxruntime does not pass as NumPy arrays.
 _FOREIGN = re.compile(r"tensor\((bfloat|float[468]e|u?int[24]\))")
 
@@ -36,6 +39,17 @@ class Raw(NamedTuple):
     element: int
     shape: tuple[int, ...]
     data: bytes
+
+
+def portable(value: Any) -> Any:
+    """A small array as a tuple, which pickles several times faster. Other values stay."""
+    if type(value) is np.ndarray and value.size < _SMALL and value.dtype.kind in "biuf":
+        return value.dtype.str, value.shape, bytearray(value.tobytes())
+    return value
+
+
+def restored(value: Any) -> Any:
+    return np.ndarray(value[1], value[0], value[2]) if type(value) is tuple else value
 
 
 class _Provider(NamedTuple):
@@ -90,12 +104,12 @@ def run(key: int, feed: Mapping[str, Any]) -> list[Any]:
     session, foreign = _sessions[key]
     try:
         values = {
-            name: _to_runtime(value) if foreign or isinstance(value, Raw) else value
+            name: _to_runtime(value) if foreign or isinstance(value, Raw) else restored(value)
             for name, value in feed.items()
         }
         if foreign:
             return list(map(_from_runtime, session.run_with_ort_values(None, values)))
-        return list(session.run(None, values))
+        return list(map(portable, session.run(None, values)))
     except Exception as error:  # onnxruntime's errors share no narrower base
         if isinstance(error, MemoryError) or "bad_alloc" in str(error):
             raise TooLarge("it ran out of memory") from error
@@ -105,7 +119,7 @@ def run(key: int, feed: Mapping[str, Any]) -> list[Any]:
 def _to_runtime(value: Any) -> Any:
     wrap = _runtime("cpu").OrtValue
     if not isinstance(value, Raw):
-        return wrap.ortvalue_from_numpy(value)
+        return wrap.ortvalue_from_numpy(restored(value))
     tensor = wrap.ortvalue_from_shape_and_type(value.shape, value.element)
     if tensor.tensor_size_in_bytes() != len(value.data):
         raise CannotRun(f"onnxruntime lays out a {tensor.data_type()} in another way than ONNX")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -95,8 +96,11 @@ def _verdicts(request: _Request, only: tuple[str, ...], jobs: int | None) -> Ite
         for place, future in zip(places, futures, strict=True):
             try:
                 yield _raised(future.result())
-            except ChildProcessError as error:
-                yield Verdict(names[place][0], "unchecked", provider, device, str(error))
+            except ChildProcessError:
+                try:  # a kernel that crashes then fails one case, and not the whole check
+                    yield _raised(workers.submit(_caught, _check, request, place, True).result())
+                except ChildProcessError as error:
+                    yield Verdict(names[place][0], "unchecked", provider, device, str(error))
 
 
 def _selected(names: list[tuple[str, ...]], only: tuple[str, ...]) -> list[int]:
@@ -134,17 +138,20 @@ def _caught(function: Callable[..., _T], *arguments: Any) -> _T | UsageError:
 
 
 def _survey(request: _Request) -> tuple[list[tuple[str, ...]], str, str]:
-    from ..backends.runtime import Provider
+    from ..backends.runtime import Provider, in_this_process
 
     names = [family[0].names for family in _families(request)]
-    provider = Provider.open(request.provider)
+    with in_this_process():
+        provider = Provider.open(request.provider)
     return names, provider.name, provider.device
 
 
-def _check(request: _Request, place: int) -> Verdict:
+def _check(request: _Request, place: int, apart: bool = False) -> Verdict:
+    from ..backends.runtime import in_this_process
     from ..checking.rules.checker import check
 
-    return check(_families(request)[place], request.provider)
+    with nullcontext() if apart else in_this_process():
+        return check(_families(request)[place], request.provider)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import pytest
 
+from onnx_rules.backends.runtime import in_this_process
 from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
@@ -16,5 +17,6 @@ def test_there_are_rules_to_check():
 
 @pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
 def test_rule(family, pytestconfig):
-    verdict = check(family, pytestconfig.getoption("provider"))
+    with in_this_process():
+        verdict = check(family, pytestconfig.getoption("provider"))
     assert verdict.verdict == "passed", str(verdict)

@@ -86,9 +86,8 @@ def test_an_unknown_provider_lists_the_others():
 def test_a_provider_that_is_listed_and_does_not_start_is_refused(monkeypatch):
     listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
-    monkeypatch.setattr(runtime._thread.child, "call", lambda call, *arguments: call(*arguments))
     monkeypatch.setattr(runtime_calls, "_open", runtime_calls._open.__wrapped__)
-    with pytest.raises(UsageError, match="cuda does not work here"):
+    with runtime.in_this_process(), pytest.raises(UsageError, match="cuda does not work here"):
         runtime._open.__wrapped__("cuda")
 
 
