@@ -42,6 +42,17 @@ def test_a_size_is_freed_behind_matmul_bnb4():
     assert run(after, random_feed(after, symbolic=5))[0].shape == (5, 12)
 
 
+def test_a_size_that_a_declared_operator_ties_to_a_weight_is_not_freed():
+    before = model(
+        """g (float[1,2,2] x) => (float[1,2,2] y) <float[1,2,2] skip = {1, 2, 4, 3}, float[2] gamma = {1, 2}>
+        { y = com.microsoft.SkipLayerNormalization(x, skip, gamma) }""",
+        **MS,
+    )
+    assert_equivalent(before, onnx_rules.rewrite(before, "simplify", shapes={"x": ["n", 2, 2]}))
+    with pytest.raises(onnx_rules.GoalError, match="SkipLayerNormalization"):
+        onnx_rules.rewrite(before, "simplify", shapes={"x": [1, "n", 2]})
+
+
 @pytest.mark.parametrize(("other", "count"), [("quant_type=1", 1), ("quant_type=0", 2)])
 def test_equal_calls_are_computed_once(other, count):
     before = with_packed_weights(f"""g (float[B,16] x) => (float[B,4] y) {{ a = {BNB4}(x, w, absmax)

@@ -91,14 +91,14 @@ RUNS = [
     ("CDist", "d[B,4] d[S,4]", "2"),
 
     ("Attention<num_heads=2>", "f[B,S,6] f[6,24] f[24]", "3"),
-    ("Attention<num_heads=2>", "f[B,S,8] f[8,24] f[24] i[B]", "3 5"),
+    ("Attention<num_heads=2>", "f[B,S,8] f[8,24] f[24] i[B] _ f[1,2,S,S]", "3 5"),
     ("Attention<num_heads=2, unidirectional=1>", "f[B,S,8] f[8,24] f[24] _ f[2,B,2,P,4]", "3 5"),
     ("Attention<num_heads=2, qkv_hidden_sizes=[8,8,14]>", "f[B,S,6] f[6,30] f[30]", "3 5?4"),
     ("Attention<num_heads=2, qkv_hidden_sizes=[8,8,8]>", "f[B,S,6] f[6,24] f[24]", "3 5"),
     ("QAttention<num_heads=2>", "u[B,S,6] s[6,24] f[24] f[] f[]", "3"),
     ("QAttention<num_heads=2, unidirectional=1>", "u[B,S,8] u[8,24] f[24] f[] f[] _ u[] u[] f[2,B,2,P,4]", "3 5"),
     ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,P,8] f[B,P,12]", "3"),
-    ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,P,8] f[B,P,12] f[28] i[B,P]", "3 4 4"),
+    ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,P,8] f[B,P,12] f[28] i[B,P] f[B,1,S,P]", "3 4 4"),
     ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,S,8] f[B,S,8] _ _ _ f[B,2,P,4] f[B,2,P,4]", "3 4 4"),
     ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,2,P,4] f[B,2,P,4]", "3 ? ?"),
     ("MultiHeadAttention<num_heads=2>", "f[B,1,8] f[B,1,8] f[B,1,8] _ _ _ f[B,2,P,4] f[B,2,P,4] i[1]=2 i[B,1,P]=0", "3 4?2 4?2"),
@@ -108,6 +108,7 @@ RUNS = [
     (f'GroupQueryAttention<{GROUPS}, k_quant_type="PER_TENSOR", v_quant_type="PER_TENSOR", kv_cache_bit_width=4>', "f[B,1,64] _ _ u[B,2,P,4] u[B,2,P,4] i[2]=5 i[]=6 _ _ _ _ _ f[1] f[1]", "3 4?23 4?23"),
     ("RotaryEmbedding", "f[B,S,8] l[B,S] f[9,2] f[9,2]", "3"),
     ("RotaryEmbedding<interleaved=1>", "f[B,2,S,4] l[1] f[9,2] f[9,2]", "4"),
+    ("RotaryEmbedding", "f[B,2,S,4] l[B,S] f[9,2] f[9,2]", "4"),
 
     ("QuantizeLinear", "f[B,4] f[]", "2"),
     ("QuantizeLinear<axis=1>", "f[B,4] f[4] s[4]", "2"),
@@ -227,6 +228,17 @@ MISFITS = [
     ("SkipLayerNormalization", "f[4] f[4] f[4]"),
     ("SkipSimplifiedLayerNormalization", "f[B,B,S,4] f[B,B,S,4] f[4]"),
     ("EmbedLayerNormalization", "i[S] _ f[9,4] f[8,4] _ f[4] f[4]"),
+    ("SkipLayerNormalization", "f[B,S,4] f[B,1,4] f[4]"),
+    ("SkipLayerNormalization", "f[B,1,4] f[4] f[4]"),
+    ("SkipSimplifiedLayerNormalization", "f[B,S,4] f[1,P,4]=1 f[4]"),
+    ("EmbedLayerNormalization", "i[B,S] i[1,S] f[9,4] f[8,4] f[2,4] f[4] f[4]"),
+    ("EmbedLayerNormalization", "i[B,S] _ f[9,4] f[8,4] _ f[4] f[4] i[B,P]"),
+    ("EmbedLayerNormalization", "i[B,S] _ f[9,4] f[8,4] _ f[4] f[4] _ i[1,P]"),
+    ("QEmbedLayerNormalization", f"i[B,S] i[B,S] u[9,4] u[8,4] u[2,4] u[4] u[4] i[1,S] {EMBEDDING_STEPS}"),
+    ("Attention<num_heads=2>", "f[B,S,8] f[8,24] f[24] _ _ f[1,2,P,S]"),
+    ("MultiHeadAttention<num_heads=2>", "f[B,S,8] f[B,P,8] f[B,P,8] _ _ f[1,1,P,P]"),
+    ("RotaryEmbedding", "f[B,S,8] l[B,P] f[9,2] f[9,2]"),
+    ("RotaryEmbedding", "f[B,2,S,4] l[B] f[9,2] f[9,2]"),
     ("CDist", "f[B,4] f[S,3]"),
     ("Attention<num_heads=2>", "f[B,S,6] f[8,24] f[24]"),
     ("QAttention<num_heads=2>", "u[S,6] s[6,24] f[24] f[] f[]"),
@@ -345,7 +357,7 @@ def test_operators_that_read_a_map(call, outputs):
 
 @pytest.mark.parametrize(("call", "inputs"), cases(MISFITS))
 def test_what_does_not_fit_does_not_run(call, inputs):
-    proto, feed = build(call, inputs, "?")
+    proto, feed = build(call, inputs, "? ?" if "EmbedLayer" in call else "?")
     assert facts_of(ir.from_proto(proto))[0].invalid
     with pytest.raises((native.Fail, native.InvalidArgument, native.RuntimeException)):
         run(proto, feed)
