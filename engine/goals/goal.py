@@ -15,6 +15,7 @@ from onnx_rules.dsl.signatures import operator_names
 from ..backends.targets import Target
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, constant_value
+from ..graph.constants import Constants
 from ..graph.traversal import is_used, label, operator_name
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
@@ -75,6 +76,8 @@ class Goal:
                 try:
                     stack += planner.lower(node)
                 except Decline as decline:
+                    if _fold_regardless(node, rewriter):
+                        continue
                     reason = f"{objection}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
@@ -162,4 +165,19 @@ def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:
         for value, tensor in zip(used, tensors, strict=True):
             if tensor is not None and not value.is_graph_output():
                 rewriter.replace("fold_constants", value, constant_value(tensor))
+    return node.graph is None
+
+
+def _fold_regardless(node: ir.Node, rewriter: Rewriter) -> bool:
+    """A constant that was left to the runtime for the sake of its last digit has no other way."""
+    body = rewriter.body
+    if not body.facts.constants.delicate:
+        return False
+    plain = Constants(body.model, body.opsets)
+    for value in [
+        value for value in node.outputs if is_used(value) and not value.is_graph_output()
+    ]:
+        if (array := plain.array(value)) is not None:
+            rewriter.note_rounding("fold_constants", body.hazards.truncation(value))
+            rewriter.replace("fold_constants", value, constant_value(ir.tensor(array)))
     return node.graph is None

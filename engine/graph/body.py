@@ -18,6 +18,7 @@ from ..operators.shapes import Fact
 from ..storage import spill
 from .devices import pass_sharding, place_like
 from .facts import Facts, FindRecord
+from .hazards import Exposed, Hazard, Hazards
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
 from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
@@ -34,6 +35,7 @@ class Body:
         function: ir.Function | None = None,
         given: Mapping[ir.Value, Fact] | None = None,
         declared: FindRecord = record_of,
+        exposed: Exposed = (),
     ) -> None:
         self.model = model
         self.function = function
@@ -41,6 +43,8 @@ class Body:
         self.opsets = {**opsets_of(model.graph), **opsets_of(self.graph)}
         self.opsets.setdefault("", _oldest_opset(model.ir_version))
         self.facts = Facts(model, self.opsets, given or {}, declared)
+        self.hazards = Hazards(self.graph, self.facts.beside(given or {}), exposed)
+        self.facts.constants.exposure = self.hazards
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.unsorted = False
@@ -102,6 +106,7 @@ class Body:
         after.graph.insert_after(after, nodes)
         for node in everything:
             self._store_inputs(node, stem)
+        self.hazards.inserted(everything)
         self.touched += everything
 
     def respell(
@@ -127,12 +132,18 @@ class Body:
         node.resize_outputs(outputs)
         if not same_inputs:
             self._store_inputs(node, label(node))
+            self.hazards.inserted([node])
         self.edited = True
         return changed
 
     def can_replace(self, old: ir.Value, new: ir.Value) -> bool:
-        """False where the result would be the Identity or the Constant that stands there now."""
+        """False where the result would be the Identity or the Constant that stands there now.
+
+        False too where two values would come to share storage that a runtime overwrites.
+        """
         producer = old.producer()
+        if self._must_stay_apart(old, new):
+            return False
         if producer is None:
             return not old.is_graph_output() and not are_annotated_apart(old, new)
         if not old.is_graph_output() or self._can_take_name(old, new):
@@ -163,6 +174,7 @@ class Body:
         if takes_name or old.is_graph_output():
             _take_over(new, old, self._vacate(old))
         self.edited = True
+        self.hazards.replaced(old, new)
         self.facts.replaced(old, new)
         self.touched += readers(old)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -190,6 +202,17 @@ class Body:
             part.graph.remove(part)
             for value in part.outputs:
                 self.facts.forget(value)
+
+    def _must_stay_apart(self, old: ir.Value, new: ir.Value) -> bool:
+        if not any(self.hazards.of(value, Hazard.OVERWRITTEN) for value in (old, new)):
+            return False
+        # These leave the storage as it is.
+        producer = old.producer()
+        if producer is not None and producer.op_type == "Identity":
+            return producer.inputs[0] is not new
+        return not (
+            producer is not None and producer.op_type == "Constant" and is_loose_constant(new)
+        )
 
     def _can_take_name(self, old: ir.Value, new: ir.Value) -> bool:
         producer = new.producer()

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from ..errors import ModelError
 from ..operators import record_of
-from ..operators.computation import Array, evaluate
+from ..operators.computation import Array, evaluate, widened
+from .last_digits import Exposure, is_exact, is_far_from_steps, may_differ
 
 Contents: TypeAlias = Array | ir.TensorProtocol | None
 
@@ -48,6 +49,9 @@ class Constants:
         self._opsets = opsets
         self._arguments = arguments
         self.known: dict[ir.Value, Contents] = {}
+        self.exposure: Exposure | None = None
+        #: The nodes that are left to the runtime for the sake of their last digit.
+        self.delicate: set[ir.Node] = set()
 
     def version(self, node: ir.Node) -> int:
         return node.version or self._opsets.get(node.domain, 0)
@@ -126,6 +130,33 @@ class Constants:
 
     def computed(self, node: ir.Node, inputs: list[Array | None], limit: int) -> list[Array] | None:
         """What a node gives for these inputs, as `evaluate` says it."""
+        results = self._evaluated(node, inputs, limit)
+        if results and self._is_delicate(node, inputs, results[0]):
+            self.delicate.add(node)
+            return None
+        return results
+
+    def _is_delicate(self, node: ir.Node, inputs: list[Array | None], result: Array) -> bool:
+        exposure = self.exposure
+        if not (exposure and may_differ(node, result) and exposure.truncation(node.outputs[0])):
+            return False
+        doubles = [None if x is None else widened(x) for x in inputs]
+        wide = self._evaluated(node, doubles, result.size)
+        if wide and is_exact(node, inputs, result, wide[0]):
+            return False
+        return not is_far_from_steps(node, inputs, result, exposure, self._supposing)
+
+    def _supposing(self, given: Mapping[ir.Value, Array | None], value: ir.Value) -> Array | None:
+        def known(other: ir.Value) -> Contents:
+            return given[other] if other in given else self.known.get(other)
+
+        return Constants(self._model, self._opsets, self._arguments, self._limit, known).array(
+            value
+        )
+
+    def _evaluated(
+        self, node: ir.Node, inputs: list[Array | None], limit: int
+    ) -> list[Array] | None:
         if (attributes := self.attributes(node)) is None:
             return None
         plain = {name: attribute.value for name, attribute in attributes.items()}

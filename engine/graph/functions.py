@@ -17,6 +17,7 @@ from ..operators.shapes import Fact
 from ..operators.shapes.fact import either
 from .body import Body
 from .facts import FindRecord
+from .hazards import Exposed, Hazard
 from .names import Namespace
 from .traversal import all_nodes
 
@@ -29,6 +30,7 @@ class CallSite:
     inputs: tuple[Fact | None, ...]  # one for each of the function's; None if left out
     attributes: dict[str, ir.Attr | None]  # likewise, with the function's defaults
     doubtful: frozenset[int]  # inputs that the caller passes on, and may lack itself
+    exposed: Exposed  # what becomes of its results
 
     @classmethod
     def of(cls, node: ir.Node, function: ir.Function, body: Body) -> CallSite:
@@ -39,7 +41,15 @@ class CallSite:
             for name, formal in function.attributes.items()
         }
         doubtful = frozenset(i for i, value in enumerate(given) if value in body.maybe_absent)
-        return cls(node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes, doubtful)
+        exposed = tuple(
+            (hazard, place, end)
+            for hazard in Hazard
+            for place, value in enumerate(node.outputs[: len(function.outputs)])
+            if (end := body.hazards.of(value, hazard)) is not None
+        )
+        return cls(
+            node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes, doubtful, exposed
+        )
 
     @property
     def kind(self) -> object:
@@ -81,7 +91,7 @@ def function_body(
         elif calls:
             omitted += [(node, position, formal) for node, position in formal.uses()]
     resolved = _resolve_references(function, calls)
-    body = Body(model, function, given, declared)
+    body = Body(model, function, given, declared, [x for call in calls for x in call.exposed])
     body.maybe_absent = maybe_absent
     for node, position, _ in omitted:
         if _is_optional(node, position, body):

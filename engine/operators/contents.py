@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeAlias
 
@@ -13,9 +14,11 @@ from .computation import Array, evaluate
 from .inference import ABSENT, Inference, all_numbers, broadcast_shapes, numbers
 from .shapes import dims
 from .shapes.fact import INTEGER_RANGES, Elements, Fact, Shape, followed_size
-from .shapes.polynomial import Dim, Symbolic, bounds
+from .shapes.polynomial import Atom, Dim, Symbolic, bounds, terms_of
 
-_WIDE = (ir.DataType.INT32, ir.DataType.INT64)
+# Sums and small multiples of sizes are taken to fit in int32. Products of sizes are not.
+_LONGEST = 2**26
+_DEEPEST = 4
 # An elementwise operator on single sizes. None is "not known", and truth is 0 and 1.
 OnSizes: TypeAlias = Callable[..., Dim | None]
 
@@ -46,12 +49,30 @@ def holding(dtype: ir.DataType | None, shape: Shape | None, elements: Iterable[D
 
 
 def _fits(dim: Dim, dtype: ir.DataType | None) -> bool:
-    if isinstance(dim, Symbolic) and dtype in _WIDE:
-        # Arithmetic on sizes is taken not to overflow, unless it has a huge number in it.
-        limit = 2**20 if dtype == ir.DataType.INT32 else 2**40
-        return all(abs(factor) < limit for factor in dim.terms.values())
     (low, high), (least, greatest) = bounds(dim), INTEGER_RANGES[dtype]
-    return least <= low and high <= greatest
+    if least <= low and high <= greatest:
+        return True
+    if not isinstance(dim, Symbolic):
+        return False
+    if dtype == ir.DataType.INT32:
+        return dim.is_length or _largest(dim) <= greatest
+    # In 64 bits arithmetic on sizes is taken not to overflow, unless it has a huge number in it.
+    return dtype == ir.DataType.INT64 and all(abs(factor) < 2**40 for factor in dim.terms.values())
+
+
+def _largest(dim: Dim) -> float:
+    """A bound on its magnitude, if no unknown in it exceeds `_LONGEST`."""
+
+    def of_atom(atom: Atom) -> float:
+        operands = [*map(_largest, atom.operands if atom.depth <= _DEEPEST else ())] or [_LONGEST]
+        if atom.label == "floordiv" and isinstance(atom.operands[1], int) and len(operands) > 1:
+            return operands[0] / operands[1] + 1
+        if atom.label == "min" and atom.low >= 0:
+            return min(operands)
+        return min(max(atom.high, -atom.low), max(operands))
+
+    terms = terms_of(dim).items()
+    return sum(abs(factor) * math.prod(map(of_atom, monomial)) for monomial, factor in terms)
 
 
 def broadcast(site: Inference, dtype: ir.DataType | None, function: OnSizes | None = None) -> Fact:

@@ -20,6 +20,7 @@ class Cause(enum.Enum):
     MISFIT = enum.auto()  # the shapes inside the replacement do not fit together
     DIFFERENT = enum.auto()  # the replacement has another type or shape than the original
     STRUCTURE = enum.auto()  # it would make a cycle, repeat a random draw or change nothing
+    ROUNDING = enum.auto()  # it would change the last digit of what is truncated or compared
     GOAL = enum.auto()  # it would undo a goal
 
 

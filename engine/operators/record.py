@@ -60,6 +60,9 @@ class Trait(enum.Flag):
     # Rounding and range.
     EXACT = enum.auto()  # it moves or selects elements, and rounds nothing
     JUMPS = enum.auto()  # a rounding error in an operand is lost or becomes a whole step
+    DECIDES = enum.auto()  # it compares or quantizes inside, so a rounding error may tip it
+    ROUNDS_ONCE = enum.auto()  # IEEE 754 fixes its last digit, so all runtimes agree
+    LAYER = enum.auto()  # long sums of products of its first two inputs, in any order
     ARITHMETIC = enum.auto()  # on single elements
     ADDS = enum.auto()  # a rule need not keep the point at which a sum overflows,
     MULTIPLIES = enum.auto()  # or a product
@@ -105,6 +108,10 @@ class Operator:
     sized_by: int | None = None
     #: The input of which only the type and the shape matter.
     unread: int | None = None
+    #: The inputs that it cuts to whole numbers or tests for equality.
+    truncates: tuple[int, ...] = ()
+    #: The inputs that a runtime overwrites, if the node has more than one output.
+    updates: tuple[int, ...] = ()
 
     def has(self, traits: Trait) -> bool:
         """Whether it has any of them."""

@@ -14,9 +14,11 @@ import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
 from ..graph.constants import SMALL
-from ..graph.traversal import is_used, readers
+from ..graph.hazards import why_delicate
+from ..graph.traversal import is_used, label, readers
 from ..operators import Trait, record_of
 from ..operators.computation import MAX_ELEMENTS, Array
+from ..report import Skip
 from ..rewriting.worklist import Rewriter
 from ..storage import spill
 from .editing import PerBody, is_understood, scopes
@@ -37,6 +39,7 @@ class _Ledger:
 
     room: float
     undefined: set[tuple[object, ...]] = field(default_factory=set)
+    noted: set[ir.Node] = field(default_factory=set)  # in the report, as left to the runtime
 
     @classmethod
     def of(cls, body: Body) -> _Ledger:
@@ -193,12 +196,26 @@ def _fold(rewriter: Rewriter, nodes: Sequence[ir.Node], results: Sequence[ir.Val
         tensors = _evaluate(node, computed, body)
         if tensors is None:
             ledger.undefined.add(call)
+            _note_if_delicate(rewriter, node)
             return False
         computed.update(zip(node.outputs, tensors, strict=True))
     ledger.room -= growth
     for value in results:
         rewriter.replace(NAME, value, constant_value(computed[value]))
     return True
+
+
+def _note_if_delicate(rewriter: Rewriter, node: ir.Node) -> None:
+    body = rewriter.body
+    end = body.hazards.truncation(node.outputs[0])
+    if (
+        end is not None
+        and node in body.facts.constants.delicate
+        and node not in _LEDGERS[body].noted
+    ):
+        _LEDGERS[body].noted.add(node)
+        reason = f"a runtime may round it otherwise, and {why_delicate(end)}"
+        rewriter.run.report.skipped.append(Skip(NAME, label(node), reason))
 
 
 def _evaluate(

@@ -61,7 +61,11 @@ def _adds_to_product(node: ir.Node, body: Body) -> ir.Node | None:
             sizes = _sizes(value, body)
             alone = len(value.uses()) == 1 and not value.is_graph_output()
             fits = sizes and len(sizes) > 2 and sizes == _sizes(node.outputs[0], body)
-            if alone and fits and body.facts.dtype(value) in _GEMM_TYPES:
+            if not (alone and fits and body.facts.dtype(value) in _GEMM_TYPES):
+                continue
+            # A Gemm may add its terms in another order.
+            truncation = body.hazards.truncation(node.outputs[0])
+            if truncation is None or body.hazards.is_trained_layer(product):
                 return product
     return None
 

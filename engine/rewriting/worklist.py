@@ -13,6 +13,7 @@ from onnx_rules.dsl.terms import surely_built
 
 from ..errors import TerminationError
 from ..graph.body import Body
+from ..graph.hazards import why_delicate
 from ..graph.traversal import label, readers, release
 from ..operators import record_of
 from ..operators.decline import Cause, Decline
@@ -24,6 +25,7 @@ from .lineage import Lineage
 from .match.index import RuleIndex
 from .match.matching import Matching
 from .observer import Observer, Site
+from .rounding import check_rounding, magnifier
 from .templates import Templates
 
 _Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
@@ -55,6 +57,7 @@ class Run:
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
     skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
     unreached: dict[ir.Node, Unreached] = field(default_factory=dict)
+    rounding: set[str] = field(default_factory=set)  # the steps that have a notice on that
 
 
 class Rewriter:
@@ -108,6 +111,7 @@ class Rewriter:
             self._sketch(rule.name, node, (site.matched, site.old), (site.nodes, site.new))
         if rule.assumptions or rule.tolerance is not None:
             self.note_assumption(rule.name, rule.caveat)
+        self.note_rounding(rule.name, magnifier(site))
         stem, width = run.lineage.stem(node), len(node.inputs)
         upstream = [value for part in site.matched[1:] for value in part.inputs if value]
         removed = splice(site, stem)
@@ -171,6 +175,14 @@ class Rewriter:
         assumptions = self.run.report.assumptions
         if text not in assumptions.setdefault(step, text):  # a family's members may differ
             assumptions[step] += f"; {text}"
+
+    def note_rounding(self, step: str, end: ir.Node | None) -> None:
+        """Tell once of a step that was asked for, although `end` may magnify its rounding."""
+        if end is not None and step not in self.run.rounding:
+            self.run.rounding.add(step)
+            self.run.report.notices.append(
+                f"{step} may change the rounding, and {why_delicate(end)}"
+            )
 
     def sort(self) -> None:
         if self.body.unsorted:
@@ -246,6 +258,7 @@ class Rewriter:
 
     def _vetoed(self, site: Site) -> Decline | None:
         try:
+            check_rounding(site)
             if self.run.veto:
                 self.run.veto(site.nodes, self.body)
         except Decline as decline:

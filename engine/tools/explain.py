@@ -32,6 +32,7 @@ from ..rewriting.match.compiler import anchor
 from ..rewriting.match.equality import Place
 from ..rewriting.match.matching import NODES, Bindings, Match, Matching, Miss
 from ..rewriting.observer import Observer
+from ..rewriting.rounding import check_rounding
 from ..rewriting.worklist import Rewriter
 
 _MATCHED = 1_000_000  # the progress of a whole match, beyond that of any part
@@ -122,7 +123,11 @@ class _Explainer(Observer):
                 yield _Failure((_MATCHED, 0), rule.roots[0].span, reason)
                 continue
             try:
-                release(draft(rule, match, node, rewriter.body, keep_functions=False).nodes)
+                site = draft(rule, match, node, rewriter.body, keep_functions=False)
+                try:
+                    check_rounding(site)
+                finally:
+                    release(site.nodes)
                 reason = "it would apply, but an `alternative` waits for a goal"
                 yield _Failure((_MATCHED + 1, 0), rule.span, reason)
             except Decline as decline:

@@ -107,10 +107,26 @@ def _contract(op: Any, a: Operand, b: Operand, needed: set[Label]) -> Operand:
     labels = list(dict.fromkeys(a.labels + b.labels))
     if not summed:
         return Operand(op.Mul(_arranged(op, a, labels), _arranged(op, b, labels)), labels)
+    for label in summed:
+        if not op.same_size(a.value, a.labels.index(label), b.value, b.labels.index(label)):
+            a, b = _stretched(op, a, b, label), _stretched(op, b, a, label)
     sizes = [ours[label] or theirs[label] or 0 for label in summed]
     if len(summed) > 1 and all(sizes):
         a, b = (_merged(op, x, summed, math.prod(sizes)) for x in (a, b))
     return _keep_only(op, _matmul(op, a, b, summed[-1]), needed)
+
+
+def _stretched(op: Any, x: Operand, other: Operand, label: Label) -> Operand:
+    """An axis that may be 1 at run time, broadcast to the other operand's."""
+    if _sizes(op, x)[label] is not None:
+        return x
+    size, ones = _sizes(op, other)[label], [1] * len(x.labels[x.labels.index(label) + 1 :])
+    if size is not None:
+        return Operand(op.Expand(x.value, [size, *ones]), x.labels)
+    length = op.Gather(op.Shape(other.value), [other.labels.index(label)])
+    return Operand(
+        op.Expand(x.value, op.Concat(length, ones, axis=0) if ones else length), x.labels
+    )
 
 
 def _merged(op: Any, x: Operand, group: list[Label], size: int) -> Operand:

@@ -197,3 +197,17 @@ def test_onnxruntime_operators_become_standard(opset):
     assert all(onnx.defs.has(node.op_type, node.domain) for node in result.graph.node)
     assert ("LayerNormalization" in support.operators(result)) == (opset >= 17)
     support.assert_equivalent(model, result)
+
+
+@pytest.mark.parametrize("sizes", [(1, 3), (3, 1), (3, 3), (0, 1)])
+@pytest.mark.parametrize("second", ["M", "{m}"])
+@pytest.mark.parametrize("equation", ["ijk,jkl->il", "ijk,jkl->ikl"])
+def test_einsum_broadcasts_a_size_that_is_one_at_run_time(sizes, second, equation):
+    n, m = sizes
+    result = ", ".join("?" * len(equation.partition(">")[2]))
+    before = support.model(f"""g (float[2, N, 2] a, float[{second.format(m=m)}, 2, 4] b)
+        => (float[{result}] y) {{ y = Einsum<equation = "{equation}">(a, b) }}""")
+    rng = np.random.default_rng(0)
+    feed = {"a": rng.random((2, n, 2), np.float32), "b": rng.random((m, 2, 4), np.float32)}
+    (got,) = support.run(onnx_rules.rewrite(before, without=["Einsum"]), feed)
+    np.testing.assert_allclose(got, np.einsum(equation, *feed.values()), rtol=1e-5)

@@ -51,10 +51,11 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Symbolic:
     """An integer that is known only at run time. `==` is structural: True means proven equal."""
 
-    __slots__ = ("_bounds", "_hash", "terms")
+    __slots__ = ("_bounds", "_hash", "is_length", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
+        self.is_length = False  # it was seen as the length of an axis, so it fits in 32 bits
         self._hash = hash(frozenset(terms.items()))
         self._bounds: tuple[float, float] | None = None
 

@@ -115,30 +115,33 @@ def _variadic(
     _operator(name, traits, function, folding(on_sizes), changes=_BROADCASTS_SINCE_8)
 
 
-def _test(name: str, traits: Trait, function: Callable[..., Any], on_sizes: OnSizes) -> None:
+def _test(
+    name: str, traits: Trait, function: Callable[..., Any], on_sizes: OnSizes, **parts: Any
+) -> None:
     shape = partial(broadcast, dtype=ir.DataType.BOOL, function=on_sizes)
-    define(name, traits, shape=shape, kernel=on_elements(function, typed=False), ties=from_the_end)
+    kernel = on_elements(function, typed=False)
+    define(name, traits, shape=shape, kernel=kernel, ties=from_the_end, **parts)
 
 
 _BROADCASTS_SINCE_8 = {8: Change(down=_same_shapes)}
 _SUM = Trait.ARITHMETIC | Trait.ADDS
 _PRODUCT = Trait.ARITHMETIC | Trait.MULTIPLIES | Trait.UNDERFLOWS
 _EXTREME = Trait.EXACT | Trait.SIZE_MATH | Trait.PICKS_BY_ORDER
+_BASIC = Trait.SIZE_MATH | Trait.ROUNDS_ONCE
 _COMPARISON = STEP | Trait.SIZE_MATH
 
-_operator("Add", _SUM | Trait.SIZE_MATH, np.add, folding(operator.add))
-_operator("Sub", _SUM | Trait.SIZE_MATH, np.subtract, strict(operator.sub))
+_operator("Add", _SUM | _BASIC, np.add, folding(operator.add))
+_operator("Sub", _SUM | _BASIC, np.subtract, strict(operator.sub))
 _MEAN = Sizing(Rebuild.MEAN)
-_operator("Mul", _PRODUCT | Trait.SIZE_MATH, np.multiply, folding(operator.mul), sizing=_MEAN)
-_operator(
-    "Div", _PRODUCT | Trait.SIZE_MATH | Trait.POLE, _divide, strict(_divide_sizes), sizing=_MEAN
-)
+_operator("Mul", _PRODUCT | _BASIC, np.multiply, folding(operator.mul), sizing=_MEAN)
+_operator("Div", _PRODUCT | _BASIC | Trait.POLE, _divide, strict(_divide_sizes), sizing=_MEAN)
 _operator(
     "Mod",
-    Trait.SIZE_MATH,
+    _BASIC,
     _modulo,
     strict(_modulo_of_sizes),
     kernel=_mod,
+    truncates=(0, 1),
     changes={28: Change(down=_integer_remainder)},
 )
 _operator("Pow", _PRODUCT | Trait.POLE, _power, shape=lambda site: broadcast(site, site.dtype))
@@ -158,7 +161,7 @@ _test(
     "Or", Trait.NONE, np.bitwise_or, lambda a, b: 1 if 1 in (a, b) else 0 if a == b == 0 else None
 )
 _test("Xor", Trait.NONE, np.bitwise_xor, lambda a, b: negated(equal(a, b)))
-_test("Equal", _COMPARISON, np.equal, equal)
+_test("Equal", _COMPARISON, np.equal, equal, truncates=(0, 1))
 _test("Less", _COMPARISON, np.less, less)
 _test("Greater", _COMPARISON, np.greater, lambda a, b: less(b, a))
 _test("LessOrEqual", _COMPARISON, np.less_equal, lambda a, b: negated(less(b, a)))

@@ -138,7 +138,7 @@ def _recurrent(name: str, *activations: str) -> None:
 
     define(
         name,
-        Trait.SPARE_OUTPUTS,
+        Trait.LAYER | Trait.SPARE_OUTPUTS,
         shape=_recurrent_shape,
         sizing=Sizing(Rebuild.LENGTHS, lengths=_recurrent_lengths),
         ties=_recurrent_ties,

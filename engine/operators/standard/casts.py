@@ -71,7 +71,7 @@ def _cast(call: Computation) -> Any:
 _CAST = Trait.CASTS | Trait.EXACT | Trait.RELATIVE
 define("Cast", _CAST | Trait.UNDERFLOWS, shape=_cast_shape, kernel=_cast)
 define("CastLike", _CAST, shape=_cast_shape, kernel=_cast, unread=1)
-define("BitCast", Trait.EXACT | Trait.BY_ELEMENT, sizing=ANY_SIZE)
+define("BitCast", Trait.EXACT | Trait.BY_ELEMENT, sizing=ANY_SIZE, truncates=(0,))
 
 
 def _quantize(site: Inference) -> Fact:
@@ -116,7 +116,7 @@ define("Pack Unpack", sizing=Sizing(fixed=lambda site: [(0, site.get("axis", -1)
 define("DequantizePacked", sizing=Sizing(fixed=lambda site: product([0], range(len(site.shape())))))
 define(
     "QuantizeLinear",
-    Trait.BY_ELEMENT,
+    Trait.DECIDES | Trait.BY_ELEMENT,
     shape=_quantize,
     sizing=_BY_BLOCKS,
     ties=_scale_ties,
@@ -130,4 +130,4 @@ define(
     ties=_scale_ties,
     changes={13: Change(down=_one_scale)},
 )
-define("DynamicQuantizeLinear", shape=_dynamic_quantize, sizing=ANY_SIZE)
+define("DynamicQuantizeLinear", Trait.DECIDES, shape=_dynamic_quantize, sizing=ANY_SIZE)

@@ -246,4 +246,10 @@ define(
     changes={11: NEGATIVE_AXES},
 )
 define("NonZero", _SELECTS | Trait.JUMPS, shape=_non_zero_shape, sizing=ANY_SIZE, kernel=_non_zero)
-define("Unique", Trait.EXACT | Trait.SPARE_OUTPUTS, shape=_unique_shape, sizing=ANY_SIZE)
+define(
+    "Unique",
+    Trait.EXACT | Trait.SPARE_OUTPUTS,
+    shape=_unique_shape,
+    sizing=ANY_SIZE,
+    truncates=(0,),
+)

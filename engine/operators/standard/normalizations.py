@@ -124,6 +124,7 @@ define(
     "BatchNormalization",
     _NORMALIZES | Trait.MULTIPLIES,
     shape=_batch_shape,
+    updates=(3, 4),
     sizing=ANY_SIZE,
     ties=_by_channel,
     changes={

@@ -59,7 +59,7 @@ def _matmul_ties(site: Inference, ranks: list[int]) -> Labelled:
 
 define(
     "MatMul",
-    Trait.MATRIX | Trait.MULTIPLIES,
+    Trait.LAYER | Trait.MATRIX | Trait.MULTIPLIES,
     shape=_matmul_shape,
     sizing=ANY_SIZE,
     kernel=_matmul,
@@ -115,7 +115,7 @@ def _matrix_only(call: Call) -> None:
 
 define(
     "Gemm",
-    Trait.MATRIX | Trait.MULTIPLIES,
+    Trait.LAYER | Trait.MATRIX | Trait.MULTIPLIES,
     shape=_gemm_shape,
     sizing=ANY_SIZE,
     kernel=_gemm,
@@ -167,7 +167,7 @@ def _einsum_ties(site: Inference, ranks: list[int]) -> Labelled:
 
 define(
     "Einsum",
-    Trait.MULTIPLIES,
+    Trait.LAYER | Trait.MULTIPLIES,
     shape=_einsum_shape,
     sizing=ANY_SIZE,
     kernel=_einsum,

@@ -151,7 +151,7 @@ define(
 )
 define(
     "TopK",
-    Trait.EXACT | Trait.STEERED,
+    Trait.EXACT | Trait.STEERED | Trait.DECIDES,
     shape=_top_k_shape,
     sizing=Sizing(counts=_top_count),
     changes={10: Change(renamed={"k": "K"})},

@@ -212,8 +212,9 @@ define(
     },
     defaults={"axes": all_axes},
     sized_by=3,
+    truncates=(1, 2),
 )
-define("Upsample", shape=_resize_shape, sizing=ANY_SIZE)
+define("Upsample", shape=_resize_shape, sizing=ANY_SIZE, truncates=(1,))
 
 
 def _respell(name: str, spellings: dict[str, str]) -> Edit:

@@ -10,7 +10,7 @@ from ..arguments import axis_in
 from ..call import Call
 from ..edits import refuse
 from ..inference import Inference, NotKnownError
-from ..record import Change, define
+from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Members, filled
 from ..shapes.polynomial import Dim, unknown
@@ -114,18 +114,19 @@ def _listed_parts(site: Inference) -> list[tuple[int, int]]:
 
 
 define("SequenceEmpty", shape=_empty, sizing=ANY_SIZE)
-define("SequenceConstruct", shape=_construct, sizing=ANY_SIZE)
-define("SequenceInsert SequenceErase", shape=_edit, sizing=Sizing(Rebuild.POSITION))
+define("SequenceConstruct", Trait.EXACT, shape=_construct, sizing=ANY_SIZE)
+define("SequenceInsert SequenceErase", Trait.EXACT, shape=_edit, sizing=Sizing(Rebuild.POSITION))
 define("SequenceLength", shape=_count, sizing=ANY_SIZE)
-define("SequenceAt", shape=_at, sizing=Sizing(Rebuild.POSITION))
+define("SequenceAt", Trait.EXACT, shape=_at, sizing=Sizing(Rebuild.POSITION))
 define(
     "SplitToSequence",
+    Trait.EXACT,
     shape=_split,
     sizing=Sizing(
         fixed=_listed_parts, counts=lambda site: [(site.maybe_scalar(1), site.get("axis"))]
     ),
 )
-define("ConcatFromSequence", shape=_concat, sizing=ANY_SIZE)
+define("ConcatFromSequence", Trait.EXACT, shape=_concat, sizing=ANY_SIZE)
 
 
 def _optional_element(site: Inference) -> Fact:

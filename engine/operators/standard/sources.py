@@ -18,6 +18,7 @@ from ..inference import Inference, NotKnownError, as_sizes
 from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import MAX_FOLLOWED, Fact, filled, followed_size, unknowns
+from ..shapes.polynomial import terms_of
 from ..sizing import ANY_SIZE, Rebuild, Sizing
 
 
@@ -59,6 +60,11 @@ def _range_shape(site: Inference) -> Fact:
     if start is None or limit is None or not isinstance(step, int):
         return Fact(dtype, unknowns(1))
     require(step != 0)
+    if (
+        max(abs(number) for end in (start, limit) for number in terms_of(end).values() or [0])
+        > 2**53
+    ):
+        return Fact(dtype, unknowns(1))  # onnxruntime counts in double precision
     count = dims.maximum(dims.ceil_divide(limit - start, step), 0)
     if isinstance(count, int) and count <= MAX_FOLLOWED:
         return holding(dtype, (count,), (start + step * index for index in range(count)))
@@ -87,7 +93,14 @@ def _range(call: Computation) -> Any:
     return result
 
 
-define("Range", Trait.SIZED_BY_DATA, shape=_range_shape, sizing=ANY_SIZE, kernel=_range)
+define(
+    "Range",
+    Trait.SIZED_BY_DATA,
+    shape=_range_shape,
+    sizing=ANY_SIZE,
+    kernel=_range,
+    truncates=(0, 1, 2),
+)
 
 
 def _one_hot_shape(site: Inference) -> Fact:
@@ -129,6 +142,7 @@ define(
     kernel=_one_hot,
     changes={11: either_way(_no_negative_class)},
     sized_by=1,
+    truncates=(0, 1),
 )
 
 

@@ -72,11 +72,11 @@ _real("Exp", np.exp, Trait.RELATIVE | Trait.UNDERFLOWS)
 _real("Expm1", np.expm1)
 _real("Log", np.log)
 _real("Log1p", np.log1p)
-_real("Sqrt", np.sqrt, Trait.RELATIVE)
+_real("Sqrt", np.sqrt, Trait.RELATIVE | Trait.ROUNDS_ONCE)
 _real(
     "Reciprocal",
     np.reciprocal,
-    Trait.ARITHMETIC | Trait.MULTIPLIES | Trait.POLE | Trait.UNDERFLOWS,
+    Trait.ARITHMETIC | Trait.MULTIPLIES | Trait.POLE | Trait.UNDERFLOWS | Trait.ROUNDS_ONCE,
 )
 _real("Erf", _erf)
 _real("Gelu", _gelu)
@@ -88,21 +88,26 @@ _real("Swish", lambda x, alpha: x * _sigmoid(alpha * x))
 _real("HardSigmoid", lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1))
 _real("HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 _real("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), Trait.RELATIVE)
-_real("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), Trait.EXACT)
+_real("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), Trait.EXACT | Trait.DECIDES)
 _real("Elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x))
 _real("Celu", lambda x, alpha: np.maximum(x, 0) + np.minimum(alpha * np.expm1(x / alpha), 0))
 _real("Selu", lambda x, alpha, gamma: gamma * np.where(x > 0, x, alpha * np.expm1(x)))
-_real("Shrink", lambda x, bias, lambd: np.select([x < -lambd, x > lambd], [x + bias, x - bias]))
+_real(
+    "Shrink",
+    lambda x, bias, lambd: np.select([x < -lambd, x > lambd], [x + bias, x - bias]),
+    Trait.DECIDES,
+)
 
 
 def _exact(
-    name: str, function: Callable[..., Any], on_sizes: OnSizes | None, traits: Trait
+    name: str, function: Callable[..., Any], on_sizes: OnSizes | None, traits: Trait, **parts: Any
 ) -> None:
     define(
         name,
         traits,
         shape=like_operands(on_sizes and strict(on_sizes)),
         kernel=on_elements(function),
+        **parts,
     )
 
 
@@ -116,9 +121,9 @@ _exact(
     Trait.EXACT,
 )
 _exact("Sign", _sign, lambda a: dims.maximum(dims.minimum(a, 1), -1), STEP)
-_exact("Floor", np.floor, None, STEP)
-_exact("Ceil", np.ceil, None, STEP)
-_exact("Round", np.rint, None, STEP)
+_exact("Floor", np.floor, None, STEP, truncates=(0,))
+_exact("Ceil", np.ceil, None, STEP, truncates=(0,))
+_exact("Round", np.rint, None, STEP, truncates=(0,))
 _exact("BitwiseNot", np.invert, None, Trait.NONE)
 define(
     "Not",

@@ -17,7 +17,7 @@ from ..inference import Inference, NotKnownError, all_numbers, numbers, same
 from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Elements, Fact, Shape, filled, followed_size, unknowns
-from ..shapes.polynomial import Dim, unknown
+from ..shapes.polynomial import Dim, Symbolic, unknown
 from ..sizing import ANY_SIZE, Rebuild, Sizing
 
 _VIEW = Trait.VIEW | Trait.RESIZES | Trait.REARRANGES | Trait.EXACT
@@ -32,6 +32,9 @@ define(
 
 
 def _shape_of_shape(site: Inference) -> Fact:
+    for dim in site.inputs[0].shape or ():
+        if isinstance(dim, Symbolic):
+            dim.is_length = True
     shape = site.inputs[0].shape
     if shape is None:
         return Fact(ir.DataType.INT64, unknowns(1))

@@ -131,7 +131,7 @@ _WINDOW = {
 _CONVOLUTION = {**_WINDOW, "kernel_shape": _kernel_shape}
 define(
     "Conv",
-    Trait.MULTIPLIES,
+    Trait.LAYER | Trait.MULTIPLIES,
     shape=_conv_shape,
     sizing=Sizing(fixed=_fixed_channels, counts=_averaging_kernel),
     defaults=_CONVOLUTION,
@@ -144,14 +144,14 @@ define(
 )
 define(
     "ConvTranspose",
-    Trait.MULTIPLIES,
+    Trait.LAYER | Trait.MULTIPLIES,
     shape=_conv_transpose_shape,
     sizing=Sizing(fixed=_fixed_channels, restates=_always),
     defaults={**_CONVOLUTION, "output_padding": lambda call: [0] * _spatial_rank(call)},
 )
 define(
     "DeformConv",
-    Trait.ONNX_INFERS,
+    Trait.LAYER | Trait.ONNX_INFERS,
     sizing=Sizing(fixed=_fixed_channels),
     ties=lambda site, ranks: tied("batch", (0, 0), (2, 0), (4, 0)),
     defaults=_CONVOLUTION,

@@ -39,6 +39,11 @@ class Operators:
         shape = self._builder.body.facts.shape(value)
         return None if shape is None else [d if isinstance(d, int) else None for d in shape]
 
+    def same_size(self, a: ir.Value, a_axis: int, b: ir.Value, b_axis: int) -> bool:
+        """Whether two axes are known to be equally long, symbolic ones included."""
+        first, second = map(self._builder.body.facts.shape, (a, b))
+        return first is not None and second is not None and first[a_axis] == second[b_axis]
+
     def dtype(self, value: ir.Value) -> ir.DataType | None:
         return self._builder.body.facts.dtype(value)
 

@@ -1,0 +1,168 @@
+"""Keeps a rewrite from changing the last digit of a value that is truncated or compared.
+
+`N * 7 / 3` is a whole number for N = 27, and `N * (7 / 3)` lies just below it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rules.rules import ROOT
+
+from ..graph.facts import Facts
+from ..graph.hazards import Hazard, why_delicate
+from ..operators import Trait, record_of
+from ..operators.computation import Array, is_float
+from ..operators.decline import Cause, Decline
+from ..operators.numbers import is_lossless
+from .observer import Site
+
+# Nobody asks for these rules one by one. All others are applied as they are written.
+_OPTIMIZING = (ROOT / "simplify", ROOT / "fuse")
+_ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
+
+
+def check_rounding(site: Site) -> None:
+    """Declines an optimization that could move a result by a whole step."""
+    if _only_optimizes(site.rule.span.source.path) and (
+        end := magnifier(site) or _comparison(site)
+    ):
+        reason = f"it would change the rounding, and {why_delicate(end)}"
+        raise Decline(Cause.ROUNDING, reason, (site.rule.replacement or site.rule).span)
+
+
+@cache
+def _only_optimizes(path: Path | None) -> bool:
+    return path is not None and path.resolve().parent in map(Path.resolve, _OPTIMIZING)
+
+
+def magnifier(site: Site) -> ir.Node | None:
+    """The node that truncates a value whose last digit the rewrite may change."""
+    end = _end(site, Hazard.TRUNCATED)
+    if end is None or any(map(site.body.hazards.is_trained_layer, site.matched)):
+        return None
+    return None if _rounds_alike(site) else end
+
+
+def _comparison(site: Site) -> ir.Node | None:
+    """A tie is to be expected of plain arithmetic, and not of a layer or a curve."""
+    end = _end(site, Hazard.COMPARED)
+    plain = Trait.ARITHMETIC | Trait.EXACT
+    if end is None or not all(record_of(node).has(plain) for node in site.matched):
+        return None
+    return None if _rounds_alike(site) else end
+
+
+def _end(site: Site, hazard: Hazard) -> ir.Node | None:
+    for value in site.old:
+        if (end := site.body.hazards.of(value, hazard)) is not None:
+            return end
+    return None
+
+
+def _rounds_alike(site: Site) -> bool:
+    """Whether both sides round the same operations, in the same order, of the same digits."""
+    facts, terms = site.body.facts, _Terms()
+    before, after = (
+        _Side(site.matched, facts, terms),
+        _Side([*site.matched, *site.nodes], facts, terms),
+    )
+    pairs = zip(site.old, site.new, strict=True)
+    if not all(after.form(new) <= before.form(old) for old, new in pairs):
+        return False
+    read = {value for node in site.matched for value in node.inputs if value is not None}
+    built = [node for node in site.nodes if after.rounds(node)]
+    fresh = {value for node in built for value in node.inputs if value is not None} - read
+    numbers = [*map(facts.constant, fresh), *_attributes(built)]
+    if not (digits := _digits(numbers)).size:
+        return True
+    return bool(
+        np.isin(digits, _digits([*map(facts.constant, read), *_attributes(site.matched)])).all()
+    )
+
+
+class _Terms(dict[Hashable, int]):
+    """Numbers each term, so that terms which share parts compare in no time."""
+
+    def __missing__(self, term: Hashable) -> int:
+        return self.setdefault(term, len(self))
+
+
+class _Side:
+    """What some nodes compute, leaving out constants, integers and all that is exact."""
+
+    def __init__(self, nodes: Sequence[ir.Node], facts: Facts, terms: _Terms) -> None:
+        self._nodes, self._facts, self._terms = set(nodes), facts, terms
+        self._forms: dict[ir.Value, frozenset[int]] = {}
+
+    def form(self, result: ir.Value) -> frozenset[int]:
+        """The terms that an element of the value may be."""
+        forms, stack = self._forms, [result]
+        while stack:
+            value = stack[-1]
+            node = value.producer()
+            if self._is_whole(value) or self._facts.is_constant(value):
+                forms[value] = frozenset()
+            elif node is None or node not in self._nodes:
+                forms[value] = frozenset([self._terms[value]])
+            elif missing := [x for x in node.inputs if x is not None and x not in forms]:
+                stack += missing
+                continue
+            else:
+                forms[value] = self._of_node(node)
+            stack.pop()
+        return forms[result]
+
+    def _of_node(self, node: ir.Node) -> frozenset[int]:
+        operands = [self._forms[value] for value in node.inputs if value is not None]
+        if not self.rounds(node):
+            return frozenset().union(*operands)
+        name = _ROUND_ALIKE.get(node.op_type, node.op_type)
+        if name == "Add" or record_of(node).has(Trait.COMMUTATIVE):
+            operands.sort(key=sorted)
+        return frozenset([self._terms[node.domain, name, tuple(operands)]])
+
+    def _is_whole(self, value: ir.Value) -> bool:
+        dtype = self._facts.dtype(value)
+        return dtype is not None and not dtype.is_floating_point()
+
+    def rounds(self, node: ir.Node) -> bool:
+        record, facts = record_of(node), self._facts
+        if self._is_whole(node.outputs[0]):
+            return False
+        if record.has(Trait.CASTS):
+            dtype = facts.dtype(node.outputs[0])
+            source = node.inputs[0] and facts.dtype(node.inputs[0])
+            return not (source and dtype and is_lossless(source, dtype))
+        if record.has(Trait.EXACT) or (record.has(Trait.COMMUTATIVE) and len(node.inputs) == 1):
+            return False
+        if not record.has(Trait.ARITHMETIC) or len(node.inputs) != 2 or node.op_type == "Mean":
+            return True
+        given = node.inputs if record.has(Trait.COMMUTATIVE) else node.inputs[1:]
+        known = (array for x in given if x and (array := facts.constant(x)) is not None)
+        return not any(_is_harmless(node.op_type, array) for array in known)
+
+
+def _is_harmless(operator: str, operand: Array) -> bool:
+    if operator in ("Mul", "Div"):
+        return not _digits([operand]).size
+    return bool((operand == (1 if operator == "Pow" else 0)).all())
+
+
+def _attributes(nodes: Iterable[ir.Node]) -> list[Array]:
+    attributes = [a for node in nodes for a in node.attributes.values() if not a.is_ref()]
+    floats = (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS)
+    found: list[Array] = [np.array(a.value, np.float32) for a in attributes if a.type in floats]
+    return found + [a.value.numpy() for a in attributes if a.type == ir.AttributeType.TENSOR]
+
+
+def _digits(arrays: Iterable[Array | None]) -> Array:
+    """The mantissas in them, but for those of zero and the powers of two."""
+    floats = (x.astype(np.float64).ravel() for x in arrays if x is not None and is_float(x))
+    found = np.unique(abs(np.frexp(np.concatenate([np.zeros(0), *floats]))[0]))
+    return found[(found > 0.5) & (found < 1)]
