@@ -34,6 +34,7 @@ class Port:
     element_types: frozenset[DataType] | None = None  # None: anything
     takes_sequences: bool = True
     takes_tensors: bool = True
+    takes_optionals: bool = True
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ def _port(formal: onnx.defs.OpSchema.FormalParameter) -> Port:
         types or None,
         any(is_sequence),
         not all(is_sequence),
+        any("optional(" in text for text in formal.types),
     )
 
 

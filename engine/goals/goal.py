@@ -14,7 +14,7 @@ from onnx_rules.dsl.signatures import operator_names
 
 from ..backends.targets import Target
 from ..errors import GoalError, UsageError
-from ..graph.body import Body, constant_value
+from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
 from ..graph.traversal import is_used, label, operator_name
 from ..operators.decline import Cause, Decline
@@ -40,12 +40,14 @@ class Goal:
         self._opset = opset
         self._own_rules = own_rules
         self._pack = pack
+        self._moves = False  # the model at hand
         self._without = frozenset(map(self._checked_name, without))
         if opset is not None:
             check_opset(opset)
 
     def begin(self, model: ir.Model, run: Run) -> None:
         run.veto = self._veto
+        self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
         if any(self._is_unwanted(f.domain, f.name) for f in model.functions.values()):
             from onnx_ir.passes.common import InlinePass
 
@@ -84,7 +86,13 @@ class Goal:
                     rewriter.run.unreached[node] = Unreached(
                         operator_name(node), label(node), reason
                     )
-        return len(firings) > count
+        changed = len(firings) > count
+        if self._moves and not changed:  # the body is finished
+            from .kernels import missing_kernels
+
+            notices = rewriter.run.report.notices
+            notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
+        return changed
 
     def _respell(self, node: ir.Node, rewriter: Rewriter) -> str:
         """Why the node cannot move; empty if it has, or need not."""

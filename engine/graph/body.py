@@ -16,7 +16,7 @@ from ..operators import record_of
 from ..operators.numbers import as_array
 from ..operators.shapes import Fact
 from ..storage import spill
-from .devices import pass_sharding, place_like
+from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
 from .hazards import Exposed, Hazard, Hazards
 from .names import Names
@@ -123,9 +123,10 @@ class Body:
         for dropped in node.outputs[outputs:]:
             self.facts.forget(dropped)
             changed = changed or bool(dropped.name)
-        node.resize_inputs(len(inputs))
-        for index, value in enumerate(inputs):
-            node.replace_input_with(index, value)
+        with keeping_sharding(node):
+            node.resize_inputs(len(inputs))
+            for index, value in enumerate(inputs):
+                node.replace_input_with(index, value)
         node.attributes.clear()
         for attribute in attributes:
             node.attributes.add(attribute)

@@ -1,6 +1,7 @@
 """Keeps multi-device configuration through edits: where a node runs, and how tensors are split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -13,6 +14,18 @@ def place_like(original: ir.Node, nodes: Sequence[ir.Node]) -> None:
             replace(c, sharding_specs=tuple(s for s in c.sharding_specs if s.value in node.inputs))
             for c in original.device_configurations
         )
+
+
+@contextmanager
+def keeping_sharding(node: ir.Node) -> Iterator[None]:
+    """While its inputs are rearranged. onnx-ir would forget how one is split that changes place."""
+    before = node.device_configurations
+    yield
+    ends = (*node.inputs, *node.outputs)
+    node.device_configurations = tuple(
+        replace(c, sharding_specs=tuple(s for s in c.sharding_specs if s.value in ends))
+        for c in before
+    )
 
 
 def pass_sharding(old: ir.Value, new: ir.Value) -> None:

@@ -38,6 +38,10 @@ def following_annotations(model: ir.Model, notices: list[str]) -> Iterator[None]
             )
 
 
+def is_annotated(value: ir.Value) -> bool:
+    return bool(value._metadata) and _NAMES in value.meta
+
+
 def are_annotated_apart(old: ir.Value, new: ir.Value) -> bool:
     """Whether these are equal stored numbers that stand for different real ones."""
     if not (old.is_initializer() and old._metadata and new._metadata):

@@ -10,15 +10,17 @@ import onnx_ir as ir
 from onnx_ir import AttributeType
 
 from onnx_rules.dsl import signatures
-from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Attribute, Port, Signature
+from onnx_rules.dsl.signatures import OLDEST_OPSET, Attribute, Port, Signature
 
 from ..operators import record_of
 from ..operators.call import MALFORMED, Call
+from ..operators.choices import unknown_choices
 from ..operators.decline import Cause, Decline
 from ..operators.defaults import index_type, is_default
 from ..operators.numbers import Single, type_name
 from ..operators.record import Change, Edit
 from ..operators.shapes import Fact
+from ..operators.unchanged import is_unchanged
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,22 @@ def translate(call: Call, target: Signature) -> None:
         return
     for step in _steps(call.signature, target):
         call.signature = step.source
+        unknown = unknown_choices(step.source, call.arguments)
         try:
             if step.edit:
                 step.edit(call)
             _cross(call, step)
         except MALFORMED:
             raise call.misfit() from None
+        # A value that was unknown already is passed on as it is: a runtime makes the same of it.
+        for name, value in (unknown_choices(step.target, call.arguments) | unknown).items():
+            if name not in unknown or call.arguments.get(name) != value:
+                raise no_such_choice(step.source if name in unknown else step.target, name, value)
     call.signature = target
+
+
+def no_such_choice(signature: Signature, name: str, value: object) -> Decline:
+    return Decline(Cause.OPSET, f"{signature}@{signature.version} has no {name} {value!r}")
 
 
 def is_plain_move(source: Signature, target: Signature) -> bool:
@@ -85,21 +96,29 @@ def check_type(signature: Signature, port: Port, fact: Fact) -> None:
 def _steps(source: Signature, target: Signature) -> tuple[_Step, ...]:
     domain, name = source.domain, source.name
     low, high = sorted([source.version, target.version])
-    if not domain and high > LANGUAGE_OPSET:
-        raise Decline(Cause.UNKNOWN, f"{name} changed in opset {high}, which is too new to know")
     between = [v for v in signatures.versions(domain, name) if low <= v <= high]
     history = [signatures.signature(domain, name, version) for version in between]
     up, steps = source.version < target.version, []
     for older, newer in pairwise(history):
         assert older and newer
-        if not domain and newer.version <= 7 and _outline(older) != _outline(newer):
-            raise Decline(Cause.OPSET, f"{name} has another meaning before opset {newer.version}")
-        change = record_of(name, domain).changes.get(newer.version, Change())
+        change = _change_to(newer)
         edit = change.up if up else change.down
         renamed = {a if up else b: b if up else a for a, b in change.renamed.items()}
-        if edit or _outline(older) != _outline(newer):
+        if edit or change.earlier_choices or _outline(older) != _outline(newer):
             steps.append(_Step(*((older, newer) if up else (newer, older)), edit, renamed))
     return tuple(steps if up else reversed(steps))
+
+
+def _change_to(newer: Signature) -> Change:
+    """Declines a version of a standard operator that nobody has compared with the one before."""
+    name, version = newer.name, newer.version
+    if change := record_of(name, newer.domain).changes.get(version):
+        return change
+    if newer.domain or is_unchanged(name, version):
+        return Change()
+    if version <= OLDEST_OPSET:
+        raise Decline(Cause.OPSET, f"{name} has another meaning before opset {version}")
+    raise Decline(Cause.UNKNOWN, f"{name} changed in opset {version}, which is too new to know")
 
 
 def _outline(signature: Signature) -> object:

@@ -115,6 +115,8 @@ class Call(Arguments):
             if type(signature.parameters.get(name)) is not Port:
                 own = owner and owner.attributes.get(name)
                 found.append(own if own and own is value else _attribute(name, value, signature))
+                if own:
+                    found[-1].doc_string = own.doc_string
         return found
 
     def node(self, version: int | None = None) -> ir.Node:

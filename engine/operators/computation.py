@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, OLDEST_OPSET, Signature, signature
 
 from .arguments import Arguments, UndefinedError, by_name, require
+from .choices import unknown_choices
 from .decline import Cause, Decline
 from .record import Trait, record_of
 
@@ -45,6 +46,7 @@ class Computation(Arguments):
         self.signature, self.inputs = operator, inputs
         self.arguments = {**by_name(operator, inputs), **attributes, **texts}
         require(all(port.optional or port.name in self.arguments for port in operator.inputs))
+        require(not unknown_choices(operator, self.arguments))
         self.outputs, self.max_elements = outputs, max_elements
 
     def __getitem__(self, position: int) -> Array:

@@ -22,12 +22,17 @@ def never(what: str) -> Edit:
     return lambda call: refuse(call, what)
 
 
-def lacks(name: str, *values: object) -> Edit:
-    def edit(call: Call) -> None:
-        if call.get(name) in values:
-            refuse(call, f"has no {name} {call.get(name)!r} there")
+def where_known(edit: Edit) -> Edit:
+    """A call passes if what the edit asks about is unknown."""
 
-    return edit
+    def lenient(call: Call) -> None:
+        try:
+            edit(call)
+        except Decline as decline:
+            if decline.cause is not Cause.UNKNOWN:
+                raise
+
+    return lenient
 
 
 def in_turn(*edits: Edit) -> Edit:
@@ -63,7 +68,7 @@ def empty_axes(call: Call) -> None:
     """An attribute cannot be an empty list of axes, and cannot ask for doing nothing."""
     if "axes" not in call.arguments:
         return
-    if call.numbers("axes"):
+    if call.numbers("axes") != []:
         call.arguments.pop("noop_with_empty_axes", None)
     elif record_of(call.signature.name).has(Trait.REDUCTION):
         del call.arguments["axes"]

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import Signature, signature, undeclared
 
 from .arguments import Arguments, by_name, require
+from .choices import choices
 from .computation import Array
 from .kinds import is_attribute
 from .shapes import dims
@@ -69,6 +70,9 @@ class Inference(Arguments):
     def get(self, name: str, otherwise: Any = None) -> Any:
         value = super().get(name, otherwise)
         if is_attribute(value):  # it is up to the function's caller
+            raise NotKnownError
+        known = choices(self.signature).get(name)
+        if known and name in self.arguments and value not in known:
             raise NotKnownError
         return value
 

@@ -75,6 +75,7 @@ class Trait(enum.Flag):
 
 
 Edit = Callable[["Call"], None]
+Choices = Mapping[str, tuple[object, ...]]  # the values that attributes may have
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class Change:
     up: Edit | None = None
     down: Edit | None = None
     renamed: Mapping[str, str] = field(default_factory=dict)  # parameters, old to new
+    #: Those of the operator's `choices` that were others before it.
+    earlier_choices: Choices = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,12 @@ class Operator:
     ties: Ties | None = None
     #: How a size that `--shape` changes passes it.
     sizing: Sizing | None = None
-    #: By the opset that brought them.
+    #: By the opset that brought them. `unchanged.py` lists the versions that brought none.
     changes: Mapping[int, Change] = field(default_factory=dict)
+    #: Declines a node that is valid in the opset that the model moves to, and would fail there.
+    before_move: Edit | None = None
+    #: At the newest opset. `choices.py` has those that operators share.
+    choices: Choices = field(default_factory=dict)
     #: Those that the specification gives only in words.
     defaults: Mapping[str, Callable[[Call], Any]] = field(default_factory=dict)
     #: The input that says how large the result is.

@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.signatures import OLDEST_OPSET
+from onnx_rules.dsl.signatures import OLDEST_OPSET, signature
 
 from ..graph.body import Body
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, readers, subgraphs
+from ..operators.choices import unknown_choices
 from ..operators.decline import Decline
 from ..rewriting.build.builder import Builder
 from ..rewriting.worklist import Rewriter
@@ -35,10 +36,16 @@ class PerBody(Generic[_T]):
 
 
 def is_understood(node: ir.Node, body: Body) -> bool:
-    """A standard operator at a known opset, with no attribute left to a function's caller."""
+    """A standard operator at a known opset, whose attributes all have a known meaning."""
     if node.domain or not OLDEST_OPSET <= body.opset_of(node) <= NEWEST_OPSET:
         return False
-    return body.function is None or not any(a.is_ref() for a in node.attributes.values())
+    attributes = node.attributes.data
+    if not attributes:
+        return True
+    if body.function is not None and any(a.is_ref() for a in attributes.values()):
+        return False
+    operator = signature("", node.op_type, body.opset_of(node))
+    return not (operator and unknown_choices(operator, {k: a.value for k, a in attributes.items()}))
 
 
 def scopes(body: Body, nodes: Sequence[ir.Node]) -> list[ir.Graph]:

@@ -90,6 +90,12 @@ def _integer_remainder(call: Call) -> None:
         refuse(call, "needs fmod=1 for floats before opset 28")
 
 
+def _slope_from_the_end(call: Call) -> None:
+    slope = call.shape("slope")
+    if any(size != 1 for size in slope) and len(slope) not in (call.rank() - 1, call.rank()):
+        refuse(call, "has a slope for each channel before opset 7")
+
+
 def _mod(call: Computation) -> Any:
     require(not is_float(call[0]) or call.get("fmod") or call.signature.version >= 28)
     return on_elements(_modulo)(call)
@@ -145,8 +151,8 @@ _operator(
     changes={28: Change(down=_integer_remainder)},
 )
 _operator("Pow", _PRODUCT | Trait.POLE, _power, shape=lambda site: broadcast(site, site.dtype))
-_operator("PRelu", Trait.MULTIPLIES, _prelu)
-_operator("BitShift", Trait.NONE, _shift)
+_operator("PRelu", Trait.MULTIPLIES, _prelu, changes={7: Change(up=_slope_from_the_end)})
+_operator("BitShift", Trait.NONE, _shift, choices={"direction": ("LEFT", "RIGHT")})
 _operator("BitwiseAnd", Trait.NONE, np.bitwise_and)
 _operator("BitwiseOr", Trait.NONE, np.bitwise_or)
 _operator("BitwiseXor", Trait.NONE, np.bitwise_xor)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..arguments import require
 from ..call import Call
-from ..edits import either_way, refuse
+from ..edits import either_way, refuse, where_known
 from ..inference import Inference, like_first
 from ..numbers import Single
 from ..record import Trait, define
@@ -80,6 +80,12 @@ def _mask_spans_keys(call: Call) -> None:
             refuse(call, "reads a mask that is shorter than the keys differently since opset 24")
 
 
+def _mask_fits_kernel(call: Call) -> None:
+    """onnxruntime 1.32 pads a short mask at 25, by the function body, but not in its kernel."""
+    if call.signature.version > 24 and call.body.opsets[""] == 24:
+        _mask_spans_keys(call)
+
+
 define(
     "Attention",
     Trait.MULTIPLIES | Trait.NORMALIZES,
@@ -87,6 +93,8 @@ define(
     sizing=_ATTENTION_SIZING,
     ties=_attention_ties,
     changes={24: either_way(_mask_spans_keys)},
+    before_move=where_known(_mask_fits_kernel),
+    choices={"qk_matmul_output_mode": (0, 1, 2, 3)},
     defaults={"scale": _attention_scale},
 )
 
@@ -105,7 +113,12 @@ def _linear_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied("length", *((index, 1) for index in range(len(ranks)) if index != 3))
 
 
-define("LinearAttention", sizing=fixed_axes(2), ties=_linear_ties)
+define(
+    "LinearAttention",
+    sizing=fixed_axes(2),
+    ties=_linear_ties,
+    choices={"update_rule": ("linear", "gated", "delta", "gated_delta")},
+)
 
 
 def _recurrent_shape(site: Inference) -> list[Fact]:

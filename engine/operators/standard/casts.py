@@ -103,6 +103,27 @@ def _one_scale(call: Call) -> None:
     call.arguments.pop("axis", None)
 
 
+def _scale_type(call: Call) -> ir.DataType | None:
+    return call.body.facts.dtype(call.arguments[call.signature.inputs[1].name])
+
+
+def _spell_out_precision(call: Call) -> None:
+    """Runtimes divide in float before opset 23, and from there in the scale's type."""
+    if (_scale_type(call) or call.body.facts.dtype(call.data)) not in _DIVIDED_ALIKE:
+        call.arguments["precision"] = ir.DataType.FLOAT.value
+
+
+def _divides_in_float(call: Call) -> None:
+    precision = call.arguments.pop("precision", 0) or _scale_type(call) or call.dtype()
+    if precision not in _DIVIDED_ALIKE:
+        refuse(call, "divides only in float before opset 23")
+
+
+def _gives_scale_type(call: Call) -> None:
+    if call.get("output_dtype") == _scale_type(call):
+        del call.arguments["output_dtype"]
+
+
 def _scale_ties(site: Inference, ranks: list[int]) -> Labelled:
     axis = site.get("axis", 1)
     if site.get("block_size"):
@@ -111,6 +132,7 @@ def _scale_ties(site: Inference, ranks: list[int]) -> Labelled:
         yield from tied(axis, (0, axis), (1, 0), (2, 0))
 
 
+_DIVIDED_ALIKE = (ir.DataType.FLOAT, ir.DataType.INT32)
 _BY_BLOCKS = Sizing(fixed=lambda site: [(0, site.get("axis"))] if site.get("block_size") else [])
 define("Pack Unpack", sizing=Sizing(fixed=lambda site: [(0, site.get("axis", -1))]))
 define("DequantizePacked", sizing=Sizing(fixed=lambda site: product([0], range(len(site.shape())))))
@@ -120,7 +142,7 @@ define(
     shape=_quantize,
     sizing=_BY_BLOCKS,
     ties=_scale_ties,
-    changes={13: Change(down=_one_scale)},
+    changes={13: Change(down=_one_scale), 23: Change(_spell_out_precision, _divides_in_float)},
 )
 define(
     "DequantizeLinear",
@@ -128,6 +150,6 @@ define(
     shape=_dequantize,
     sizing=_BY_BLOCKS,
     ties=_scale_ties,
-    changes={13: Change(down=_one_scale)},
+    changes={13: Change(down=_one_scale), 23: Change(down=_gives_scale_type)},
 )
 define("DynamicQuantizeLinear", Trait.DECIDES, shape=_dynamic_quantize, sizing=ANY_SIZE)

@@ -12,7 +12,7 @@ from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Array, Computation
 from ..contents import moved
-from ..edits import NEGATIVE_AXES, axes_from_front, in_turn, lacks
+from ..edits import NEGATIVE_AXES, axes_from_front, in_turn, refuse
 from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
@@ -142,8 +142,17 @@ def _tuple_ties(site: Inference, ranks: list[int]) -> Labelled:
             yield from tied(axis, (2, axis), other)
 
 
+def _mean_is_new(call: Call) -> None:
+    if call.get("reduction") == "mean":
+        refuse(call, "has no reduction 'mean' before opset 29, where onnxruntime overwrites")
+
+
 _ELEMENT_TIES = partial(beside_axis, along=(1, 2))
-_EXTREMES_SINCE_18 = {18: Change(down=lacks("reduction", "max", "min"))}
+_REDUCTIONS = {"reduction": ("none", "add", "mul", "max", "min", "mean")}
+_FEWER_REDUCTIONS = {
+    18: Change(earlier_choices={"reduction": ("none", "add", "mul")}),
+    29: Change(_mean_is_new, earlier_choices={"reduction": ("none", "add", "mul", "max", "min")}),
+}
 define(
     "GatherElements",
     _GATHERS,
@@ -167,7 +176,8 @@ define(
     sizing=Sizing(Rebuild.INDICES),
     kernel=_scatter,
     ties=_ELEMENT_TIES,
-    changes=_EXTREMES_SINCE_18,
+    changes=_FEWER_REDUCTIONS,
+    choices=_REDUCTIONS,
 )
 define(
     "ScatterND",
@@ -176,7 +186,8 @@ define(
     sizing=Sizing(Rebuild.INDICES),
     kernel=_scatter,
     ties=_tuple_ties,
-    changes=_EXTREMES_SINCE_18,
+    changes=_FEWER_REDUCTIONS,
+    choices=_REDUCTIONS,
 )
 define("Scatter", shape=like_first, sizing=Sizing(Rebuild.INDICES), ties=_ELEMENT_TIES)
 
@@ -186,7 +197,13 @@ def _cache_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied(0, (2, 0))
 
 
-define("TensorScatter", shape=like_first, sizing=ANY_SIZE, ties=_cache_ties)
+define(
+    "TensorScatter",
+    shape=like_first,
+    sizing=ANY_SIZE,
+    ties=_cache_ties,
+    choices={"mode": ("linear", "circular")},
+)
 
 
 def _compress_shape(site: Inference) -> Fact:

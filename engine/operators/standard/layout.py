@@ -235,7 +235,12 @@ def _reversed_lengths(site: Inference) -> Lengths:
 
 
 define(
-    "DepthToSpace SpaceToDepth", Trait.EXACT, shape=_blocks_shape, sizing=ANY_SIZE, kernel=_blocks
+    "DepthToSpace SpaceToDepth",
+    Trait.EXACT,
+    shape=_blocks_shape,
+    sizing=ANY_SIZE,
+    kernel=_blocks,
+    choices={"mode": ("DCR", "CRD")},
 )
 define(
     "ReverseSequence",

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation, widened
+from ..defaults import all_axes
 from ..edits import NEGATIVE_AXES, either_way, never, refuse
 from ..inference import Inference, like_first
 from ..record import Change, Trait, define
@@ -69,12 +70,20 @@ define(
     sizing=_ALONG,
     changes=_ONE_AXIS,
 )
-define("NegativeLogLikelihoodLoss", Trait.ONNX_INFERS, sizing=ANY_SIZE, ties=_label_ties)
+_TOTALS = {"reduction": ("none", "sum", "mean")}
+define(
+    "NegativeLogLikelihoodLoss",
+    Trait.ONNX_INFERS,
+    sizing=ANY_SIZE,
+    ties=_label_ties,
+    choices=_TOTALS,
+)
 define(
     "SoftmaxCrossEntropyLoss",
     Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS,
     sizing=ANY_SIZE,
     ties=_label_ties,
+    choices=_TOTALS,
 )
 
 
@@ -113,6 +122,21 @@ def _layer_normalization(call: Computation) -> Any:
 def _inference_only(call: Call) -> None:
     if call.outputs > 1:
         refuse(call, "has other training outputs before opset 14")
+
+
+def _name_every_axis(call: Call) -> None:
+    """The function body of opset 13 is invalid without the attribute."""
+    call.arguments["axes"] = list(call.get("axes") or all_axes(call))
+
+
+def _older_formula_fits(call: Call) -> None:
+    """The function body before 29 has float constants, and takes the variance as E(x²) - E(x)²."""
+    if call.body.opsets[""] >= 29:
+        return
+    if call.signature.version >= 29:
+        refuse(call, "loses the variance to cancellation before opset 29")
+    if call.body.facts.dtype(call.data) not in (ir.DataType.FLOAT, None):
+        refuse(call, "is defined only for float before opset 29")
 
 
 def _by_channel(site: Inference, ranks: list[int]) -> Labelled:
@@ -165,11 +189,14 @@ define(
     _NORMALIZES | Trait.UNORDERED_AXES,
     shape=like_first,
     sizing=ANY_SIZE,
+    changes={13: Change(up=_name_every_axis), 29: Change(down=_name_every_axis)},
+    before_move=_older_formula_fits,
 )
 define(
     "LpNormalization",
     _NORMALIZES | Trait.ALONG_AXIS,
     shape=like_first,
     sizing=Sizing(along=lambda site: [site.get("axis")]),
+    choices={"p": (1, 2)},
 )
 define("LRN", _NORMALIZES, shape=like_first, sizing=ANY_SIZE)

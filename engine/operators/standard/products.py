@@ -98,7 +98,7 @@ def _gemm(call: Computation) -> Any:
 
 
 def _gemm_ties(site: Inference, ranks: list[int]) -> Labelled:
-    a, b = site.get("transA"), site.get("transB")
+    a, b = (int(site.get(name) != 0) for name in ("transA", "transB"))
     yield from tied("inner", (0, 1 - a), (1, b))
     yield from tied("rows", (0, a))
     yield "rows", Member(2, -2, True)

@@ -15,7 +15,7 @@ from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..contents import folding, holding
 from ..defaults import all_axes
-from ..edits import AXES_AS_INPUT, NEGATIVE_AXES
+from ..edits import AXES_AS_INPUT, NEGATIVE_AXES, refuse
 from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
@@ -88,11 +88,18 @@ def _reduced_axes(call: Call) -> list[int]:
     return [] if call.get("noop_with_empty_axes") else all_axes(call)
 
 
+def _keeps_its_kernel(call: Call) -> None:
+    """onnxruntime 1.32 has none at 28, and runs a function body that gives infinity for 1000."""
+    if call.signature.version < 28 <= call.body.opsets[""]:
+        refuse(call, "may overflow in onnxruntime from opset 28")
+
+
 def _reduction(
     name: str,
     traits: Trait,
     function: Callable[..., Any],
     on_sizes: Callable[[Dim, Dim], Dim] | None = None,
+    **parts: Any,
 ) -> None:
     define(
         name,
@@ -101,6 +108,7 @@ def _reduction(
         kernel=partial(_reduce, function),
         changes={11: NEGATIVE_AXES, 13 if name == "ReduceSum" else 18: AXES_AS_INPUT},
         defaults={"axes": _reduced_axes},
+        **parts,
     )
 
 
@@ -113,7 +121,7 @@ _reduction("ReduceL1", Trait.ADDS, lambda x, **where: np.sum(abs(x), **where))
 _reduction("ReduceL2", Trait.MULTIPLIES, lambda x, **where: np.sqrt(np.sum(x * x, **where)))
 _reduction("ReduceSumSquare", Trait.MULTIPLIES, lambda x, **where: np.sum(x * x, **where))
 _reduction("ReduceLogSum", Trait.ADDS, lambda x, **where: np.log(np.sum(x, **where)))
-_reduction("ReduceLogSumExp", Trait.SHORT_CUT, _log_sum_exp)
+_reduction("ReduceLogSumExp", Trait.SHORT_CUT, _log_sum_exp, before_move=_keeps_its_kernel)
 
 
 def _arg_extreme_shape(site: Inference) -> Fact:

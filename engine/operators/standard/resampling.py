@@ -14,7 +14,7 @@ from ..arguments import UndefinedError, axis_in, require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..defaults import all_axes
-from ..edits import in_turn, lacks, refuse, set_argument
+from ..edits import in_turn, refuse, set_argument
 from ..inference import Inference
 from ..record import Change, Edit, Trait, define
 from ..shapes.fact import Fact, filled
@@ -195,6 +195,8 @@ def _is_multiple(before: int, after: int) -> bool:
 
 
 _COORDINATES = "coordinate_transformation_mode"
+_ORIGINS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize")
+_NO_CUBIC = {"mode": ("nearest", "linear")}
 define(
     "Resize",
     Trait.TARGETED,
@@ -202,19 +204,26 @@ define(
     sizing=Sizing(Rebuild.TARGET, target=_resized_axes, restates=_is_multiple),
     kernel=_resize,
     changes={
-        11: Change(_from_10, _to_10),
+        11: Change(_from_10, _to_10, earlier_choices=_NO_CUBIC),
         13: Change(
-            in_turn(lacks(_COORDINATES, "tf_half_pixel_for_nn"), _drop_empty_inputs),
+            _drop_empty_inputs,
             _add_empty_inputs,
+            earlier_choices={_COORDINATES: (*_ORIGINS, "tf_half_pixel_for_nn")},
         ),
         18: Change(down=_every_axis),
-        19: Change(down=lacks(_COORDINATES, "half_pixel_symmetric")),
+        19: Change(earlier_choices={_COORDINATES: _ORIGINS}),
+    },
+    choices={
+        "mode": ("nearest", "linear", "cubic"),
+        _COORDINATES: (*_ORIGINS, "half_pixel_symmetric"),
+        "nearest_mode": tuple(_ROUNDINGS),
+        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     },
     defaults={"axes": all_axes},
     sized_by=3,
     truncates=(1, 2),
 )
-define("Upsample", shape=_resize_shape, sizing=ANY_SIZE, truncates=(1,))
+define("Upsample", shape=_resize_shape, sizing=ANY_SIZE, truncates=(1,), choices=_NO_CUBIC)
 
 
 def _respell(name: str, spellings: dict[str, str]) -> Edit:
@@ -230,12 +239,12 @@ def _images_only(call: Call) -> None:
 
 
 def _roi_corners(call: Call) -> None:
-    call.arguments["coordinate_transformation_mode"] = "output_half_pixel"
+    call.arguments[_COORDINATES] = "output_half_pixel"
 
 
 def _only_roi_corners(call: Call) -> None:
-    lacks("coordinate_transformation_mode", "half_pixel")(call)
-    del call.arguments["coordinate_transformation_mode"]
+    if call.arguments.pop(_COORDINATES, None) != "output_half_pixel":
+        refuse(call, f"has only the {_COORDINATES} 'output_half_pixel' before opset 16")
 
 
 def _images_named_by(position: int) -> Sizing:
@@ -257,9 +266,12 @@ define(
     ties=lambda site, ranks: tied("batch", (0, 0), (1, 0)),
     changes={
         20: Change(
-            _respell("mode", _TO_LINEAR), in_turn(_images_only, _respell("mode", _FROM_LINEAR))
+            _respell("mode", _TO_LINEAR),
+            in_turn(_images_only, _respell("mode", _FROM_LINEAR)),
+            earlier_choices={"mode": ("nearest", *_TO_LINEAR)},
         )
     },
+    choices={"mode": ("nearest", *_FROM_LINEAR), "padding_mode": ("zeros", "border", "reflection")},
 )
 define(
     "AffineGrid",
@@ -273,6 +285,7 @@ define(
     sizing=_images_named_by(2),
     ties=lambda site, ranks: tied("regions", (1, 0), (2, 0)),
     changes={16: Change(_roi_corners, _only_roi_corners)},
+    choices={"mode": ("avg", "max"), _COORDINATES: ("half_pixel", "output_half_pixel")},
 )
 define("MaxRoiPool", Trait.ONNX_INFERS, sizing=_images_named_by(1))
 define(

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from ..call import Call
+from ..edits import refuse
 from ..inference import Inference
+from ..numbers import Single
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, filled, unknowns
 from ..shapes.polynomial import Dim
@@ -48,8 +51,35 @@ define(
     changes={20: Change(down=_dft_axis)},
     defaults={"axis": lambda call: -2},
 )
+
+
+_EXACT_HAMMING = {"alpha": np.float32(25 / 46), "beta": np.float32(21 / 46)}
+
+
+def _spell_out_coefficients(call: Call) -> None:
+    call.arguments |= {name: Single(value) for name, value in _EXACT_HAMMING.items()}
+
+
+def _has_fixed_coefficients(call: Call) -> None:
+    for name, value in _EXACT_HAMMING.items():
+        if np.float32(call.get(name)) != value:
+            refuse(call, "has the coefficients 25/46 and 21/46 before opset 29")
+        del call.arguments[name]
+
+
 define(
-    "BlackmanWindow HammingWindow HannWindow MelWeightMatrix", Trait.ONNX_INFERS, sizing=ANY_SIZE
+    "HammingWindow",
+    Trait.ONNX_INFERS,
+    sizing=ANY_SIZE,
+    changes={29: Change(_spell_out_coefficients, _has_fixed_coefficients)},
 )
-define("ImageDecoder StringNormalizer StringSplit", sizing=ANY_SIZE)
-define("StringConcat TfIdfVectorizer", Trait.ONNX_INFERS, sizing=ANY_SIZE)
+define("BlackmanWindow HannWindow MelWeightMatrix", Trait.ONNX_INFERS, sizing=ANY_SIZE)
+define("StringConcat", Trait.ONNX_INFERS, sizing=ANY_SIZE)
+define(
+    "TfIdfVectorizer", Trait.ONNX_INFERS, sizing=ANY_SIZE, choices={"mode": ("TF", "IDF", "TFIDF")}
+)
+define(
+    "StringNormalizer", sizing=ANY_SIZE, choices={"case_change_action": ("NONE", "LOWER", "UPPER")}
+)
+define("ImageDecoder", sizing=ANY_SIZE, choices={"pixel_format": ("RGB", "BGR", "Grayscale")})
+define("StringSplit", sizing=ANY_SIZE)

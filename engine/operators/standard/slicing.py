@@ -14,7 +14,7 @@ from ..call import Call
 from ..computation import Computation
 from ..contents import moved
 from ..defaults import all_axes, length_of
-from ..edits import NEGATIVE_AXES, lacks, set_argument
+from ..edits import NEGATIVE_AXES, set_argument
 from ..inference import Inference, NotKnownError, all_numbers, as_sizes, like_first, numbers
 from ..record import Change, Trait, define
 from ..shapes import dims
@@ -146,7 +146,6 @@ def _pad(call: Computation) -> Any:
         widths[axis] = before, after
     call.reserve([size + sum(width) for size, width in zip(x.shape, widths, strict=True)])
     if mode != "constant":
-        require(mode in ("edge", "reflect") or (mode == "wrap" and call.signature.version >= 19))
         for size, width in zip(x.shape, widths, strict=True):
             require(size and min(width) >= 0 and (mode == "edge" or max(width) < size))
         return np.pad(x, widths, mode)
@@ -195,8 +194,9 @@ define(
     changes={
         11: Change(renamed={"value": "constant_value"}),
         18: Change(down=_pad_every_axis),
-        19: Change(down=lacks("mode", "wrap")),
+        19: Change(earlier_choices={"mode": ("constant", "reflect", "edge")}),
     },
+    choices={"mode": ("constant", "reflect", "edge", "wrap")},
     defaults={"axes": all_axes, "constant_value": _blank},
 )
 define(

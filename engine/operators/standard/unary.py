@@ -31,7 +31,6 @@ def _sigmoid(x: Array) -> Any:
 
 
 def _gelu(x: Array, approximate: str) -> Any:
-    require(approximate in ("none", "tanh"))
     if approximate == "none":
         return x * (1 + _erf(x / math.sqrt(2))) / 2
     return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
@@ -61,8 +60,10 @@ def on_elements(
     return kernel
 
 
-def _real(name: str, function: Callable[..., Any], traits: Trait = Trait.NONE) -> None:
-    define(name, traits, shape=like_first, kernel=on_elements(function, real=True))
+def _real(
+    name: str, function: Callable[..., Any], traits: Trait = Trait.NONE, **parts: Any
+) -> None:
+    define(name, traits, shape=like_first, kernel=on_elements(function, real=True), **parts)
 
 
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
@@ -79,7 +80,8 @@ _real(
     Trait.ARITHMETIC | Trait.MULTIPLIES | Trait.POLE | Trait.UNDERFLOWS | Trait.ROUNDS_ONCE,
 )
 _real("Erf", _erf)
-_real("Gelu", _gelu)
+_APPROXIMATIONS = {"approximate": ("none", "tanh")}
+_real("Gelu", _gelu, choices=_APPROXIMATIONS)
 _real("Sigmoid", _sigmoid)
 _real("Softplus", lambda x: np.logaddexp(x, 0))
 _real("Softsign", lambda x: x / (1 + abs(x)))
@@ -143,7 +145,8 @@ def _is_infinite(x: Array, detect_negative: int, detect_positive: int) -> Any:
 define("IsNaN", STEP, shape=_predicate, kernel=on_elements(np.isnan, typed=False))
 define("IsInf", STEP, shape=_predicate, kernel=on_elements(_is_infinite, typed=False))
 define("RegexFullMatch", shape=_predicate, sizing=ANY_SIZE)
-define("GeGLU SwiGLU", shape=like_first, sizing=ANY_SIZE, ties=from_the_end)
+define("GeGLU", shape=like_first, sizing=ANY_SIZE, ties=from_the_end, choices=_APPROXIMATIONS)
+define("SwiGLU", shape=like_first, sizing=ANY_SIZE, ties=from_the_end)
 
 
 def _clip_shape(site: Inference) -> Fact:

@@ -12,7 +12,7 @@ from ..arguments import axis_in, require
 from ..call import Call
 from ..computation import Computation
 from ..defaults import whole_sizes
-from ..edits import AXES_AS_INPUT, NEGATIVE_AXES, refuse
+from ..edits import AXES_AS_INPUT, NEGATIVE_AXES, axes_from_front, in_turn, refuse
 from ..inference import Inference, NotKnownError, all_numbers, numbers, same
 from ..record import Change, Trait, define
 from ..shapes import dims
@@ -225,8 +225,14 @@ def _unit_axes(call: Call) -> list[int]:
     return [axis for axis, size in enumerate(sizes) if size == 1]
 
 
+def _axes_in_order(call: Call) -> None:
+    """Before opset 11, onnx infers Squeeze's shape only from sorted axes."""
+    if "axes" in call.arguments:
+        call.arguments["axes"] = sorted(set(call.arguments["axes"]))
+
+
 _BY_AXES = _VIEW | Trait.STEERED | Trait.UNORDERED_AXES
-_AXES = {11: NEGATIVE_AXES, 13: AXES_AS_INPUT}
+_AXES = {11: Change(down=in_turn(axes_from_front, _axes_in_order)), 13: AXES_AS_INPUT}
 define(
     "Squeeze",
     _BY_AXES,

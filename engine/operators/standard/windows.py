@@ -11,9 +11,9 @@ from ..arguments import require
 from ..call import Call
 from ..decline import Cause, Decline
 from ..defaults import default, length_of, whole_sizes
-from ..edits import either_way, refuse
+from ..edits import either_way, refuse, where_known
 from ..inference import Inference, NotKnownError, all_numbers, same
-from ..record import Trait, define
+from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim, unknown
@@ -160,6 +160,7 @@ define(
     "CausalConvWithState",
     sizing=fixed_axes(1),
     ties=lambda site, ranks: tied("batch", (0, 0), (3, 0)),
+    choices={"activation": ("none", "silu", "swish")},
 )
 define(
     "Col2Im",
@@ -230,6 +231,8 @@ def _windows_start_inside(call: Call) -> None:
                 refuse(call, "keeps a window that starts in the padding before opset 22")
 
 
+# LpPool's text is the same at 22, but onnx counts that window before, if it knows the size.
+_INFERRED_WINDOW = {22: Change(down=where_known(_windows_start_inside))}
 _LAST_WINDOW = {22: either_way(_windows_start_inside)}
 define(
     "MaxPool",
@@ -248,7 +251,12 @@ define(
     defaults=_WINDOW,
 )
 define(
-    "LpPool", Trait.MULTIPLIES, shape=_pool_shape, sizing=Sizing(Rebuild.WINDOW), defaults=_WINDOW
+    "LpPool",
+    Trait.MULTIPLIES,
+    shape=_pool_shape,
+    sizing=Sizing(Rebuild.WINDOW),
+    defaults=_WINDOW,
+    changes=_INFERRED_WINDOW,
 )
 define(
     "MaxUnpool",

@@ -17,10 +17,11 @@ from onnx_rules.dsl.terms import Literal, Term
 
 from ...graph.body import Body
 from ...graph.reading import read_call
-from ...graph.translate import translate
+from ...graph.translate import no_such_choice, translate
 from ...graph.traversal import is_used
 from ...operators import Trait, record_of
 from ...operators.call import Call
+from ...operators.choices import unknown_choices
 from ...operators.decline import Decline
 from ...operators.defaults import default, drop_idle_arguments, is_default
 from ...operators.kinds import is_tensor
@@ -97,6 +98,9 @@ class Matching:
             if call.outputs > 1 and record_of(node).has(Trait.SIDE_OUTPUT) and not pattern.outputs:
                 call.outputs = 1  # `_outputs` sees to it that the other is not used
             translate(call, pattern.signature)
+            for name, value in unknown_choices(call.signature, call.arguments).items():
+                if not isinstance(dict(pattern.arguments).get(name), p.Equals):  # as in a repair
+                    raise no_such_choice(call.signature, name, value)
         except Decline as decline:
             self.miss(pattern, Miss.OPSET, decline, bound)
             return None
