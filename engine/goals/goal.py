@@ -66,6 +66,7 @@ class Goal:
         body, firings = rewriter.body, rewriter.run.report.firings
         count = len(firings)
         planner = Planner(rewriter, lambda node: self._objection(node, body), self._tiers)
+        plain = Constants(body.model, body.opsets)  # also those that are left to the runtime
         # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
         stack = body.nodes()
         while stack:
@@ -74,12 +75,10 @@ class Goal:
                 continue
             rewriter.run.unreached.pop(node, None)
             objection = self._respell(node, rewriter) or self._objection(node, body)
-            if objection and not _remove_trivially(node, rewriter):
+            if objection and not _remove_trivially(node, rewriter, plain):
                 try:
                     stack += planner.lower(node)
                 except Decline as decline:
-                    if _fold_regardless(node, rewriter):
-                        continue
                     reason = f"{objection}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
@@ -153,39 +152,28 @@ class Goal:
         return name
 
 
-def _tensor(value: ir.Value, body: Body) -> ir.TensorProtocol | None:
+def _tensor(value: ir.Value, body: Body, plain: Constants) -> ir.TensorProtocol | None:
     """What a constant holds, or a value such as the Shape of a fixed-size tensor."""
     facts = body.facts
     if (stored := facts.tensor(value)) is not None:
         return stored
     array = facts.constant(value) if facts.is_constant(value) else array_of(facts.of(value))
+    if array is None and facts.constants.delicate:  # a lowering would round otherwise too
+        array = plain.array(value)
     return None if array is None else ir.tensor(array)
 
 
-def _remove_trivially(node: ir.Node, rewriter: Rewriter) -> bool:
+def _remove_trivially(node: ir.Node, rewriter: Rewriter, plain: Constants) -> bool:
     """A node needs no rule if nothing reads it, or if it makes constants."""
     body = rewriter.body
     used = [value for value in node.outputs if is_used(value)]
     if not used:
         rewriter.remove_unused("dead_code", node.outputs)
     elif body.function is None or node.op_type != "Constant":
-        tensors = [_tensor(value, body) for value in used]
+        tensors = [_tensor(value, body, plain) for value in used]
         for value, tensor in zip(used, tensors, strict=True):
             if tensor is not None and not value.is_graph_output():
+                if not body.facts.is_constant(value) and array_of(body.facts.of(value)) is None:
+                    rewriter.note_rounding("fold_constants", body.hazards.step(value) or node)
                 rewriter.replace("fold_constants", value, constant_value(tensor))
-    return node.graph is None
-
-
-def _fold_regardless(node: ir.Node, rewriter: Rewriter) -> bool:
-    """A constant that was left to the runtime for the sake of its last digit has no other way."""
-    body = rewriter.body
-    if not body.facts.constants.delicate:
-        return False
-    plain = Constants(body.model, body.opsets)
-    for value in [
-        value for value in node.outputs if is_used(value) and not value.is_graph_output()
-    ]:
-        if (array := plain.array(value)) is not None:
-            rewriter.note_rounding("fold_constants", body.hazards.truncation(value))
-            rewriter.replace("fold_constants", value, constant_value(ir.tensor(array)))
     return node.graph is None

@@ -138,7 +138,7 @@ class Constants:
 
     def _is_delicate(self, node: ir.Node, inputs: list[Array | None], result: Array) -> bool:
         exposure = self.exposure
-        if not (exposure and may_differ(node, result) and exposure.truncation(node.outputs[0])):
+        if not (exposure and may_differ(node, result) and exposure.step(node.outputs[0])):
             return False
         doubles = [None if x is None else widened(x) for x in inputs]
         wide = self._evaluated(node, doubles, result.size)

@@ -56,6 +56,10 @@ class Hazards:
     def truncation(self, value: ir.Value) -> ir.Node | None:
         return self.of(value, Hazard.TRUNCATED)
 
+    def step(self, value: ir.Value) -> ir.Node | None:
+        """The node that truncates or compares the value, or what is made of it."""
+        return self.truncation(value) or self.of(value, Hazard.COMPARED)
+
     def is_trained_layer(self, node: ir.Node) -> bool:
         return record_of(node).has(Trait.LAYER) and any(_trained(node, self._facts))
 

@@ -1,4 +1,4 @@
-"""Whether a constant may be computed here although it goes on to be truncated.
+"""Whether a constant may be computed here although it goes on to be truncated or compared.
 
 Kernels work in double and round once. A runtime's Log, or its order of summing, may give the
 neighbouring number, and `Floor(Log(8) / Log(2))` is then another.
@@ -18,14 +18,14 @@ from ..operators.computation import Array, is_float
 from .traversal import readers
 
 _SLACK = 16  # units in the last place, by which a runtime's kernel may be off
-_MOST_FOLLOWED = 32  # values between a constant and where it is truncated
+_MOST_FOLLOWED = 32  # values between a constant and its step
 _SHORT_BITS = 12  # the product of two such mantissas fits in a float
 
 
 class Exposure(Protocol):
     """What this needs of a body's hazards."""
 
-    def truncation(self, value: ir.Value) -> ir.Node | None: ...
+    def step(self, value: ir.Value) -> ir.Node | None: ...
     def is_learned(self, start: ir.Value) -> bool: ...
 
 
@@ -60,7 +60,7 @@ def is_far_from_steps(
     exposure: Exposure,
     compute: Callable[[Mapping[ir.Value, Array | None], ir.Value], Array | None],
 ) -> bool:
-    """Whether its neighbours are truncated to the same constants as the result.
+    """Whether its neighbours lead to the same constants as the result.
 
     `compute` gives a value with some others set, of which those set to None are computed anew.
     """
@@ -71,15 +71,16 @@ def is_far_from_steps(
             return False
         for reader in readers(value):
             record = record_of(reader)
-            if record.has(Trait.ARITHMETIC) and any(
+            is_step = bool(record.truncates) or record.has(Trait.JUMPS | Trait.DECIDES)
+            if (is_step or record.has(Trait.ARITHMETIC)) and any(
                 map(exposure.is_learned, filter(None, reader.inputs))
             ):
                 continue  # from here on the last digit is the runtime's choice anyway
             if not record.kernel:
                 return False
             made = [output for output in reader.outputs if output not in between]
-            if record.truncates or not any(map(exposure.truncation, reader.outputs)):
-                ends += made if record.truncates or record.has(Trait.CASTS) else []
+            if is_step or not any(map(exposure.step, reader.outputs)):
+                ends += made if is_step or record.has(Trait.CASTS) else []
             else:
                 between += made
     outcomes = []

@@ -207,7 +207,7 @@ def _fold(rewriter: Rewriter, nodes: Sequence[ir.Node], results: Sequence[ir.Val
 
 def _note_if_delicate(rewriter: Rewriter, node: ir.Node) -> None:
     body = rewriter.body
-    end = body.hazards.truncation(node.outputs[0])
+    end = body.hazards.step(node.outputs[0])
     if (
         end is not None
         and node in body.facts.constants.delicate

@@ -75,6 +75,8 @@ def _rounds_alike(site: Site) -> bool:
     pairs = zip(site.old, site.new, strict=True)
     if not all(after.form(new) <= before.form(old) for old, new in pairs):
         return False
+    if any(map(facts.is_constant, site.new)) and any(map(before.rounds, site.matched)):
+        return False
     read = {value for node in site.matched for value in node.inputs if value is not None}
     built = [node for node in site.nodes if after.rounds(node)]
     fresh = {value for node in built for value in node.inputs if value is not None} - read

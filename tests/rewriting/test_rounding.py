@@ -1,6 +1,7 @@
 """No optimization changes the last digit of a value that goes on to be truncated."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from onnx import numpy_helper
@@ -172,6 +173,7 @@ def test_a_rule_of_the_user_fires_with_a_notice():
         ),
         ("a = Log(seven) l = Log(two) q = Div(a, l) f = Floor(q) y = Add(x, f)", {"Log": 0}),
         ("p = Pow(three, two) m = Mul(x, p) y = Floor(m)", {"Pow": 0}),
+        ("l = Log(two) a = Log(x) b = Less(a, l) y = Cast<to = 1>(b)", {"Log": 2}),
         ("l = Log(two) y = Div(x, l)", {"Log": 0}),
     ],
 )
@@ -190,8 +192,10 @@ def test_a_range_that_drifts_is_left_to_the_runtime():
     assert_equivalent(before, applied(before)[0], FEED, 0, 0)
 
 
-def test_a_goal_is_reached_all_the_same():
-    before = graph("l = Sin(two) m = Mul(x, l) y = Floor(m)")
-    after = onnx_rules.rewrite(before, without=["Sin"])
-    assert "Sin" not in operators(after)
-    assert_equivalent(before, after, FEED)
+def test_a_goal_folds_all_the_same_and_says_so(tmp_path):
+    onnx.save(graph("l = Log(two) m = Mul(x, l) y = Floor(m)"), tmp_path / "in.onnx")
+    (result,) = onnx_rules.rewrite_files(tmp_path / "in.onnx", tmp_path / "out.onnx", without="Log")
+    after = onnx.load(result.destination)
+    assert op_types(after) == ["Mul", "Floor"]
+    assert numpy_helper.to_array(after.graph.initializer[-1]) == np.float32(np.log(2))
+    assert result.report.notices[0].startswith("fold_constants may change the rounding, and Floor")
