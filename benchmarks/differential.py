@@ -1,0 +1,67 @@
+"""Rewrite random graphs and compare each result with its original on onnxruntime.
+
+`python benchmarks/differential.py [--first SEED] [--count N]` exits with 1 if it finds a fault.
+`--show SEED` prints a seed's graph. The generators are those of the tests, in `tests/fuzzing`.
+"""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import onnx
+from fuzzing.aimed import AimedMaker
+from fuzzing.judging import Verdict, outcomes
+
+
+def isolated(function, seeds):
+    """Each seed with its result, or with None if it killed the process."""
+    seeds = list(seeds)[::-1]
+    while seeds:
+        with ProcessPoolExecutor(1) as pool:
+            try:
+                while seeds:
+                    seed = seeds.pop()
+                    yield seed, pool.submit(function, seed).result()
+            except BrokenProcessPool:
+                yield seed, None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--show", type=int, metavar="SEED")
+    arguments = parser.parse_args()
+    if arguments.show is not None:
+        print(onnx.printer.to_text(AimedMaker(arguments.show).model()))
+        return False
+    tally, faults = Counter(), 0
+    for seed, found in isolated(
+        outcomes, range(arguments.first, arguments.first + arguments.count)
+    ):
+        if found is None:
+            print(f"seed {seed}: the process died", flush=True)
+            faults += 1
+        for _, job, verdict, detail in found or ():
+            tally[verdict] += 1
+            faults += verdict.is_fault
+            if verdict.is_fault or verdict is Verdict.ANNOUNCED:
+                print(
+                    f"seed {seed} {job}: {verdict.value} {' '.join(detail.split())[:200]}",
+                    flush=True,
+                )
+    for verdict in Verdict:
+        print(f"{tally[verdict]:7,}  {verdict.value}")
+    print(f"{faults} faults in {tally.total():,} rewrites")
+    return faults > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
