@@ -1,7 +1,8 @@
 """Rewrite random graphs and compare each result with its original on onnxruntime.
 
 `python benchmarks/differential.py [--first SEED] [--count N]` exits with 1 if it finds a fault.
-`--show SEED` prints a seed's graph. The generators are those of the tests, in `tests/fuzzing`.
+`--focus STEP` aims all graphs at one construct, and `--show SEED` prints a graph. The
+generators are those of the tests, in `tests/fuzzing`.
 """
 
 import argparse
@@ -10,13 +11,14 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import onnx
-from fuzzing.aimed import AimedMaker
+from fuzzing.aimed import AIMED_STEPS, AimedMaker
 from fuzzing.judging import Verdict, outcomes
 
 
@@ -38,14 +40,14 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--show", type=int, metavar="SEED")
+    parser.add_argument("--focus", choices=sorted({step.__name__ for step in AIMED_STEPS}))
     arguments = parser.parse_args()
     if arguments.show is not None:
-        print(onnx.printer.to_text(AimedMaker(arguments.show).model()))
+        print(onnx.printer.to_text(AimedMaker(arguments.show, arguments.focus).model()))
         return False
     tally, faults = Counter(), 0
-    for seed, found in isolated(
-        outcomes, range(arguments.first, arguments.first + arguments.count)
-    ):
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    for seed, found in isolated(partial(outcomes, focus=arguments.focus), seeds):
         if found is None:
             print(f"seed {seed}: the process died", flush=True)
             faults += 1

@@ -130,7 +130,8 @@ class _Truncation:
             return node.inputs if weights and not any(weights) else ()
         ends = Trait.JUMPS | Trait.NORMALIZES | Trait.SOFTMAX | Trait.RANDOM
         is_rounded = record.has(Trait.DECIDES) and not record.has(Trait.EXACT | Trait.ELEMENTWISE)
-        if node.domain or record.has(ends) or is_rounded or self._makes_truth(node):
+        is_foreign = bool(node.domain) and len(node.inputs) > 1  # with one, likely an activation
+        if is_foreign or record.has(ends) or is_rounded or self._makes_truth(node):
             return ()
         return [value for place, value in enumerate(node.inputs) if place != record.unread]
 

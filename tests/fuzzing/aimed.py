@@ -11,10 +11,12 @@ INEXACT = [3, 3, 3, 7, 7, 7, 5, 6, 10, 11, 13, 0.1, 0.3, 0.7]
 
 
 class AimedMaker(Maker):
-    def __init__(self, seed):
+    def __init__(self, seed, focus=None):
+        """`focus` names the one aimed step to use."""
         super().__init__(seed)
         self.opset = self.randint(9, 23)
-        self.steps = self.sample(AIMED_STEPS, 2) * 3 + self.sample(ALL_STEPS, 4)
+        aimed = [getattr(AimedMaker, focus)] * 2 if focus else self.sample(AIMED_STEPS, 2)
+        self.steps = aimed * 3 + self.sample(ALL_STEPS, 4)
         self.functions, self.declared = [], []
 
     def size_name(self, size):

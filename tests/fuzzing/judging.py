@@ -113,8 +113,8 @@ def judge(before, runs, job):
     return Verdict.ANNOUNCED if is_announced else Verdict.WRONG, "; ".join(notices)
 
 
-def outcomes(seed):
+def outcomes(seed, focus=None):
     """Empty if the graph runs at none of the sizes."""
-    model = AimedMaker(seed).model()
+    model = AimedMaker(seed, focus).model()
     runs = list(runs_of(model, seed))
     return [Outcome(seed, job, *judge(model, runs, job)) for job in jobs(model, seed) if runs]

@@ -3,8 +3,6 @@
 from collections import Counter
 
 import pytest
-from fuzzing import judging
-from fuzzing.aimed import AimedMaker
 from fuzzing.judging import Verdict, outcomes
 
 from onnx_rules.rewriting import worklist
@@ -20,8 +18,5 @@ def test_no_rewrite_changes_a_result(first):
 def test_a_planted_fault_is_found(monkeypatch):
     monkeypatch.setattr(worklist, "check_rounding", lambda site: None)
 
-    def verdict(seed):
-        model = AimedMaker(seed).model()
-        return judging.judge(model, list(judging.runs_of(model, seed)), {"rules": "simplify"})[0]
-
-    assert any(verdict(seed) is Verdict.WRONG for seed in range(60))
+    found = (outcome for seed in range(20) for outcome in outcomes(seed, "truncation"))
+    assert any(outcome.verdict is Verdict.WRONG for outcome in found)

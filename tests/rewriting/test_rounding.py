@@ -115,6 +115,12 @@ def test_what_is_exact_or_reaches_no_step_is_simplified(body, left):
     assert not report.notices
 
 
+def test_an_activation_of_another_domain_passes_the_last_digit_on():
+    text = f"g (float[1] x) => (float[1] y) {NUMBERS} {{ {SCALED} a = com.microsoft.Gelu(v) y = Floor(a) }}"
+    after, _ = applied(model(text, domains=["com.microsoft"]))
+    assert run(after, FEED)[0].tolist() == [63]
+
+
 def test_a_shared_function_does_not_expose_its_other_callers():
     body = f"{SCALED} a = local.on(v) b = local.on(x) c = Floor(b) y = Add(a, c)"
     after, _ = applied(graph(body, functions=f"{LOCAL} on (a) => (b) {{ b = Abs(a) }}"))
