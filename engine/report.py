@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .sketch import Sketch
 
@@ -40,6 +41,8 @@ class Verification:
     provider: str
     device: str
     summary: str
+    #: "inconclusive" if nothing differed, but the comparison could have missed a difference.
+    verdict: Literal["verified", "inconclusive"] = "verified"
 
 
 @dataclass

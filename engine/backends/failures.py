@@ -29,3 +29,7 @@ class InvalidModel(CannotRun):
 
 class NotKnown(CannotRun):
     """The model may be right, but has an operator, opset or IR version that the runtime lacks."""
+
+    def __init__(self, reason: str, operator: str = "") -> None:
+        super().__init__(reason)
+        self.operator = operator  # if that is what it lacks

@@ -123,8 +123,7 @@ class Provider:
             return Session(self.name, model, fall_back)
         except calls.FaultOrGap as error:
             proto = onnx.load(model, load_external_data=False) if isinstance(model, Path) else model
-            gap = _gap(self, proto)
-            raise (NotKnown(gap) if gap else CannotRun(str(error))) from error
+            raise _gap(self, proto) or CannotRun(str(error)) from error
 
     def accepts(self, model: onnx.ModelProto) -> bool:
         """Whether the provider loads every node of the model itself."""
@@ -152,14 +151,14 @@ def _anchor(provider: Provider) -> Session:
     return provider.session(onnx.parser.parse_model(_PROBE), fall_back=False)
 
 
-def _gap(provider: Provider, model: onnx.ModelProto) -> str:
+def _gap(provider: Provider, model: onnx.ModelProto) -> NotKnown | None:
     """What the model needs and the runtime does not know, if anything."""
     if model.ir_version > _OLD_IR and _probe(_open("cpu"), "", 13, ir_version=model.ir_version):
-        return f"IR version {model.ir_version} is too new"
+        return NotKnown(f"IR version {model.ir_version} is too new")
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     for domain, version in opsets.items():
         if _probe(_open("cpu"), domain, version):
-            return f"opset {version}{domain and f' of {domain}'} is too new"
+            return NotKnown(f"opset {version}{domain and f' of {domain}'} is too new")
     bodies = {(f.domain, f.name, f.overload): list(f.node) for f in model.functions}
     nodes = list(model.graph.node)
     for node in nodes:  # grows meanwhile
@@ -169,8 +168,9 @@ def _gap(provider: Provider, model: onnx.ModelProto) -> str:
             nodes += bodies[key]
             bodies[key] = []
         elif domain and _probe(provider, domain, opsets.get(domain, 1), operator) is CannotRun:
-            return f"{domain}.{operator} is not an operator that onnxruntime knows"
-    return ""
+            name = f"{domain}.{operator}"
+            return NotKnown(f"{name} is not an operator that onnxruntime knows", name)
+    return None
 
 
 @functools.cache

@@ -31,8 +31,6 @@ OLDEST_OPSET = 7  # onnxruntime loads nothing older
 IR_VERSION = 10
 _MOST_ELEMENTS = 4_000_000
 _KEPT_SESSIONS = 600
-# Which input says how large the result is.
-_SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1, "OneHot": 1, "AffineGrid": 1}
 
 _sessions: OrderedDict[Hashable, Session | NoKernel] = OrderedDict()
 
@@ -53,9 +51,13 @@ class Machine:
     """`lacking` names operators for which the reference implementation may stand in."""
 
     def __init__(
-        self, provider: Provider, declared: Sequence[Signature] = (), lacking: Collection[str] = ()
+        self,
+        provider: Provider,
+        declared: Sequence[Signature] = (),
+        lacking: Collection[str] = (),
+        most_elements: int = _MOST_ELEMENTS,
     ) -> None:
-        self._provider = provider
+        self._provider, self._most_elements = provider, most_elements
         self.lacking = lacking
         self._declared = {(s.domain, s.name): s for s in declared if s.means}
         self._distrusted: Collection[str] = ()
@@ -76,7 +78,7 @@ class Machine:
     def run(self, step: Step, arguments: list[Any]) -> list[Any]:
         if self.defines(step):
             return _by_meaning(self._declared[step.domain, step.operator], step, arguments)
-        _refuse_undefined(step, arguments)
+        _refuse_undefined(step, arguments, self._most_elements)
         if step.operator in self._distrusted and _reference_knows(step):
             with suppress(CannotRun):
                 wide = step.has(Trait.SHORT_CUT) and step.operator not in self.lacking
@@ -190,7 +192,7 @@ def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
     return model
 
 
-def _refuse_undefined(step: Step, arguments: list[Any]) -> None:
+def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMENTS) -> None:
     """Some kernels would end the process on these, or fill its memory."""
     operator = step.operator
     if step.domain:
@@ -199,8 +201,8 @@ def _refuse_undefined(step: Step, arguments: list[Any]) -> None:
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
     if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
-    if not _elements(operator, arguments) <= _MOST_ELEMENTS:
-        raise Undefined(f"{operator} would give more than {_MOST_ELEMENTS:,} elements")
+    if not _elements(operator, arguments) <= most:
+        raise Undefined(f"{operator} would give more than {most:,} elements")
 
 
 def undefined_quotients(step: Step, arguments: list[Any]) -> Array | None:
@@ -221,8 +223,9 @@ def _heads_agree(query: Array, key: Array, value: Array) -> bool:
 
 
 def _elements(operator: str, arguments: list[Any]) -> float:
-    if operator in _SIZED_BY:
-        return math.prod(max(abs(float(size)), 1) for size in arguments[_SIZED_BY[operator]].flat)
+    index = record_of(operator).sized_by
+    if index is not None and index < len(arguments) and arguments[index] is not None:
+        return math.prod(max(abs(float(size)), 1) for size in arguments[index].flat)
     if operator == "Range" and all(argument.size == 1 for argument in arguments):
         start, limit, delta = (float(argument.item()) for argument in arguments)
         return (limit - start) / delta if delta else math.inf

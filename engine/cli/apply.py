@@ -71,6 +71,12 @@ def _shapes(
 @click.option("--verify", is_flag=True, help="Compare with the original before writing.")
 @options.provider
 @click.option("--inputs", metavar="FILE.npz", help="The inputs to verify on.")
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="T",
+    help="Judge the outputs alone: each may differ by T times its largest magnitude.",
+)
 @click.option("--in-place", is_flag=True, help="Replace the input files.")
 @click.option("--dry-run", is_flag=True, help="Write nothing.")
 @click.option(
@@ -98,8 +104,8 @@ def command(
     With no rules and no goal, `simplify` runs.
     """
     job = Job(allow_python=not no_python, **settings)
-    if not job.verify and (job.inputs is not None or job.provider != Job.provider):
-        raise click.UsageError("--inputs and --provider need --verify")
+    if job.has_idle_options:
+        raise click.UsageError("--tolerance, --inputs and --provider need --verify")
     if page is not None and not page.lower().endswith((".html", ".htm")):
         raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)

@@ -58,7 +58,8 @@ def _show_report(result: FileResult, report: Report) -> None:
     if report.verification is None:
         say("  not verified; --verify compares it with the original")
     else:
-        say(plain(f"  verified: {report.verification.summary}"), color="green")
+        verdict, summary = report.verification.verdict, report.verification.summary
+        say(plain(f"  {verdict}: {summary}"), color="green" if verdict == "verified" else "yellow")
 
 
 def _grouped(title: str, entries: list[tuple[str, str, str]]) -> Iterator[str]:

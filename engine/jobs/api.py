@@ -34,6 +34,7 @@ def rewrite(
     verify: bool = False,
     provider: str = "cpu",
     inputs: _Path | Mapping[str, np.ndarray] | None = None,
+    tolerance: float | None = None,
 ) -> _Model:
     """Rewrite a model with packs, rule files or rule sets; with none and no goal, `simplify`.
 
@@ -45,8 +46,6 @@ def rewrite(
         raise UsageError(
             f"rewrite takes a ModelProto or an ir.Model, not a {kind}; for files, see rewrite_files"
         )
-    if not verify and (inputs is not None or provider != Job.provider):
-        raise UsageError("`inputs` and `provider` need verify=True")
     job = Job.of_call(
         without,
         target,
@@ -55,19 +54,19 @@ def rewrite(
         keep_functions=keep_functions,
         verify=verify,
         provider=provider,
-        inputs=os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None,
+        inputs=inputs,
+        tolerance=tolerance,
     )
     pipeline = Pipeline(job, [] if rules is None else [rules])
-    feed = inputs if isinstance(inputs, Mapping) else None
     if isinstance(model, onnx.ModelProto):
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         converted = storage.from_proto(copy)
-        pipeline.run(converted, feed)
+        pipeline.run(converted)
         return storage.to_proto(converted)
     backup = Backup(model) if job.has_goal or job.shapes or verify else None
     try:
-        pipeline.run(model, feed)
+        pipeline.run(model)
     except RewriteError:
         if backup:
             backup.restore()

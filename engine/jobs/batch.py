@@ -7,6 +7,8 @@ from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from .. import errors, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..report import Report
@@ -41,6 +43,9 @@ def rewrite_files(
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     verify: bool = False,
+    provider: str = "cpu",
+    inputs: StrPath | Mapping[str, np.ndarray] | None = None,
+    tolerance: float | None = None,
     in_place: bool = False,
     dry_run: bool = False,
     executor: Executor | None = None,
@@ -50,7 +55,17 @@ def rewrite_files(
     `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
-    job = Job.of_call(without, target, shapes, rules=_strings(rules), opset=opset, verify=verify)
+    job = Job.of_call(
+        without,
+        target,
+        shapes,
+        rules=_strings(rules),
+        opset=opset,
+        verify=verify,
+        provider=provider,
+        inputs=inputs,
+        tolerance=tolerance,
+    )
     tasks = plan(_strings(paths), output, in_place, dry_run)
     pipeline = Pipeline(job)
     if executor is None:
@@ -130,7 +145,7 @@ def _with_absolute_paths(job: Job) -> Job:
         job,
         rules=tuple(spec if spec in packs else os.path.abspath(spec) for spec in job.rules),
         target=target,
-        inputs=job.inputs and os.path.abspath(job.inputs),
+        inputs=os.path.abspath(job.inputs) if isinstance(job.inputs, str) else job.inputs,
     )
 
 

@@ -1,9 +1,13 @@
 """What to do to each model, as plain data that can be sent to a worker."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
+
+from ..errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,14 @@ class Job:
 
     verify: bool = False
     provider: str = "cpu"
-    inputs: str | None = None  # an .npz file
+    inputs: str | Mapping[str, Any] | None = None  # an .npz file, or arrays by name
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        given = self.tolerance
+        is_number = isinstance(given, Real) and not isinstance(given, bool)
+        if given is not None and not (is_number and 0 <= given < math.inf):
+            raise UsageError(f"the tolerance must be a finite number from 0 up, not {given!r}")
 
     @classmethod
     def of_call(
@@ -33,15 +44,28 @@ class Job:
         without: str | Sequence[str],
         target: str | os.PathLike[str] | None,
         shapes: Mapping[str, Sequence[int | str]] | None,
+        inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         **plain: Any,
     ) -> Self:
         """From the arguments of a library call."""
-        return cls(
+        if not isinstance(inputs, str | os.PathLike | Mapping | None):
+            raise UsageError("`inputs` must be an .npz file, or a mapping of names to arrays")
+        job = cls(
+            inputs=os.fspath(inputs) if isinstance(inputs, os.PathLike) else inputs,
             without=(without,) if isinstance(without, str) else tuple(without),
             target=None if target is None else os.fspath(target),
             shapes=tuple((name, tuple(dims)) for name, dims in (shapes or {}).items()),
             **plain,
         )
+        if job.has_idle_options:
+            raise UsageError("`tolerance`, `inputs` and `provider` need verify=True")
+        return job
+
+    @property
+    def has_idle_options(self) -> bool:
+        """Whether it says how to run a model, and runs none."""
+        says_how = self.inputs is not None or self.tolerance is not None
+        return not self.verify and (says_how or self.provider != Job.provider)
 
     @property
     def has_goal(self) -> bool:

@@ -97,7 +97,7 @@ class Pipeline:
             from ..checking.models import Verifier
 
             # No input fits both the original and the result, but the freed model takes either.
-            at_old_sizes = Verifier(model, self.job.provider)
+            at_old_sizes = Verifier(model, self.job.provider, tolerance=self.job.tolerance)
             resizing.loosen(at_old_sizes)
             summary = at_old_sizes.finish(model, report).summary
             report.notices.append(
@@ -120,7 +120,10 @@ class Pipeline:
             return None
         from ..checking.models import Verifier
 
-        return Verifier(model, self.job.provider, self.job.inputs if inputs is None else inputs)
+        job = self.job
+        return Verifier(
+            model, job.provider, job.inputs if inputs is None else inputs, job.tolerance
+        )
 
 
 def _load(job: Job) -> list[Rulebook]:

@@ -66,6 +66,8 @@ def _verdict(result: FileResult, brief: bool) -> str:
     if verification is None:
         return f"{missed}not verified"
     details = "" if brief else f": {_text(verification.summary)}"
+    if verification.verdict != "verified":
+        return f"{missed}{verification.verdict}{details}"
     return f'{missed}<span class="good">verified{details}</span>'
 
 

@@ -19,6 +19,8 @@ from ..rerun import Rerun
 from . import results, samples
 from .pieces import History, Piece
 
+_MOST_ELEMENTS = 1 << 27  # that one node may be asked to make
+
 
 @dataclass(frozen=True)
 class Agrees:
@@ -50,8 +52,9 @@ class Bench:
     def __init__(self, history: History, provider: Provider) -> None:
         rules = {piece.rule for piece in history.pieces if piece.rule}
         declared = [signature for rule in rules for signature in claims.signatures_in(rule)]
-        self.cpu = Machine(Provider.open("cpu"), declared)
-        self._provider, self._machine = provider, Machine(provider, declared)
+        machine = partial(Machine, declared=declared, most_elements=_MOST_ELEMENTS)
+        self.cpu = machine(Provider.open("cpu"))
+        self._provider, self._machine = provider, machine(provider)
         self._on_cpu = Interpreter(self._run_on_cpu, history.constants)
         self.rerun = Rerun(self._machine, self.cpu, NoKernel)
         self._on_provider = Interpreter(self.rerun, history.constants)

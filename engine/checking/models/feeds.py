@@ -1,9 +1,8 @@
 """Inputs for a whole model: the user's, or guesses from the inputs' names, types and uses."""
 
-import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,31 +11,13 @@ import onnx_ir as ir
 
 from ...errors import UsageError
 from ...graph import value_info
+from ...operators import Trait, record_of
 from ..arrays import Array, Values
 from ..draws import Interval, spread
-from .samples import MOST_ELEMENTS
+
+Shapes = tuple[tuple[int, ...], ...]  # one for each input
 
 _SAMPLE_RATE = 16_000
-_PASS_THROUGH = frozenset("Cast Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split())
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """A way to size dynamic dimensions."""
-
-    batch: int
-    length: int
-    growth: int = 0  # what each further named length adds, so that a mix-up of two shows
-    only_last: bool = False  # nameless dimensions other than the last count as batches
-
-
-# Small first, since most models take them. Images and sound need more.
-SIZES = (
-    Sizes(2, 7, growth=2), Sizes(3, 12), Sizes(2, 7), Sizes(1, 16), Sizes(2, 32), Sizes(1, 48),
-    Sizes(1, 64), Sizes(2, 48), Sizes(1, 224), Sizes(1, 256), Sizes(1, 512, only_last=True),
-    Sizes(2, 576, only_last=True), Sizes(1, 576, only_last=True), Sizes(2, 512, only_last=True),
-    Sizes(1, 16_000, only_last=True), Sizes(4, 4), Sizes(1, 1),
-)  # fmt: skip
 INTEGERS = ((0, 256), (0, 2), (1, 2))
 
 
@@ -76,6 +57,10 @@ def _cast(name: str, data: Any, declared: ir.Value) -> Any:
     if not isinstance(declared.type, ir.TensorType):
         return data
     array, dtype = np.asarray(data), declared.type.dtype.numpy()
+    if dtype.kind == "V" and declared.type.dtype.is_integer():  # an .npz file has no 4-bit type
+        if array.dtype.kind in "iuV" and np.array_equal(array.astype(dtype).astype(int), array):
+            return array.astype(dtype)
+        raise UsageError(f"the input {name} has values that {dtype} does not hold")
     if not np.can_cast(array.dtype, dtype, "same_kind"):
         raise UsageError(f"the input {name} is given as {array.dtype}; the model takes {dtype}")
     return array.astype(dtype, copy=False)
@@ -117,39 +102,16 @@ def _table_rows(value: ir.Value) -> int | None:
     while pending:
         for node, index in pending.pop().uses():
             table = node.inputs[0]
-            if node.op_type in _PASS_THROUGH and index == 0:
-                pending.append(node.outputs[0])
+            if index == 0 and record_of(node).has(Trait.REARRANGES | Trait.CASTS):
+                pending += node.outputs
             elif node.op_type == "Gather" and index == 1 and table and table.shape:
                 axis = node.attributes.get_int("axis", 0)
                 rows += [table.shape[axis]] if abs(axis) < len(table.shape) else []
     return min((count for count in rows if isinstance(count, int) and count > 0), default=None)
 
 
-def shapes_for(inputs: list[Input], sizes: Sizes) -> list[tuple[int, ...]] | None:
-    """A shape for each input; None if a dynamic one would be too large to be worth a try."""
-    named: dict[str, int] = {}
-
-    def size(dim: int | str, axis: int, rank: int) -> int:
-        if isinstance(dim, int) or dim.strip().isdecimal():
-            return int(dim)
-        if "+" in dim:  # as in `past_length + length`
-            return sum(size(part.strip(), axis, rank) for part in dim.split("+"))
-        is_batch = axis == 0 or "batch" in dim.lower()
-        if not dim:
-            return (
-                sizes.batch if is_batch or (sizes.only_last and axis < rank - 1) else sizes.length
-            )
-        return named.setdefault(
-            dim, sizes.batch if is_batch else sizes.length + sizes.growth * len(named)
-        )
-
-    shapes = [tuple(size(dim, i, len(x.dims)) for i, dim in enumerate(x.dims)) for x in inputs]
-    grown = (shape for shape, x in zip(shapes, inputs, strict=True) if shape != x.dims)
-    return None if any(math.prod(shape) > MOST_ELEMENTS for shape in grown) else shapes
-
-
 def generate(
-    inputs: list[Input], shapes: list[tuple[int, ...]], floats: Interval, seed: int
+    inputs: Sequence[Input], shapes: Shapes, floats: Interval, seed: int
 ) -> Iterator[Values]:
     """Feeds of these shapes, with ever more cautious integers."""
     length = next((shape[1] for shape in shapes if len(shape) > 1), 1)

@@ -48,11 +48,22 @@ class Follow(_Run):
             self._pieces[piece.graph].append(piece)
         self._visits: dict[ir.Graph | None, int] = {}
         self.outcomes: dict[Piece, Finding] = {}
+        self.ran: set[Block] = set()
 
     def follow(self, feed: Mapping[ir.Value, Any]) -> None:
         self._visits = defaultdict(int)
         with suppress(CannotRun):
             self.start(feed)
+
+    def follow_if_fair(self, feed: Mapping[ir.Value, Any]) -> bool:
+        """A feed that shows a difference only by breaking a rule's assumption is not counted."""
+        outcomes, ran = dict(self.outcomes), set(self.ran)
+        self.follow(feed)
+        if any(isinstance(o, Differs) and o.outside_assumption for o in self.outcomes.values()):
+            self.outcomes = outcomes
+            self.ran &= ran
+            return False
+        return True
 
     def apply(self, op: Op, scope: Scope) -> None:
         with suppress(CannotRun):  # what does not depend on this node still runs
@@ -60,6 +71,7 @@ class Follow(_Run):
         self.release(op, scope)
 
     def run(self, block: Block, scope: Scope) -> list[Any]:
+        self.ran.add(block)
         try:
             return super().run(block, scope)
         finally:

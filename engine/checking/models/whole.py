@@ -1,32 +1,23 @@
-"""Runs the original and the result from end to end, as onnxruntime would in use."""
+"""Runs a model from end to end, as onnxruntime would in use, and compares the outputs of two."""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ...backends.runtime import CannotRun, Provider, Session, TooSlow, scratch_folder
+from ...backends.runtime import Provider, Session, scratch_folder
 from ...graph.traversal import model_nodes
 from ...storage import write_scratch
-from ..arrays import Array, Values, arrays_in, is_float
-from ..draws import Interval
-from . import feeds, results
-from .samples import ORDINARY
+from ..arrays import Array, Values, arrays_in, is_float, same, wide
+from ..compare import compare
+from . import results
 
 _LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
-_POSITIVE: Interval = (0.1, 1.0)
-
-
-@dataclass(frozen=True)
-class Baseline:
-    feed: Values
-    expected: list[Any]
 
 
 class Loaded:
@@ -38,8 +29,11 @@ class Loaded:
         self.elsewhere = self._loaded().elsewhere
         self._loops = any(node.op_type == "Loop" for node in model_nodes(model))
 
-    def run(self, feed: Values, generated: bool) -> list[Any]:
-        return self._loaded().run(feed, _LOOP_SECONDS if generated and self._loops else None)
+    def run(self, feed: Values, memory: int | None = None) -> list[Any]:
+        """A generated feed comes with a limit on `memory`, and gets one on time too."""
+        seconds = _LOOP_SECONDS if memory and self._loops else None
+        on_cpu = self._provider.name == "cpu"  # a driver maps its device's memory into the process
+        return self._loaded().run(feed, seconds, memory if on_cpu else None)
 
     def _loaded(self) -> Session:
         """The file is not kept, so it is written again once the runtime's process has died."""
@@ -50,59 +44,35 @@ class Loaded:
         return self._session
 
 
-def generated_cases(
-    original: Loaded, inputs: list[feeds.Input], floats: Interval
-) -> list[Baseline]:
-    """Two feeds that the original takes, of two sizes if it can. Raises if there is none."""
-    cases: list[Baseline] = []
-    errors: list[CannotRun] = []
-    sized = (feeds.shapes_for(inputs, sizes) for sizes in feeds.SIZES)
-    options = [list(s) for s in dict.fromkeys(tuple(s) for s in sized if s is not None)]
-    working = []
-    for shapes in options:
-        try:
-            cases.append(_case(original, inputs, shapes, floats, len(cases)))
-            working = shapes
-        except TooSlow:
-            raise
-        except CannotRun as error:
-            errors.append(error)
-        if len(cases) == 2:
-            return cases
-    if not cases:
-        raise errors[0] if errors else CannotRun("its inputs are too large to generate")
-    try:
-        return [*cases, _case(original, inputs, working, floats, 1)]
-    except CannotRun:
-        return cases
+def beyond(
+    tolerance: float, names: Sequence[str], expected: list[Any], actual: list[Any]
+) -> str | None:
+    """How the first output differs by more than `tolerance` times its own largest magnitude."""
+    for name, want, got in zip(names, expected, actual, strict=True):
+        wanted, found = arrays_in(want), arrays_in(got)
+        if len(wanted) != len(found):
+            return f"in the output {name}, there are {len(found)} tensors, not {len(wanted)}"
+        for one, other in zip(wanted, found, strict=True):
+            if not same(one, other) and (how := _beyond(tolerance, one, other)):
+                return f"in the output {name}, {how}"
+    return None
 
 
-def _case(
-    original: Loaded,
-    inputs: list[feeds.Input],
-    shapes: list[tuple[int, ...]],
-    floats: Interval,
-    seed: int,
-) -> Baseline:
-    """A feed of these shapes that runs, with finite outputs if possible."""
-    found: list[Baseline] = []
-    error = CannotRun("it gives nothing but NaN")
-    has_floats = any(x.dtype.is_floating_point() for x in inputs)
-    for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
-        for feed in feeds.generate(inputs, shapes, interval, seed):
-            try:
-                case = Baseline(feed, original.run(feed, generated=True))
-            except TooSlow:
-                raise
-            except CannotRun as refusal:
-                error = refusal
-                continue
-            if not any(is_float(a.dtype) and np.isnan(a).any() for a in arrays_in(case.expected)):
-                return case
-            found += [] if results.says_nothing(case.expected) else [case]
-    if not found:
-        raise error
-    return found[0]
+@np.errstate(all="ignore")
+def _beyond(tolerance: float, expected: Array, actual: Array) -> str | None:
+    alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
+    if not alike or expected.dtype.kind in "bOSUc":
+        return str(compare(expected, actual) or "") or None
+    want, got = wide(expected), wide(actual)
+    largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+    slack: float | Array = min(tolerance * largest, float(np.finfo(np.float64).max))
+    if not is_float(expected.dtype):  # `compare` lets an integer be off by nothing, or by anything
+        slack = np.where(np.maximum(np.abs(got - want), 1) <= slack, np.inf, 0)
+    if not (how := compare(expected, actual, tolerance=0, slack=slack)):
+        return None
+    gap = float(np.abs(got - want)[how.index])
+    share = f"; the gap is {gap / largest:.2g} of its largest magnitude" if largest else ""
+    return f"{how}{share if np.isfinite(gap) else ''}"
 
 
 def difference(

@@ -56,7 +56,7 @@ PLACES = {
     "unknown operator": """g(float[N, 4] x) => (float[N, 4] y) <float[N, 4] u> {
         u = my.Unknown(x)  [here] y = Softsign(u) }""",
     "no input fits": """g(float[N] x) => (float[1237] y) <int64[1] s = {1237}> {
-        r = Reshape(x, s)  [here] y = Softsign(r) }""",
+        even = Concat<axis = 0>(x, x)  r = Reshape(even, s)  [here] y = Softsign(r) }""",
 }
 IN_PIECES = {
     "random model": "is random (RandomNormalLike)",
