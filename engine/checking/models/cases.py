@@ -28,6 +28,7 @@ _RUN_BYTES = 8 * MOST_BYTES  # that a run may take, beyond what the least sizes 
 _MOST_DISASTERS = 3  # crashes, and runs out of memory
 _AIMED_NODES = 20_000  # in all aimed feeds together, as each costs a run node by node
 _AIMED_FEEDS = (3, 96)  # at least and at most
+_FEW_SIZES = 4
 _AIMED_SIZES = 8  # to try for one aim
 
 
@@ -59,10 +60,12 @@ class Cases:
     def usual(self, floats: Interval) -> list[Case]:
         """Two cases, of two sizes if the original takes two. Raises if there is none."""
         first: CannotRun | None = None
-        for start in (Aim(), *self._steering.openings()):
+        starts = [Aim(), *self._steering.openings()]
+        # Small sizes that suit one branch are better than large ones that happen to run.
+        for most, start in itertools.product((_FEW_SIZES, None) if starts[1:] else (None,), starts):
             self._start = start
             try:
-                return self._two(floats)
+                return self._two(floats, most)
             except (_GiveUp, TooSlow) as error:
                 raise first or error from None
             except CannotRun as error:
@@ -95,9 +98,9 @@ class Cases:
                 continue
             yield case
 
-    def _two(self, floats: Interval) -> list[Case]:
+    def _two(self, floats: Interval, most: int | None) -> list[Case]:
         found: list[Case] = []
-        options = self._sizes.options(branches=self._start.branches)
+        options = itertools.islice(self._sizes.options(branches=self._start.branches), most)
         try:
             for shapes, case in self._taken(options, self._start, floats, 0):
                 self._shapes = self._shapes if found else shapes
