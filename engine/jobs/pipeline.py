@@ -99,9 +99,9 @@ class Pipeline:
             # No input fits both the original and the result, but the freed model takes either.
             at_old_sizes = Verifier(model, self.job.provider, tolerance=self.job.tolerance)
             resizing.loosen(at_old_sizes)
-            summary = at_old_sizes.finish(model, report).summary
+            freed = at_old_sizes.finish(model, report)
             report.notices.append(
-                f"before it was pinned again, the freed model was verified: {summary}"
+                f"before it was pinned again, the freed model was {freed.verdict}: {freed.summary}"
             )
             verifier = self._verifier(model, inputs)
         resizing.settle()

@@ -17,10 +17,11 @@ from ..arrays import Values, arrays_in, is_float
 from ..draws import Interval
 from ..frozen import Block
 from . import feeds, results
+from .branches import Branch
 from .feeds import Input, Shapes
 from .samples import ORDINARY
 from .sizes import MOST_BYTES, Sizes
-from .steering import Aim, Branch, Steering
+from .steering import Aim, Steering
 from .whole import Loaded
 
 _POSITIVE: Interval = (0.1, 1.0)

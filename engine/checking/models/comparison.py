@@ -15,9 +15,9 @@ from ..draws import Interval
 from ..frozen import Block, randomness
 from . import feeds, results, samples, whole
 from .bench import Agrees, Bench, Differs, Finding, NotCompared
+from .branches import branches_of
 from .cases import Case, Cases
 from .pieces import History, Piece
-from .steering import branches_of
 from .tracing import Follow, Shake
 
 _TELLING = 0.01  # of an output's largest magnitude: a wider gap could hide a real fault

@@ -7,17 +7,18 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.traversal import ancestors, label, model_nodes
+from ...graph.traversal import ancestors, model_nodes
 from ...operators import Trait, record_of
 from ...operators.shapes.polynomial import Dim
 from ..arrays import Array, Values, is_float
 from ..draws import held
 from ..frozen import Block
+from .branches import Branch
 from .constraints import Relation
 from .feeds import Input
 from .sizes import Sizes
@@ -29,6 +30,8 @@ _COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
 }
+_MIRROR = {operator.lt: operator.gt, operator.le: operator.ge}
+_MIRROR |= {other: test for test, other in _MIRROR.items()}
 # What an operand must be for a result `y`, if the other is `k`: as the first, and as the second.
 _INVERSES: Mapping[str, Sequence[Callable[[float, float], float]]] = {
     "Add": (operator.sub, operator.sub),
@@ -36,8 +39,9 @@ _INVERSES: Mapping[str, Sequence[Callable[[float, float], float]]] = {
     "Mul": (operator.truediv, operator.truediv),
     "Div": (operator.mul, lambda y, k: k / y),
 }
-_MOVES = Trait.REARRANGES | Trait.CASTS | Trait.GATHERS
-_KEEPS_ROUGHLY = _MOVES | Trait.REDUCTION | Trait.ELEMENTWISE
+# A number is traced back through these as if they left it alone, which is right often enough.
+_OF_ONE = Trait.REARRANGES | Trait.CASTS | Trait.GATHERS | Trait.REDUCTION | Trait.UNARY
+_OF_SEVERAL = _OF_ONE | Trait.ELEMENTWISE
 _MOST_NUMBERS = 8  # of one constant
 _LARGEST = 1e12  # a float beyond it stands for infinity
 _TRACED_VALUES = 64
@@ -52,32 +56,6 @@ class Aim:
     mixed: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # values of some elements
     wishes: tuple[Relation, ...] = ()
     branches: tuple[ir.Graph, ...] = ()  # whose constraints the sizes must meet
-
-
-class Branch(NamedTuple):
-    """A subgraph of the original, both as it is analysed and as it is run."""
-
-    node: ir.Node
-    name: str
-    block: Block
-    outer: Block
-
-    def __str__(self) -> str:
-        return f"the {self.name.replace('_', ' ')} of {label(self.node)}"
-
-
-def branches_of(model: ir.Model, frozen: Block) -> list[Branch]:
-    """Outer ones first. `frozen` is a copy of the model's graph."""
-    found, pairs, called = [], [(model.graph, frozen)], set()
-    for graph, block in pairs:  # grows meanwhile
-        for node, op in zip(graph, block.ops, strict=True):
-            for name, body in op.bodies.items():
-                found.append(Branch(node, name, body, block))
-                pairs.append((node.attributes[name].as_graph(), body))
-            if op.function and op.function not in called:
-                called.add(op.function)
-                pairs.append((model.functions[node.op_identifier()].graph, op.function))
-    return found
 
 
 class Steering:
@@ -111,8 +89,8 @@ class Steering:
         for x, number, test in self._compared():
             had = np.concatenate([feed[x.name].ravel() for feed in feeds])
             for index, value in enumerate(_around(number, x)):
-                outcomes = set(np.unique(test(had, number)))
-                if test(value, number) not in outcomes if index else value not in had:
+                seen = any(test(had, number) == test(value, number)) if index else value in had
+                if not seen:
                     lacking[x.name][value] = None
                     had = np.append(had, np.array(value, had.dtype))
         queues = {name: list(values) for name, values in lacking.items()}
@@ -156,11 +134,11 @@ class Steering:
                 else:
                     sources += ((value, number) for number in self._numbers(other) or [1])
         for value, number in sources:
-            for x, needed in self._sources(value, number, _KEEPS_ROUGHLY):
+            for x, needed in self._sources(value, number, _OF_SEVERAL):
                 fills[x.name] |= dict.fromkeys(_around(needed, x))
         levers = [list(values) for values in (*fills.values(), *wishes.values())]
         others = {attribute.value for attribute in branch.node.attributes.values()}
-        path = (*(g for g in start.branches if g not in others), _graph(branch))
+        path = (*(g for g in start.branches if g not in others), branch.graph)
         for picked in _combinations(levers):
             yield replace(
                 start,
@@ -187,10 +165,13 @@ class Steering:
             for node in self._nodes
             for value, other, test in _sides(node)
             for number in self._numbers(other)
-            for x, needed in self._sources(value, number, _MOVES)
+            for x, needed in self._sources(value, number, _OF_ONE)
             if _around(needed, x)
         )
-        return iter(dict.fromkeys(found))
+        for x, number, test in dict.fromkeys(found):
+            yield x, number, test
+            if x.dtype.is_floating_point() and test in _MIRROR:  # a factor may have turned it round
+                yield x, number, _MIRROR[test]
 
     def _sources(self, value: ir.Value, number: Any, through: Trait) -> Iterator[tuple[Input, Any]]:
         """Inputs, each with the element that should bring `value` to `number`."""
@@ -201,6 +182,8 @@ class Steering:
                 yield self._inputs[value], number
             elif value in self._passed:
                 pending += ((source, number) for source in self._passed[value])
+            elif node and node.op_type == "Neg" and node.inputs[0] and not isinstance(number, str):
+                pending.append((node.inputs[0], -number))
             elif node and node.op_type in _INVERSES and (undone := self._undone(node, number)):
                 pending.append(undone)
             elif node and node.op_type not in _COMPARISONS and record_of(node).has(through):
@@ -233,10 +216,6 @@ class Steering:
         return elements[0] if elements and len(elements) == 1 else None
 
 
-def _graph(branch: Branch) -> ir.Graph:
-    return branch.node.attributes[branch.name].as_graph()
-
-
 def _items(array: Array) -> list[Any]:
     return list(array.ravel().tolist())
 
@@ -246,9 +225,7 @@ def _sides(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value, Callable[[Any, A
     test = None if node.domain else _COMPARISONS.get(node.op_type)
     if test and len(operands := list(filter(None, node.inputs))) == 2:
         yield operands[0], operands[1], test
-        mirror = {operator.lt: operator.gt, operator.le: operator.ge}
-        mirror |= {b: a for a, b in mirror.items()}
-        yield operands[1], operands[0], mirror.get(test, test)
+        yield operands[1], operands[0], _MIRROR.get(test, test)
 
 
 def _around(number: Any, x: Input) -> list[Any]:
@@ -256,7 +233,9 @@ def _around(number: Any, x: Input) -> list[Any]:
     dtype = x.dtype.numpy()
     if isinstance(number, str) or dtype.kind == "O":
         return [number, f"not {number}"] if isinstance(number, str) and dtype.kind == "O" else []
-    if dtype.kind == "c" or (isinstance(number, float) and not abs(number) <= _LARGEST):
+    if dtype.kind == "c" or (
+        (is_float(dtype) or isinstance(number, float)) and not abs(number) <= _LARGEST
+    ):
         return []
     step = max(abs(number), 1) / 50 if is_float(dtype) else 1
     far = 2 * abs(number) + 1

@@ -9,9 +9,9 @@ from ...graph.traversal import count_operators, model_nodes
 from ...report import Report, Verification
 from ..frozen import blocks_in
 from .bench import Agrees, NotCompared
+from .branches import Branch
 from .comparison import Comparison
 from .pieces import Piece
-from .steering import Branch
 
 _NAMED_BRANCHES = 3
 

@@ -156,6 +156,17 @@ def test_tensors_hold_the_values_that_they_are_compared_with(kind, comparison, w
         verify(proto, wrong)
 
 
+@pytest.mark.parametrize(
+    "nodes", ["m = Neg(x)", "m = Mul(x, minus)", "a = Abs(x)  m = ReduceMax(a)"]
+)
+def test_a_comparison_is_traced_back_to_the_input(nodes):
+    proto = graph(
+        X, f"{nodes}  c = Greater(m, k)  y = Cast<to=1>(c)", "float k = {90}, float minus = {-2}"
+    )
+    with pytest.raises(VerificationError, match="changes the result"):
+        verify(proto, "Greater(m, k) => Less(m, m)")
+
+
 def test_aimed_values_that_break_an_assumption_are_not_held_against_a_rule():
     proto = graph(X, "c = Less(x, k)  s = Softsign(x)  y = Where(c, x, s)", "float k = {-80}")
     rule = "Softsign(x) => Max(x, -9) / (1 + Abs(x)) assumes x > -9"
