@@ -1,8 +1,9 @@
 """Rewrite random graphs and compare each result with its original on onnxruntime.
 
 `python benchmarks/differential.py [--first SEED] [--count N]` exits with 1 if it finds a fault.
-`--focus STEP` aims all graphs at one construct, and `--show SEED` prints a graph. The
-generators are those of the tests, in `tests/fuzzing`.
+`--focus STEP` aims all graphs at one construct, and `--show SEED` prints a graph.
+`--shape` tests that flag instead, on networks that are built at two sizes. The generators
+are those of the tests, in `tests/fuzzing`.
 """
 
 import argparse
@@ -18,6 +19,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import onnx
+from fuzzing import two_sizes
 from fuzzing.aimed import AIMED_STEPS, AimedMaker
 from fuzzing.judging import Verdict, outcomes
 
@@ -41,13 +43,15 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--show", type=int, metavar="SEED")
     parser.add_argument("--focus", choices=sorted({step.__name__ for step in AIMED_STEPS}))
+    parser.add_argument("--shape", action="store_true")
     arguments = parser.parse_args()
     if arguments.show is not None:
         print(onnx.printer.to_text(AimedMaker(arguments.show, arguments.focus).model()))
         return False
     tally, faults = Counter(), 0
     seeds = range(arguments.first, arguments.first + arguments.count)
-    for seed, found in isolated(partial(outcomes, focus=arguments.focus), seeds):
+    judge = two_sizes.outcomes if arguments.shape else partial(outcomes, focus=arguments.focus)
+    for seed, found in isolated(judge, seeds):
         if found is None:
             print(f"seed {seed}: the process died", flush=True)
             faults += 1

@@ -13,10 +13,10 @@ class Backup:
         self._model = model
         for graph in (model.graph, *(function.graph for function in model.functions.values())):
             sort_if_needed(graph, all_nodes(graph))  # cloning needs the order
-        self._copy = model.clone()
+        self.copy = model.clone()
 
     def restore(self) -> None:
         model = self._model
-        model.graph, model.ir_version = self._copy.graph, self._copy.ir_version
+        model.graph, model.ir_version = self.copy.graph, self.copy.ir_version
         model.functions.clear()
-        model.functions.update(self._copy.functions)
+        model.functions.update(self.copy.functions)

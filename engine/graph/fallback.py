@@ -22,7 +22,10 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
 
 
 def declared_only(site: Inference) -> list[Fact]:
-    return [value_info.of_opaque(output) for output in site.node.outputs]
+    node = site.node
+    fixed = all(x is None or site.constants.contents(x) is not None for x in node.inputs)
+    of_constants = fixed and not subgraphs(node)
+    return [value_info.of_opaque(output, of_constants=of_constants) for output in node.outputs]
 
 
 def dtypes(site: Inference) -> list[ir.DataType | None]:

@@ -20,11 +20,15 @@ def of_input(value: ir.Value) -> Fact:
     return UNKNOWN
 
 
-def of_opaque(value: ir.Value) -> Fact:
-    """For the output of an operator that is not known. Its dimensions' names prove nothing."""
+def of_opaque(value: ir.Value, *, of_constants: bool = False) -> Fact:
+    """For the output of an operator that is not known: its element type and its rank.
+
+    People change the sizes of inputs by hand and leave all else as it was, so a size counts only
+    for a node `of_constants`. Such an edit changes no type, and leaves the number of axes.
+    """
     if value.shape is None or not isinstance(value.type, ir.TensorType):
         return Fact(_dtype(value))
-    sizes = (dim if isinstance(dim, int) and dim >= 0 else None for dim in value.shape)
+    sizes = (d if of_constants and isinstance(d, int) and d >= 0 else None for d in value.shape)
     return Fact(_dtype(value), filled(sizes))
 
 

@@ -15,7 +15,7 @@ from ..errors import GoalError
 from ..goals import Goal
 from ..goals.moving import awaits_move
 from ..graph.backup import Backup
-from ..graph.mending import name_apart
+from ..graph.mending import mend, name_apart
 from ..graph.traversal import count_operators, model_nodes
 from ..passes import PASSES
 from ..report import Report, Unreached
@@ -26,6 +26,7 @@ from .ruleset import Rules, book_of
 
 if TYPE_CHECKING:
     from ..checking.models import Verifier
+    from ..goals.sizes import Resizing
 
 _Inputs: TypeAlias = Mapping[str, np.ndarray] | None
 
@@ -77,19 +78,27 @@ class Pipeline:
         if not self.job.shapes:
             verifier = self._verifier(model, inputs)
             return program.run(model, verifier), verifier
-        first = Report(operators_before=count_operators(model_nodes(model)))
-        verifier = self._resize(model, inputs, first)
+        from ..goals.sizes import Resizing
+
+        job, first = self.job, Report(operators_before=count_operators(model_nodes(model)))
+        resizing = Resizing(model, job.shapes, first, self._program.declared)
+        original = _copy(model) if resizing.needs_trial else None
+        verifier = self._resize(resizing, model, inputs, first)
+        resized = [_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
         report = program.run(model, verifier)
         report.operators_before = first.operators_before
         report.firings[:0] = first.firings
         report.notices[:0] = first.notices
         report.assumptions = first.assumptions | report.assumptions
+        if original and (job.allow_partial or not report.unreached):
+            from .trying import try_new_sizes
+
+            try_new_sizes(original, [model, *resized], resizing.to_vary, report)
         return report, verifier
 
-    def _resize(self, model: ir.Model, inputs: _Inputs, report: Report) -> Verifier | None:
-        from ..goals.sizes import Resizing
-
-        resizing = Resizing(model, self.job.shapes, report, self._program.declared)
+    def _resize(
+        self, resizing: Resizing, model: ir.Model, inputs: _Inputs, report: Report
+    ) -> Verifier | None:
         if not (resizing.moves and self.job.verify):
             verifier = self._verifier(model, inputs)
             resizing.loosen(verifier)
@@ -124,6 +133,13 @@ class Pipeline:
         return Verifier(
             model, job.provider, job.inputs if inputs is None else inputs, job.tolerance
         )
+
+
+def _copy(model: ir.Model) -> ir.Model:
+    """One that onnxruntime can load, if it can load what the model computes."""
+    copy = Backup(model).copy
+    mend(copy, model_nodes(copy), [])
+    return copy
 
 
 def _load(job: Job) -> list[Rulebook]:

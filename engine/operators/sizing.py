@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import onnx_ir as ir
 
 if TYPE_CHECKING:
     from .inference import Inference
@@ -86,3 +89,13 @@ def fixed_axes(*axes: int) -> Sizing:
 def is_stored(site: Inference, position: int) -> bool:
     """Whether an input is a small constant."""
     return site.maybe_array(position) is not None
+
+
+def _integers_given(site: Inference) -> Iterator[tuple[Dim | None, int]]:
+    for fact in site.inputs[1:]:
+        if fact.elements and fact.dtype in (ir.DataType.INT32, ir.DataType.INT64):
+            yield from product(set(fact.elements), range(len(site.shape())))
+
+
+#: For an operator that an `op` declares. Its `gives` says nothing of what its integers mean.
+AS_DECLARED = Sizing(counts=_integers_given)

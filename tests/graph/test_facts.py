@@ -57,7 +57,14 @@ def test_declarations_prove_nothing_false():
         domains=["my"],
     )
     assert len(set(facts.shape(v["y"]))) == 4
-    assert facts.shape(v["z"])[0] != N and facts.shape(v["z"])[1] == 2
+    assert facts.rank(v["z"]) == 2 and not {N, 2} & set(facts.shape(v["z"]))
+
+
+def test_declared_sizes_count_where_no_input_can_have_changed_them():
+    text = """g (float[1] x) => (y) <float[2] w = {1, 2}, float[3] z, float[3] u> {
+        z = my.Op(w) u = my.Op(x) y = Add(z, u) }"""
+    facts, v = load(text, domains=["my"])
+    assert facts.shape(v["z"]) == (3,) != facts.shape(v["u"])
 
 
 def test_misfits_and_newer_opsets():

@@ -116,18 +116,21 @@ def test_a_declaration_of_the_user_comes_first():
 @pytest.mark.parametrize(
     ("node", "inputs", "shape"),
     [
-        ("a = com.microsoft.Inverse(x)", "float[] x", [1, 2, 5, 8]),
-        ("a = com.microsoft.Inverse<newer=1>(x)", "float[3,3] x", [1, 2, 5, 8]),
+        ("a = com.microsoft.Inverse(x)", "float[] x", None),
+        ("a = com.microsoft.Inverse<newer=1>(x)", "float[3,3] x", None),
         ("a = com.microsoft.Inverse(x)", "float[1,2,8,8] x", [1, 2, 8, 8]),
         (
             "z, a = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, , , , , n, n)",
             "float[1,1,48] x, int32[1] n",
-            [1, 2, 5, 8],
+            None,
         ),
     ],
 )
 def test_an_annotation_counts_only_where_the_declaration_says_nothing(node, inputs, shape):
-    assert holds(node, f"shape(a) == {shape}", "float[1,2,5,8] a", inputs)
+    """Even there it gives the rank alone, as its sizes may be stale."""
+    known = f"shape(a) == {shape}" if shape else "rank(a) == 4"
+    assert holds(node, known, "float[1,2,5,8] a", inputs)
+    assert not holds(node, "shape(a) == [1, 2, 5, 8]", "float[1,2,5,8] a", inputs)
 
 
 LOADS = """

@@ -1,5 +1,6 @@
 """`--shape`: pins, renames and frees the dimensions of a model's inputs."""
 
 from .resizing import Resizing
+from .trial import other_sizes
 
-__all__ = ["Resizing"]
+__all__ = ["Resizing", "other_sizes"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -25,7 +25,11 @@ def stated(value: ir.Value) -> Stated | None:
 
 
 def state(value: ir.Value, shape: Iterable[int | str | None]) -> None:
-    value.shape = ir.Shape(shape)
+    """Each axis keeps its denotation."""
+    dims, old = list(shape), value.shape
+    same_axes = old is not None and len(old) == len(dims)
+    denotations = list(map(old.get_denotation, range(len(old)))) if old and same_axes else None
+    value.shape = ir.Shape(dims, denotations)
 
 
 def is_name(text: str) -> bool:
@@ -57,28 +61,31 @@ def restate(
     graph: ir.Graph, facts: Facts, inputs: Iterable[ir.Value], names: Mapping[str, int | str]
 ) -> None:
     """Declare what inference finds now that the inputs changed, and else follow `names`."""
-    affected = downstream(graph, inputs).union(graph.outputs).difference(graph.inputs)
+    changed = downstream(graph, inputs)
     shapes = {}
-    for value in affected:
+    for value in changed.union(graph.outputs).difference(graph.inputs):
         if value.shape is not None and isinstance(value.type, ir.TensorType):
             found = facts.shape(value)
             known = found if found and len(found) == len(value.shape) else [None] * len(value.shape)
+            # Numbers alone behind a symbolic input may date from before it was made so.
+            is_stale = value in changed and value.shape.is_static()
             shapes[value] = [
-                _restated(*pair, names) for pair in zip(value.shape, known, strict=True)
+                _restated(*pair, names, is_stale) for pair in zip(value.shape, known, strict=True)
             ]
     for value, shape in shapes.items():
         state(value, shape)
 
 
 def _restated(
-    old: int | ir.SymbolicDim, found: Dim | None, names: Mapping[str, int | str]
+    old: int | ir.SymbolicDim, found: Dim | None, names: Mapping[str, int | str], is_stale: bool
 ) -> int | str | None:
     if isinstance(found, int):
         return found
+    spelled = None if found is None else _spelled(found)
     if isinstance(old, int):
-        return old
+        return spelled or (None if is_stale else old)
     if old.value is None:
-        return None if found is None else _spelled(found)
+        return spelled
     if old.value in names:
         return names[old.value]
     return _WORD.sub(lambda word: str(names.get(word[0], word[0])), old.value)
@@ -88,3 +95,10 @@ def _spelled(dim: Dim) -> int | str | None:
     if isinstance(dim, int):
         return dim
     return str(dim) if all(atom.label and not atom.operands for atom in dim.atoms()) else None
+
+
+def unname(graph: ir.Graph, names: Container[str]) -> None:
+    """Declare the dimensions of these names as unknown, each on its own."""
+    for value in downstream(graph, graph.inputs).union(graph.outputs):
+        if (shape := stated(value)) and any(dim in names for dim in shape):
+            state(value, (None if dim in names else dim for dim in shape))

@@ -3,21 +3,58 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 
 import onnx_ir as ir
 
+from ...graph.traversal import operator_name, reads
 from ...operators import Trait, record_of
-from ...operators.inference import Inference
-from ...operators.shapes import Dim, Symbolic
+from ...operators.inference import Inference, NotKnownError, numbers
+from ...operators.shapes import Dim
+from ...operators.sizing import AS_DECLARED
 from ...operators.ties import from_the_end, ties
-from .sizes import BakedError, Sizes, is_vague
+from .lengths import bare_count
+from .sizes import SMALL, BakedError, Sizes, is_vague, operand
 
-_SMALL = 2  # numbers up to this are everywhere, and say nothing of a size
+
+def obstacle(sizes: Sizes, node: ir.Node) -> str:
+    """Why a freed dimension cannot pass a node at all."""
+    sizing = sizes.sizing(node)
+    if sizing is None or (sizing is AS_DECLARED and _tells_nothing(sizes, node)):
+        freed = [e.size for value in reads(node) for e in sizes.extents(value) if e.is_free]
+        return _not_known(node, str(freed[0])) if freed else ""
+    with suppress(NotKnownError):
+        for index, axis in sizing.fixed(sizes.site(node)):
+            extents = sizes.extents(node.inputs[index])
+            if -len(extents) <= axis < len(extents) and (extent := extents[axis]).is_free:
+                name = operand(node, index).name
+                return f"axis {axis} of {name} must stay {extent.old}, and would be {extent.size}"
+    return ""
+
+
+def _tells_nothing(sizes: Sizes, node: ir.Node) -> bool:
+    """Whether the declaration leaves open what becomes of a size."""
+    shape = sizes.new.shape(node.outputs[0])
+    return node.domain != "ai.onnx.ml" and (shape is None or all(map(is_vague, shape or [0])))
+
+
+def _not_known(node: ir.Node, size: str) -> str:
+    result = next((value.name for value in node.outputs if value.name), "its result")
+    return (
+        f"the shape of {result} is unknown, and nothing says how {size} passes this operator; "
+        f"`op {operator_name(node)}(...)` with `gives` in a rule file would"
+    )
 
 
 def check(sizes: Sizes, node: ir.Node, affected: set[ir.Value]) -> None:
     """`affected` are the values that follow from the freed inputs."""
     site = sizes.site(node)
+    if sizes.sizing(node) is None:
+        if lost := [value for value in reads(node) if value in affected and _is_lost(sizes, value)]:
+            raise BakedError(node, _not_known(node, f"the size of {lost[0].name}"))
+        return
+    if reason := bare_count(sizes, node):
+        raise BakedError(node, reason)
     for find in (
         _loses_rows,
         _mixes_rows,
@@ -46,6 +83,8 @@ def _loses_rows(sizes: Sizes, site: Inference) -> str:
     record = record_of(node)
     if not sizes.was(1) or record.unread is not None or record.has(Trait.HAS_BODIES):
         return ""
+    if record.sizing is None:  # its declaration says what becomes of each axis
+        return ""
     shapes = [sizes.new.shape(value) for value in node.outputs]
     if any(shape is None or any(map(is_vague, shape)) for shape in shapes):
         return ""
@@ -60,15 +99,8 @@ def _loses_rows(sizes: Sizes, site: Inference) -> str:
 
 
 def _mixes_rows(sizes: Sizes, site: Inference) -> str:
-    operator, shape = site.node.op_type, site.input(0).shape or ()
-    is_softmax = record_of(site.node).has(Trait.SOFTMAX)
-    if (is_softmax or operator == "LpNormalization") and shape:
-        flattens, axis = is_softmax and site.version < 13, site.get("axis") % len(shape)
-        along = shape[axis:] if flattens else shape[axis : axis + 1]
-    elif operator == "Attention":
-        along = shape[-2:]
-    else:
-        along = shape[2:] if operator == "InstanceNormalization" else ()
+    sizing, shape = sizes.sizing(site.node), site.input(0).shape
+    along = [shape[axis] for axis in sizing.along(site)] if sizing and shape else []
     for name in sorted(name for dim in along for name in sizes.ones_in(dim)):
         return f"it works along {name}, and at its old size of 1 that shows no intent"
     return ""
@@ -97,25 +129,32 @@ def _bare_size(sizes: Sizes, site: Inference) -> str:
         positions = range(len(node.inputs))
     elif node.op_type == "Loop" or (node.op_type == "Range" and sizes.is_free(node.outputs[0])):
         positions = range(1)
-    elif node.op_type == "TopK" or (node.op_type == "Gather" and node.inputs[0] not in sizes.fed):
+    elif node.op_type == "Gather" and node.inputs[0] not in sizes.fed:
         positions = range(1, 2)
+    # A loop's own condition may compare with the last index.
+    in_body = node.graph is not sizes.model.graph
+    is_test = in_body and sizes.new.dtype(node.outputs[0]) == ir.DataType.BOOL
     for number in map(site.maybe_scalar, positions):
-        if isinstance(number, int) and number > _SMALL and (names := sizes.was(number)):
+        if not isinstance(number, int) or number <= SMALL:
+            continue
+        if names := sizes.was(number) or (is_test and sizes.was(number + 1)):
             return f"it is ambiguous whether the number {number} stands for {names[0]}"
     return ""
 
 
 def _fixed_result(sizes: Sizes, site: Inference) -> str:
-    """A stated size of the result that is a multiple or a part of the old size of the input."""
-    node = site.node
-    if node.op_type not in ("Resize", "ConvTranspose", "MaxUnpool"):
+    """A stated size of the result that may have been computed from the old size of the input."""
+    node, sizing = site.node, sizes.sizing(site.node)
+    if not (sizing and sizing.restates):
         return ""
+    if any(value in sizes.fed and value.is_graph_input() for value in node.inputs[1:] if value):
+        return ""  # the caller says how large it is
     pairs = zip(sizes.extents(node.inputs[0]), sizes.extents(node.outputs[0]), strict=False)
     for before, after in pairs:
-        if before.is_free and not isinstance(after.size, Symbolic):
-            related = after.size % before.old == 0 or before.old % after.size == 0
-            if related or node.op_type != "Resize":
-                return f"it is ambiguous whether the size {after.size} should follow {before.size}"
+        old, size = before.old, after.size
+        is_stated = before.is_free and isinstance(size, int) and isinstance(old, int)
+        if is_stated and old and size and sizing.restates(*numbers([old, size])):
+            return f"it is ambiguous whether the size {size} should follow {before.size}"
     return ""
 
 
@@ -135,9 +174,9 @@ def _unseen(sizes: Sizes, site: Inference, affected: set[ir.Value]) -> str:
     if not lost:
         return ""
     if node.op_type in ("Reshape", "Expand") and lost[0] is node.inputs[0]:
-        numbers = site.input(1).elements or ()
-        fixed = node.op_type == "Reshape" and all(isinstance(n, int) and n > 0 for n in numbers)
-        suspect = bool(numbers) and (fixed or any(map(sizes.was, numbers)))
+        entries = site.input(1).elements or ()
+        fixed = node.op_type == "Reshape" and all(isinstance(n, int) and n > 0 for n in entries)
+        suspect = bool(entries) and (fixed or any(map(sizes.was, entries)))
     else:
         others = [
             f.shape or () for v, f in zip(node.inputs, site.inputs, strict=True) if v not in lost

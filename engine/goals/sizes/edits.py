@@ -32,6 +32,9 @@ GUESSES = {
     "free_triangle": "a triangular or diagonal constant keeps its form",
     "free_rows": "indices into a dimension that was 1 pick from each row in turn",
     "free_mean": "a sum that is divided by its old count is a mean",
+    "free_lengths": "a length, trip count or depth that was a whole dimension stays so",
+    "free_pool": "a pool whose window was a whole dimension is global along it",
+    "free_random": "a random tensor has numbers of its own all along a freed dimension",
 }
 
 
@@ -51,6 +54,12 @@ class SizeBuilder(Builder):
 
     def scalar(self, dim: Dim, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         return self.cast(self.op("Gather", self.vector([dim]), 0), dtype)
+
+    def number(self, dim: Dim, like: ir.Value) -> ir.Value:
+        """In the type and rank of a value that holds one number."""
+        facts = self.body.facts
+        number, rank = self.scalar(dim, facts.dtype(like) or ir.DataType.INT64), facts.rank(like)
+        return self.tensor(self.op("Unsqueeze", number, list(range(rank)))) if rank else number
 
     def count(self, dim: Dim, axis: int, rank: int, dtype: ir.DataType) -> ir.Value:
         """0, 1, 2, ... along one axis."""
@@ -92,6 +101,12 @@ class Edit:
     is_target: bool = False
     #: The new input is the node's result, so the node only passes it on.
     is_result: bool = False
+    #: The operator that the node becomes, which takes the new input in place of its `shape`.
+    becomes: str | None = None
+
+    @classmethod
+    def number(cls, step: str, node: ir.Node, index: int, size: Dim) -> Edit:
+        return cls(step, node, index, lambda builder: builder.number(size, operand(node, index)))
 
     @classmethod
     def target(cls, step: str, node: ir.Node, index: int, entries: Sequence[Dim]) -> Edit:
@@ -105,7 +120,7 @@ class Edit:
 
 def apply(edit: Edit, sizes: Sizes, rewriter: Rewriter) -> None:
     body, node = sizes.body, edit.node
-    old = operand(node, edit.index)
+    old = operand(node, edit.index) if node.inputs else None
     builder = SizeBuilder(sizes, node)
     try:
         new = edit.build(builder)
@@ -118,11 +133,13 @@ def apply(edit: Edit, sizes: Sizes, rewriter: Rewriter) -> None:
         node.graph.insert_after(nodes[-1], node)
     if old in sizes.fed and old in (value for part in nodes for value in part.inputs):
         sizes.fed.add(new)
-    expected, shape = sizes.contents(old), sizes.old_shape(node.outputs[0])
-    inputs = [new if index == edit.index else value for index, value in enumerate(node.inputs)]
-    attributes = [a for name, a in node.attributes.items() if name != "allowzero"]
-    operator = "Identity" if edit.is_result else None
-    rewriter.respell(edit.step, node, inputs, attributes, len(node.outputs), operator)
+    expected, shape = old and sizes.contents(old), sizes.old_shape(node.outputs[0])
+    attributes = [a for name, a in node.attributes.items() if name not in ("allowzero", "shape")]
+    if edit.is_result:
+        rewriter.respell(edit.step, node, [new], [], 1, "Identity")
+    else:
+        inputs = [*node.inputs[: edit.index], new, *node.inputs[edit.index + 1 :]]
+        rewriter.respell(edit.step, node, inputs, attributes, len(node.outputs), edit.becomes)
     rewriter.note_assumption(edit.step, GUESSES[edit.step])
     sizes.old.facts.forget(node.outputs[0])
     if not _same_shape(shape, sizes.old_shape(node.outputs[0])) or not (

@@ -1,4 +1,4 @@
-"""Expand, Resize, Squeeze and means of a value that has freed dimensions."""
+"""Expand, lists of sizes, Squeeze and means of a value that has freed dimensions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ...operators.shapes import Dim, dims
 from .edits import Edit, SizeBuilder
-from .sizes import BakedError, Sizes, operand
+from .sizes import SMALL, BakedError, Sizes, operand, source_of
 from .slices import with_entry
 from .stretching import Stretcher, Use
 
@@ -26,14 +26,17 @@ def expand(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
     return []
 
 
-def resize(sizes: Sizes, node: ir.Node) -> list[Edit]:
+def target(sizes: Sizes, node: ir.Node) -> list[Edit]:
     """An axis that was not resized is not resized now."""
-    entries, extents = sizes.site(node).input(3).elements or (), sizes.extents(operand(node, 0))
-    axes = node.attributes.get_ints("axes") or range(len(extents))
+    site, sizing, extents = sizes.site(node), sizes.sizing(node), sizes.extents(operand(node, 0))
+    if not (extents and sizing and sizing.target):
+        return []
+    index, axes = sizing.target(site)
+    entries = site.input(index).elements or ()
     for position, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
-        if extents and extents[axis].is_free and entry == extents[axis].old and None not in entries:
+        if extents[axis].is_free and entry == extents[axis].old and None not in entries:
             grown = with_entry(entries, position, extents[axis].size)
-            return [Edit.target("free_target", node, 3, grown)]
+            return [Edit.target("free_target", node, index, grown)]
     return []
 
 
@@ -55,8 +58,9 @@ def squeeze(sizes: Sizes, node: ir.Node) -> list[Edit]:
 
 def mean(sizes: Sizes, node: ir.Node) -> list[Edit]:
     """A sum over freed dimensions, divided by their old size or multiplied by its reciprocal."""
-    for index in (1,) if node.op_type == "Div" else (0, 1):
-        total, factor = operand(node, 1 - index).producer(), operand(node, index)
+    divides = node.op_type == "Div"
+    for index in (1,) if divides else (0, 1):
+        total, factor = source_of(operand(node, 1 - index)).producer(), operand(node, index)
         if total is None or total.op_type != "ReduceSum" or not sizes.new.is_constant(factor):
             continue
         before, after = sizes.extents(total.inputs[0]), sizes.extents(total.outputs[0])
@@ -66,16 +70,18 @@ def mean(sizes: Sizes, node: ir.Node) -> list[Edit]:
         array = sizes.contents(factor)
         if isinstance(count, int) or not isinstance(old, int) or array is None or array.size != 1:
             continue
-        meant = old if node.op_type == "Div" else 1 / old
-        if old > 1 and np.isclose(float(array.item()), meant, rtol=1e-3, atol=0):
-            return [_mean_edit(node, index, count, array.ndim, ir.DataType.from_numpy(array.dtype))]
+        number = float(array.item())
+        if old > 1 and np.isclose(number, old if divides else 1 / old, rtol=1e-3, atol=0):
+            return [_mean_edit(node, index, count)]
+        fewer = old - 1  # as in an unbiased variance
+        if fewer > SMALL and np.isclose(number, fewer if divides else 1 / fewer, rtol=1e-3, atol=0):
+            raise BakedError(node, f"it is ambiguous whether {fewer} stands for {count - 1}")
     return []
 
 
-def _mean_edit(node: ir.Node, index: int, count: Dim, rank: int, dtype: ir.DataType) -> Edit:
+def _mean_edit(node: ir.Node, index: int, count: Dim) -> Edit:
     def build(builder: SizeBuilder) -> ir.Value:
-        number = builder.scalar(count, dtype)
-        number = builder.op("Unsqueeze", number, list(range(rank))) if rank else number
+        number = builder.number(count, operand(node, index))
         return builder.tensor(number if node.op_type == "Div" else builder.op("Div", 1, number))
 
     return Edit("free_mean", node, index, build)

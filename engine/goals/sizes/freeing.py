@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import chain
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import signature
+
 from ...errors import GoalError
 from ...graph.facts import FindRecord
-from ...graph.traversal import is_used, readers, subgraphs, with_nested
-from ...operators import Trait, record_of
+from ...graph.traversal import all_nodes, is_used, readers, subgraphs, with_nested
 from ...operators.shapes import Dim
+from ...operators.sizing import Rebuild
 from ...operators.ties import Member, is_summed_over, ties
-from ...report import Firing, Report
+from ...report import Firing
 from ...rewriting.worklist import Rewriter, Run
-from . import declared, doubts, edits, followers, indices, reshapes, slices, trial
+from . import (
+    bodies,
+    declared,
+    doubts,
+    edits,
+    followers,
+    indices,
+    lengths,
+    pools,
+    reshapes,
+    slices,
+    trial,
+)
 from .declared import Stated, show, stated
 from .edits import Edit
 from .sizes import BakedError, Sizes, is_vague, operand
@@ -22,30 +37,49 @@ from .stretching import Stretcher, Use
 
 _EDITS_PER_INPUT = 16  # each frees one axis, so more than this means that edits have no effect
 
-_FOLLOWERS = {
-    "Reshape": reshapes.reshape,
-    "Flatten": reshapes.flatten,
-    "Concat": reshapes.concat,
-    "Slice": slices.slice_,
-    "Resize": followers.resize,
-    "Squeeze": followers.squeeze,
-    "Div": followers.mean,
-    "Mul": followers.mean,
+_FOLLOWERS: dict[Rebuild | None, Callable[[Sizes, ir.Node], list[Edit]]] = {
+    Rebuild.RESHAPE: reshapes.reshape,
+    Rebuild.FLATTEN: reshapes.flatten,
+    Rebuild.CONCAT: reshapes.concat,
+    Rebuild.SQUEEZE: followers.squeeze,
+    Rebuild.SLICE: slices.slice_,
+    Rebuild.TARGET: followers.target,
+    Rebuild.POSITION: lengths.position,
+    Rebuild.DEPTH: lengths.depth,
+    Rebuild.MEAN: followers.mean,
+    Rebuild.LENGTHS: lengths.row_lengths,
+    Rebuild.WINDOW: pools.window,
+}
+# These may have to stretch what comes before the node.
+_STRETCHERS: dict[Rebuild | None, Callable[[Sizes, Stretcher, ir.Node], list[Edit]]] = {
+    Rebuild.EXPAND: followers.expand,
+    Rebuild.INDICES: indices.follow,
+    Rebuild.LOOP: bodies.loop,
+    Rebuild.SCAN: bodies.states,
 }
 
 
 def free(
-    model: ir.Model,
-    shapes: Mapping[ir.Value, Stated],
-    old_sizes: Mapping[str, int],
-    run: Run,
-    find_record: FindRecord,
+    model: ir.Model, wanted: Mapping[ir.Value, Stated], run: Run, find_record: FindRecord
 ) -> None:
-    """Give inputs new `shapes`, where `old_sizes` says what number each name replaces."""
+    """Make symbolic each fixed dimension of the inputs that is to get a name or another number."""
+    old_sizes: dict[str, int] = {}
+    shapes: dict[ir.Value, Stated] = {}
+    for value, dims in wanted.items():
+        before = stated(value) or ()
+        shapes[value] = tuple(map(_loosened, before, dims))
+        for old, new in zip(before, shapes[value], strict=True):
+            freed = isinstance(old, int) and isinstance(new, str)
+            if freed and old_sizes.setdefault(str(new), int(old or 0)) != old:
+                raise GoalError(f"{new} cannot stand for both {old_sizes[str(new)]} and {old}")
+    if not old_sizes:
+        return
     names, report = " and ".join(old_sizes), run.report
     if 0 in old_sizes.values():
         raise GoalError(f"cannot free {names}: an empty tensor shows nothing of other sizes")
-    _inline(model, report)
+    if model.functions:
+        inline(model)
+        report.notices.append("the model's functions were inlined, to free the sizes in them")
     companions = _companions(model.graph, shapes)
     for value, shape in shapes.items():
         if shape != stated(value):
@@ -70,16 +104,30 @@ def free(
     report.assumptions["free_shape"] = f"no other constant was computed from {were}"
 
 
-def _inline(model: ir.Model, report: Report) -> None:
-    """Each call of a function may need other sizes."""
-    if model.functions:
-        from onnx_ir.passes.common import InlinePass
+def _loosened(old: int | str | None, new: int | str | None) -> int | str | None:
+    moves = isinstance(old, int) and isinstance(new, int) and old != new
+    return f"{old}->{new}" if moves else new
 
-        try:
-            InlinePass()(model)
-        except (ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:
-            raise GoalError(f"the model's functions cannot be inlined: {error}") from error
-        report.notices.append("the model's functions were inlined, to free the sizes in them")
+
+def inline(model: ir.Model) -> None:
+    """Each call of a function may need other sizes."""
+    from onnx_ir.passes.common import InlinePass
+
+    for function in model.functions.values():
+        _adopt_opsets(function, model)
+    try:
+        InlinePass()(model)
+    except (ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:
+        raise GoalError(f"the model's functions cannot be inlined: {error}") from error
+
+
+def _adopt_opsets(function: ir.Function, model: ir.Model) -> None:
+    """A function may import another opset, in which its operators are the same."""
+    for domain, own in list(function.opset_imports.items()):
+        wanted = model.opset_imports.get(domain, own)
+        names = {node.op_type for node in all_nodes(function) if node.domain == domain}
+        if all(signature(domain, name, own) == signature(domain, name, wanted) for name in names):
+            function.opset_imports[domain] = wanted
 
 
 def _companions(graph: ir.Graph, shapes: Mapping[ir.Value, Stated]) -> dict[ir.Value, Stated]:
@@ -130,27 +178,34 @@ class _Walk:
 
     def _walk(self, at: int) -> None:
         while at < len(self._stops):
-            nodes = (node for node in self._stops[at] if node.graph is not None)
-            planned = next(filter(None, map(self._visit, nodes)), None)
+            nodes = [node for node in self._stops[at] if node.graph is not None]
+            plans = chain(map(self._visit, nodes), map(self._leave, reversed(nodes)))
+            planned = next(filter(None, plans), None)
             at = self._apply(planned, at) if planned else at + 1
 
     def _visit(self, node: ir.Node) -> list[Edit]:
-        sizes, operator = self._sizes, "" if node.domain else node.op_type
+        sizes, sizing = self._sizes, self._sizes.sizing(node)
         inherited = {}
         for value in filter(None, reversed(node.inputs)):
             inherited.update(sizes.merged.get(value, {}))
         for value in node.outputs:
             shape = sizes.new.shape(value) or () if inherited else ()
             sizes.merged[value] = {dim: inherited[dim] for dim in shape if dim in inherited}
-        if not operator or not node.inputs:
+        if reason := doubts.obstacle(sizes, node):
+            raise BakedError(node, reason)
+        if sizing is None or not node.inputs:
             return []
-        if record_of(node).has(Trait.GATHERS | Trait.SCATTERS):
-            planned = indices.follow(sizes, self._stretcher, node)
-        elif operator == "Expand":
-            planned = followers.expand(sizes, self._stretcher, node)
-        else:
-            planned = _FOLLOWERS[operator](sizes, node) if operator in _FOLLOWERS else []
-        return planned or self._untie(node)
+        if follow := _FOLLOWERS.get(sizing.rebuild):
+            return follow(sizes, node) or self._untie(node)
+        stretch = _STRETCHERS.get(sizing.rebuild)
+        return (stretch and stretch(sizes, self._stretcher, node)) or self._untie(node)
+
+    def _leave(self, node: ir.Node) -> list[Edit]:
+        """What can be told of a node only once its bodies are rebuilt."""
+        sizing = self._sizes.sizing(node)
+        if sizing and sizing.rebuild is Rebuild.BRANCHES:
+            return bodies.branches(self._sizes, self._stretcher, node)
+        return []
 
     def _untie(self, node: ir.Node) -> list[Edit]:
         """Let a fixed dimension follow the freed one that it must equal."""
@@ -162,11 +217,18 @@ class _Walk:
             members = {m: extents[m.input][m.axis] for m in tie if extents[m.input]}
             leader = next((extent for extent in members.values() if extent.is_free), None)
             for member, extent in members.items():
-                spreads = member.broadcasts and extent.size == 1
-                if leader is None or extent.is_free or spreads or is_vague(extent.size):
+                if leader is None or extent.is_free or is_vague(extent.size):
+                    continue
+                if member.broadcasts and extent.size == 1:
+                    use = Use(node, member.input, member.axis)
+                    is_noise = leader.old == 1 and use.value in sizes.drawn
+                    if is_noise and (planned := self._stretcher.plan_noise(use, leader.size)):
+                        return planned
                     continue
                 if extent.old != leader.old:
-                    raise BakedError(node, f"{leader.size} is broadcast to {extent.size}")
+                    if member.broadcasts or leader.old == 1:
+                        raise BakedError(node, f"{leader.size} is broadcast to {extent.size}")
+                    continue  # such as a condition that is shorter than what it picks from
                 return self._stretch(node, member, leader.size)
         return []
 
@@ -244,7 +306,7 @@ class _Walk:
 
     def _check(self, affected: set[ir.Value]) -> None:
         for node in self._stop_of:
-            if node.graph is not None and not node.domain:
+            if node.graph is not None:
                 doubts.check(self._sizes, node, affected)
         for value, pattern in self._stretcher.patterns.items():
             if is_used(value) and (reason := pattern.doubt(self._sizes.old_sizes)):

@@ -24,7 +24,7 @@ _INDEX_ARITHMETIC = having(Trait.SIZE_MATH | Trait.REARRANGES | Trait.CASTS) - h
 def follow(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
     data, indices = operand(node, 0), operand(node, 1)
     extents, array = sizes.extents(data), sizes.contents(indices)
-    axes = _indexed_axes(sizes, node)
+    axes = indexed_axes(sizes, node)
     if not any(extents[axis].is_free for axis in axes):
         return []
     if array is not None and (edit := _every_element(sizes, node, axes, array)):
@@ -40,7 +40,7 @@ def follow(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
     return [edit for edit in rows if edit][:1]
 
 
-def _indexed_axes(sizes: Sizes, node: ir.Node) -> list[int]:
+def indexed_axes(sizes: Sizes, node: ir.Node) -> list[int]:
     rank, shape = len(sizes.extents(node.inputs[0])), sizes.new.shape(operand(node, 1))
     if not node.op_type.endswith("ND"):
         return [node.attributes.get_int("axis", 0) % rank] if rank else []
@@ -118,7 +118,7 @@ def _by_rows(sizes: Sizes, node: ir.Node, column: int, axis: int) -> Edit | None
     if batch.old != 1 or not (batch.size in places or places[:1] == (1,)):
         raise BakedError(node, f"it is ambiguous which rows of {size} the indices should pick")
     place = places.index(batch.size) if batch.size in places else 0
-    strides: list[Dim] = [0] * (len(_indexed_axes(sizes, node)))
+    strides: list[Dim] = [0] * (len(indexed_axes(sizes, node)))
     strides[column] = size_of(rest)
 
     def build(builder: SizeBuilder) -> ir.Value:

@@ -160,7 +160,7 @@ def concat(sizes: Sizes, node: ir.Node) -> list[Edit]:
 
 def reshape(sizes: Sizes, node: ir.Node) -> list[Edit]:
     data, target = operand(node, 0), sizes.old_shape(node.outputs[0])
-    entries = _entries(sizes, node)
+    entries = entries_of(sizes, node)
     if not sizes.is_free(data) or target is None or entries is None or 0 in target:
         return []
     factors = _all_factors(sizes, data)
@@ -190,7 +190,7 @@ def _hides_a_one(sizes: Sizes, factors: Sequence[Extent], target: Sequence[Dim])
     )
 
 
-def _entries(sizes: Sizes, node: ir.Node) -> list[Dim | None] | None:
+def entries_of(sizes: Sizes, node: ir.Node) -> list[Dim | None] | None:
     """The target, with the dimensions that its zeros copy."""
     site = sizes.site(node)
     try:

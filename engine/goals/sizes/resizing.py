@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from numbers import Integral
 
@@ -18,12 +19,12 @@ from ...report import Firing, Report
 from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
 from ...rewriting.worklist import Run
-from . import declared, trial
+from . import declared, stale, trial
 from .declared import Stated, show, stated
 from .freeing import free
 from .sizes import Sizes
 
-Wanted = dict[ir.Value, tuple[int | str, ...]]
+Wanted = dict[ir.Value, Stated]
 
 _LARGEST = 2**31 - 1  # shape inference holds up to here
 
@@ -44,35 +45,53 @@ class Resizing:
         for name, dims in shapes:
             value = _input(model.graph, name)
             self._wanted[value] = _dims(value, dims)
-        #: Whether a fixed dimension gets another number, so that no input fits both models.
-        self.moves = any(
-            isinstance(old, int) and isinstance(new, int) and old != new
+        sort_if_needed(model.graph, all_nodes(model.graph))
+        self._part_namesakes()
+        doubtful = self._unmask()
+        changes = [
+            (old, new)
             for value, dims in self._wanted.items()
             for old, new in zip(stated(value) or (), dims, strict=False)
-        )
+            if isinstance(old, int) and old != new
+        ]
+        #: Whether inference alone cannot tell that the result runs.
+        self.needs_trial = bool(changes) or doubtful is not None
+        #: The old sizes of the names that the result is to be tried at other sizes of.
+        self.to_vary = (doubtful or {}) | {new: old for old, new in changes if isinstance(new, str)}
+        #: Whether a fixed dimension gets another number, so that no input fits both models.
+        self.moves = any(isinstance(new, int) for _, new in changes)
 
     def loosen(self, observer: Observer | None) -> None:
         """Pin and rename the symbolic dimensions, and free the fixed ones that change."""
-        sort_if_needed(self._model.graph, all_nodes(self._model.graph))
         self._assign()
-        old_sizes: dict[str, int] = {}
-        shapes: dict[ir.Value, Stated] = {}
-        for value, dims in self._wanted.items():
-            before = stated(value) or ()
-            after = tuple(map(_loosened, before, dims))
-            for old, new in zip(before, after, strict=True):
-                freed = isinstance(old, int) and isinstance(new, str)
-                if freed and old_sizes.setdefault(str(new), int(old or 0)) != old:
-                    raise GoalError(f"{new} cannot stand for both {old_sizes[str(new)]} and {old}")
-            shapes[value] = after
-        if old_sizes:
-            run = Run(self._report, Lineage(0), observer or Observer())
-            free(self._model, shapes, old_sizes, run, self._find_record)
+        run = Run(self._report, Lineage(0), observer or Observer())
+        free(self._model, self._wanted, run, self._find_record)
 
     def settle(self) -> None:
         """Pin what was freed only to get another number."""
         if self.moves:
             self._assign()
+
+    def _part_namesakes(self) -> None:
+        """A name that one input is to have two sizes for was only a word for "unknown"."""
+        names: set[str] = set()
+        for value, dims in self._wanted.items():
+            pairs = set(zip(stated(value) or (), dims, strict=False))
+            counts = Counter(old for old, _ in pairs if isinstance(old, str))
+            names.update(name for name, count in counts.items() if count > 1)
+        if names:
+            declared.unname(self._model.graph, names)
+            listed = " and ".join(sorted(names))
+            self._report.notices.append(f"{listed} named axes that differ, and was dropped")
+
+    def _unmask(self) -> dict[str, int] | None:
+        """Declare as fixed the dimensions that the graph was made for one size of, to free them."""
+        self._renames()  # which raises if the request contradicts itself
+        fixed, doubtful = stale.examine(self._model, self._wanted, self._report, self._find_record)
+        for value, (before, after) in fixed.items():
+            declared.state(value, before)
+            self._wanted.setdefault(value, after)
+        return doubtful
 
     def _assign(self) -> None:
         """Give the symbolic dimensions their numbers and names. Namesakes follow."""
@@ -106,14 +125,9 @@ class Resizing:
         names: dict[str, int | str] = {}
         for value, dims in self._wanted.items():
             for old, new in zip(stated(value) or (), dims, strict=False):
-                if isinstance(old, str) and names.setdefault(old, new) != new:
+                if isinstance(old, str) and new is not None and names.setdefault(old, new) != new:
                     raise GoalError(f"the dimension {old} cannot be both {names[old]} and {new}")
         return names
-
-
-def _loosened(old: int | str | None, new: int | str) -> int | str:
-    moves = isinstance(old, int) and isinstance(new, int) and old != new
-    return f"{old}->{new}" if moves else new
 
 
 def _input(graph: ir.Graph, name: str) -> ir.Value:

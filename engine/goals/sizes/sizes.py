@@ -7,19 +7,23 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET
+
 from ...errors import GoalError
 from ...graph.body import Body
 from ...graph.constants import Constants
 from ...graph.facts import Facts, FindRecord
 from ...graph.traversal import label, operator_name, reads, subgraphs
-from ...operators import record_of
+from ...operators import Trait, record_of
 from ...operators.computation import Array
 from ...operators.inference import Inference, array_of
 from ...operators.shapes import Dim, Fact, Symbolic
 from ...operators.shapes.fact import Shape
 from ...operators.shapes.polynomial import Atom
+from ...operators.sizing import AS_DECLARED, Sizing
 from .declared import stated
 
+SMALL = 2  # numbers up to this are everywhere, and say nothing of a size
 _LARGEST_CONSTANT = 2**26  # elements that are computed to look at them
 
 
@@ -68,10 +72,18 @@ class Sizes:
         self.old = self.at(old_sizes)
         #: For each value, the factors in order of those dimensions that a Reshape merged.
         self.merged: dict[ir.Value, dict[Dim, tuple[Extent, ...]]] = {}
-        #: The values that follow from the inputs' contents, and not just from their shapes.
+        #: The values that follow from the inputs' contents or from chance, and not just from sizes.
         self.fed = {value for value in model.graph.inputs if not self.new.is_constant(value)}
+        #: Those that follow from chance.
+        self.drawn: set[ir.Value] = set()
+        #: The names that the model treats as a batch, whatever their place and spelling.
+        self.batches: set[str] = set()
         for node in self.body.nodes():
-            if not self.fed.isdisjoint(reads(node)[: record_of(node).unread]):
+            record = record_of(node)
+            read = reads(node)[: record.unread]
+            if record.has(Trait.RANDOM) or not self.drawn.isdisjoint(read):
+                self.drawn.update(node.outputs)
+            if record.has(Trait.RANDOM) or not self.fed.isdisjoint(read):
                 self.fed.update(node.outputs)
             self.fed.update(*(body.inputs for body in subgraphs(node)))
 
@@ -104,6 +116,14 @@ class Sizes:
     def site(self, node: ir.Node) -> Inference:
         return self.new.site(node)
 
+    def sizing(self, node: ir.Node) -> Sizing | None:
+        """How a changed size passes a node; None if nothing says so."""
+        if not node.domain and self.body.opset_of(node) > LANGUAGE_OPSET:
+            return None
+        # All of ai.onnx.ml works row by row, ZipMap too, which gives no tensor to declare.
+        is_declared = node.domain == "ai.onnx.ml" or self.new.declared(node).shape
+        return record_of(node).sizing or (AS_DECLARED if is_declared else None)
+
     def old_shape(self, value: ir.Value) -> Shape | None:
         return self.old.facts.shape(value)
 
@@ -113,6 +133,10 @@ class Sizes:
         if new is None or old is None or len(new) != len(old):
             return []
         return list(map(Extent, new, old))
+
+    def length(self, sequence: ir.Value) -> Extent:
+        new, old = self.new.of(sequence).members, self.old.facts.of(sequence).members
+        return Extent(new.length, old.length) if new and old else Extent(0, 0)
 
     def is_free(self, value: ir.Value | None) -> bool:
         return any(extent.is_free for extent in self.extents(value))
@@ -135,7 +159,7 @@ class Sizes:
 
     def lengths_in(self, dim: Dim) -> list[str]:
         """Those of `ones_in` that are no batch: they lead no input, and are not called one."""
-        names = sorted(name for name in self.ones_in(dim) if "batch" not in name.lower())
+        names = sorted(n for n in self.ones_in(dim) - self.batches if "batch" not in n.lower())
         shapes = (stated(value) or () for value in self.model.graph.inputs if names)
         leading = {shape[0] for shape in shapes if shape}
         return [name for name in names if name not in leading]
@@ -155,6 +179,15 @@ def _mentions(dim: Dim, symbol: Symbolic) -> bool:
             seen.add(atom)
             pending += atom.operands
     return wanted in seen
+
+
+def source_of(value: ir.Value) -> ir.Value:
+    """The value that this one is in another shape or type."""
+    while (node := value.producer()) and node.inputs and node.inputs[0]:
+        if node.op_type != "Identity" and not record_of(node).has(Trait.VIEW | Trait.CASTS):
+            break
+        value = node.inputs[0]
+    return value
 
 
 def operand(node: ir.Node, index: int) -> ir.Value:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...graph.traversal import ancestors, release
+from ...graph.traversal import ancestors, release, subgraphs
 from ...operators import Trait, record_of
 from ...operators.shapes import Dim, Fact, dims
 from ...operators.shapes.polynomial import operands_of, unknown
+from ...operators.sizing import Rebuild
+from ...operators.ties import ties
 from .declared import show
 from .edits import Edit, SizeBuilder
 from .patterns import Pattern, recognize
@@ -48,9 +51,28 @@ class Stretcher:
         edits, uses = self._through(value, axis, size)
         return edits + self._follow(uses, size)
 
+    def plan_branch_result(self, value: ir.Value, axis: int, size: Dim) -> list[Edit]:
+        """No node reads it, so a Constant is itself rebuilt."""
+        node = value.producer()
+        if node is not None and not node.inputs and value not in self._sizes.drawn:
+            return [replace(self._grow(node, 0, value, {axis: size}), is_result=True)]
+        return self.plan_result(value, axis, size)
+
+    def plan_noise(self, use: Use, size: Dim) -> list[Edit]:
+        """Random numbers of size 1 would broadcast, and all rows would share them."""
+        try:
+            return self._follow([use], size, only_noise=True)
+        except BakedError as error:
+            # The axis was added to noise that is meant to be shared, or is what a reduction left.
+            if error.node.op_type == "Unsqueeze" or self._sizes.is_free(error.node.inputs[0]):
+                return []
+            raise
+
     def grow(self, node: ir.Node, index: int, grown: dict[int, Dim]) -> Edit:
         """Rebuild a constant from the pattern in its contents."""
-        value = operand(node, index)
+        return self._grow(node, index, operand(node, index), grown)
+
+    def _grow(self, node: ir.Node, index: int, value: ir.Value, grown: dict[int, Dim]) -> Edit:
         array, extents = self._sizes.contents(value), self._sizes.extents(value)
         earlier = {axis: extent.size for axis, extent in enumerate(extents) if extent.is_free}
         pattern = None if array is None else recognize(array, earlier | grown)
@@ -69,13 +91,18 @@ class Stretcher:
 
         return Edit(pattern.step, node, index, build)
 
-    def _follow(self, uses: list[Use], size: Dim) -> list[Edit]:
+    def _follow(self, uses: list[Use], size: Dim, only_noise: bool = False) -> list[Edit]:
         edits: list[Edit] = []
         seen = set()
         while uses:
             use = uses.pop()
+            is_noise = use.value in self._sizes.drawn or record_of(use.node).has(Trait.RANDOM)
+            if only_noise and not is_noise:
+                continue
             if use.value not in self._sizes.fed:
                 edits += self._constant(use, size)
+            elif outer := self._passed_in(use):
+                uses.append(outer)
             elif use.value.producer() is None:
                 raise BakedError(
                     use.node, f"axis {use.axis} of the input {use.value.name} must be {size} too"
@@ -86,6 +113,22 @@ class Stretcher:
                 edits += found
                 uses += sources
         return edits
+
+    def _passed_in(self, use: Use) -> Use | None:
+        """Where an input of a Loop's or Scan's body comes from."""
+        body = use.value.graph
+        if use.value.producer() or body is None or body is self._sizes.model.graph:
+            return None
+        owner = next(node for node in self._sizes.body.nodes() if body in subgraphs(node))
+        if owner.op_type not in ("Loop", "Scan") or len(owner.inputs) != len(body.inputs):
+            return None
+        index, attributes = list(body.inputs).index(use.value), owner.attributes
+        rank = len(self._sizes.extents(owner.inputs[index]))
+        scanned = index - len(body.inputs) + attributes.get_int("num_scan_inputs", 0)
+        if scanned < 0 or not rank:
+            return Use(owner, index, use.axis) if rank else None
+        axes = attributes.get_ints("scan_input_axes")
+        return Use(owner, index, use.axis + (use.axis >= (axes[scanned] % rank if axes else 0)))
 
     def _constant(self, use: Use, size: Dim) -> list[Edit]:
         """How a constant was made says more than its contents: a mask may have a wider window."""
@@ -117,8 +160,11 @@ class Stretcher:
         assert node is not None
         operator = "" if node.domain else node.op_type
         edit = self._target(node, axis, size) if record_of(node).has(Trait.TARGETED) else None
-        if operator == "Slice":
+        sizing = self._sizes.sizing(node)
+        if sizing and sizing.rebuild is Rebuild.SLICE:
             edit = self._slice(node, axis, size)
+        elif sizing and sizing.rebuild is Rebuild.DRAW:
+            edit = _draw(node, with_entry(node.attributes.get_ints("shape", ()), axis, size))
         if edit is not None:
             return [edit], []
         if operator in ("Reshape", "Flatten", "Expand", "Tile"):
@@ -141,6 +187,8 @@ class Stretcher:
         position = axis - len(result)
         if -position > len(entries) or entries[position] != result[axis].old:
             return None
+        if node.op_type == "Resize" and sizes.extents(node.inputs[0])[axis:][:1] == [result[axis]]:
+            return None  # it does not resize this axis
         return Edit.target("free_target", node, index, with_entry(entries, position, size))
 
     def _slice(self, node: ir.Node, axis: int, size: Dim) -> Edit | None:
@@ -191,7 +239,14 @@ class Stretcher:
         if found is None or axis >= len(found):
             return []
         parts = operands_of(found[axis], "broadcast") or operands_of(found[axis], "min")
-        return [marks[part] for part in parts or [found[axis]] if part in marks]
+        uses = [marks[part] for part in parts or [found[axis]] if part in marks]
+        for tie in ties(sizes.site(node)):  # inference names only one of sizes that must be equal
+            equal = [
+                Use(node, member.input, member.axis) for member in tie if not member.broadcasts
+            ]
+            if any(use in uses for use in equal):
+                uses += (use for use in equal if use not in uses and use in marks.values())
+        return uses
 
     def _check_table(self, node: ir.Node, size: Dim) -> None:
         """Indices that count through all of a fed tensor cannot outgrow it."""
@@ -201,3 +256,10 @@ class Stretcher:
             last = int(indices.max(initial=0))
             if last + 1 in shape or last + 1 == dims.product(shape):
                 raise BakedError(node, f"{data.name} is read whole, and must follow {size} too")
+
+
+def _draw(node: ir.Node, shape: list[Dim]) -> Edit:
+    def build(builder: SizeBuilder) -> ir.Value:
+        return builder.tensor(builder.op("Expand", 0.0, builder.vector(shape)))
+
+    return Edit("free_random", node, 0, build, is_target=True, becomes=f"{node.op_type}Like")

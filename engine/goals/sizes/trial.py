@@ -41,7 +41,7 @@ def require_other_sizes(sizes: Sizes) -> None:
     old = sizes.old_sizes
     faulty, untried = misfits(sizes, old), set(old)
     problems: dict[str, str] = {}
-    for numbers in _other_sizes(old):
+    for numbers in other_sizes(old):
         changed = {name for name in untried if numbers[name] != old[name]}
         if not changed:
             continue
@@ -54,10 +54,11 @@ def require_other_sizes(sizes: Sizes) -> None:
         raise GoalError(problems[name])
 
 
-def _other_sizes(old: Mapping[str, int]) -> Iterator[dict[str, int]]:
+def other_sizes(old: Mapping[str, int]) -> Iterator[dict[str, int]]:
     """Sizes may have to be multiples of something, stay under a limit, or move together."""
     yield {name: size + 1 + index for index, (name, size) in enumerate(old.items())}
     yield {name: 2 * size for name, size in old.items()}
     for name, size in old.items():
         for other in (size // 2, size - 1, 2 * size, size + 1):
-            yield {**old, name: max(other, 1)}
+            if other > 1:  # a size of 1 broadcasts, and so fits where no other does
+                yield {**old, name: other}

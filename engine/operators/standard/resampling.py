@@ -247,6 +247,11 @@ def _only_roi_corners(call: Call) -> None:
         refuse(call, f"has only the {_COORDINATES} 'output_half_pixel' before opset 16")
 
 
+def _grid_shape(site: Inference) -> Fact:
+    batch, _, *extents = site.elements(1)
+    return Fact(site.dtype, filled((batch, *extents, len(extents))))
+
+
 def _images_named_by(position: int) -> Sizing:
     """Stored regions say nothing of further images."""
     return Sizing(fixed=lambda site: [(0, 0)] if is_stored(site, position) else [])
@@ -275,7 +280,8 @@ define(
 )
 define(
     "AffineGrid",
-    Trait.ONNX_INFERS | Trait.WEIGHS,
+    Trait.WEIGHS,
+    shape=_grid_shape,
     sizing=Sizing(Rebuild.TARGET, target=lambda site: Target(1, [0])),
     sized_by=1,
 )

@@ -172,6 +172,15 @@ def _pad_widths(site: Inference) -> Iterator[tuple[Dim | None, int]]:
     return zip(site.maybe_list("pads") or (), axes * 2, strict=False)
 
 
+def _crop_shape(site: Inference) -> Fact:
+    shape, sizes = list(site.shape()), as_sizes(site.elements(1))
+    axes = site.get("axes") or range(len(shape))
+    require(len(axes) == len(sizes))
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis_in(axis, len(shape))] = size
+    return Fact(site.dtype, tuple(shape))
+
+
 def _cropped_axes(site: Inference) -> Target:
     """Axes that are named are meant to be cropped, so only a full list has others."""
     return Target(1, () if site.get("axes") else range(len(site.shape())))
@@ -201,7 +210,8 @@ define(
 )
 define(
     "CenterCropPad",
-    Trait.EXACT | Trait.ONNX_INFERS,
+    Trait.EXACT,
+    shape=_crop_shape,
     sizing=Sizing(Rebuild.TARGET, target=_cropped_axes, restates=operator.eq),
     defaults={"axes": all_axes},
 )
