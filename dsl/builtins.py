@@ -33,6 +33,11 @@ FUNCTIONS = {
     "unshared": Builtin(
         "*vs", Kind.TRUTH, "Whether only the match reads these; with none given, its inner values."
     ),
+    "inputs": Builtin("v", Kind.LIST, "The inputs of the node that computes it, in their order."),
+    "upstream": Builtin("v, name", Kind.LIST, "The results of that operator which `v` depends on."),
+    "written": Builtin("rest", Kind.LIST, "The names of those of `**rest` that are written out."),
+    "with_defaults": Builtin("rest", Kind.ANY, "`**rest` with every known default written out."),
+    "without_defaults": Builtin("rest", Kind.ANY, "`**rest` with every default left out."),
     "finite": Builtin("v", Kind.TRUTH, "Whether no element is infinite or NaN."),
     "values": Builtin("v", Kind.LIST, "All elements, as a flat list."),
     "fits": Builtin(

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
+from ...graph.traversal import ancestors, operator_name
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
 from ...operators.shapes import Symbolic, dims
 from .. import limits
+from . import attributes
 from .values import (
     COMPARISONS,
     Untyped,
@@ -144,6 +146,22 @@ def _unshared(e: Evaluator, *values: Any) -> bool:
     return around.keeps_to_itself(filter(is_tensor, values or around.inner_values()))
 
 
+def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
+    node = value.producer() if is_tensor(value) else None
+    if node is None:
+        raise Decline(Cause.VALUE, f"no node computes {describe(value)}")
+    return list(node.inputs)
+
+
+def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
+    if not is_tensor(value):
+        raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
+    e.surroundings()  # the answer changes with nodes outside the match
+    nodes = list(ancestors([value]))
+    e.spend(len(nodes) // 10)
+    return [node.outputs[0] for node in nodes if operator_name(node) == name]
+
+
 def _array(e: Evaluator, value: Any) -> np.ndarray | None:
     """The contents of a constant of rank 1 or more, which NumPy handles better than lists do."""
     value = now(value)
@@ -261,6 +279,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "present": lambda e, value: value is not None,
     "used_once": _used_once,
     "unshared": _unshared,
+    "inputs": _inputs,
+    "upstream": _upstream,
+    "written": lambda e, rest: attributes.written(rest),
+    "with_defaults": lambda e, rest: attributes.with_defaults(rest, e.builder.body),
+    "without_defaults": lambda e, rest: attributes.without_defaults(rest),
     "finite": _finite,
     "values": _flat,
     "fits": _fits,

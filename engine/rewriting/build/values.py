@@ -6,7 +6,9 @@ A value is a number, string, element type, list, None, tensor (`ir.Value`), symb
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from collections.abc import Container
+from ...operators.call import Call
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,8 @@ class Rest:
 
     given: dict[str, Any]
     defaults: dict[str, Any]
+    #: The matched node, its call in the pattern's terms, and the names that the pattern mentions.
+    source: tuple[ir.Node, Call, Container[str]] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

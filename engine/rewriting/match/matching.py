@@ -113,7 +113,7 @@ class Matching:
                 self.miss(pattern, Miss.UNMENTIONED, Place(call, name), bound)
                 return None
         if isinstance(pattern.rest, p.Bind) and not self.bind(
-            pattern.rest, _rest(call, pattern, rest), None, bound
+            pattern.rest, _rest(node, call, pattern, rest), None, bound
         ):
             return None
         if (pattern.outputs or len(node.outputs) > 1) and not self._outputs(pattern, node, bound):
@@ -329,7 +329,7 @@ def _counts_parts(pattern: p.Node) -> bool:
     return is_split and not pattern.rest and pattern.mentioned.isdisjoint(("split", "num_outputs"))
 
 
-def _rest(call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
+def _rest(node: ir.Node, call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
     attributes = call.signature.attributes
     defaults = {
         name: call.get(name)
@@ -338,4 +338,5 @@ def _rest(call: Call, pattern: p.Node, given: dict[str, Any]) -> Rest:
         and formal.default is not None
         and (name not in given or is_default(call, name))
     }
-    return Rest({name: given[name] for name in sorted(given) if name not in defaults}, defaults)
+    others = {name: given[name] for name in sorted(given) if name not in defaults}
+    return Rest(others, defaults, (node, call, pattern.mentioned))
