@@ -9,6 +9,8 @@ from onnx_rules.jobs.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
 RULES = families(dict.fromkeys(rule for pack in PACKS for rule in book_of(pack).rules))
+# A short search for each of these many rules. `rewrite check respell` makes the whole one.
+MANY = {rule.name for rule in book_of("respell").rules}
 
 
 def test_there_are_rules_to_check():
@@ -18,5 +20,6 @@ def test_there_are_rules_to_check():
 @pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
 def test_rule(family, pytestconfig):
     with in_this_process():
-        verdict = check(family, pytestconfig.getoption("provider"))
+        share = 0.1 if family[0].name in MANY else 1
+    verdict = check(family, pytestconfig.getoption("provider"), share)
     assert verdict.verdict == "passed", str(verdict)

@@ -30,13 +30,13 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
-    """One verdict for a rule and all its members."""
+def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> Verdict:
+    """One verdict for a rule and all its members, after that share of the usual search."""
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
     searches = []
     for rule in family:
-        searches.append(search := searched(rule, len(family)))
+        searches.append(search := searched(rule, len(family), share))
         if search.refuted:
             outcome = shrink(search.trial, search.refuted)
             assert outcome.fault
@@ -63,9 +63,9 @@ def check(family: Sequence[Rule], provider: str = "cpu") -> Verdict:
     )
 
 
-def searched(rule: Rule, members: int) -> Search:
+def searched(rule: Rule, members: int, share: float = 1.0) -> Search:
     """If the runtime loads no original, onnx's reference implementation stands in for it."""
-    effort = max(_EFFORT // members, _LEAST_EFFORT)
+    effort = int(share * max(_EFFORT // members, _LEAST_EFFORT))
     search = Search(Trial(rule), effort)
     search.run()
     if not (search.passed or search.refuted) and search.trial.refused:

@@ -1,17 +1,15 @@
 """The built-ins that tell and change how the attributes in `**rest` are spelled."""
 
 from contextlib import suppress
-from typing import Any
 
 from ...graph.body import Body
 from ...graph.reading import read_call
-from ...operators.decline import Cause, Decline
+from ...operators.decline import Decline
 from ...operators.defaults import default, is_default
-from .values import Rest, describe
+from .values import Rest
 
 
-def written(value: Any) -> list[str]:
-    rest = _as_rest(value)
+def written(rest: Rest) -> list[str]:
     if rest.source is None:
         return sorted(rest.given)
     node, call, mentioned = rest.source
@@ -21,9 +19,8 @@ def written(value: Any) -> list[str]:
     return sorted(name for name in own if name not in mentioned)
 
 
-def with_defaults(value: Any, body: Body) -> Rest:
+def with_defaults(rest: Rest, body: Body) -> Rest:
     """Only attributes that the node's own opset has are added."""
-    rest = _as_rest(value)
     if rest.source is None:
         return rest
     node, call, mentioned = rest.source
@@ -39,16 +36,9 @@ def with_defaults(value: Any, body: Body) -> Rest:
     return Rest(given, rest.defaults)
 
 
-def without_defaults(value: Any) -> Rest:
-    rest = _as_rest(value)
+def without_defaults(rest: Rest) -> Rest:
     if rest.source is None:
         return rest
     _, call, _ = rest.source
     given = {name: item for name, item in rest.given.items() if not is_default(call, name)}
     return Rest(given, rest.defaults)
-
-
-def _as_rest(value: Any) -> Rest:
-    if not isinstance(value, Rest):
-        raise Decline(Cause.VALUE, f"{describe(value)} is not what `**` binds")
-    return value

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.traversal import ancestors, operator_name
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
@@ -20,6 +19,7 @@ from .. import limits
 from . import attributes
 from .values import (
     COMPARISONS,
+    Rest,
     Untyped,
     compare,
     decide,
@@ -147,7 +147,7 @@ def _unshared(e: Evaluator, *values: Any) -> bool:
 
 
 def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
-    node = value.producer() if is_tensor(value) else None
+    node = e.surroundings().maker(value) if is_tensor(value) else None
     if node is None:
         raise Decline(Cause.VALUE, f"no node computes {describe(value)}")
     return list(node.inputs)
@@ -156,10 +156,14 @@ def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
 def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
     if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
-    e.surroundings()  # the answer changes with nodes outside the match
-    nodes = list(ancestors([value]))
-    e.spend(len(nodes) // 10)
-    return [node.outputs[0] for node in nodes if operator_name(node) == name]
+    return e.surroundings().upstream(value, name)
+
+
+def _rest(e: Evaluator, value: Any) -> Rest:
+    if not isinstance(value, Rest):
+        raise Decline(Cause.VALUE, f"{describe(value)} is not what `**` binds")
+    e.surroundings()  # nodes with equal attributes may still write them differently
+    return value
 
 
 def _array(e: Evaluator, value: Any) -> np.ndarray | None:
@@ -281,9 +285,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "unshared": _unshared,
     "inputs": _inputs,
     "upstream": _upstream,
-    "written": lambda e, rest: attributes.written(rest),
-    "with_defaults": lambda e, rest: attributes.with_defaults(rest, e.builder.body),
-    "without_defaults": lambda e, rest: attributes.without_defaults(rest),
+    "written": lambda e, rest: attributes.written(_rest(e, rest)),
+    "with_defaults": lambda e, rest: attributes.with_defaults(_rest(e, rest), e.builder.body),
+    "without_defaults": lambda e, rest: attributes.without_defaults(_rest(e, rest)),
     "finite": _finite,
     "values": _flat,
     "fits": _fits,

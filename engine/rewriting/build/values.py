@@ -5,16 +5,15 @@ A value is a number, string, element type, list, None, tensor (`ir.Value`), symb
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
-from collections.abc import Container
-from ...operators.call import Call
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ...graph.facts import Facts
+from ...operators.call import Call
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_attribute, is_tensor
 from ...operators.numbers import Single, as_array, type_name
