@@ -80,7 +80,7 @@ class Hazards:
         return known[start]
 
     def inserted(self, nodes: Sequence[ir.Node]) -> None:
-        if self._is_started and (notable := _notable(nodes)):
+        if self._is_started and (notable := _notable(nodes, self._facts.model)):
             for upstream in self._found.values():
                 upstream.add(notable)
 
@@ -92,7 +92,7 @@ class Hazards:
     @cached_property
     def _found(self) -> dict[Hazard, Upstream]:
         self._is_started = True
-        facts, nodes = self._facts, _notable(all_nodes(self._graph))
+        facts, nodes = self._facts, _notable(all_nodes(self._graph), self._facts.model)
         found = {
             Hazard.TRUNCATED: Upstream(facts.model, _Truncation(facts)),
             Hazard.COMPARED: Upstream(facts.model, _Comparison(facts)),
@@ -105,8 +105,9 @@ class Hazards:
         return found
 
 
-def _notable(nodes: Iterable[ir.Node]) -> list[ir.Node]:
-    return [node for node in nodes if node.op_type in _NOTABLE or node.domain or node.overload]
+def _notable(nodes: Iterable[ir.Node], model: ir.Model) -> list[ir.Node]:
+    calls = model.functions
+    return [n for n in nodes if n.op_type in _NOTABLE or (calls and n.op_identifier() in calls)]
 
 
 @dataclass(frozen=True)
