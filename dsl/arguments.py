@@ -30,7 +30,9 @@ class Arguments:
     wildcard: syntax.Star | None = None  # `*_` in a pattern, for the inputs that are left
 
 
-def assign(call: syntax.Invocation, signature: Signature, in_pattern: bool = False) -> Arguments:
+def assign(
+    call: syntax.Invocation, signature: Signature, in_pattern: bool = False, complete: bool = True
+) -> Arguments:
     found = Arguments()
     position, after_keyword = 0, False
     for argument in call.arguments:
@@ -53,7 +55,7 @@ def assign(call: syntax.Invocation, signature: Signature, in_pattern: bool = Fal
         else:
             _give(found, port.name, argument, argument)
             position += 1
-    for port in () if found.wildcard else signature.inputs:
+    for port in signature.inputs if complete and not found.wildcard else ():
         if not (port.optional or (found.variadic if port.variadic else port.name in found.named)):
             message = f"{signature} needs its input {port.name}"
             raise mistake(call.span, message, _inputs_of(signature))

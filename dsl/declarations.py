@@ -6,6 +6,8 @@ from typing import Any
 
 from onnx_ir import AttributeType
 
+from onnx_rules.rules import ROOT
+
 from . import syntax as s
 from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, LITERALS
@@ -74,7 +76,12 @@ def check_statements(
     for where in scope.wheres.values():
         terms.where(where)
     pure = any(isinstance(clause, s.Flag) for clause in item.clauses)
-    return [Declaration(signature, pure, guards, results)] if pure or guards or results else []
+    is_shipped = item.span.source.folder.is_relative_to(ROOT)
+    return (
+        [Declaration(signature, is_shipped, pure, guards, results)]
+        if pure or guards or results
+        else []
+    )
 
 
 def _result(gives: s.Gives, signature: Signature, terms: TermChecker) -> tuple[Term, Term | None]:

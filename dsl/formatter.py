@@ -89,6 +89,8 @@ class _Item:
             return [*title, Chain(sides, hanging=not name), *clauses]
         if self._tree.data == "python_import":
             return [Row([self._spaced(head[:3]), self._commas(head[3:])], " ")]
+        if self._tree.data in ("acceptance", "rejection"):
+            return [Row([self._box(head[0]), self._commas(head[1:])], " "), *clauses]
         if self._tree.data == "declaration":
             *call, arrow, outputs = head
             assert isinstance(outputs, Tree)

@@ -3,17 +3,20 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 
 from onnx_rules.errors import UsageError
+from onnx_rules.rules import shipped_targets
 
 from . import limits, syntax
 from .declarations import check_definition, check_statements, declared_signature
+from .demands import check_demands
 from .diagnostics import Diagnostic, RuleError, mistake
 from .layout import blocks
 from .parser import parse, parse_query
 from .rule_checker import check_rule
-from .rules import Rule, RuleFile
+from .rules import Demands, Rule, RuleFile
 from .scope import Definition, FileScope, Findings, LimitError
 from .shadowing import shadowed
 from .signatures import PythonFunction, Signature, versions
@@ -75,6 +78,8 @@ class Loader:
                     with findings.collecting():
                         own[index] = check_rule(item, scope, findings)
             _check_rule_names(items, findings)
+            own_passes = _passes(items, findings)
+            demands = check_demands(items, scope, findings, self.allow_python)
         except LimitError as error:
             findings.errors[error.diagnostic] = None
         if findings.errors:
@@ -83,19 +88,21 @@ class Loader:
         rules = dict.fromkeys(rule for index in sorted(parts) for rule in parts[index])
         warnings = [warning for file in included.values() for warning in file.warnings]
         warnings += shadowed(rule for family in own.values() for rule in family)
-        passes = [name for file in included.values() for name in file.passes]
-        passes += (item.name.span for item in items if isinstance(item, syntax.PassItem))
+        passes = [*(step for file in included.values() for step in file.passes), *own_passes]
         return RuleFile(
             tuple(rules),
             tuple(dict.fromkeys(imports)),
             tuple(dict.fromkeys(warnings)),
             tuple(scope.declarations),
             tuple(dict.fromkeys(passes)),
+            reduce(Demands.then, [*(file.demands for file in included.values()), demands]),
         ), scope
 
     def _include(self, item: syntax.Include, scope: FileScope) -> RuleFile:
         scope.failed_includes += 1  # until it has loaded
-        path = _existing(item.path)
+        shipped = shipped_targets().get(item.path.value)
+        is_own = os.path.isfile(item.span.source.folder / item.path.value)
+        path = shipped if shipped and not is_own else _existing(item.path)
         if os.path.realpath(path) in self._loading:
             raise mistake(item.span, f"{path} includes itself", "remove this include")
         if len(self._loading) > limits.NESTING:
@@ -176,6 +183,13 @@ def _check_rule_names(items: list[syntax.Item], findings: Findings) -> None:
                 findings.add(
                     mistake(item.span, message, f"the first is on line {first}; rename one")
                 )
+
+
+def _passes(items: list[syntax.Item], findings: Findings) -> list[tuple[Span, bool]]:
+    found = [item for item in items if isinstance(item, syntax.PassItem)]
+    for flag in (item.flag for item in found if item.flag and item.flag.keyword == "repeat"):
+        findings.add(mistake(flag.span, "a pass repeats by itself", "remove this"))
+    return [(item.name.span, bool(item.flag)) for item in found]
 
 
 def _existing(path: syntax.String) -> Path:

@@ -52,7 +52,9 @@ class _Slot:
 
 
 class PatternChecker:
-    def __init__(self, scope: Scope, findings: Findings) -> None:
+    def __init__(self, scope: Scope, findings: Findings, lenient: bool = False) -> None:
+        """A `lenient` pattern ignores the inputs, attributes and outputs that it does not name."""
+        self._lenient = lenient
         self._findings = findings
         self._top = _Frame(scope)
         self._calls = itertools.count(1)
@@ -98,7 +100,8 @@ class PatternChecker:
         unmarked = expr.operand if isinstance(expr, s.Star | s.Optional) else expr
         root = self._pattern(unmarked, self._top, _Slot())
         is_node = all(isinstance(head, p.Node | p.Output) for head in p.heads(root))
-        if not is_node and failures == self._findings.failures:
+        is_any_value = self._lenient and isinstance(root, p.Bind)
+        if not (is_node or is_any_value) and failures == self._findings.failures:
             message = "a pattern must be an operator, or it would match everywhere"
             self._findings.add(mistake(expr.span, message, "write something like Relu(x)"))
         return root
@@ -115,6 +118,8 @@ class PatternChecker:
     def _dispatch(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
         span = expr.span
         match expr:
+            case s.Name() if self._lenient and _names_operator(expr, frame):
+                return self._node(s.Invocation(span, expr, ()), frame)
             case s.Name(is_plain=True):
                 return self._name(expr, frame, slot)
             case s.Alternatives():
@@ -219,7 +224,10 @@ class PatternChecker:
         return p.Node(expr.span, standard, arguments)
 
     def _operator(self, call: s.Invocation, operator: Signature, frame: _Frame) -> p.Node:
-        given = assign(call, operator, in_pattern=True)
+        given = assign(call, operator, in_pattern=True, complete=not self._lenient)
+        if self._lenient:
+            given.wildcard = s.Star(call.span, s.Name(call.span, "_"))
+            given.spread = given.spread or [s.Keyword(call.span, None, given.wildcard.operand)]
         arguments = []
         for name, value in given.named.items():
             parameter = operator.parameters.get(name)
@@ -231,10 +239,10 @@ class PatternChecker:
         if given.wildcard:
             anything = p.Maybe(given.wildcard.span, p.Anything(given.wildcard.span))
             for port in (port for port in operator.inputs if port.name not in given.named):
-                if port.variadic:
-                    variadic = (p.Run(anything.span, None),)
-                else:
+                if not port.variadic:
                     arguments.append((port.name, anything if port.optional else anything.pattern))
+                elif not any(isinstance(part, p.Run) for part in variadic):
+                    variadic += (p.Run(anything.span, None),)
         if len(given.spread) > 1:
             raise mistake(given.spread[1].span, "one ** takes all the rest", "remove this one")
         rest = None
@@ -247,8 +255,11 @@ class PatternChecker:
                 message = f"every {operator} has {name}, so this pattern never matches"
                 raise mistake(call.span, message, f"add {name}, or **_ to ignore it")
         assert rest is None or isinstance(rest, p.Bind | p.Anything)
-        is_any = bool(given.wildcard) and not given.named and isinstance(rest, p.Anything)
-        return p.Node(call.span, operator, tuple(arguments), variadic, rest, is_any=is_any)
+        asks = given.named or given.variadic or not isinstance(rest, p.Anything)
+        is_any = bool(given.wildcard) and not asks
+        return p.Node(
+            call.span, operator, tuple(arguments), variadic, rest, (), is_any, self._lenient
+        )
 
     def _sequence(
         self, items: tuple[s.Expr, ...] | list[s.Expr], frame: _Frame, slot: _Slot
@@ -350,6 +361,11 @@ class PatternChecker:
             if bound := self.bound.get(name + frame.suffix):
                 names[name] = bound
         return TermChecker(frame.scope, self._findings, names)
+
+
+def _names_operator(name: s.Name, frame: _Frame) -> bool:
+    member = frame.scope.members.get(name.name, name)
+    return isinstance(member, s.Name) and (bool(member.domain) or member.name[0].isupper())
 
 
 def _sibling_run(expr: s.Expr) -> s.Comprehension | None:

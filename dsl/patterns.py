@@ -88,6 +88,7 @@ class Node(Pattern):
     rest: Bind | Anything | None = None  # `**rest` or `**_`
     outputs: tuple[OutputName, ...] = ()  # from `where a, b = ...`
     is_any: bool = False  # `Op(*_, **_)`, which asks nothing of a node but its operator
+    is_lenient: bool = False  # in a `reject`, which ignores what it does not mention
     mentioned: frozenset[str] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

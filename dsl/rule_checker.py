@@ -22,14 +22,16 @@ Members = Mapping[str, s.Expr]
 _LINKS = (Kind.TENSOR, Kind.LIST, Kind.ANY)  # what may be a tensor, or a run of them
 
 
-def check_rule(rule: s.Rule, file: FileScope, findings: Findings) -> list[Rule]:
-    """One checked rule for each member of the family."""
+def check_rule(
+    rule: s.Rule, file: FileScope, findings: Findings, lenient: bool = False
+) -> list[Rule]:
+    """One checked rule for each member of the family. A `reject` is `lenient`."""
     checked = []
     family = list(_family(rule))
-    for members in [members for members in family if _fits(rule, file, members)] or family:
+    for members in [one for one in family if _fits(rule, file, one, lenient)] or family:
         findings.begin_rule()
         failures = findings.failures
-        checked.append(_check_member(rule, Scope(file, members=members), findings))
+        checked.append(_check_member(rule, Scope(file, members=members), findings, lenient))
         if findings.failures > failures:
             return []
     return checked
@@ -45,14 +47,14 @@ def _family(rule: s.Rule) -> Iterator[Members]:
         yield {name: value for row in combination for name, value in row.items()}
 
 
-def _fits(rule: s.Rule, file: FileScope, members: Members) -> bool:
+def _fits(rule: s.Rule, file: FileScope, members: Members, lenient: bool) -> bool:
     """False for an operator of a class that cannot be called as the pattern calls it."""
     if not any(isinstance(member, _OfClass) for member in members.values()):
         return True
     scope, trial = Scope(file, members=members), Findings()
     with trial.collecting():
         scope.add_wheres(rule.clauses)
-        PatternChecker(scope, trial).roots(rule.pattern)
+        PatternChecker(scope, trial, lenient).roots(rule.pattern)
     return not trial.failures
 
 
@@ -88,9 +90,9 @@ def _rows(family: s.Family) -> list[Members]:
     return rows
 
 
-def _check_member(rule: s.Rule, scope: Scope, findings: Findings) -> Rule:
+def _check_member(rule: s.Rule, scope: Scope, findings: Findings, lenient: bool) -> Rule:
     scope.add_wheres(rule.clauses)
-    left = PatternChecker(scope, findings)
+    left = PatternChecker(scope, findings, lenient)
     failures = findings.failures
     roots = left.roots(rule.pattern)
     if findings.failures == failures:

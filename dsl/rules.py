@@ -40,6 +40,7 @@ class Declaration:
     """What an `op` states of its results. Its terms read the parameters as variables."""
 
     signature: Signature
+    is_shipped: bool
     pure: bool
     guards: tuple[Term, ...]  # the operands do not fit where one is false
     results: Mapping[str, tuple[Term, Term | None]]  # by output: the element type and the shape
@@ -84,6 +85,29 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Demands:
+    """What the `accept`, `reject` and `runner` lines of a target file say."""
+
+    operators: frozenset[tuple[str, str]] | None = None  # domain and name; None takes all
+    opsets: range | None = None
+    rejections: tuple[Rule, ...] = ()  # without replacements; `doc` is the reason
+    runner: Path | None = None
+
+    def __bool__(self) -> bool:
+        return self != Demands()
+
+    def then(self, later: "Demands") -> "Demands":
+        """Lists add up. A later opset range or runner takes an earlier one's place."""
+        listed = [part.operators for part in (self, later) if part.operators is not None]
+        return Demands(
+            frozenset().union(*listed) if listed else None,
+            later.opsets or self.opsets,
+            tuple(dict.fromkeys([*self.rejections, *later.rejections])),
+            later.runner or self.runner,
+        )
+
+
+@dataclass(frozen=True)
 class RuleFile:
     """A file and all that it includes."""
 
@@ -91,4 +115,5 @@ class RuleFile:
     imports: tuple[tuple[PythonFunction, Span], ...]
     warnings: tuple[Diagnostic, ...]
     declarations: tuple[Declaration, ...]
-    passes: tuple[Span, ...]  # their names
+    passes: tuple[tuple[Span, bool], ...]  # each one's name, and whether it is an `alternative`
+    demands: Demands

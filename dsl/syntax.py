@@ -291,6 +291,31 @@ class Declaration(Syntax):
 @dataclass(frozen=True, slots=True)
 class PassItem(Syntax):
     name: Name
+    flag: Flag | None = None
 
 
-Item = Rule | Include | Import | Definition | Declaration | PassItem
+@dataclass(frozen=True, slots=True)
+class Acceptance(Syntax):
+    operators: tuple[Name, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class OpsetRange(Syntax):
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection(Syntax):
+    patterns: tuple[Expr, ...]
+    clauses: tuple[Clause, ...]
+    doc: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Runner(Syntax):
+    path: String
+
+
+TargetItem = Acceptance | OpsetRange | Rejection | Runner
+Item = Rule | Include | Import | Definition | Declaration | PassItem | TargetItem

@@ -93,7 +93,21 @@ class TreeBuilder(Transformer[Token, Any]):
         return s.Declaration(span, name, parameters, outputs, _clauses(clauses))
 
     def pass_item(self, parts: Parts) -> s.PassItem:
-        return s.PassItem(_whole(parts), *_names(parts))
+        return s.PassItem(_whole(parts), _names(parts)[0], *_nodes(parts))
+
+    def acceptance(self, parts: Parts) -> s.Acceptance:
+        return s.Acceptance(_whole(parts), _nodes(parts))
+
+    def opset_range(self, parts: Parts) -> s.OpsetRange:
+        return s.OpsetRange(_whole(parts), _integer(parts[2]), _integer(parts[-1]))
+
+    def rejection(self, parts: Parts) -> s.Rejection:
+        nodes = _clauses(list(_nodes(parts)))
+        patterns = tuple(node for node in nodes if not isinstance(node, s.Clause))
+        return s.Rejection(_span(parts[0], _end(parts)), patterns, nodes[len(patterns) :])
+
+    def runner(self, parts: Parts) -> s.Runner:
+        return s.Runner(_whole(parts), parts[1])
 
     def parameter(self, parts: Parts) -> s.Parameter:
         target, *default = _nodes(parts)

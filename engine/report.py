@@ -45,6 +45,17 @@ class Verification:
     verdict: Literal["verified", "inconclusive"] = "verified"
 
 
+@dataclass(frozen=True)
+class TargetRun:
+    """What came of running a result on the back end itself."""
+
+    name: str
+    version: str
+    ran_right: bool
+    summary: str
+    learned: tuple[str, ...]  # the lines of a target file
+
+
 @dataclass
 class Report:
     """Says what fired where. Counts go through subgraphs and functions, without Constant."""
@@ -56,8 +67,11 @@ class Report:
     assumptions: dict[str, str] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
     unreached: list[Unreached] = field(default_factory=list)
+    # Nodes that a target may or may not take, as a `reject` line asks for something unknown.
+    undecided: list[Unreached] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     verification: Verification | None = None
+    target: TargetRun | None = None  # None if nothing was run
     _sketches: dict[str, Sketch] = field(default_factory=dict, repr=False)  # one site a rule
 
     @property

@@ -33,3 +33,7 @@ class NotKnown(CannotRun):
     def __init__(self, reason: str, operator: str = "") -> None:
         super().__init__(reason)
         self.operator = operator  # if that is what it lacks
+
+
+class NotInstalled(CannotRun):
+    """A runner imports a module that is missing."""

@@ -7,6 +7,7 @@ from ..graph.body import Body
 from ..graph.traversal import subgraphs
 from ..operators.numbers import type_name
 from ..operators.shapes import Fact, dims
+from .objection import Objection
 from .runtime import Provider
 
 _KEPT_ELEMENTS = 64  # a kernel may need small inputs such as axes to be constant
@@ -23,20 +24,20 @@ _CONTROL_FLOW = {
 }
 
 
-class ProviderTarget:
-    def __init__(self, name: str) -> None:
-        self._provider = Provider.open(name)
+class ProviderJudge:
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
         self._answers: dict[bytes, bool] = {}
-        self.warnings: list[str] = []
 
-    def objection(self, node: ir.Node, body: Body) -> str:
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
         name = self._provider.name
         values = [value for value in node.inputs if value is not None]
         types = [_type(body.facts.of(value)) for value in values]
         if subgraphs(node) and node.op_type in _CONTROL_FLOW:
             graph = onnx.parser.parse_graph(f"probe {_CONTROL_FLOW[node.op_type]}")
         elif None in types or subgraphs(node) or any(a.is_ref() for a in node.attributes.values()):
-            return f"{name} cannot be asked about it, as its types or attributes are unknown"
+            unknown = "its types or attributes are unknown"
+            return Objection(f"{name} cannot be asked about it, as {unknown}")
         else:
             graph = _alone(node, body)
         opsets = [onnx.helper.make_opsetid("", body.opset)]
@@ -48,7 +49,8 @@ class ProviderTarget:
         if key not in self._answers:
             self._answers[key] = self._provider.accepts(model)
         dtypes = dict.fromkeys(type_name(kind.dtype) for kind in types if kind and kind.dtype)
-        return "" if self._answers[key] else f"{name} has no kernel for it on {', '.join(dtypes)}"
+        reason = f"{name} has no kernel for it on {', '.join(dtypes)}"
+        return None if self._answers[key] else Objection(reason)
 
 
 def _type(fact: Fact) -> ir.TypeProtocol | None:

@@ -1,55 +1,79 @@
-"""Back ends, as the question "would you take this node?"."""
+"""Back ends, as the question "would you take this node?" and, if they can, "run this"."""
 
 from __future__ import annotations
 
-import importlib.util
-import os
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.rules import Rule
+
 from ..errors import UsageError
 from ..graph.body import Body
-from .operator_lists import read_operator_list
-
-_LISTED = {"coreml": "coreml_supported_mlprogram_ops.md", "nnapi": "nnapi_supported_ops.md"}
-_PROVIDERS = ("cpu", "cuda", "webgpu")
-
-
-class Target(Protocol):
-    warnings: list[str]
-
-    def objection(self, node: ir.Node, body: Body) -> str:
-        """Why the back end would reject the node; empty if it would not."""
+from .objection import Judge, Objection
+from .rejections import Rejections
+from .runners import Runner
 
 
-class ListedTarget:
-    def __init__(self, name: str, path: Path) -> None:
-        self._name = name
-        self._list = read_operator_list(path)
-        self.warnings = self._list.warnings
+@dataclass(frozen=True)
+class Target:
+    name: str
+    judges: tuple[Judge, ...] = ()
+    rules: tuple[Rule, ...] = ()  # its own ways round
+    opsets: range | None = None
+    runner: Runner | None = None
+    #: Its runner has the last word, so what the judges say is only where a search starts.
+    is_advice: bool = False
+    #: The line by which a target file builds on this one.
+    heading: str = ""
+    warnings: tuple[str, ...] = ()
+    notice: str = ""  # for each model's report
 
-    def objection(self, node: ir.Node, body: Body) -> str:
-        return "" if self._list.has(node.domain, node.op_type) else f"{self._name} does not list it"
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
+        return next(filter(None, (judge.objection(node, body) for judge in self.judges)), None)
+
+    def doubt(self, node: ir.Node, body: Body) -> str:
+        doubts = (j.doubt(node, body) for j in self.judges if isinstance(j, Rejections))
+        return next(filter(None, doubts), "")
+
+    def rejects_outright(self, node: ir.Node, body: Body) -> bool:
+        """Whether a `reject` line is about this operator, rather than its values."""
+        found = (j.objection(node, body) for j in self.judges if isinstance(j, Rejections))
+        return any(objection and not objection.is_to_value for objection in found)
+
+    @property
+    def looks_closely(self) -> bool:
+        """Whether it may take one spelling of an operator and not another."""
+        return any(isinstance(judge, Rejections) for judge in self.judges)
+
+    def rejecting(self, rules: tuple[Rule, ...]) -> Target:
+        judges = (*self.judges, Rejections(self.name, rules)) if rules else self.judges
+        return replace(self, judges=judges)
+
+    def on_paper(self, why: str) -> Target:
+        notice = f"nothing was run, so the target file of {self.name} alone decided: {why}"
+        return replace(self, runner=None, is_advice=False, notice=notice)
+
+    def check_opset(self, opset: int | None) -> None:
+        if opset is not None and self.opsets and opset not in self.opsets:
+            accepted = f"{self.opsets[0]} to {self.opsets[-1]}"
+            raise UsageError(f"{self.name} accepts opset {accepted}, not {opset}")
+
+    def opset_for(self, opset: int | None) -> int | None:
+        """The nearest that it accepts, if a model of this opset must move."""
+        if opset is None or not self.opsets or opset in self.opsets:
+            return None
+        return self.opsets[0] if opset < self.opsets[0] else self.opsets[-1]
 
 
-def open_target(spec: str) -> Target:
-    """A name wins over a file of that name."""
-    if spec in _PROVIDERS:
-        from .provider_target import ProviderTarget
+@dataclass(frozen=True)
+class Listing:
+    """Rejects the operators that a list lacks."""
 
-        return ProviderTarget(spec)
-    if spec in _LISTED:
-        return ListedTarget(spec, _onnxruntime_list(spec))
-    if not os.path.exists(spec):
-        names = ", ".join([*_LISTED, *_PROVIDERS])
-        raise UsageError(f"the target {spec!r} is neither a file nor one of {names}")
-    return ListedTarget(Path(spec).name, Path(spec))
+    name: str
+    has: Callable[[str, str], bool]  # by domain and name
 
-
-def _onnxruntime_list(name: str) -> Path:
-    package = importlib.util.find_spec("onnxruntime")
-    if package is None or package.origin is None:
-        raise UsageError(f"the list for {name} comes with onnxruntime; install the extra `cpu`")
-    return Path(package.origin).parent / "tools" / "mobile_helpers" / _LISTED[name]
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
+        listed = self.has(node.domain, node.op_type)
+        return None if listed else Objection(f"{self.name} does not list it")

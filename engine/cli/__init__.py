@@ -14,6 +14,7 @@ from . import process, terminal
 COMMANDS = {
     "apply": ".apply",
     "check": ".check",
+    "diagnose": ".diagnose",
     "explain": ".explain",
     "find": ".find",
     "show": ".show",

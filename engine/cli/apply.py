@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Generator
 from contextlib import closing
@@ -45,6 +46,33 @@ def _shapes(
     return tuple(shapes.items())
 
 
+def _values(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, Any], ...]:
+    values: dict[str, Any] = {}
+    for text in given:
+        name, _, written = text.partition("=")
+        if name in values:
+            raise click.BadParameter(f"{name!r} is given twice")
+        try:
+            values[name] = _value(written.strip())
+        except (OSError, ValueError, EOFError) as error:
+            like = "it is not like `sr=16000`, `flag=true`, `scales=[0.5,1]` or `mask=mask.npy`"
+            cause = like if isinstance(error, json.JSONDecodeError) else error
+            raise click.BadParameter(f"{text!r}: {cause}") from None
+    return tuple(values.items())
+
+
+def _value(text: str) -> Any:
+    if text.lower().endswith(".npy"):
+        import numpy as np
+
+        return np.load(text, allow_pickle=False)
+    is_bare_list = "," in text and not text.startswith(("[", '"'))
+    spelled = text if '"' in text else text.lower()  # as Python prints True
+    return json.loads(f"[{spelled}]" if is_bare_list else spelled)
+
+
 @click.command("apply")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
@@ -57,7 +85,7 @@ def _shapes(
 @click.option(
     "--without", multiple=True, metavar="OP,...", callback=_names, help="Remove these operators."
 )
-@click.option("--target", metavar="NAME_OR_FILE", help="Use only this target's operators.")
+@click.option("--target", metavar="NAME_OR_FILE", help="Make it run on this back end.")
 @click.option("--opset", type=int, metavar="N", help="Convert to this opset.")
 @click.option(
     "--shape",
@@ -67,16 +95,19 @@ def _shapes(
     callback=_shapes,
     help="Set an input's shape.",
 )
+@click.option(
+    "--freeze",
+    multiple=True,
+    metavar="INPUT=VALUE",
+    callback=_values,
+    help="Make an input a constant.",
+)
 @click.option("--allow-partial", is_flag=True, help="Write a model that misses its goal.")
 @click.option("--verify", is_flag=True, help="Compare with the original before writing.")
 @options.provider
-@click.option("--inputs", metavar="FILE.npz", help="The inputs to verify on.")
-@click.option(
-    "--tolerance",
-    type=float,
-    metavar="T",
-    help="Judge the outputs alone: each may differ by T times its largest magnitude.",
-)
+@options.inputs
+@options.tolerance
+@options.time_limit
 @click.option("--in-place", is_flag=True, help="Replace the input files.")
 @click.option("--dry-run", is_flag=True, help="Write nothing.")
 @click.option(
@@ -105,7 +136,8 @@ def command(
     """
     job = Job(allow_python=not no_python, **settings)
     if job.has_idle_options:
-        raise click.UsageError("--tolerance, --inputs and --provider need --verify")
+        mend = "--target takes the first two as well"
+        raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     if page is not None and not page.lower().endswith((".html", ".htm")):
         raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)

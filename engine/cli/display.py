@@ -55,8 +55,17 @@ def _show_report(result: FileResult, report: Report) -> None:
         say(line)
     for line in _grouped("still has", [(u.operator, u.node, u.reason) for u in report.unreached]):
         say(line, color="red")
+    for line in _grouped("unsure of", [(u.operator, u.node, u.reason) for u in report.undecided]):
+        say(line, color="yellow")
+    if run := report.target:
+        if run.learned:
+            say("  learned, as a target file:")
+            say("\n".join(f"    {plain(line)}" for line in run.learned))
+        where = " ".join(filter(None, [run.name, run.version]))
+        say(plain(f"  on {where}: {run.summary}"), color="green" if run.ran_right else "red")
     if report.verification is None:
-        say("  not verified; --verify compares it with the original")
+        if not run:
+            say("  not verified; --verify compares it with the original")
     else:
         verdict, summary = report.verification.verdict, report.verification.summary
         say(plain(f"  {verdict}: {summary}"), color="green" if verdict == "verified" else "yellow")
@@ -92,6 +101,8 @@ def _record(result: FileResult) -> dict[str, object]:
         "notices": report.notices,
         "skipped": [asdict(skip) for skip in report.skipped],
         "unreached": [asdict(node) for node in report.unreached],
+        "undecided": [asdict(node) for node in report.undecided],
+        "target": report.target and asdict(report.target),
         "verification": report.verification and asdict(report.verification),
     }
 

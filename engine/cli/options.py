@@ -2,6 +2,8 @@
 
 import click
 
+from ..jobs.job import Job
+
 rules = click.option(
     "-r",
     "--rules",
@@ -19,4 +21,19 @@ as_json = click.option(
 )
 provider = click.option(
     "--provider", default="cpu", metavar="NAME", help="The onnxruntime provider.  [default: cpu]"
+)
+inputs = click.option("--inputs", metavar="FILE.npz", help="The inputs to run the model on.")
+tolerance = click.option(
+    "--tolerance",
+    type=float,
+    metavar="T",
+    help="Judge the outputs alone: each may differ by T times its largest magnitude.",
+)
+time_limit = click.option(
+    "--time-limit",
+    type=float,
+    default=Job.time_limit,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to search on a back end, for one model.",
 )

@@ -7,6 +7,8 @@ import signal
 from types import FrameType
 from typing import NoReturn
 
+from .terminal import show_progress
+
 
 def tune() -> None:
     """Call before numpy is imported."""
@@ -16,6 +18,7 @@ def tune() -> None:
     gc.set_threshold(200_000, 5, 5)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _unwind)
+    show_progress()
 
 
 def _unwind(number: int, frame: FrameType | None) -> NoReturn:

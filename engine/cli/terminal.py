@@ -1,9 +1,12 @@
 """Printing. Names from models and rules stay text: no markup, no control characters."""
 
 import json
+import logging
 from collections.abc import Mapping
 
 import click
+
+from .. import progress
 
 
 def plain(text: object) -> str:
@@ -26,6 +29,16 @@ def complain(text: str) -> None:
 
 def warn(text: str) -> None:
     say(text, color="yellow", err=True)
+
+
+def show_progress() -> None:
+    progress.logger.handlers[:] = [_Progress()]
+    progress.logger.setLevel(logging.INFO)
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(plain(record.getMessage()), err=True)
 
 
 def say_json(record: Mapping[str, object]) -> None:

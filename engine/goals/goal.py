@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
@@ -12,18 +11,24 @@ from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import operator_names
 
+from ..backends.objection import Objection
 from ..backends.targets import Target
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
-from ..graph.traversal import is_used, label, operator_name
+from ..graph.traversal import is_used, label, operator_name, readers
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
 from ..report import Unreached
-from ..rewriting.match.index import RuleIndex
+from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter, Run
 from .moving import awaits_move, begin_move, check_opset, respell
-from .planner import Planner, Tier
+from .planner import Planner
+from .tiers import Tiers
+
+
+class Advised(Unreached):
+    """Only a target file stands in the way, and its back end has the last word."""
 
 
 class Goal:
@@ -42,16 +47,20 @@ class Goal:
         self._pack = pack
         self._moves = False  # the model at hand
         self._without = frozenset(map(self._checked_name, without))
+        self._tiers = Tiers(own_rules, pack, target)
+        self._planner: Planner | None = None
         if opset is not None:
             check_opset(opset)
 
     def begin(self, model: ir.Model, run: Run) -> None:
         run.veto = self._veto
         self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
-        if any(self._is_unwanted(f.domain, f.name) for f in model.functions.values()):
+        if self._target and self._target.looks_closely:
+            run.veto_readers = self._veto_readers
+        if unwanted := {f for f in model.functions.values() if self._must_go(f, model)}:
             from onnx_ir.passes.common import InlinePass
 
-            InlinePass(lambda f: self._is_unwanted(f.domain, f.name))(model)
+            InlinePass(unwanted.__contains__)(model)
         if self._opset is not None:
             begin_move(model, self._opset)
 
@@ -65,7 +74,8 @@ class Goal:
         """Lower what stands in the way. True if anything changed."""
         body, firings = rewriter.body, rewriter.run.report.firings
         count = len(firings)
-        planner = Planner(rewriter, lambda node: self._objection(node, body), self._tiers)
+        if self._planner is None or self._planner.rewriter is not rewriter:
+            self._planner = Planner(rewriter, lambda node: self._objection(node, body), self._tiers)
         plain = Constants(body.model, body.opsets)  # also those that are left to the runtime
         # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
         stack = body.nodes()
@@ -77,40 +87,60 @@ class Goal:
             objection = self._respell(node, rewriter) or self._objection(node, body)
             if objection and not _remove_trivially(node, rewriter, plain):
                 try:
-                    stack += planner.lower(node)
+                    stack += self._planner.lower(node, objection)
                 except Decline as decline:
-                    reason = f"{objection}; {decline}"
+                    reason = f"{objection.reason}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
-                    rewriter.run.unreached[node] = Unreached(
-                        operator_name(node), label(node), reason
-                    )
-        changed = len(firings) > count
-        if self._moves and not changed:  # the body is finished
+                    kind = Advised if self._is_advice(node) else Unreached
+                    rewriter.run.unreached[node] = kind(operator_name(node), label(node), reason)
+        if len(firings) > count:
+            return True
+        self._planner = None  # it holds the model
+        self._note_doubts(rewriter)
+        if self._moves and self._target is None:  # a target says by itself what it lacks
             from .kernels import missing_kernels
 
             notices = rewriter.run.report.notices
             notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
-        return changed
+        return False
 
-    def _respell(self, node: ir.Node, rewriter: Rewriter) -> str:
-        """Why the node cannot move; empty if it has, or need not."""
+    def _note_doubts(self, rewriter: Rewriter) -> None:
+        body, target = rewriter.body, self._target
+        for node in body.nodes() if target and target.looks_closely else ():
+            is_open = is_judged(node, body) and node not in rewriter.run.unreached
+            if doubt := target and is_open and target.doubt(node, body):
+                rewriter.run.undecided[node] = Unreached(operator_name(node), label(node), doubt)
+
+    def _respell(self, node: ir.Node, rewriter: Rewriter) -> Objection | None:
+        """Why the node cannot move; None if it has, or need not."""
         try:
             if awaits_move(node):
                 respell(node, rewriter)
         except Decline as decline:
-            return decline.reason
-        return ""
+            return Objection(decline.reason)
+        return None
 
-    def _objection(self, node: ir.Node, body: Body) -> str:
+    def _objection(self, node: ir.Node, body: Body) -> Objection | None:
         if awaits_move(node):
-            return f"opset {body.opset} cannot say it"
+            return Objection(f"opset {body.opset} cannot say it")
         if self._is_unwanted(node.domain, node.op_type):
-            return "it is to be removed"
-        is_call = node.op_identifier() in body.model.functions  # its body is judged instead
-        if self._target is None or is_call or (node.op_type == "Constant" and not node.domain):
-            return ""
+            return Objection("it is to be removed")
+        if self._target is None or not is_judged(node, body):
+            return None
         return self._target.objection(node, body)
+
+    def _is_advice(self, node: ir.Node) -> bool:
+        is_firm = awaits_move(node) or self._is_unwanted(node.domain, node.op_type)
+        return not is_firm and self._target is not None and self._target.is_advice
+
+    def _must_go(self, function: ir.Function, model: ir.Model) -> bool:
+        if self._is_unwanted(function.domain, function.name):
+            return True
+        if self._target is None:
+            return False
+        call = ir.Node(function.domain, function.name, [], overload=function.overload)
+        return self._target.rejects_outright(call, Body(model))
 
     def _is_unwanted(self, domain: str, name: str) -> bool:
         return name in self._without or f"{domain or 'ai.onnx'}.{name}" in self._without
@@ -118,25 +148,14 @@ class Goal:
     def _veto(self, nodes: Sequence[ir.Node], body: Body) -> None:
         for node in nodes:
             if objection := self._objection(node, body):
-                raise Decline(Cause.GOAL, f"it would build {operator_name(node)}: {objection}")
+                reason = f"it would build {operator_name(node)}: {objection.reason}"
+                raise Decline(Cause.GOAL, reason)
 
-    def _tiers(self) -> Iterator[Tier]:
-        """Exact before approximate; the user's own rules count as wanted either way."""
-        yield Tier(self._lowering, self._approximate)
-        yield Tier(self._lowering_and_simplifying, self._approximate, defers_moves=True)
-        yield Tier(self._lowering_and_simplifying, defers_moves=True)
-
-    @cached_property
-    def _lowering(self) -> RuleIndex:
-        return RuleIndex([*self._own_rules, *self._pack("lower")])
-
-    @cached_property
-    def _lowering_and_simplifying(self) -> RuleIndex:
-        return RuleIndex([*self._own_rules, *self._pack("lower"), *self._pack("simplify")])
-
-    @cached_property
-    def _approximate(self) -> frozenset[Rule]:
-        return frozenset(rule for rule in self._pack("lower") if rule.caveat)
+    def _veto_readers(self, site: Site) -> None:
+        after = dict.fromkeys(node for value in site.old for node in readers(value))
+        taken = [node for node in after if not self._objection(node, site.body)]
+        with site.tried_on():
+            self._veto(taken, site.body)
 
     def _checked_name(self, name: str) -> str:
         """A misspelt name would be a goal that every model meets."""
@@ -150,6 +169,12 @@ class Goal:
             hint = nearest(name, known) or "give its domain too, as in com.example.Op"
             raise UsageError(f"unknown operator {name!r}; {hint}")
         return name
+
+
+def is_judged(node: ir.Node, body: Body) -> bool:
+    """Of a function's call, the body is judged instead."""
+    is_constant = node.op_type == "Constant" and not node.domain
+    return not is_constant and node.op_identifier() not in body.model.functions
 
 
 def _tensor(value: ir.Value, body: Body, plain: Constants) -> ir.TensorProtocol | None:

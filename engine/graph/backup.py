@@ -11,12 +11,19 @@ class Backup:
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
-            sort_if_needed(graph, all_nodes(graph))  # cloning needs the order
-        self.copy = model.clone()
+        self._copy = copy_of(model)
 
     def restore(self) -> None:
-        model = self._model
-        model.graph, model.ir_version = self.copy.graph, self.copy.ir_version
-        model.functions.clear()
-        model.functions.update(self.copy.functions)
+        take_graphs(self._model, self._copy)
+
+
+def copy_of(model: ir.Model) -> ir.Model:
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        sort_if_needed(graph, all_nodes(graph))  # cloning needs the order
+    return model.clone()
+
+
+def take_graphs(model: ir.Model, copy: ir.Model) -> None:
+    model.graph, model.ir_version = copy.graph, copy.ir_version
+    model.functions.clear()
+    model.functions.update(copy.functions)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from .backup import copy_of
 from .names import Namespace
+from .traversal import model_nodes
 
 
 def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
@@ -17,6 +19,13 @@ def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
     for value in values:
         if value.shape is not None and value not in interface:
             _forget_negative_sizes(value, value.shape)
+
+
+def loadable_copy(model: ir.Model) -> ir.Model:
+    """One that onnxruntime can load, if it can load what the model computes."""
+    copy = copy_of(model)
+    mend(copy, model_nodes(copy), [])
+    return copy
 
 
 def name_apart(nodes: Sequence[ir.Node]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from .. import storage
 from ..errors import RewriteError, UsageError
@@ -30,11 +31,13 @@ def rewrite(
     target: _Path | None = None,
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    freeze: Mapping[str, ArrayLike] | None = None,
     keep_functions: bool = False,
     verify: bool = False,
     provider: str = "cpu",
     inputs: _Path | Mapping[str, np.ndarray] | None = None,
     tolerance: float | None = None,
+    time_limit: float = Job.time_limit,
 ) -> _Model:
     """Rewrite a model with packs, rule files or rule sets; with none and no goal, `simplify`.
 
@@ -56,6 +59,8 @@ def rewrite(
         provider=provider,
         inputs=inputs,
         tolerance=tolerance,
+        time_limit=time_limit,
+        freeze=freeze,
     )
     pipeline = Pipeline(job, [] if rules is None else [rules])
     if isinstance(model, onnx.ModelProto):
@@ -64,7 +69,7 @@ def rewrite(
         converted = storage.from_proto(copy)
         pipeline.run(converted)
         return storage.to_proto(converted)
-    backup = Backup(model) if job.has_goal or job.shapes or verify else None
+    backup = Backup(model) if job.has_goal or job.edits_inputs or verify else None
     try:
         pipeline.run(model)
     except RewriteError:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import errors, storage
+from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..report import Report
 from .batch_plan import StrPath, Task, plan
@@ -42,10 +43,12 @@ def rewrite_files(
     target: StrPath | None = None,
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    freeze: Mapping[str, ArrayLike] | None = None,
     verify: bool = False,
     provider: str = "cpu",
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,
     tolerance: float | None = None,
+    time_limit: float = Job.time_limit,
     in_place: bool = False,
     dry_run: bool = False,
     executor: Executor | None = None,
@@ -65,6 +68,8 @@ def rewrite_files(
         provider=provider,
         inputs=inputs,
         tolerance=tolerance,
+        time_limit=time_limit,
+        freeze=freeze,
     )
     tasks = plan(_strings(paths), output, in_place, dry_run)
     pipeline = Pipeline(job)
@@ -77,7 +82,8 @@ def rewrite_files(
 def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
     try:
         stored = storage.load(task.source)
-        report = pipeline.run(stored.model)
+        with progress.about(task.source.name):
+            report = pipeline.run(stored.model)
         if task.destination is not None:
             report.notices += storage.save(stored, task.destination)
     except Exception as error:

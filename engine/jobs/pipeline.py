@@ -8,18 +8,14 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rules.dsl.rules import Rule
-
-from ..backends.targets import open_target
 from ..errors import GoalError
-from ..goals import Goal
+from ..goals.freezing import freeze
 from ..goals.moving import awaits_move
 from ..graph.backup import Backup
-from ..graph.mending import mend, name_apart
+from ..graph.mending import loadable_copy, name_apart
 from ..graph.traversal import count_operators, model_nodes
-from ..passes import PASSES
-from ..report import Report, Unreached
-from ..rewriting.driver import Program
+from ..report import Report
+from .course import Course
 from .job import Job
 from .rulebook import Rulebook, join, read, read_rule_text
 from .ruleset import Rules, book_of
@@ -38,54 +34,66 @@ class Pipeline:
         """The rules that are `given` stand in for the job's packs, paths and texts."""
         self.job = job
         offered = join(_load(job) if given is None else list(map(book_of, given)))
-        if not (job.rules or job.texts or given) and (job.shapes or not job.has_goal):
+        if not (job.rules or job.texts or given) and (job.edits_inputs or not job.has_goal):
             offered = read("simplify")
-        elif job.shapes:  # these fold the arithmetic on the new sizes
-            offered = join([offered, Rulebook(passes=tuple(PASSES.values()))])
+        elif job.edits_inputs:  # these fold what follows from the new sizes and values
+            offered = join([offered, read("simplify/passes")])
+        target = None
+        if job.target is not None:
+            from .target_names import open_target
+
+            target = open_target(job.target, job.allow_python)
+            target.check_opset(job.opset)
         if job.only or job.skip:
-            for_goal = [read("lower"), read("simplify")] if job.has_goal else []
-            join([offered, *for_goal]).check_names([*job.only, *job.skip])
+            packs = [*["lower", "simplify"] * job.has_goal, *["respell", "fuse"] * bool(target)]
+            own = Rulebook(target.rules if target else ())
+            join([offered, own, *map(read, packs)]).check_names([*job.only, *job.skip])
         self.rules = offered.select(job.only, job.skip)
-        self._target = None if job.target is None else open_target(job.target)
-        self.warnings = [*offered.warnings, *(self._target.warnings if self._target else ())]
-        self._program = self._program_for(job.opset)
+        self.warnings = [*offered.warnings, *(target.warnings if target else ())]
+        if offered.demands:
+            self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
+        self._course = Course(job, self.rules, target)
 
     def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
-        job = self.job
+        job, opset = self.job, self._course.opset_for(model)
         renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
-        backup = Backup(model) if job.allow_partial and job.opset is not None else None
-        report, verifier = self._rewrite(self._program, model, inputs)
+        frozen = freeze(model, job.freeze)
+        backup = Backup(model) if job.allow_partial and opset is not None else None
+        report, verifier = self._rewrite(self._course, model, inputs)
         if report.unreached and not job.allow_partial:
-            raise GoalError(_missed(report.unreached))
+            raise GoalError(_missed(report))
         if backup and any(map(awaits_move, model_nodes(model))):
             # A model has one opset, and under the new one these nodes would mean something else.
             backup.restore()
             unreached = report.unreached
-            report, verifier = self._rewrite(self._program_for(None), model, inputs)
+            report, verifier = self._rewrite(self._course.keeping_opset(), model, inputs)
             report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
             report.notices.append(
-                f"the model keeps its opset, as not all of it can move to {job.opset}"
+                f"the model keeps its opset, as not all of it can move to {opset}"
             )
         report.notices += renamed
+        report.firings[:0] = frozen
         if verifier:
             report.verification = verifier.finish(model, report)
         return report
 
     def _rewrite(
-        self, program: Program, model: ir.Model, inputs: _Inputs
+        self, course: Course, model: ir.Model, inputs: _Inputs
     ) -> tuple[Report, Verifier | None]:
         if not self.job.shapes:
             verifier = self._verifier(model, inputs)
-            return program.run(model, verifier), verifier
+            return course.run(model, verifier, inputs), verifier
         from ..goals.sizes import Resizing
 
         job, first = self.job, Report(operators_before=count_operators(model_nodes(model)))
-        resizing = Resizing(model, job.shapes, first, self._program.declared)
-        original = _copy(model) if resizing.needs_trial else None
+        resizing = Resizing(model, job.shapes, first, course.declared)
+        original = loadable_copy(model) if resizing.needs_trial else None
         verifier = self._resize(resizing, model, inputs, first)
-        resized = [_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
-        report = program.run(model, verifier)
+        resized = (
+            [loadable_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
+        )
+        report = course.run(model, verifier, inputs)
         report.operators_before = first.operators_before
         report.firings[:0] = first.firings
         report.notices[:0] = first.notices
@@ -116,14 +124,6 @@ class Pipeline:
         resizing.settle()
         return verifier
 
-    def _program_for(self, opset: int | None) -> Program:
-        job, rules = self.job, self.rules.rules
-        goal = Goal(job.without, self._target, opset, rules, self._pack) if job.has_goal else None
-        return self.rules.program(goal, job.only, job.keep_functions)
-
-    def _pack(self, name: str) -> Sequence[Rule]:
-        return read(name).select(self.job.only, self.job.skip).rules
-
     def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
         if not self.job.verify:
             return None
@@ -135,13 +135,6 @@ class Pipeline:
         )
 
 
-def _copy(model: ir.Model) -> ir.Model:
-    """One that onnxruntime can load, if it can load what the model computes."""
-    copy = Backup(model).copy
-    mend(copy, model_nodes(copy), [])
-    return copy
-
-
 def _load(job: Job) -> list[Rulebook]:
     books = [read(spec, job.allow_python) for spec in job.rules]
     for number, text in enumerate(job.texts, 1):
@@ -150,12 +143,16 @@ def _load(job: Job) -> list[Rulebook]:
     return books
 
 
-def _missed(unreached: Sequence[Unreached]) -> str:
+def _missed(report: Report) -> str:
+    unreached = report.unreached
     groups: dict[tuple[str, str], list[str]] = {}
     for item in unreached:
         groups.setdefault((item.operator, item.reason), []).append(item.node)
     lines = [f"the goal is out of reach at {len(unreached)} node{'s' * (len(unreached) > 1)}:"]
     for (operator, reason), nodes in groups.items():
         more = f" and {len(nodes) - _LISTED_NODES} more" if len(nodes) > _LISTED_NODES else ""
-        lines.append(f"  {operator} at {', '.join(nodes[:_LISTED_NODES])}{more}: {reason}")
+        place = f" at {', '.join(nodes[:_LISTED_NODES])}{more}" * any(nodes)
+        lines.append(f"  {operator}{place}: {reason}")
+    if report.target and report.target.learned:
+        lines += ["learned, as a target file:", *(f"  {line}" for line in report.target.learned)]
     return "\n".join(lines)

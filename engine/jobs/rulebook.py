@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from onnx_rules.dsl.diagnostics import Diagnostic, RuleError, nearest
-from onnx_rules.dsl.rules import Declaration, Rule, RuleFile
+from onnx_rules.dsl.rules import Declaration, Demands, Rule, RuleFile
 from onnx_rules.dsl.shipped import shipped_file
 from onnx_rules.dsl.source import Source
 
@@ -29,13 +30,15 @@ class Rulebook:
     passes: tuple[Pass, ...] = ()
     warnings: tuple[str, ...] = ()
     declarations: tuple[Declaration, ...] = ()
+    demands: Demands = field(default_factory=Demands)
 
     def program(
         self, goal: Aim | None = None, only: Sequence[str] = (), keep_functions: bool = False
     ) -> Program:
         """An `alternative` runs unasked only if `only` names it."""
         rules = [r for r in self.rules if not r.alternative or not set(only).isdisjoint(r.names)]
-        return Program(rules, self.passes, goal, keep_functions, self.declarations)
+        passes = [step for step in self.passes if not step.alternative or step.name in only]
+        return Program(rules, passes, goal, keep_functions, self.declarations)
 
     def select(self, only: Sequence[str], skip: Sequence[str]) -> Rulebook:
         def wanted(*names: str) -> bool:
@@ -57,12 +60,14 @@ class Rulebook:
 
 def join(books: Sequence[Rulebook]) -> Rulebook:
     """Rules keep their order. Passes have one of their own."""
-    passes = {step.name: step for book in reversed(books) for step in book.passes}
+    asked = (step for book in reversed(books) for step in book.passes)
+    passes = {step.name: step for step in sorted(asked, key=lambda step: not step.alternative)}
     return Rulebook(
         tuple(dict.fromkeys(rule for book in books for rule in book.rules)),
         tuple(passes[name] for name in PASSES if name in passes),
         tuple(dict.fromkeys(warning for book in books for warning in book.warnings)),
         tuple(dict.fromkeys(stated for book in books for stated in book.declarations)),
+        reduce(Demands.then, (book.demands for book in books), Demands()),
     )
 
 
@@ -102,13 +107,18 @@ def _book(file: RuleFile, check_imports: bool) -> Rulebook:
             resolve(function)
         except UsageError as error:
             mistakes.setdefault(str(error), Diagnostic(span, str(error)))
-    for span in (span for span in file.passes if span.text not in PASSES):
+    for span in (span for span, _ in file.passes if span.text not in PASSES):
         mend = nearest(span.text, PASSES) or f"the passes are {', '.join(PASSES)}"
         mistakes[span.text] = Diagnostic(span, f"there is no pass {span.text}", mend)
     if mistakes:
         raise RuleError(list(mistakes.values()))
     passes = (
-        replace(PASSES[span.text], pack=packs.pack_of(span.source.folder) or span.source.name)
-        for span in file.passes
+        replace(
+            PASSES[span.text],
+            pack=packs.pack_of(span.source.folder) or span.source.name,
+            alternative=alternative,
+        )
+        for span, alternative in file.passes
     )
-    return Rulebook(file.rules, tuple(passes), tuple(map(str, file.warnings)), file.declarations)
+    warnings = tuple(map(str, file.warnings))
+    return Rulebook(file.rules, tuple(passes), warnings, file.declarations, file.demands)

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from ..graph.body import Body
 from ..graph.traversal import readers
 from ..operators import Trait, having
+from ..operators.decline import Decline
 from ..operators.inference import all_numbers, numbers
 from ..rewriting.build.builder import Builder
 from ..rewriting.worklist import Rewriter
@@ -37,11 +38,11 @@ _Matrices = MutableMapping[ir.Value, ir.Value]
 def run(rewriter: Rewriter) -> None:
     body = rewriter.body
     nodes = body.nodes()
-    # A goal might forbid a node halfway through a region.
-    if rewriter.run.veto or not any(_adds_to_product(node, body) for node in nodes):
+    if not any(_adds_to_product(node, body) for node in nodes):
         return
     rowwise = {node: rows for node in nodes if (rows := _row_inputs(node, body)) is not None}
     regions = [region for region in _regions(rowwise) if _gain(region, body) > 0]
+    regions = [region for region in regions if _suits_goal(rewriter, region)]
     for region in regions:
         _join(rewriter, region)
     if regions:
@@ -150,19 +151,37 @@ def _reshapes_to_numbers(node: ir.Node, body: Body) -> bool:
     return is_reshape and _sizes(node.outputs[0], body) is not None
 
 
-def _join(rewriter: Rewriter, region: _Region) -> None:
-    """Node by node, each followed by a Reshape back, which goes once no reader needs it."""
-    body = rewriter.body
+def _steps(region: _Region, body: Body) -> list[tuple[ir.Node, ir.Node | None]]:
+    """Each node that is rebuilt, with the MatMul that it takes in."""
     products = {node: _adds_to_product(node, body) for node in region}
     products = {node: product for node, product in products.items() if product in region}
     absorbed = set(products.values())
+    return [(node, products.get(node)) for node in region if node not in absorbed]
+
+
+def _suits_goal(rewriter: Rewriter, region: _Region) -> bool:
+    """Asked beforehand, since half a region gains nothing."""
+    if rewriter.run.veto is None:
+        return True
+    builder, matrices = Builder(rewriter.body), dict[ir.Value, ir.Value]()
+    try:
+        for node, product in _steps(region, rewriter.body):
+            _on_matrices(node, product, matrices, builder)
+        rewriter.run.veto(builder.nodes, rewriter.body)
+    except Decline:
+        return False
+    finally:
+        builder.discard()
+    return True
+
+
+def _join(rewriter: Rewriter, region: _Region) -> None:
+    """Node by node, each followed by a Reshape back, which goes once no reader needs it."""
     matrices: dict[ir.Value, ir.Value] = {}
-    for node in region:
-        if node not in absorbed:
-            made = ChainMap[ir.Value, ir.Value]({}, matrices)
-            build = partial(_on_matrices, node, products.get(node), made)
-            if rebuild(rewriter, NAME, node.outputs[0], build):
-                matrices.update(made.maps[0])
+    for node, product in _steps(region, rewriter.body):
+        made = ChainMap[ir.Value, ir.Value]({}, matrices)
+        if rebuild(rewriter, NAME, node.outputs[0], partial(_on_matrices, node, product, made)):
+            matrices.update(made.maps[0])
 
 
 def _on_matrices(

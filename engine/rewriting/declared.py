@@ -34,7 +34,7 @@ class Declarations:
     """A user's declarations, and behind them the shipped ones, which load when first needed."""
 
     def __init__(self, declarations: Iterable[Declaration] = ()) -> None:
-        self._own = _records(declarations)
+        self._own = _records(stated for stated in declarations if not stated.is_shipped)
 
     def __call__(self, node: ir.Node) -> Operator:
         key = node.domain, node.op_type

@@ -43,6 +43,15 @@ def check_conditions(rule: Rule, evaluator: Evaluator) -> Evaluator:
     return informed
 
 
+def check_match(query: Rule, match: Match, body: Body) -> None:
+    """Declines unless the conditions hold. It leaves no trace."""
+    builder = Builder(body)
+    try:
+        check_conditions(query, Evaluator(builder, match.bindings, match.nodes, match.replaced))
+    finally:
+        builder.discard()
+
+
 def draft(
     rule: Rule,
     match: Match,

@@ -56,6 +56,7 @@ class Program:
         self.declared = Declarations(dict.fromkeys([*of_rules, *declarations]))
         self.index = RuleIndex(rules)
         self.passes = passes
+        self.simplifies = any(not step.last for step in passes)
         self.goal = goal
         self.keep_functions = keep_functions
 
@@ -71,14 +72,15 @@ class Program:
                 self.goal.begin(model, run)
             with following_annotations(model, report.notices):
                 _ModelWalk(self, model, run).rewrite()
-            _drop_functions(model, keep=set() if self.goal or self.passes else unused)
+            _drop_functions(model, keep=set() if self.goal or self.simplifies else unused)
             nodes = model_nodes(model)
             mend(model, nodes, report.notices)
             report.operators_after = count_operators(nodes)
             if domains - {""}:
                 _drop_imports(model, domains - {"", *(node.domain for node in nodes)})
             _note_versions(model, report)
-            for node in nodes if run.unreached or run.skipped else ():
+            for node in nodes if run.unreached or run.skipped or run.undecided else ():
+                report.undecided += [run.undecided[node]] if node in run.undecided else []
                 report.unreached += [run.unreached[node]] if node in run.unreached else []
                 report.skipped += run.skipped.get(node, {}).values()
         return report
@@ -142,7 +144,7 @@ class _ModelWalk:
             {call.node.op_identifier() for call in inner_calls}
         )
         grows = sum(len(all_nodes(copy)) for copy in copies) > len(all_nodes(function))
-        only_simplifies = bool(self.program.passes) and not self.program.goal
+        only_simplifies = self.program.simplifies and not self.program.goal
         stuck = any(node in self.run.unreached for node in all_nodes(function))
         useful = len(firings) > count or stuck or (passes_on and self._may_fire_in(inner_calls))
         if not useful or (grows and only_simplifies):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,24 @@ class Site:
     new: Sequence[ir.Value]  # one for each of `old`
     # In order, in no graph yet. New constants are values with a `const_value` and no graph.
     nodes: Sequence[ir.Node]
+
+    @contextmanager
+    def tried_on(self) -> Iterator[None]:
+        """Meanwhile the graph's nodes read the new values, so that they can be looked at."""
+        pairs = zip(self.old, self.new, strict=True)
+        uses = [
+            (use, old, new)
+            for old, new in pairs
+            for use in old.uses()
+            if use.node.graph is not None
+        ]
+        for (node, position), _, new in uses:
+            node.replace_input_with(position, new)
+        try:
+            yield
+        finally:
+            for (node, position), old, _ in uses:
+                node.replace_input_with(position, old)
 
 
 class Observer:

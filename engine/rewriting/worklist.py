@@ -43,6 +43,7 @@ class Pass:
     # It waits until the rules and the other passes have nothing left to do.
     last: bool = False
     pack: str = field(default="", compare=False)  # or the file that asked for it
+    alternative: bool = False  # it runs only if `--only` names it
 
 
 @dataclass
@@ -55,6 +56,9 @@ class Run:
     keep_functions: bool = False
     # Declines nodes that would undo a goal.
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
+    # Declines a replacement that the nodes after it would be rejected with.
+    veto_readers: Callable[[Site], None] | None = None
+    undecided: dict[ir.Node, Unreached] = field(default_factory=dict)
     skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
     unreached: dict[ir.Node, Unreached] = field(default_factory=dict)
     rounding: set[str] = field(default_factory=set)  # the steps that have a notice on that
@@ -261,6 +265,8 @@ class Rewriter:
             check_rounding(site)
             if self.run.veto:
                 self.run.veto(site.nodes, self.body)
+            if self.run.veto_readers:
+                self.run.veto_readers(site)
         except Decline as decline:
             release(site.nodes)
             return decline

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
 from typing import Any
 
 import onnx_ir as ir
 
-from onnx_rules.dsl import signatures
 from onnx_rules.dsl.signatures import Port
 
 from ..errors import UsageError
 from ..graph.body import Body
 from ..graph.names import Namespace
-from ..graph.reading import read_call
-from ..graph.translate import translate
 from ..graph.traversal import is_used, label
 from ..operators.call import Call
 from ..operators.decline import Decline
 from ..operators.defaults import drop_idle_arguments, is_default
-from ..operators.kinds import is_attribute, is_tensor
 from ..operators.numbers import type_name
 from ..rewriting.driver import Program
 from ..rewriting.match.equality import Place, equals
+from ..rewriting.match.writing import callee, has_literal, literal, newest_call
 from ..rewriting.observer import Observer
 from ..rewriting.worklist import Rewriter
 from .explain import find_node
@@ -117,7 +113,7 @@ class _Writer:
                 parts.append(
                     f"{name}={self._attribute(value, call, name)}" if name.isidentifier() else "**_"
                 )
-        return f"{_callee(call)}({', '.join(parts)})"
+        return f"{callee(call)}({', '.join(parts)})"
 
     def _argument(self, value: ir.Value | None, call: Call, name: str) -> str:
         if value is None:
@@ -134,41 +130,18 @@ class _Writer:
             if not any(map(math.isnan, items)) and equals(
                 value, wanted, False, Place(call, name), facts
             ):
-                return _literal(wanted)
+                return literal(wanted)
         return self._value(value)
 
     def _attribute(self, value: Any, call: Call, name: str) -> str:
-        items = value if type(value) is list else [value]
-        if any(is_tensor(x) or is_attribute(x) or isinstance(x, bytes) or x != x for x in items):
+        if not has_literal(value):
             return self._names.fresh(name if name[0].islower() else "a")
         if name in _TYPE_ATTRIBUTES and call.signature.has_schema and value in set(ir.DataType):
             return type_name(ir.DataType(value))
-        return _literal(value)
+        return literal(value)
 
 
 def _call(node: ir.Node, body: Body) -> Call:
-    """In today's terms where the node can be read so, and else in its own opset's."""
-    newest = signatures.signature(node.domain, node.op_type)
-    call = read_call(node, body, newest or signatures.undeclared(node.domain, node.op_type))
-    try:
-        translate(call, newest or call.signature)
-    except Decline:
-        call = read_call(node, body)
+    call = newest_call(node, body)
     drop_idle_arguments(call)
     return call
-
-
-def _callee(call: Call) -> str:
-    operator = call.signature
-    if not operator.has_schema:
-        domain = operator.domain or "ai.onnx"
-        plain = all(part.isidentifier() for part in domain.split("."))
-        return f"{domain if plain else json.dumps(domain)}.{operator.name}"
-    is_newest = operator is signatures.signature(operator.domain, operator.name)
-    return str(operator) if is_newest else f"{operator}@{operator.version}"
-
-
-def _literal(value: Any) -> str:
-    if type(value) is list:
-        return f"[{', '.join(map(_literal, value))}]"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else repr(value)

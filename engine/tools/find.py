@@ -10,10 +10,8 @@ from ..graph.body import Body
 from ..graph.functions import ORIGINAL
 from ..graph.traversal import label
 from ..operators.decline import Decline
-from ..rewriting.build.builder import Builder
-from ..rewriting.build.evaluator import Evaluator
 from ..rewriting.build.values import describe
-from ..rewriting.draft import check_conditions
+from ..rewriting.draft import check_match
 from ..rewriting.driver import Program
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.match.matching import Match, Matching
@@ -54,13 +52,8 @@ class _Finder(Observer):
                 self.found.setdefault((function, position), Occurrence(label(node), names))
 
     def _holds(self, match: Match, body: Body) -> bool:
-        builder = Builder(body)
         try:
-            check_conditions(
-                self._query, Evaluator(builder, match.bindings, match.nodes, match.replaced)
-            )
+            check_match(self._query, match, body)
         except Decline:
             return False
-        finally:
-            builder.discard()
         return True

@@ -13,6 +13,7 @@ from onnx_rules.dsl import signatures, syntax
 from onnx_rules.dsl.layout import blocks, brackets
 from onnx_rules.dsl.parser import parse
 from onnx_rules.dsl.source import Source, Span
+from onnx_rules.rules import shipped_targets
 
 from ..errors import UsageError
 
@@ -103,9 +104,11 @@ class Cursor:
         if isinstance(item, syntax.Include | syntax.Import) and self.in_prose:
             file = _read(item.path)
             return Span(file, 0, 0) if file else None
+        if isinstance(item, syntax.Runner):
+            return _python_function(item.path, "run")
         if (name := self.name) is None:
             return None
-        clauses = item.clauses if isinstance(item, syntax.Rule | syntax.Definition) else ()
+        clauses = getattr(item, "clauses", ())
         namings = [
             clause
             for clause in clauses
@@ -151,6 +154,7 @@ def _with_includes(items: list[syntax.Item], seen: set[str]) -> Iterator[syntax.
 
 def _read(path: syntax.String) -> Source | None:
     file = Path(path.span.source.folder, path.value)
+    file = file if os.path.isfile(file) else shipped_targets().get(path.value, file)
     try:
         return Source.read(file) if os.path.isfile(file) else None
     except UsageError:

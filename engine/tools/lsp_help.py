@@ -14,7 +14,8 @@ from onnx_rules.dsl.signatures import Attribute, Port, Signature
 
 from .lsp_cursor import Cursor, Defined, operator
 
-_KEYWORDS = (*CLAUSE_KEYWORDS, *"rule def op include from import and or not in if else".split())
+_ITEM_KEYWORDS = "rule def op pass include from import accept reject runner".split()
+_KEYWORDS = (*CLAUSE_KEYWORDS, *_ITEM_KEYWORDS, *"and or not in if else".split())
 
 
 def hover(cursor: Cursor) -> str | None:

@@ -38,6 +38,14 @@ def test_an_attribute_that_is_not_declared_may_change_the_result():
     assert not holds("op my.Op(x) -> y\ngives y like x", "rank(a) == 2", "<flatten=1>(x)")
 
 
+def test_a_users_declaration_wins_over_one_that_a_pack_includes():
+    graph = "g (float[4] x) => (float[?] y) { a = com.microsoft.Gelu(x) y = Relu(a) }"
+    own = "op com.microsoft.Gelu(x) -> y gives y: float, [7]\nRelu(a) => Abs(a) when len(a) == 7"
+    rules = [onnx_rules.parse(own), "lower/onnxruntime"]
+    program = book_of(rules).select(["<text>:2"], ()).program()
+    assert program.run(ir.from_proto(model(graph, domains=["com.microsoft"]))).fired
+
+
 def test_declarations_alone_inform_other_rules_and_freed_sizes():
     graph = (
         """g (float[2,4] x) => (float[8] y) <int64[1] s = {8}> { a = my.Op(x) y = Reshape(a, s) }"""

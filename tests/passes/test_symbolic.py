@@ -4,9 +4,13 @@ import re
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 from passes.harness import left, simplified, with_weights
+
+from onnx_rules.jobs.job import Job
+from onnx_rules.jobs.pipeline import Pipeline
 
 HEADER = """g (float[B, S, 6] x, float[K] v) => (float[%s] y)
 <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
@@ -160,3 +164,20 @@ def test_rows_are_joined_where_that_leaves_fewer_nodes(middle, opset):
 )
 def test_rows_stay_apart(before):
     assert "Gemm" not in left(before)
+
+
+@pytest.mark.parametrize(
+    ("options", "joins"),
+    [
+        ({"rules": ("simplify",)}, False),
+        ({"rules": ("simplify",), "skip": ("join_rows",)}, False),
+        ({"rules": ("simplify",), "only": ("join_rows",)}, True),
+        ({"rules": ("simplify", "fuse")}, True),
+        ({"rules": ("fuse", "simplify"), "skip": ("join_rows",)}, False),
+        ({"rules": ("simplify", "fuse"), "without": ("Softsign",)}, True),
+        ({"rules": ("simplify", "fuse"), "without": ("Gemm",)}, False),
+    ],
+)
+def test_rows_are_joined_by_fuse_or_by_name(options, joins):
+    report = Pipeline(Job(**options)).run(ir.from_proto(layers(3, "2, 3, 4", "n = Relu(a)", 18)))
+    assert ("join_rows" in report.fired) == joins

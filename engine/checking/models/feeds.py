@@ -34,6 +34,10 @@ def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Values:
     """The user's inputs, checked against the model's and cast to their types."""
     feed = dict(given) if isinstance(given, Mapping) else _read_npz(given)
     inputs = {str(value.name): value for value in graph.inputs}
+    for name in feed.keys() & graph.initializers.keys() - inputs.keys():  # as after --freeze
+        stored = graph.initializers[name].const_value
+        if stored is None or not np.array_equal(stored.numpy(), feed.pop(name)):
+            raise UsageError(f"the inputs give {name} another value than it is fixed at")
     needed = [name for name, value in inputs.items() if not value.is_initializer()]
     if unknown := [name for name in feed if name not in inputs]:
         raise UsageError(f"the model has no input {unknown[0]!r}; it takes {', '.join(needed)}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ...errors import GoalError
-from ...graph.backup import Backup
+from ...graph.backup import copy_of
 from ...graph.facts import FindRecord
 from ...operators.shapes import Dim
 from ...report import Report
@@ -38,7 +38,7 @@ def examine(
 ) -> Findings:
     probe = model
     if model.functions:
-        probe = Backup(model).copy
+        probe = copy_of(model)
         with suppress(GoalError):
             inline(probe)
     sizes = Sizes(probe, {}, find_record)
@@ -92,7 +92,7 @@ def _has_stale_constants(
     model: ir.Model, fixed: Mapping[ir.Value, tuple[Stated, Stated]], find_record: FindRecord
 ) -> bool:
     """Whether freeing a copy from the old sizes finds constants to rebuild."""
-    copy, report, shapes = Backup(model).copy, Report(), {}
+    copy, report, shapes = copy_of(model), Report(), {}
     for value, twin in zip(model.graph.inputs, copy.graph.inputs, strict=True):
         if value in fixed:
             before, after = fixed[value]

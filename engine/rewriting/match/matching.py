@@ -97,9 +97,10 @@ class Matching:
             call = read_call(node, self.body, pattern.signature)
             if call.outputs > 1 and record_of(node).has(Trait.SIDE_OUTPUT) and not pattern.outputs:
                 call.outputs = 1  # `_outputs` sees to it that the other is not used
-            translate(call, pattern.signature)
+            call = _in_terms_of(pattern, call, node, self.body)
             for name, value in unknown_choices(call.signature, call.arguments).items():
-                if not isinstance(dict(pattern.arguments).get(name), p.Equals):  # as in a repair
+                is_named = isinstance(dict(pattern.arguments).get(name), p.Equals)  # as in a repair
+                if not (is_named or pattern.is_lenient):
                     raise no_such_choice(call.signature, name, value)
         except Decline as decline:
             self.miss(pattern, Miss.OPSET, decline, bound)
@@ -284,7 +285,7 @@ class Matching:
                 bound[output.name] = value
             if output.run:
                 return True
-        unnamed = node.outputs[max(1, len(pattern.outputs)) :]
+        unnamed = () if pattern.is_lenient else node.outputs[max(1, len(pattern.outputs)) :]
         if unnamed and _counts_parts(pattern):
             self.miss(pattern, Miss.COUNT, outputs, bound)
             return False
@@ -317,6 +318,23 @@ class Matching:
         if self._steps > limits.MATCHING_STEPS:
             message = f"a pattern may be tried in {limits.MATCHING_STEPS:,} ways at a node"
             raise mistake(pattern.span, message, "use fewer runs, or say more of each operand")
+
+
+def _in_terms_of(pattern: p.Node, call: Call, node: ir.Node, body: Body) -> Call:
+    """A `reject` takes a node as it is written, if the pattern's opset cannot say it."""
+    try:
+        translate(call, pattern.signature)
+    except Decline:
+        asked = {name for name, part in pattern.arguments if any(map(_asks, p.walk(part)))}
+        written = read_call(node, body, pattern.signature) if pattern.is_lenient else None
+        if written is None or not asked <= written.signature.parameters.keys():
+            raise
+        return written
+    return call
+
+
+def _asks(pattern: p.Pattern) -> bool:
+    return not isinstance(pattern, p.Anything | p.Maybe)
 
 
 def _flat(roots: Sequence[Any]) -> list[Any]:

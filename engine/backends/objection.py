@@ -1,0 +1,19 @@
+"""What a back end has against a node."""
+
+from typing import NamedTuple, Protocol
+
+import onnx_ir as ir
+
+from ..graph.body import Body
+
+
+class Objection(NamedTuple):
+    reason: str
+    #: Nodes before it, without which it would be taken.
+    company: tuple[ir.Node, ...] = ()
+    #: It is to a result, such as its rank, whatever computes that.
+    is_to_value: bool = False
+
+
+class Judge(Protocol):
+    def objection(self, node: ir.Node, body: Body) -> Objection | None: ...

@@ -1,0 +1,68 @@
+"""Matches the `reject` lines of a target against nodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.rules import Rule
+
+from ..graph.body import Body
+from ..operators.decline import Cause, Decline
+from ..rewriting.draft import check_match
+from ..rewriting.match.index import RuleIndex
+from ..rewriting.match.matching import Bindings, Match, Matching, Miss
+from .objection import Objection
+
+
+class Rejections:
+    def __init__(self, name: str, rules: Sequence[Rule]) -> None:
+        self._name = name
+        self._of_values = [rule for rule in rules if isinstance(rule.roots[0], p.Bind)]
+        self._index = RuleIndex([rule for rule in rules if rule not in self._of_values])
+
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
+        for rule, outcome in self._outcomes(node, body):
+            if isinstance(outcome, Match):
+                company = tuple(other for other in outcome.nodes if other is not node)
+                reason = " ".join(rule.doc.split()).removesuffix(".") or f"`{rule.span.brief}`"
+                return Objection(f"{self._name}: {reason}", company, rule in self._of_values)
+        return None
+
+    def doubt(self, node: ir.Node, body: Body) -> str:
+        """Why a line can neither reject nor clear the node; empty if all can."""
+        for rule, outcome in self._outcomes(node, body):
+            if isinstance(outcome, Decline):
+                return f"`{rule.span.brief}` cannot be decided: {outcome}"
+        return ""
+
+    def _outcomes(self, node: ir.Node, body: Body) -> Iterator[tuple[Rule, Match | Decline]]:
+        """Each match whose guards hold or are unknown."""
+        for rule, found in self._matches(node, body):
+            try:
+                if isinstance(found, Match):
+                    check_match(rule, found, body)
+                yield rule, found
+            except Decline as decline:
+                if decline.cause is Cause.UNKNOWN:
+                    yield rule, decline
+
+    def _matches(self, node: ir.Node, body: Body) -> Iterator[tuple[Rule, Match | Decline]]:
+        for rule in self._of_values:
+            for value in (value for value in node.outputs if value.name != ""):
+                yield rule, Match({p.names(rule.roots[0])[0]: value}, (node,), [value])
+        for rule in self._index.candidates(node):
+            matching = _Doubting(body)
+            yield from ((rule, m) for m in self._index.matcher(rule).matches(matching, node))
+            yield from ((rule, doubt) for doubt in matching.doubts)
+
+
+class _Doubting(Matching):
+    def __init__(self, body: Body) -> None:
+        super().__init__(body)
+        self.doubts: list[Decline] = []
+
+    def miss(self, pattern: p.Pattern, why: Miss, found: Any, bound: Bindings) -> None:
+        if why in (Miss.UNKNOWN, Miss.OPSET):
+            self.doubts.append(found)

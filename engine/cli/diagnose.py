@@ -1,0 +1,59 @@
+"""`rewrite diagnose`: what a back end fails on."""
+
+from pathlib import Path
+
+import click
+
+from ..jobs.job import Job
+from . import options, terminal
+
+
+@click.command("diagnose")
+@click.argument("model")
+@click.option("--target", required=True, metavar="NAME_OR_FILE", help="The back end.")
+@click.option("--save", "folder", metavar="DIR", help="Save each smallest failing model there.")
+@options.inputs
+@options.tolerance
+@options.time_limit
+@options.no_python
+@options.as_json
+def command(
+    model: str,
+    target: str,
+    folder: str | None,
+    inputs: str | None,
+    tolerance: float | None,
+    time_limit: float,
+    no_python: bool,
+    as_json: bool,
+) -> None:
+    """Name each node of MODEL that a back end fails on, and change nothing."""
+    from ..jobs.target_names import open_target
+    from ..tools.diagnose import Examination, save
+    from .reading import read_model
+
+    Job(tolerance=tolerance, time_limit=time_limit)  # refuses numbers that make no sense
+    opened = open_target(target, allow_python=not no_python)
+    for warning in opened.warnings:
+        terminal.warn(warning)
+    examination, count = Examination(read_model(Path(model)), opened), 0
+    for count, finding in enumerate(examination.findings(inputs, time_limit, tolerance), 1):
+        saved = None if folder is None else save(finding, Path(folder), count)
+        if as_json:
+            record = {"operator": finding.operator, "node": finding.node, "after": finding.company}
+            terminal.say_json(record | finding.failure._asdict() | {"saved": saved and str(saved)})
+            continue
+        place = f" at {finding.node}" * bool(finding.node)
+        after = f", after {', '.join(finding.company[-3:])}" * bool(finding.company)
+        terminal.say(terminal.plain(f"{finding.operator}{place}{after}"), bold=True)
+        terminal.say(terminal.plain(f"  {finding.failure}"))
+        if saved:
+            terminal.say(terminal.plain(f"  saved in {saved}"))
+    for notice in examination.notices:
+        terminal.warn(notice)
+    if not as_json:
+        clean = "runs the model right" if examination.ran else "rejects nothing"
+        outcome = f"fails at {count} place{'s' * (count > 1)}" if count else clean
+        terminal.say(terminal.plain(f"{opened.name} {outcome}"))
+    if count:
+        click.get_current_context().exit(1)

@@ -1,0 +1,70 @@
+"""What the planner asks of one step of a way: what it costs, and which nodes it does away with."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from ..graph.traversal import readers, reads
+from ..operators import Trait, record_of
+from ..operators.shapes import dims
+from ..rewriting.observer import Site
+
+
+def effort(node: ir.Node, site: Site) -> float:
+    """A node counts as one, and more if its result is larger than the one that is replaced."""
+    if record_of(node).has(Trait.VIEW):
+        return 0.5
+    shapes = [site.body.facts.shape(value) for value in (node.outputs[0], *site.old[:1])]
+    new, old = (dims.product(shape or ()) for shape in (shapes[0], shapes[-1]))
+    return max(1.0, new / max(old, 1) / 4) if isinstance(new, int) and isinstance(old, int) else 1.0
+
+
+def is_seam(node: ir.Node) -> bool:
+    """A change of shape or type. Two of them may cancel, and take a rejected value with them."""
+    return record_of(node).has(Trait.VIEW | Trait.CASTS)
+
+
+def ends_in_seam(site: Site, node: ir.Node) -> bool:
+    """A rejected result has to be given somehow, until its readers do without it."""
+    return is_seam(node) and node.outputs[0] in site.new and not is_seam(site.node)
+
+
+def reads_through_seams(site: Site, source: ir.Node) -> bool:
+    direct = (node for node in site.nodes if not set(source.outputs).isdisjoint(reads(node)))
+    return all(map(is_seam, direct))
+
+
+def does_without(unwanted: ir.Node, site: Site) -> bool:
+    read = [*site.new, *(value for node in site.nodes for value in reads(node))]
+    return unwanted in site.matched and set(unwanted.outputs).isdisjoint(read)
+
+
+def swallows(site: Site, unwanted: ir.Node) -> bool:
+    """Whether the node goes with the match, and so do those between it and the match's end."""
+    between = (node for node in site.matched if node is not site.node)
+    inner = [n for n in between if n is unwanted or unwanted in _upstream_in(site, n)]
+    return does_without(unwanted, site) and all(
+        does_without(node, site)
+        and not value.is_graph_output()
+        and set(readers(value)) <= set(site.matched)
+        for node in inner
+        for value in node.outputs
+    )
+
+
+def _upstream_in(site: Site, node: ir.Node) -> list[ir.Node]:
+    found = [node]
+    for later in found:
+        sources = (value.producer() for value in reads(later))
+        found += [n for n in dict.fromkeys(sources) if n and n in site.matched and n not in found]
+    return found
+
+
+def descendants(node: ir.Node) -> Iterator[ir.Node]:
+    """The nearest first."""
+    found = [node]
+    for earlier in found:
+        for later in (reader for value in earlier.outputs for reader in readers(value)):
+            if later not in found:
+                found.append(later)
+                yield later

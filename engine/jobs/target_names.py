@@ -1,0 +1,119 @@
+"""Opens what `--target` names: a shipped target, a provider, a target file, a runner or a list."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from onnx_rules.dsl.diagnostics import RuleError
+from onnx_rules.dsl.source import Source
+from onnx_rules.rules import shipped_targets
+
+from ..backends.failures import NotInstalled
+from ..backends.operator_lists import read_operator_list
+from ..backends.provider_target import ProviderJudge
+from ..backends.runners import FileRunner, ProviderRunner
+from ..backends.runtime import Provider
+from ..backends.targets import Listing, Target
+from ..errors import UsageError
+from .rulebook import Rulebook, read
+
+_LISTED = {"coreml": "coreml_supported_mlprogram_ops.md", "nnapi": "nnapi_supported_ops.md"}
+_PROVIDERS = ("cpu", "cuda", "webgpu")
+_SPEAKS_THE_LANGUAGE = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
+
+
+def open_target(spec: str, allow_python: bool = True) -> Target:
+    """A provider or a list of onnxruntime's wins over a file, and a file over other names."""
+    if spec in _PROVIDERS:
+        provider = Provider.open(spec)
+        return Target(spec, (ProviderJudge(provider),), runner=ProviderRunner(provider))
+    if spec in _LISTED:
+        return _listed(spec, _onnxruntime_list(spec))
+    path = Path(spec)
+    if versions := shipped_versions(spec):
+        return _shipped(versions)
+    if not os.path.exists(spec):
+        names = ", ".join([*_LISTED, *_PROVIDERS, *dict.fromkeys(map(_family, shipped_targets()))])
+        raise UsageError(f"the target {spec!r} is neither a file nor one of {names}")
+    if path.suffix.lower() == ".py":
+        return _of_runner(path, allow_python)
+    if path.suffix.lower() == ".rule":
+        try:
+            return _of_file(path.name, read(path, allow_python), f"include {_quoted(path)}")
+        except RuleError:
+            if _SPEAKS_THE_LANGUAGE.search(Source.read(path).text):
+                raise  # or else it is an operator list, which may have any name
+    return _listed(path.name, path)
+
+
+def _family(name: str) -> str:
+    return name.rstrip("0123456789")
+
+
+def shipped_versions(spec: str) -> list[str]:
+    """The shipped targets that a name may stand for, as `opencv` for `opencv4` and `opencv5`."""
+    names = () if os.path.isfile(spec) else shipped_targets()
+    return [name for name in names if spec in (name, _family(name))]
+
+
+def _shipped(names: list[str]) -> Target:
+    """The one that is installed, or else the newest."""
+    targets = (_of_file(n, read(f"targets/{n}"), f'include "{n}"') for n in reversed(names))
+    newest = next(targets)
+    if newest.runner is None or newest.name == _family(newest.name):
+        return newest
+    installed = _family(newest.name) + newest.runner.version.partition(".")[0]
+    for target in (newest, *targets):
+        if target.name == installed:
+            return replace(target, runner=newest.runner)  # its process has started
+    return newest.on_paper(f"version {newest.runner.version} is installed")
+
+
+def _of_file(name: str, book: Rulebook, heading: str) -> Target:
+    demands = book.demands
+    if not demands:
+        raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
+    target = Target(name, (), book.rules, demands.opsets, heading=heading, warnings=book.warnings)
+    if (listed := demands.operators) is not None:
+        target = replace(target, judges=(Listing(name, lambda *operator: operator in listed),))
+    target = target.rejecting(demands.rejections)
+    if demands.runner is None:
+        return replace(target, notice=f"nothing was run: {name} has no runner")
+    runner = FileRunner(name, demands.runner)
+    try:
+        _ = runner.version
+    except NotInstalled as error:
+        return target.on_paper(f"its back end is not installed ({error})")
+    return replace(target, runner=runner, is_advice=True)
+
+
+def _of_runner(path: Path, allow_python: bool) -> Target:
+    if not allow_python:
+        raise UsageError(f"the target {path} would run Python code, which --no-python forbids")
+    runner = FileRunner(path.name, path)
+    try:
+        _ = runner.version
+    except NotInstalled as error:
+        raise UsageError(f"{path} fails to load: {error}") from None
+    return Target(path.name, runner=runner, is_advice=True, heading=f"runner {_quoted(path)}")
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(os.path.abspath(path), ensure_ascii=False)
+
+
+def _listed(name: str, path: Path) -> Target:
+    found = read_operator_list(path)
+    return Target(name, (Listing(name, found.has),), warnings=tuple(found.warnings))
+
+
+def _onnxruntime_list(name: str) -> Path:
+    package = importlib.util.find_spec("onnxruntime")
+    if package is None or package.origin is None:
+        raise UsageError(f"the list for {name} comes with onnxruntime; install the extra `cpu`")
+    return Path(package.origin).parent / "tools" / "mobile_helpers" / _LISTED[name]

@@ -1,0 +1,72 @@
+"""One rewriting of the model, under what the search has learned and chosen so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+
+from ..checking.arrays import Values
+from ..goals.goal import Advised
+from ..graph.backup import copy_of
+from ..graph.traversal import label, model_nodes
+from ..report import Report, Unreached
+from .lessons import Lesson
+from .specimens import Specimen
+
+
+@dataclass(frozen=True)
+class Settings:
+    lessons: tuple[Lesson, ...] = ()
+    opset: int | None = None
+    #: Simplifications and fusions that are left undone.
+    skipped: frozenset[str] = frozenset()
+    #: `simplify` runs although nobody asked for it.
+    simplifies: bool = False
+    #: What the target file says is set aside.
+    is_bare: bool = False
+
+    @property
+    def rejections(self) -> tuple[Rule, ...]:
+        return tuple(rule for lesson in self.lessons for rule in lesson.rules)
+
+
+#: Rewrites a model in place.
+Rewrite = Callable[[ir.Model, Settings], Report]
+
+
+@dataclass(eq=False)
+class Attempt:
+    settings: Settings
+    model: ir.Model
+    report: Report
+
+    @classmethod
+    def of(cls, original: ir.Model, settings: Settings, rewrite: Rewrite) -> Attempt:
+        model = copy_of(original)
+        return cls(settings, model, rewrite(model, settings))
+
+    @property
+    def misses_goal(self) -> bool:
+        """Whatever the back end would say."""
+        return not all(isinstance(item, Advised) for item in self.report.unreached)
+
+    def on(self, feed: Values) -> Specimen:
+        return self._specimens.setdefault(id(feed), Specimen(self.model, feed))
+
+    def obstacle(self, old: ir.Node) -> Unreached | None:
+        """Why a node of an earlier attempt is still there, although it is rejected."""
+        key = old.op_type, [value.name for value in old.outputs]
+        same = (
+            n for n in model_nodes(self.model) if (n.op_type, [v.name for v in n.outputs]) == key
+        )
+        labels = set(map(label, same))
+        return next((item for item in self.report.unreached if item.node in labels), None)
+
+    @cached_property
+    def _specimens(self) -> dict[int, Specimen]:
+        return {}

@@ -1,0 +1,183 @@
+"""What can be said of a failing piece in the rule language, and a `reject` line from some of it."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.builtins import LITERALS
+from onnx_rules.dsl.layout import CLAUSE_KEYWORDS
+from onnx_rules.dsl.signatures import Port, undeclared
+
+from ..graph.body import Body
+from ..graph.names import Namespace
+from ..operators.call import Call
+from ..operators.decline import Decline
+from ..operators.defaults import is_default
+from ..operators.inference import all_numbers, numbers
+from ..operators.numbers import type_name
+from ..rewriting.match.writing import callee, has_literal, literal, newest_call
+
+_MOST_NODES = 6  # of a pattern, from its end
+_MOST_VALUES = 8  # of a constant that is written out
+
+
+class About(enum.IntEnum):
+    """From the least likely cause of a failure to the likeliest."""
+
+    SHAPE = enum.auto()
+    VALUES = enum.auto()
+    ABSENCE = enum.auto()
+    PRESENCE = enum.auto()
+    CONSTANCY = enum.auto()
+    SIGN = enum.auto()
+    RANK = enum.auto()
+    LENGTH = enum.auto()
+    SETTING = enum.auto()
+    TYPE = enum.auto()
+    #: A mode or an element type that is out of the ordinary.
+    ODDITY = enum.auto()
+
+
+@dataclass(frozen=True)
+class Clue:
+    about: About
+    node: ir.Node
+    parameter: str
+    #: What the argument is matched with; or else a condition, with `{}` for the argument's name.
+    argument: str = ""
+    guard: str = ""
+
+
+class Description:
+    """A piece as a pattern that ends in its last node."""
+
+    def __init__(self, nodes: Sequence[ir.Node], body: Body) -> None:
+        self._body, self._root = body, nodes[-1]
+        self._calls = {self._root: self._call(self._root)}
+        self._inner: dict[tuple[ir.Node, str], ir.Node] = {}
+        front = [self._root]
+        for user in front:
+            for name, value in self._tensors(user):
+                maker = value.producer()
+                is_new = maker in nodes and maker not in self._calls and value.index() == 0
+                if (
+                    maker
+                    and is_new
+                    and len(front) < _MOST_NODES
+                    and (user, name) not in self._inner
+                ):
+                    self._calls[maker], self._inner[user, name] = self._call(maker), maker
+                    front.append(maker)
+        self.clues = [clue for node in front for clue in self._clues(node)]
+
+    def line(self, clues: Collection[Clue]) -> str:
+        parameters = (name for call in self._calls.values() for name in call.signature.attributes)
+        names = Namespace([*parameters, *LITERALS, *CLAUSE_KEYWORDS, "opset"])
+        guards: list[str] = []
+        pattern = self._pattern(self._root, clues, names, guards)
+        return f"reject {pattern}" + (f" when {' and '.join(guards)}" if guards else "")
+
+    def _call(self, node: ir.Node) -> Call:
+        try:
+            return newest_call(node, self._body)
+        except Decline:
+            return Call(self._body, undeclared(node.domain, node.op_type), {}, len(node.outputs))
+
+    def _tensors(self, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
+        call = self._calls[node]
+        for port in call.signature.inputs:
+            given = call.arguments.get(port.name)
+            for value in filter(None, (given or ()) if port.variadic else [given]):
+                yield port.name, value
+
+    def _clues(self, node: ir.Node) -> Iterator[Clue]:
+        call, firsts = self._calls[node], dict(reversed(list(self._tensors(node))))
+        for name in {**call.signature.parameters, **call.arguments}:
+            parameter = call.signature.parameters.get(name)
+            is_port = isinstance(parameter, Port)
+            if (node, name) in self._inner or not name.isidentifier():
+                continue
+            if name not in call.arguments:
+                if parameter is not call.signature.variadic:
+                    yield Clue(About.ABSENCE, node, name, argument="none")
+                continue
+            if not isinstance(parameter, Port) or (parameter.optional and not parameter.variadic):
+                yield Clue(About.PRESENCE, node, name, guard="present({})")
+            if is_port and name in firsts:
+                found = self._of_tensor(firsts[name], is_data=name == call.signature.inputs[0].name)
+                yield from (Clue(about, node, name, guard=guard) for about, guard in found)
+            elif has_literal(value := call.arguments[name]):
+                is_mode = isinstance(value, str) and not is_default(call, name)
+                yield Clue(About.ODDITY if is_mode else About.SETTING, node, name, literal(value))
+                if type(value) is int and value < 0:
+                    yield Clue(About.SIGN, node, name, guard="{} < 0")
+
+    def _of_tensor(self, value: ir.Value, is_data: bool) -> Iterator[tuple[About, str]]:
+        facts = self._body.facts
+        dtype, shape = facts.dtype(value), facts.shape(value)
+        is_constant = facts.is_constant(value)
+        yield About.CONSTANCY, "const({})" if is_constant else "not const({})"
+        if dtype is not None:
+            is_odd = is_data and dtype != ir.DataType.FLOAT
+            yield About.ODDITY if is_odd else About.TYPE, f"dtype({{}}) == {type_name(dtype)}"
+        if shape is None:
+            return
+        yield About.RANK, f"rank({{}}) == {len(shape)}"
+        if not all_numbers(shape):
+            yield About.SHAPE, "not known(shape({}))"
+            return
+        is_list = len(shape) == 1 and dtype is not None and dtype.is_integer() and not is_data
+        if is_list:
+            yield About.LENGTH, f"len({{}}) == {shape[0]}"
+        elif shape:
+            yield About.SHAPE, f"shape({{}}) == {list(shape)}"
+        array = facts.constant(value) if math.prod(numbers(shape)) <= _MOST_VALUES else None
+        if array is not None and array.size and array.dtype.kind in "iuf":
+            items: Any = array.ravel().tolist()
+            yield About.VALUES, f"values({{}}) == {literal(items)}"
+            if array.dtype.kind == "i" and min(items) < 0:
+                yield About.SIGN, "min({}) < 0"
+
+    def _pattern(
+        self, node: ir.Node, clues: Collection[Clue], names: Namespace, guards: list[str]
+    ) -> str:
+        call = self._calls[node]
+        positional: list[str] = []
+        keywords: list[str] = []
+        for name in {**call.signature.parameters, **call.arguments}:
+            parameter = call.signature.parameters.get(name)
+            if inner := self._inner.get((node, name)):
+                text = self._pattern(inner, clues, names, guards)
+            else:
+                own = [
+                    c for c in self.clues if c in clues and (c.node, c.parameter) == (node, name)
+                ]
+                stem = name.lower() if isinstance(parameter, Port) else "given"
+                text = _argument(stem, own, names, guards)
+            if not isinstance(parameter, Port) or (parameter.optional and not parameter.variadic):
+                keywords += [f"{name}={text}"] * (text != "_")
+            elif parameter.variadic and inner and not call.signature.commutative:
+                positional += ["*_", text, "*_"]
+            else:
+                positional.append(text)
+        while positional and positional[-1] == "_":
+            positional.pop()
+        arguments = ", ".join([*positional, *keywords])
+        return f"{callee(call)}({arguments})" if arguments else callee(call)
+
+
+def _argument(stem: str, clues: list[Clue], names: Namespace, guards: list[str]) -> str:
+    written = next((clue.argument for clue in clues if clue.argument), "")
+    conditions = [clue.guard for clue in clues if clue.guard]
+    if not conditions:
+        return written or "_"
+    name = names.fresh(stem)
+    guards += (guard.replace("{}", name) for guard in conditions)
+    guards += [f"{name} == {written}"] * bool(written)
+    return f"{name}?" if any(clue.about is About.PRESENCE for clue in clues) else name

@@ -1,0 +1,163 @@
+"""What to change next about a fault: first its spelling, and then the whole model's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import signature
+
+from ..errors import GoalError, TerminationError
+from ..graph.body import opsets_of
+from ..graph.traversal import label, model_nodes
+from ..rewriting.driver import Program
+from ..rewriting.match.index import RuleIndex
+from .attempts import Attempt, Rewrite, Settings
+from .basics import Basics
+from .bench import Bench
+from .clues import Description
+from .lessons import Lesson, Readings, readings
+from .locating import Fault, Locator
+from .specimens import Specimen
+
+_MOST_LIKES, _MOST_SPELLINGS, _MOST_SKIPS = 24, 8, 6
+_RICHER_OPSETS = (13, 18, 20, 23)  # each brought operators that a way round may need
+
+
+@dataclass(frozen=True)
+class Means:
+    """What the search may change."""
+
+    rewrite: Rewrite
+    #: Rules that say a node in another way.
+    spellings: Callable[[], Sequence[Rule]]
+    #: The simplifications and fusions, by name, that may be left undone.
+    optional: frozenset[str]
+    opsets: Sequence[int]
+
+
+class Cure:
+    """The changes that may get round one fault. Each is made to the latest settings."""
+
+    def __init__(
+        self, fault: Fault, means: Means, bench: Bench, basics: Basics, locator: Locator
+    ) -> None:
+        self.fault = fault
+        self._means, self._bench, self._locator = means, bench, locator
+        self.likes = self._failing_likes() if len(fault.nodes) == 1 else []
+        self._try_spellings()
+        self.readings: Readings = readings(fault, self.likes, locator.cleared.values(), basics)
+        self._lessons = [
+            Lesson(line, fault.failure) for line in dict.fromkeys(self.readings) if line
+        ]
+
+    def covers(self, fault: Fault, settings: Settings) -> bool:
+        taught = (lesson for lesson in self._lessons if lesson in settings.lessons)
+        return any(lesson.covers(fault) for lesson in taught)
+
+    def noted_in(self, settings: Settings) -> Settings:
+        return self._teaching(settings, self.readings.general)
+
+    def changes(self, latest: Callable[[], Attempt], others: Iterable[Cure]) -> Iterator[Settings]:
+        """`others` may have ruled out the way round, by reading their faults too widely."""
+        first, exact = self.readings[:2], self.readings[2:]
+        for line in filter(None, first):
+            yield self._teaching(latest().settings, line)
+        yield from self.moves(latest().settings)
+        for line in (line for line in dict.fromkeys(exact) if line and line not in first):
+            yield self._teaching(latest().settings, line)
+        narrowed = self.noted_in(latest().settings)
+        for other in (other for other in others if other is not self):
+            if any(lesson in narrowed.lessons for lesson in other._lessons):
+                narrowed = other._teaching(narrowed, other.readings.exact)
+        yield narrowed
+        for change in self._wider_changes(latest()):
+            yield change(self.noted_in(latest().settings))
+
+    def moves(self, settings: Settings) -> Iterator[Settings]:
+        """To the opsets in which the piece runs as it is, the nearest first."""
+        piece = self.fault.piece
+        now, seen = _opset(piece.model), {_versions(piece.model)}
+        for opset in sorted(self._means.opsets, key=lambda opset: abs(opset - now)):
+            with suppress(GoalError, TerminationError):
+                alone = Settings(opset=opset, skipped=self._means.optional, is_bare=True)
+                moved = Attempt.of(piece.model, alone, self._means.rewrite)
+                if not moved.misses_goal and _versions(moved.model) not in seen:
+                    seen.add(_versions(moved.model))
+                    if not self._bench.judge(moved.on(piece.feed)):
+                        yield replace(self._teaching(settings, ""), opset=opset)
+
+    def _teaching(self, settings: Settings, line: str) -> Settings:
+        """With this reading of the fault in place of any other."""
+        kept = [lesson for lesson in settings.lessons if lesson not in self._lessons]
+        new = [lesson for lesson in self._lessons if lesson.line == line]
+        is_known = any(lesson.line == line for lesson in kept)
+        return replace(settings, lessons=(*kept, *([] if is_known else new)))
+
+    def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
+        """Leaving undone what may have built the piece; simplifying; an opset with more ways."""
+
+        def skipping(*names: str) -> Callable[[Settings], Settings]:
+            return lambda settings: replace(settings, skipped=settings.skipped | set(names))
+
+        fired = [firing for firing in latest.report.firings if firing.rule in self._means.optional]
+        labels = [label(node) for node in self.fault.nodes]
+        near = (f.rule for f in fired if any(name.startswith(f.node) for name in labels))
+        yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
+        if fired:
+            yield skipping(*self._means.optional)
+        else:
+            yield lambda settings: replace(settings, simplifies=True)
+        for opset in _RICHER_OPSETS:
+            if opset > _opset(latest.model) and opset in self._means.opsets:
+                yield partial(replace, opset=opset)
+
+    def _failing_likes(self) -> list[Fault]:
+        """One of each other kind of node with this operator is run by itself."""
+        fault, kinds = self.fault, dict[str, ir.Node]()
+        for node in (fault.node, *fault.home.nodes):
+            is_open = fault.home.fingerprints[node] not in self._locator.cleared
+            if node.op_identifier() == fault.node.op_identifier() and (is_open or not kinds):
+                description = Description([node], fault.home.body)
+                kinds.setdefault(description.line(description.clues), node)
+        found = self._locator.alone(fault.home, list(kinds.values())[1 : 1 + _MOST_LIKES])
+        likes = []
+        for outcome in found:
+            if isinstance(outcome, Fault) and outcome.failure.kind == fault.failure.kind:
+                likes.append(outcome)
+                if outcome.failure.kind == "hang":  # each takes long
+                    break
+        return likes
+
+    def _try_spellings(self) -> None:
+        """One that keeps the operators and runs shows what the fault does not depend on."""
+        piece, index = self.fault.piece, RuleIndex(self._means.spellings())
+        rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
+        spelled: list[Specimen] = []
+        for rule in rules if len(piece.nodes) <= _MOST_SPELLINGS else ():
+            with suppress(TerminationError):
+                model = piece.model.clone()
+                report = Program([rule]).run(model)
+                if (
+                    report.firings
+                    and report.operators_before.keys() <= report.operators_after.keys()
+                ):
+                    spelled.append(Specimen(model, piece.feed))
+        most = 2 if self.fault.failure.kind == "hang" else _MOST_SPELLINGS  # each takes long
+        for other in sorted(spelled, key=lambda other: len(other.nodes))[:most]:
+            if not self._bench.judge(other):
+                self._locator.clear(other, other.nodes)
+                return
+
+
+def _opset(model: ir.Model) -> int:
+    return opsets_of(model.graph).get("", 0)
+
+
+def _versions(model: ir.Model) -> tuple[object, ...]:
+    return tuple(signature(node.domain, node.op_type, _opset(model)) for node in model_nodes(model))

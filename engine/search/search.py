@@ -1,0 +1,202 @@
+"""Makes a model run on a back end: rewrite, run, find what fails, learn to reject it, and again.
+
+Every attempt starts from the original, so what is learned is all that a result depends on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from .. import progress
+from ..backends.failures import CannotRun
+from ..errors import GoalError, TerminationError
+from ..graph.body import opsets_of
+from ..graph.traversal import label, operator_name
+from ..report import Unreached
+from . import agreement
+from .attempts import Attempt, Settings
+from .basics import Basics
+from .bench import Bench, Failure, OutOfTime
+from .cures import Cure, Means
+from .locating import Fault, Locator
+from .samples import Sample
+from .specimens import Specimen
+
+_MOST_CURES = 6  # for one operator at one place
+_MOST_HANGING = 8  # nodes that may hang only together
+
+
+class Stuck(GoalError):
+    """Nothing that the search can do makes the model run."""
+
+    def __init__(self, unreached: Unreached) -> None:
+        super().__init__(unreached.reason)
+        self.unreached = unreached
+
+
+class Search:
+    def __init__(
+        self, original: ir.Model, first: Attempt, samples: list[Sample], means: Means, bench: Bench
+    ) -> None:
+        self._original, self._samples, self._means, self._bench = original, samples, means, bench
+        self._basics = Basics(bench)
+        self._locator = Locator(bench, self._basics)
+        self._cures: dict[Cure, Iterator[Settings]] = {}
+        #: The attempt that is being judged, and why the first one failed.
+        self.latest = first
+        self.first_failure: Failure | None = None
+        #: The model without what the search can leave undone, if that runs.
+        self.fallback: Attempt | None = None
+        self._watched: tuple[set[str | None], Sample] | None = None  # where the latest fault was
+        self._fault: Fault | None = None
+        self._likes: list[Fault] = []  # known to fail, so they need not be found again
+
+    def run(self) -> Attempt:
+        """An attempt that ran right on all samples. Raises `Stuck`."""
+        try:
+            self._basics.failure_for(self.latest.model)  # shows what a run takes at the least
+            while fault := self._find_fault():
+                self._fault = fault
+                progress.tell(f"{_named(fault)} fails ({fault.failure})")
+                self._get_round(fault)
+        except OutOfTime as error:
+            raise self._stuck(self._fault, str(error)) from None
+        return self.latest
+
+    def _find_fault(self) -> Fault | None:
+        while self._likes:
+            like = self._likes.pop()
+            is_seen = any(cure.fault is like for cure in self._cures)
+            if not is_seen and not any(x.covers(like) for x in self.latest.settings.lessons):
+                return like
+        if self._watched:
+            names, sample = self._watched
+            home = self.latest.on(sample.feed)
+            ends = [node for node in home.nodes if any(v.name in names for v in node.outputs)]
+            is_short = ends and len(home.cone(ends)) < len(home.nodes)
+            if is_short and (failure := self._locator.failure_before(home, ends)):
+                return self._located(home, home.cone(ends), failure, sample)
+        for sample in self._samples:
+            home = self.latest.on(sample.feed)
+            if failure := self._bench.judge(home, sample.expected, patience=2):
+                if self._changes_opset(failure):
+                    return self._find_fault()
+                self._check_meaning(home, sample, failure)
+                return self._located(home, home.nodes, failure, sample)
+        return None
+
+    def _located(
+        self, home: Specimen, nodes: list[ir.Node], failure: Failure, sample: Sample
+    ) -> Fault:
+        if not nodes:
+            raise self._stuck(None, f"it has no node, and yet fails ({failure})")
+        fault = self._locator.locate(home, nodes, failure)
+        self._watched = {value.name for value in fault.node.outputs}, sample
+        return self._locator.innermost(fault)
+
+    def _changes_opset(self, failure: Failure) -> bool:
+        """At the first failure: see to a way back, and to a back end that fails on any model."""
+        if self.first_failure:
+            return False
+        self.first_failure = failure
+        progress.tell(f"it fails ({failure}); searching for the cause")
+        self._try_untouched()
+        if not (basic := self._basics.failure_for(self.latest.model)):
+            return False
+        now = opsets_of(self.latest.model.graph).get("", 0)
+        others = sorted(set(self._means.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
+        for opset in [] if basic.kind == "hang" else others:
+            moved = replace(self.latest.settings, opset=opset)
+            if not self._basics.failure_at(opset) and self._adopt(moved):
+                return True
+        raise self._stuck(None, f"it fails even on a model of one Relu, Neg or Add ({basic})")
+
+    def _try_untouched(self) -> None:
+        settings = Settings(skipped=self._means.optional, is_bare=True)
+        plain = Attempt.of(self._original, settings, self._means.rewrite)
+        differs = plain.report.fired != self.latest.report.fired
+        if differs and not plain.misses_goal and self._runs(plain):
+            self.fallback = plain
+
+    def _runs(self, attempt: Attempt, patience: float = 2) -> bool:
+        judge = self._bench.judge
+        return not any(judge(attempt.on(s.feed), s.expected, patience) for s in self._samples)
+
+    def _check_meaning(self, home: Specimen, sample: Sample, failure: Failure) -> None:
+        """A rule that approximates, or assumes too much, is no fault of the back end."""
+        if failure.kind != "wrong value" or sample.expected is None:
+            return
+        with suppress(CannotRun):
+            names = [str(value.name) for value in home.model.graph.outputs]
+            on_cpu = self._bench.reference(home)
+            if how := agreement.disagreement(names, sample.expected, on_cpu, self._bench.tolerance):
+                claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
+                raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
+
+    def _get_round(self, fault: Fault) -> None:
+        if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING:
+            self._bench.patience *= 4  # it may only be slow
+            return
+        settings = self.latest.settings
+        cure = next((cure for cure in self._cures if cure.covers(fault, settings)), None)
+        if cure is None:
+            if sum(_are_kin(c.fault, fault) for c in self._cures) >= _MOST_CURES:
+                raise self._stuck(fault, "its other spellings fail too")
+            cure = self._new_cure(fault)
+        obstacle = self.latest.obstacle(fault.node)
+        for settings in self._cures[cure]:
+            attempt = self._attempt(settings) if settings != self.latest.settings else None
+            if attempt is None:
+                continue
+            if blocked := attempt.obstacle(fault.node):
+                obstacle = obstacle or blocked
+                continue
+            # Another opset is exact, and so comes before a rule that assumes something.
+            assumes_more = attempt.report.assumptions.keys() - self.latest.report.assumptions.keys()
+            if not (assumes_more and any(map(self._adopt, cure.moves(self.latest.settings)))):
+                self.latest = attempt
+            return
+        self.latest = replace(self.latest, settings=cure.noted_in(self.latest.settings))
+        raise self._stuck(fault, obstacle.reason if obstacle else "")
+
+    def _new_cure(self, fault: Fault) -> Cure:
+        cure = Cure(fault, self._means, self._bench, self._basics, self._locator)
+        self._cures[cure] = cure.changes(lambda: self.latest, self._cures.keys())
+        self._likes += cure.likes
+        return cure
+
+    def _adopt(self, settings: Settings) -> bool:
+        attempt = self._attempt(settings)
+        self.latest = attempt or self.latest
+        return attempt is not None
+
+    def _attempt(self, settings: Settings) -> Attempt | None:
+        self._bench.check_time()
+        try:
+            attempt = Attempt.of(self._original, settings, self._means.rewrite)
+        except (GoalError, TerminationError):
+            return None
+        return None if attempt.misses_goal else attempt
+
+    def _stuck(self, fault: Fault | None, why: str) -> Stuck:
+        if fault is None:
+            return Stuck(Unreached("the model", "", why))
+        others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
+        after = f" after {', '.join(others[-3:])}" * bool(others)
+        reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
+        return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason))
+
+
+def _named(fault: Fault) -> str:
+    return f"{operator_name(fault.node)} at {label(fault.node)}"
+
+
+def _are_kin(one: Fault, other: Fault) -> bool:
+    """A node's other spellings are named under it."""
+    first, second = sorted(label(fault.node) for fault in (one, other))
+    is_under = second == first or second.startswith(f"{first}/")
+    return is_under and one.node.op_type == other.node.op_type

@@ -1,0 +1,137 @@
+"""What a target fails on in a model, and each smallest failing model for a bug report."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from ..backends.failures import NotInstalled
+from ..backends.targets import Target
+from ..checking.arrays import Values
+from ..errors import GoalError, ModelError, UsageError
+from ..goals.goal import is_judged
+from ..graph.body import opsets_of
+from ..graph.mending import loadable_copy
+from ..graph.traversal import label, operator_name
+from ..rewriting.driver import Program
+from ..rewriting.observer import Observer
+from ..rewriting.worklist import Rewriter
+from ..search.bench import Bench, Failure, OutOfTime
+from ..search.diagnosis import Diagnosis
+from ..search.samples import samples
+from ..search.specimens import Specimen
+from ..storage import write_scratch
+
+
+@dataclass(frozen=True)
+class Finding:
+    operator: str
+    node: str
+    failure: Failure
+    company: tuple[str, ...] = ()  # the nodes before it, without which it runs
+    piece: Specimen | None = None
+
+
+@dataclass
+class Examination:
+    """`notices` are complete once the findings have been taken."""
+
+    model: ir.Model
+    target: Target
+    notices: list[str] = field(default_factory=list)
+    ran: bool = False
+
+    def findings(
+        self, inputs: str | None, seconds: float, tolerance: float | None
+    ) -> Iterator[Finding]:
+        target = self.target
+        if not target.is_advice:
+            yield from self._on_paper()
+        try:
+            if target.runner:
+                yield from self._by_running(Bench(target.runner, seconds, tolerance), inputs)
+        except NotInstalled as error:
+            if not (target.judges or target.opsets):
+                raise UsageError(f"{target.name} cannot run: {error}") from None
+            target = target.on_paper(str(error))
+            yield from self._on_paper()
+        except OutOfTime as error:
+            raise GoalError(f"the diagnosis is not complete: {error}") from None
+        self.notices += [target.notice] if target.notice else []
+
+    def _on_paper(self) -> list[Finding]:
+        judge, opset = _Judge(self.target), opsets_of(self.model.graph).get("")
+        Program([]).run(loadable_copy(self.model), judge)
+        if judge.doubts:
+            self.notices.append(f"{len(judge.doubts)} of its nodes may fail; {judge.doubts[0]}")
+        if self.target.opset_for(opset) is None:
+            return list(judge.found.values())
+        failure = Failure("rejected", f"{self.target.name} does not accept opset {opset}")
+        return [Finding("the model", "", failure), *judge.found.values()]
+
+    def _by_running(self, bench: Bench, inputs: str | None) -> Iterator[Finding]:
+        found = samples([loadable_copy(self.model)], inputs, bench)
+        if not found or (found[0].expected is None and inputs is None and self.target.is_advice):
+            raise GoalError("onnxruntime does not run the model on generated inputs; give --inputs")
+        if found[0].expected is None:
+            self.notices.append("onnxruntime does not run the model, so not all was compared")
+        diagnosis = Diagnosis(bench)
+        for fault in diagnosis.faults(self.model, found):
+            company = tuple(f"{operator_name(n)} at {label(n)}" for n in fault.nodes[:-1])
+            node = fault.node
+            yield Finding(operator_name(node), label(node), fault.failure, company, fault.piece)
+        self.ran = True
+        if diagnosis.untried:
+            self.notices.append(f"{diagnosis.untried} nodes could not be run without a failing one")
+
+
+class _Judge(Observer):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.found: dict[tuple[str, str], Finding] = {}
+        self.doubts: list[str] = []
+
+    def settled(self, rewriter: Rewriter) -> None:
+        body = rewriter.body
+        for node in (node for node in body.nodes() if is_judged(node, body)):
+            place = operator_name(node), label(node)
+            if objection := self._target.objection(node, body):
+                company = tuple(f"{operator_name(n)} at {label(n)}" for n in objection.company)
+                self.found[place] = Finding(*place, Failure("rejected", objection.reason), company)
+            elif doubt := self._target.doubt(node, body):
+                self.doubts.append(f"at {label(node)}, {doubt}")
+
+
+def save(finding: Finding, parent: Path, number: int) -> Path | None:
+    """A folder with the piece, its inputs and the back end's message."""
+    if finding.piece is None:
+        return None
+    folder = parent / f"{number:02}-{re.sub(r'[^A-Za-z0-9_.]', '_', finding.operator)[:60]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_scratch(finding.piece.model, folder).replace(folder / "model.onnx")
+        _save_arrays(finding.piece.feed, folder / "inputs.npz")
+        (folder / "failure.txt").write_text(f"{finding.failure}\n", encoding="utf-8")
+    except OSError as error:
+        raise ModelError(f"cannot write in {folder}: {error.strerror}") from None
+    return folder
+
+
+def _save_arrays(feed: Values, path: Path) -> None:
+    """`numpy.savez` takes the names as keywords, and so cannot store one called `file`."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in feed.items():
+            members = (
+                {f"{name}.{i}": x for i, x in enumerate(array)}
+                if type(array) is list
+                else {name: array}
+            )
+            for key, member in members.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
+                    np.save(file, member.astype(str) if member.dtype == object else member)

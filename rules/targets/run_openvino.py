@@ -1,0 +1,22 @@
+"""Runs a model on OpenVINO's CPU device, at the sizes of the inputs."""
+
+import os
+
+import numpy as np
+
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # the import itself would report
+
+import openvino
+
+VERSION = openvino.__version__.partition("-")[0]
+# On some processors it would compute in bfloat16.
+_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+
+
+def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+    core = openvino.Core()
+    model = core.read_model(path)
+    kept = {name for port in model.inputs for name in port.names}  # it drops unread inputs
+    given = {name: array for name, array in feeds.items() if name in kept}
+    model.reshape({name: openvino.PartialShape(list(x.shape)) for name, x in given.items()})
+    return list(core.compile_model(model, "CPU", _SETTINGS)(given).to_tuple())

@@ -1,0 +1,260 @@
+"""The search, on a back end with planted faults."""
+
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnx.reference
+import onnx_ir as ir
+import pytest
+from planted import planted, refuses
+from support import assert_equivalent, model, op_types, operators, random_feed, run
+
+import onnx_rules
+from onnx_rules import GoalError, UsageError
+from onnx_rules.jobs.job import Job
+from onnx_rules.jobs.pipeline import Pipeline
+
+CHAIN = """g (float[2,3] x) => (float[2,3] y) {
+    a = Relu(x) b = Softsign(a) c = Tanh(b) d = Softsign(c) y = Sigmoid(d) }"""
+
+
+def searched(before, target, **options):
+    """The result, which runs right on the back end, and the report."""
+    before = model(before) if isinstance(before, str) else before
+    subject = ir.from_proto(before)
+    report = Pipeline(Job(target=str(target), **options)).run(subject)
+    after = ir.to_proto(subject)
+    assert_equivalent(before, after)
+    if target.suffix == ".py":
+        onnx.save(after, path := target.with_name("result.onnx"))
+        feed = random_feed(before, seed=5)
+        there = runpy.run_path(str(target))["run"](path, feed)
+        for got, want in zip(there, run(before, feed), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+    return after, report
+
+
+def rejected(report):
+    return [line for line in report.target.learned if line.startswith(("reject", "accept"))]
+
+
+def test_a_model_that_runs_is_left_alone(tmp_path):
+    after, report = searched(CHAIN, planted(tmp_path, refuses("op == 'Erf'")))
+    assert after == ir.to_proto(ir.from_proto(model(CHAIN))) and not report.firings
+    assert report.target.ran_right and not report.target.learned
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("raise RuntimeError('no')", "error: RuntimeError: no"),
+        ("os.abort()", "crash: chip.py crashed with SIGABRT"),
+        ("time.sleep(1000)", "hang: "),
+        ("node.op_type = 'Tanh'", "wrong value: "),
+    ],
+    ids=["error", "crash", "hang", "wrong value"],
+)
+def test_each_kind_of_failure_is_cured(fault, kind, tmp_path, own_process):
+    text = "g (float[2,3] x) => (float[2,3] y) { a = Neg(x) b = Softsign(a) y = Exp(b) }"
+    after, report = searched(text, planted(tmp_path, f"if op == 'Softsign': {fault}"))
+    assert op_types(after) == ["Neg", "Abs", "Add", "Div", "Exp"]
+    assert rejected(report) == ["reject Softsign"]
+    assert report.target.learned[1].startswith(f"# {kind}")
+
+
+def test_a_first_cure_that_fails_too_and_what_is_learned_does_without_the_runner(tmp_path):
+    target = planted(tmp_path, refuses("op in ('Softsign', 'Abs')"))
+    after, report = searched(CHAIN, target)
+    assert rejected(report) == ["reject Softsign", "reject Abs"]
+    assert {"Relu", "Tanh", "Sigmoid"} <= set(op_types(after))
+    for lines in (rejected(report), report.target.learned):
+        (tmp_path / "saved.rule").write_text("\n".join(lines))
+        again, told = searched(CHAIN, tmp_path / "saved.rule")
+        assert op_types(again) == op_types(after)
+        assert told.target is None or not told.target.learned
+
+
+def test_without_a_cure_it_says_what_it_found_and_changes_nothing(tmp_path):
+    text = "g (float[2,2] x) => (float y) { a = Softsign(x) [hard] y = Det(a) }"
+    subject = ir.from_proto(model(text))
+    with pytest.raises(GoalError, match=r"Det at hard: on chip\.py, it fails") as caught:
+        onnx_rules.rewrite(subject, target=planted(tmp_path, refuses("op in ('Det', 'Softsign')")))
+    assert "Det is not supported" in str(caught.value)
+    assert "reject Softsign" in str(caught.value) and "reject Det" in str(caught.value)
+    assert [node.op_type for node in subject.graph] == ["Softsign", "Det"]
+
+
+def test_only_the_nodes_that_fail_change_and_in_the_cheapest_way(tmp_path):
+    text = """g (float[2,3,4] x) => (float[2,3,4] y) {
+        a = Softmax<axis = -1>(x) b = Softmax<axis = 1>(a) y = Softmax<axis = -1>(b) }"""
+    fault = refuses("op == 'Softmax' and attribute(node, 'axis') == 1")
+    after, report = searched(text, planted(tmp_path, fault))
+    assert operators(after)["Softmax"] == 3 and len(after.graph.node) <= 5
+    assert rejected(report) == ["reject Softmax(axis=1)"]
+
+
+@pytest.mark.parametrize(
+    ("written", "lacks"), [("<axis = 0>", "is not None"), ("", "is None")], ids=["out", "in"]
+)
+def test_a_default_is_left_out_or_written(written, lacks, tmp_path):
+    text = f"g (float[4,3] x) => (float[2,3] y) <int64[2] i = {{3, 1}}> {{ y = Gather{written}(x, i) }}"
+    fault = refuses(f"op == 'Gather' and attribute(node, 'axis') {lacks}")
+    assert op_types(searched(text, planted(tmp_path, fault))[0]) == ["Gather"]
+
+
+def test_two_nodes_that_fail_only_together(tmp_path):
+    text = """g (float[2,3] x) => (float[2,3] y) {
+        a = Softsign(x) b = Exp(a) c = Relu(b) d = Softsign(c) e = Neg(d) y = Exp(e) }"""
+    fault = refuses("op == 'Exp' and maker.get(node.input[0]) == 'Softsign'")
+    after, report = searched(text, planted(tmp_path, fault))
+    assert (operators(after)["Softsign"], operators(after)["Exp"]) == (1, 2)
+    assert rejected(report)[0].startswith("reject Exp(Softsign(")
+
+
+def test_a_fusion_comes_before_an_approximation(tmp_path):
+    gelu = model("g (float[2,3] x) => (float[2,3] y) { y = Gelu(x) }", 20)
+    spelled = onnx_rules.rewrite(gelu, without="Gelu")
+    after, report = searched(spelled, planted(tmp_path, refuses("op == 'Erf'")))
+    assert op_types(after) == ["Gelu"] and not report.assumptions
+
+
+def test_a_limit_on_the_rank_is_learned_as_one(tmp_path):
+    text = """g (float[1,8,2,2] x) => (float[1,2,4,4] y)
+        <int64[6] s = {1,2,2,2,2,2}, int64[4] t = {1,2,4,4}> {
+        a = Reshape(x, s) r = Relu(a) b = Transpose<perm = [0,1,4,2,5,3]>(r) y = Reshape(b, t) }"""
+    fault = refuses("max(map(rank, [*node.input, *node.output])) > 4")
+    assert rejected(searched(text, planted(tmp_path, fault))[1]) == ["reject v when rank(v) > 4"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "opset"),
+    [("opset > 14", 14), ("op == 'ReduceProd' and len(node.input) > 1", 17)],
+    ids=["any model", "one operator"],
+)
+def test_another_opset(condition, opset, tmp_path):
+    text = "g (float[N,M] x) => (float[N,1] y) <int64[1] a = {1}> { y = ReduceProd(x, a) }"
+    after, report = searched(text, planted(tmp_path, refuses(condition)))
+    assert after.opset_import[0].version == opset
+    assert rejected(report) == [f"accept opset {opset}"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """g (float[2] x, bool c) => (float[2] y) { r = Relu(x) y = If(c) <
+            then_branch = t () => (float[2] a) { a = Neg(r) },
+            else_branch = e () => (float[2] b) { n = Neg(r) b = Softsign(n) }> }""",
+        """g (float[2] x) => (float[2] y) <int64 n = {3}, bool c = {1}> { y = Loop(n, c, x) <
+            body = b (int64 i, bool go, float[2] s) => (bool on, float[2] t)
+            { on = Identity(go) u = Softsign(s) t = Add(u, x) }> }""",
+        """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+        g (float[2] x) => (float[2] y) { a = local.F(x) y = Neg(a) }
+        <domain: "local", opset_import: ["" : 18]> F (v) => (w) { u = Softsign(v) w = Exp(u) }""",
+    ],
+    ids=["If", "Loop", "function"],
+)
+def test_a_fault_inside_a_body(text, tmp_path):
+    after, report = searched(text, planted(tmp_path, refuses("op == 'Softsign'")))
+    assert rejected(report) == ["reject Softsign"]
+    assert operators(after).keys() & {"If", "Loop", "F"}
+
+
+def test_a_back_end_without_functions_gets_them_inlined(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+        g (float[2] x) => (float[2] y) { a = local.F(x) y = Neg(a) }
+        <domain: "local", opset_import: ["" : 18]> F (v) => (w) { w = Exp(v) }"""
+    after, _ = searched(text, planted(tmp_path, refuses("node.domain")))
+    assert op_types(after) == ["Exp", "Neg"] and not after.functions
+
+
+def test_a_simplification_that_breaks_the_model_is_left_undone(tmp_path):
+    text = """g (float[2,2] x) => (float y) {
+        a = Neg(x) b = Neg(a) c = Sin(b) d = Identity(c) y = Det(d) }"""
+    fault = refuses("op == 'Det' and maker.get(node.input[0]) == 'Sin'")
+    after, _ = searched(text, planted(tmp_path, fault), rules=("simplify",))
+    assert "Neg" not in op_types(after)
+
+
+def test_a_model_is_never_left_worse_than_it_was(tmp_path):
+    text = "g (float[2,2] x) => (float y) { a = Neg(x) b = Neg(a) y = Det(b) }"
+    fault = refuses("'Det' in maker.values() and 'Neg' not in maker.values()")
+    after, report = searched(text, planted(tmp_path, fault), rules=("simplify",))
+    assert op_types(after) == ["Neg", "Neg", "Det"] and report.notices
+
+
+def test_the_back_end_has_the_last_word_over_its_file(tmp_path):
+    planted(tmp_path, "pass")
+    (tmp_path / "chip.rule").write_text('reject Det, Softsign\nrunner "chip.py"')
+    text = "g (float[2,2] x) => (float y) { a = Softsign(x) y = Det(a) }"
+    after, report = searched(text, tmp_path / "chip.rule")
+    assert op_types(after) == ["Abs", "Add", "Div", "Det"] and not report.unreached
+
+
+def test_a_result_that_is_right_only_on_the_sample_does_not_pass(tmp_path):
+    text = "g (float[16] x, float[16] state) => (float[16] y) { y = Add(x, state) }"
+    forgets = "if op in ('Add', 'Sum', 'Sub'): node.op_type = {'Sub': 'Add'}.get(op, 'Sub')"
+    sample = {"x": np.arange(16, dtype=np.float32), "state": np.zeros(16, np.float32)}
+    with pytest.raises(GoalError, match="wrong value"):
+        onnx_rules.rewrite(model(text), target=planted(tmp_path, forgets), inputs=sample)
+
+
+def test_the_time_limit_ends_the_search(tmp_path, own_process):
+    target = planted(tmp_path, "if op == 'Softsign': time.sleep(1000)")
+    with pytest.raises(GoalError, match="time limit of 2 seconds"):
+        onnx_rules.rewrite(model(CHAIN), target=target, time_limit=2)
+
+
+def test_verify_looks_at_the_result_of_a_search(tmp_path):
+    _, report = searched(CHAIN, planted(tmp_path, refuses("op == 'Softsign'")), verify=True)
+    assert report.verification.verdict == "verified" and report.fired == {"softsign": 2}
+
+
+def test_a_folder_on_an_executor(tmp_path, own_process):
+    (tmp_path / "in").mkdir()
+    for name in "ab":
+        onnx.save(model(CHAIN), tmp_path / "in" / f"{name}.onnx")
+    target = planted(tmp_path, refuses("op == 'Softsign'"))
+    with ThreadPoolExecutor(2) as executor:
+        results = onnx_rules.rewrite_files(
+            tmp_path / "in", tmp_path / "out", target=target, executor=executor
+        )
+    assert [rejected(result.report) for result in results] == [["reject Softsign"]] * 2
+    assert "Softsign" not in op_types(onnx.load(results[1].destination))
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "message"),
+    [
+        ("def run(path, feeds): raise OSError('no chip')", GoalError, "even on a model of one Relu.*no chip"),
+        ("def run(path, feeds): return feeds", GoalError, "gave a dict, not a list"),
+        ("def go(path, feeds): pass", UsageError, "no function run"),
+        ("def run(:", UsageError, "fails to load: SyntaxError"),
+        ("import no_such_chip", UsageError, "No module named 'no_such_chip'"),
+        ("def run(path, feeds): import no_such_chip", UsageError, "No module named 'no_such_chip'"),
+    ],
+)  # fmt: skip
+def test_a_broken_runner(code, error, message, tmp_path, own_process):
+    (tmp_path / "chip.py").write_text(code)
+    with pytest.raises(error, match=message):
+        onnx_rules.rewrite(model(CHAIN), target=tmp_path / "chip.py")
+
+
+def test_a_provider_runs_what_it_loads():
+    """onnxruntime's Attention does not broadcast a mask along the queries."""
+    text = """g (float[2,2,3,4] q, float[2,2,5,4] k, float[2,2,5,4] v, float[2,1,1,5] m)
+        => (float[2,2,3,4] y) { y = Attention(q, k, v, m) }"""
+    before = model(text, 23)
+    feed = random_feed(before)
+    with pytest.raises(Exception, match=r"(?i)mask"):
+        run(before, feed)
+    (got,) = run(onnx_rules.rewrite(before, target="cpu"), feed)
+    (want,) = onnx.reference.ReferenceEvaluator(before).run(None, feed)
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def test_without_inputs_loading_decides_for_a_provider():
+    text = "g (float[2] x) => (float[1] y) <int64[1] i = {7}> { y = Gather(x, i) }"
+    report = Pipeline(Job(target="cpu")).run(ir.from_proto(model(text)))
+    assert report.target is None and "loading alone decided" in report.notices[0]
