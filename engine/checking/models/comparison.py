@@ -190,14 +190,15 @@ class Comparison:
     def _difference(self, case: Case, actual: list[Any]) -> str | None:
         if self.tolerance is not None:
             return whole.beyond(self.tolerance, self._names, case.expected, actual)
-        if whole.difference(self._names, case.expected, actual) is None:
+        if (how := whole.difference(self._names, case.expected, actual)) is None:
             return None
         shaken = []
         for draw in range(results.DRAWS if self._history.pieces else 0):
             with suppress(CannotRun):
                 shake = Shake(self._history, self.bench, draw)
                 shaken.append(shake.start(self._by_value(case.feed)))
-        how = whole.difference(self._names, case.expected, actual, shaken)
+            if (how := whole.difference(self._names, case.expected, actual, shaken)) is None:
+                break  # further draws could only allow more
         if how is None and not any(self.bench.within.values()):
             self.notes["the original moves as far when its own values are rounded"] = None
         if how is None and whole.beyond(_TELLING, self._names, case.expected, actual):
