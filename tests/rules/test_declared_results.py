@@ -25,6 +25,7 @@ DECLARED = {
     for path in (ROOT / "_operators").glob("*.rule")
     for stated in shipped_file(path).declarations
 }
+EXPERIMENTAL = {"Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus"}
 SIZES = {"B": 2, "S": 3, "P": 5, "H": 9, "W": 7}
 TYPES = {"f": "FLOAT", "h": "FLOAT16", "d": "DOUBLE", "u": "UINT8", "s": "INT8", "i": "INT32"}
 TYPES |= {"l": "INT64", "b": "BOOL", "t": "STRING", "n": "UINT4"}
@@ -56,6 +57,11 @@ def vectors(classes):
 # open and `?` the whole shape; a `-` before either leaves the type open. `_` is an absent value.
 # An input is a letter of TYPES with a shape. It holds ones, or is a constant of what follows `=`.
 RUNS = [
+    ("Affine<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
+    ("Scale<scale=2.0>", "f[B,4]", "2"),
+    ("ImageScaler<scale=2.0, bias=[1.0, 2.0]>", "f[B,2,H,W]", "4"),
+    ("ScaledTanh<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
+    ("ParametricSoftplus<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
     ("Gelu", "f[B,S,4]", "3"),
     ("BiasGelu", "f[B,S,4] f[4]", "3"),
     ("FastGelu", "f[B,4]", "2"),
@@ -293,7 +299,8 @@ def build(call, inputs, outputs, symbolic=False):
     node.output[:] = ["" if text == "_" else f"y{i}" for i, text in enumerate(outputs.split())]
     graph.node.append(node)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
-    opsets = {"": 21, "com.microsoft": 1, ML: int(version or 3)}
+    standard = 9 if operator in EXPERIMENTAL else 21
+    opsets = {"": standard, "com.microsoft": 1, ML: int(version or 3)}
     imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feed
 

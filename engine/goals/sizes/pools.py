@@ -27,8 +27,10 @@ def window(sizes: Sizes, node: ir.Node) -> list[Edit]:
     freed = [axis for axis in whole if extents[axis].is_free and extents[axis].old != 1]
     if not freed or _slides_elsewhere(sizes, node):
         return []
-    is_small = all(site.get("kernel_shape")[axis] <= SMALL for axis in freed)
-    if is_small and not any(record_of(r).has(Trait.VIEW) for r in readers(node.outputs[0])):
+    # Halving is so common that it counts as global only if the axis is then shaped away.
+    kernel, strides = site.get("kernel_shape"), site.get("strides")
+    halves = strides and all(kernel[axis] == strides[axis] == SMALL for axis in freed)
+    if halves and not any(record_of(r).has(Trait.VIEW) for r in readers(node.outputs[0])):
         return []
     reduction = _REDUCTIONS.get((node.op_type, site.get("p")))
     is_global = len(whole) == len(extents)

@@ -87,7 +87,20 @@ class Resizing:
     def _unmask(self) -> dict[str, int] | None:
         """Declare as fixed the dimensions that the graph was made for one size of, to free them."""
         self._renames()  # which raises if the request contradicts itself
-        fixed, doubtful = stale.examine(self._model, self._wanted, self._report, self._find_record)
+        sizes = Sizes(self._model, {}, self._find_record)
+        problems = trial.misfits(sizes, {})
+        #: The nodes whose misfit is not this job's doing. A stale Reshape is never excused.
+        self._faulty = {node for node in problems if node.op_type != "Reshape"}
+        stale_reshapes = [text for node, text in problems.items() if node not in self._faulty]
+        pins_anew = any(
+            dims != stated(value) and all(isinstance(dim, int) for dim in dims)
+            for value, dims in self._wanted.items()
+        )
+        if stale_reshapes and not pins_anew:
+            raise GoalError(
+                f"the model does not take the sizes that it declares: {stale_reshapes[0]}"
+            )
+        fixed, doubtful = stale.examine(sizes, self._wanted, self._report)
         for value, (before, after) in fixed.items():
             declared.state(value, before)
             self._wanted.setdefault(value, after)
@@ -110,12 +123,11 @@ class Resizing:
                 shapes[value] = after
         if not shapes:
             return
-        faulty = trial.misfits(Sizes(self._model, {}, self._find_record), {})
         for value, shape in shapes.items():
             declared.state(value, shape)
             self._report.firings.append(Firing("set_shape", str(value.name)))
         for node, problem in trial.misfits(Sizes(self._model, {}, self._find_record), {}).items():
-            if node not in faulty:
+            if node not in self._faulty:
                 listed = ", ".join(f"{v.name}={show(shape)}" for v, shape in shapes.items())
                 raise GoalError(f"the model cannot take {listed}: {problem}")
         facts = Body(self._model, declared=self._find_record).facts

@@ -13,6 +13,7 @@ from ...errors import GoalError
 from ...graph.body import Body
 from ...graph.constants import Constants
 from ...graph.facts import Facts, FindRecord
+from ...graph.purity import is_pure
 from ...graph.traversal import label, operator_name, reads, subgraphs
 from ...operators import Trait, record_of
 from ...operators.computation import Array
@@ -74,16 +75,19 @@ class Sizes:
         self.merged: dict[ir.Value, dict[Dim, tuple[Extent, ...]]] = {}
         #: The values that follow from the inputs' contents or from chance, and not just from sizes.
         self.fed = {value for value in model.graph.inputs if not self.new.is_constant(value)}
-        #: Those that follow from chance.
+        #: The nodes that draw random numbers, and the values that follow from those.
+        self.draws: set[ir.Node] = set()
         self.drawn: set[ir.Value] = set()
         #: The names that the model treats as a batch, whatever their place and spelling.
         self.batches: set[str] = set()
         for node in self.body.nodes():
             record = record_of(node)
             read = reads(node)[: record.unread]
-            if record.has(Trait.RANDOM) or not self.drawn.isdisjoint(read):
+            trains = node.op_type == "Dropout" and not is_pure(node, self.new)
+            self.draws.update([node] if record.has(Trait.RANDOM) or trains else [])
+            if node in self.draws or not self.drawn.isdisjoint(read):
                 self.drawn.update(node.outputs)
-            if record.has(Trait.RANDOM) or not self.fed.isdisjoint(read):
+            if node in self.draws or not self.fed.isdisjoint(read):
                 self.fed.update(node.outputs)
             self.fed.update(*(body.inputs for body in subgraphs(node)))
 

@@ -33,16 +33,15 @@ class Findings(NamedTuple):
     doubtful: dict[str, int] | None = None
 
 
-def examine(
-    model: ir.Model, wanted: Mapping[ir.Value, Stated], report: Report, find_record: FindRecord
-) -> Findings:
-    probe = model
+def examine(sizes: Sizes, wanted: Mapping[ir.Value, Stated], report: Report) -> Findings:
+    """`sizes` sees the model as it declares itself."""
+    model, find_record = sizes.model, sizes.new.declared
     if model.functions:
         probe = copy_of(model)
         with suppress(GoalError):
             inline(probe)
-    sizes = Sizes(probe, {}, find_record)
-    pairs = zip(model.graph.inputs, probe.graph.inputs, strict=True)
+        sizes = Sizes(probe, {}, find_record)
+    pairs = zip(model.graph.inputs, sizes.model.graph.inputs, strict=True)
     shapes = {value: sizes.new.shape(twin) or () for value, twin in pairs}
     asked: dict[Dim, int | str] = {
         dim: new

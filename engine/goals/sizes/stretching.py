@@ -96,7 +96,7 @@ class Stretcher:
         seen = set()
         while uses:
             use = uses.pop()
-            is_noise = use.value in self._sizes.drawn or record_of(use.node).has(Trait.RANDOM)
+            is_noise = use.value in self._sizes.drawn or use.node in self._sizes.draws
             if only_noise and not is_noise:
                 continue
             if use.value not in self._sizes.fed:

@@ -14,7 +14,7 @@ from .sizes import Sizes, View
 
 def misfits(sizes: Sizes, numbers: Mapping[str, int]) -> dict[ir.Node, str]:
     """What is wrong at each node. A branch may never be taken, so it has no say."""
-    view, found = sizes.at(numbers), {}
+    view, found = sizes.at(numbers) if numbers else View(sizes.new), {}
     for node in sizes.model.graph:
         if problem := _problem(sizes, view, node):
             found[node] = f"at node {label(node)} ({operator_name(node)}), {problem}"

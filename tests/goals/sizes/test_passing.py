@@ -81,6 +81,7 @@ def test_the_result_is_the_export_at_the_new_size(make, old, asked):
         "n = RandomNormal <shape = [1, 40]> ()",
         "n = RandomUniformLike(half)",
         "n = Bernoulli(half)",
+        "p = Constant <value_float = 0.5> ()  on = Cast <to = 9> (p)  n = Dropout(half, p, on)",
         "u = RandomUniform <shape = [1, 40]> ()  n = Mul(u, half)",
     ],
 )
@@ -144,6 +145,14 @@ def test_a_declaration_says_how_a_size_passes():
     result, report = freed(support.model(CUSTOM, domains=["my"]), {"x": [3, 4]}, texts=texts)
     assert [dim.dim_value for dim in result.graph.output[0].type.tensor_type.shape.dim] == [3, 4]
     assert "not tried at a new size, as the original does not run" in report.notices[-1]
+
+
+def test_a_batch_passes_the_scaler_of_an_old_converter():
+    text = """g (float[1, 2, 1, 1] x) => (float[1, 2, 1, 1] y) {
+        y = ImageScaler <scale = 2.0, bias = [1.0, 2.0]> (x) }"""
+    result, _ = freed(support.model(text, opset=8, ir_version=4), {"x": ["N", 2, 1, 1]})
+    (y,) = support.run(result, {"x": np.ones((2, 2, 1, 1), np.float32)})
+    assert y.ravel().tolist() == [3, 4, 3, 4]
 
 
 def test_a_function_may_import_an_older_opset():

@@ -38,6 +38,16 @@ def test_a_stale_reshape_under_a_symbolic_input_is_freed(case, asked):
     assert "was declared symbolic, but the graph was made for 1" in report.notices[0]
 
 
+def test_a_stale_reshape_under_another_number_is_refused():
+    with pytest.raises(GoalError, match=r"the sizes that it declares: at node r \(Reshape\)"):
+        freed(reshaping("1, 8", batch="3"), {"x": ["N", 4, 2]})
+
+
+def test_an_input_goes_back_to_the_number_that_the_graph_was_made_for():
+    result, _ = freed(reshaping("1, 8", batch="3"), {"x": [1, 4, 2]})
+    np.testing.assert_array_equal(support.run(result, {"x": X[:1]})[0], -X[:1].reshape(1, 8))
+
+
 def test_rows_that_are_joined_on_purpose_stay_joined():
     text = "g (float[N, 4, 2] x) => (float[1, ?] y) <int64[2] s = {1, -1}> { y = Reshape(x, s) }"
     result, report = freed(support.model(text), {"x": [3, 4, 2]})
