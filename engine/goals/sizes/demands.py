@@ -40,6 +40,7 @@ class Demands:
         self.may_overrun = False
         graph = sizes.model.graph
         self._affected = downstream(graph, graph.inputs)
+        self._hints: dict[Dim, int] = {}  # from targets with a -1, which alone prove nothing
         self._open: list[tuple[ir.Node, Dim]] = []
         for node in graph:
             self._visit(node, surely_runs=True)
@@ -128,6 +129,7 @@ class Demands:
             if dim in self._asked and dim not in self.held and isinstance(entry, int) and entry > 0
         }
         if -1 in entries:
+            self._hints = in_place | self._hints
             for gap in self._contradictions if in_place else ():
                 if _put(gap, in_place) == 0:
                     self._note(node, {d: size for d, size in in_place.items() if _has(gap, d)})
@@ -138,7 +140,8 @@ class Demands:
             return
         guesses = [self._as_declared(gap)]
         if surely_runs:
-            guesses += [_root(gap), in_place, dict(list(in_place.items())[:1])]
+            hinted = {dim: size for dim, size in self._hints.items() if _has(gap, dim)}
+            guesses += [_root(gap), in_place, dict(list(in_place.items())[:1]), hinted]
         for guess in filter(None, guesses):
             if _put(_put(gap, guess), self._pins) == 0:
                 self._note(node, guess)
@@ -180,5 +183,6 @@ def _root(gap: Dim) -> dict[Dim, int]:
     if len(terms) != 1:
         return {}
     ((atoms, factor),) = terms.items()
-    fits = len(atoms) == 1 and offset % factor == 0 and -offset // factor > 0
+    is_plain = len(atoms) == 1 and not atoms[0].operands
+    fits = is_plain and offset % factor == 0 and -offset // factor > 0
     return {_alone(atoms[0]): -offset // factor} if fits else {}

@@ -48,6 +48,13 @@ def test_an_input_goes_back_to_the_number_that_the_graph_was_made_for():
     np.testing.assert_array_equal(support.run(result, {"x": X[:1]})[0], -X[:1].reshape(1, 8))
 
 
+def test_a_later_target_confirms_what_one_with_a_minus_one_suggests():
+    text = """g (float[N, 4, 2] x) => (float[?, 8] y) <int64[3] a = {4, 4, -1}, int64[2] b = {4, 8}>
+        { r = Reshape(x, a)  y = Reshape(r, b) }"""
+    result, _ = freed(support.model(text), {"x": ["N", 4, 2]})
+    np.testing.assert_array_equal(support.run(result, {"x": X})[0], X.reshape(3, 8))
+
+
 def test_rows_that_are_joined_on_purpose_stay_joined():
     text = "g (float[N, 4, 2] x) => (float[1, ?] y) <int64[2] s = {1, -1}> { y = Reshape(x, s) }"
     result, report = freed(support.model(text), {"x": [3, 4, 2]})
