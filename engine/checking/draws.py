@@ -52,6 +52,23 @@ def pool(dtype: np.dtype[Any], mood: str) -> Array:
     return held([*table.get(mood, table["ties"]), *largest], dtype)
 
 
+def is_small(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize <= 2 and dtype.kind not in "SU"
+
+
+@cache
+def every(dtype: np.dtype[Any]) -> Array:
+    """Each value of a small type, with both zeros and one NaN."""
+    if dtype.kind == "b":
+        return np.array([False, True])
+    values = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+    if not is_float(dtype):
+        return np.unique(values)
+    with np.errstate(invalid="ignore"):
+        numbers = values[~np.isnan(values)]
+    return numbers if len(numbers) == len(values) else np.append(numbers, np.array(_NAN, dtype))
+
+
 def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:
     """The numbers, their negatives and their neighbours on both sides."""
     if is_float(dtype):

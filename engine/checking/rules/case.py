@@ -17,10 +17,8 @@ from ..machine import IR_VERSION, type_of
 Shape = tuple[int, ...]
 Declared = tuple[int | str | None, ...] | None
 
-TYPES = tuple(
-    ir.DataType[name]
-    for name in "FLOAT FLOAT16 DOUBLE INT64 INT32 UINT8 INT8 BOOL INT16 UINT32 UINT64".split()
-)
+_NAMES = "FLOAT FLOAT16 DOUBLE INT64 INT32 UINT8 INT8 BOOL INT16 UINT16 UINT32 UINT64"
+TYPES = tuple(ir.DataType[name] for name in _NAMES.split())
 UNKNOWN: Any = object()
 
 
@@ -54,9 +52,13 @@ class Leaf:
 @dataclass(frozen=True)
 class Case:
     opset: int
-    inputs: Sequence[Leaf]
+    leaves: Sequence[Leaf]
     # Makes a fresh model. With true, the inputs have their concrete shapes.
     model: Callable[[bool], ir.Model]
+
+    @property
+    def inputs(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if not leaf.constant]
 
 
 def assemble(
@@ -70,7 +72,7 @@ def assemble(
         ranked = concrete or all(leaf.declared is not None for leaf in leaves)
         opaque = [s for s in steps if s.domain and not signature(s.domain, s.operator)]
         for name in {*outputs, *(name for step in opaque for name in step.outputs if name)}:
-            _declare(values[name], seen[name], ranked)
+            declare(values[name], seen[name], ranked)
         graph = ir.Graph(
             [values[leaf.name] for leaf in leaves if not leaf.constant],
             [values[name] for name in outputs],
@@ -81,7 +83,7 @@ def assemble(
         )
         return ir.Model(graph, ir_version=IR_VERSION)
 
-    return Case(opset, [leaf for leaf in leaves if not leaf.constant], model)
+    return Case(opset, leaves, model)
 
 
 def _leaf_value(leaf: Leaf, concrete: bool) -> ir.Value:
@@ -101,7 +103,7 @@ def _node(step: Step, values: dict[str, ir.Value]) -> ir.Node:
     return ir.Node(step.domain, step.operator, inputs, step.attributes, outputs=outputs)
 
 
-def _declare(value: ir.Value, seen: Any, ranked: bool) -> None:
+def declare(value: ir.Value, seen: Any, ranked: bool) -> None:
     value.type = type_of(seen)
     if ranked and not isinstance(seen, list):
         value.shape = ir.Shape([None] * seen.ndim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from onnx_rules.dsl import patterns as p
@@ -16,7 +17,7 @@ from .providers import ProviderRun
 from .search import Search
 from .shrink import shrink
 from .trial import Outcome, Trial
-from .verdict import Verdict
+from .verdict import Exhausted, Verdict
 
 _EFFORT = 11_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
 _LEAST_EFFORT = 2500  # for a member of a family
@@ -41,7 +42,7 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
             outcome = shrink(search.trial, search.refuted)
             assert outcome.fault
             moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
-            reason = _about(rule, moved + outcome.fault.reason)
+            reason = _about(search, moved + outcome.fault.reason)
             found = counterexample(outcome, search.trial.machine)
             return verdict(
                 verdict="refuted", reason=reason, counterexample=found, notes=_stand_ins([search])
@@ -60,6 +61,7 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
         provider_cases=len(cases) if device.name == "cpu" else there.cases,
         elsewhere=sorted(there.elsewhere),
         notes=[*_notes(searches), *there.notes],
+        exhausted=_exhausted(searches),
     )
 
 
@@ -82,21 +84,31 @@ def _stand_ins(searches: Sequence[Search]) -> list[str]:
     return [note] if names else []
 
 
-def _about(rule: Rule, text: str) -> str:
-    member = ", ".join(f"{name} = {value}" for name, value in rule.member.items())
-    return f"for {member}, {text}" if member else text
+def _exhausted(searches: Sequence[Search]) -> list[Exhausted]:
+    """What holds for every member is said once."""
+    first, *others = each = [search.exhausted for search in searches]
+    common = [claim for claim in first if all(claim in claims for claims in others)]
+    return common + [
+        replace(claim, member=search.trial.member)
+        for search, claims in zip(searches, each, strict=True)
+        for claim in claims
+        if claim not in common
+    ]
+
+
+def _about(search: Search, text: str) -> str:
+    return f"for {search.trial.member}, {text}" if search.trial.member else text
 
 
 def _why_unchecked(search: Search) -> str:
-    rule = search.trial.rule
     if search.unmade:
-        return _about(rule, search.unmade)
+        return _about(search, search.unmade)
     if search.passed:
         return ""
     hint = "Add an `example` that onnxruntime can run"
     if any(not s.has_schema and not s.means for s in search.trial.clues.signatures):
         hint += ", or give its `op` a `means`"
-    return _about(rule, f"no case could be compared: {search.obstacle.rstrip('.')}. {hint}")
+    return _about(search, f"no case could be compared: {search.obstacle.rstrip('.')}. {hint}")
 
 
 def _types(search: Search) -> set[str]:

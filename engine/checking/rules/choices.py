@@ -8,6 +8,8 @@ _T = TypeVar("_T")
 
 Record = Mapping[str, int]
 
+_ALWAYS = ("feeds", "edit")  # these have no plain answer
+
 
 class Choices:
     """Answers from `given` where it can; else at random with the chance `daring`, or plainly."""
@@ -24,7 +26,7 @@ class Choices:
         index = self.made.get(label, self._given.get(label))
         if index is None:
             random = self._random
-            daring = random and (label == "feeds" or random.random() < self._daring)
+            daring = random and (label.startswith(_ALWAYS) or random.random() < self._daring)
             index = random.randrange(len(options)) if random and daring else 0
         self.made[label] = index = index % len(options)
         self.offered[label] = options

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property, lru_cache
+from typing import Any, cast
 
 from onnx_ir import DataType
 
@@ -22,7 +23,10 @@ from .case import TYPES
 _PLAIN_OPSET = 23
 _ORDERS = ("<", "<=", ">", ">=", "==", "!=")
 # These look at a tensor without reading its elements.
-_OUTSIDE = frozenset("rank shape size dtype present used_once fits floating integral len".split())
+_OUTSIDE = frozenset(
+    """rank shape size len fits dtype floating integral lossless lowest highest present used_once
+    unshared""".split()
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Clues:
         self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
         self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
         self.signatures, self._terms = signatures_in(rule), terms_in(rule)
+        self._guards = list(t.walk(*map(written_out, rule.guards)))
         self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
 
     @cached_property
@@ -123,7 +128,7 @@ class Clues:
     def read(self) -> set[str]:
         """The names whose elements a guard needs, which takes a constant."""
         found: set[str] = set()
-        for term in t.walk(*self.rule.guards):
+        for term in self._guards:
             if not (isinstance(term, t.Apply) and term.function in _OUTSIDE):
                 found |= {part.name for part in t.children(term) if isinstance(part, t.Variable)}
         return found
@@ -132,7 +137,7 @@ class Clues:
     def wishes(self) -> dict[tuple[str, str], list[Wish]]:
         """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
         found: dict[tuple[str, str], list[Wish]] = {}
-        for term in t.walk(*self.rule.guards):
+        for term in self._guards:
             if isinstance(term, t.Apply) and term.function in ("==", "in"):
                 left, right = term.arguments
                 among = term.function == "in"
@@ -140,6 +145,31 @@ class Clues:
                     if subject := _subject(one):
                         found.setdefault(subject, []).append(Wish(other, among))
         return found
+
+
+def written_out(term: t.Term, arguments: Mapping[str, t.Term] | None = None) -> t.Term:
+    """The term with what they stand for in place of `def` calls and `where` names."""
+
+    @cache
+    def copy(part: Any) -> Any:
+        match part:
+            case t.Local() if arguments:
+                return arguments.get(part.name, part)
+            case t.Shared():
+                return copy(part.value)
+            case t.DefinitionCall():
+                return written_out(part.body, {name: copy(x) for name, x in part.arguments})
+            case t.Literal():
+                return part
+            case t.Term() | t.Loop():
+                return type(part)(*(inside(getattr(part, f.name)) for f in fields(part)))
+
+    def inside(part: Any) -> Any:
+        if type(part) is tuple:
+            return tuple(map(inside, part))
+        return copy(part) if isinstance(part, t.Term | t.Loop) else part
+
+    return cast(t.Term, copy(term))
 
 
 @lru_cache(maxsize=1024)

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Example
-from onnx_rules.dsl.source import read_text
 from onnx_rules.dsl.terms import Term
 
 from ...errors import UsageError
 from ...operators.decline import Decline
 from ...rewriting.build.evaluator import value_of
-from .. import draws
-from .case import Case, Declared, Leaf, NoCase, Shape
+from .case import Declared, NoCase, Shape
 from .choices import Choices
 from .clues import Clues
 
@@ -102,63 +98,36 @@ def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
     # Without a schema nothing says which shapes are valid, and kernels take some that are not.
     if not all(node.signature.has_schema for node in clues.nodes):
         loose = []
-    if bent := choices.pick("bent", [None] * (len(loose) or 1) + loose):
-        tensors[bent] = replace(tensors[bent], dimensions=_bent(tensors[bent].dimensions, choices))
+    if one := choices.pick("bent", [None] * (len(loose) or 1) + loose):
+        tensors[one] = replace(tensors[one], dimensions=bent(tensors[one].dimensions, choices))
     values = {name: value for name, value in pins.values.items() if name not in free}
     lists = [name for name, value in values.items() if isinstance(value, list) and value]
-    if nudged := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
-        values[nudged] = _nudged(values[nudged], choices)
+    if one := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
+        values[one] = nudged(values[one], choices)
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
 
 
-def _bent(dimensions: Declared, choices: Choices) -> Declared:
+def bent(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:
     """A near miss of one tensor's shape, such as a guard has to turn away."""
     assert dimensions
-    axis = choices.pick("bent axis", range(len(dimensions)))
+    axis = choices.pick(f"{label} axis", range(len(dimensions)))
     before, size, after = dimensions[:axis], dimensions[axis], dimensions[axis + 1 :]
-    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick("bent size", SIZES),)
+    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick(f"{label} size", SIZES),)
     swapped = (*before, *after[:1], size, *after[1:])
-    return choices.pick("bend", (*((*before, *middle, *after) for middle in middles), swapped))
+    return choices.pick(
+        f"{label} bend", (*((*before, *middle, *after) for middle in middles), swapped)
+    )
 
 
-def _nudged(items: list[Any], choices: Choices, label: str = "nudged place") -> list[Any]:
+def nudged(items: list[Any], choices: Choices, label: str = "nudged") -> list[Any]:
     """A near miss of a list of whole numbers."""
-    place = choices.pick(label, range(len(items)))
+    place = choices.pick(f"{label} place", range(len(items)))
     if isinstance(item := items[place], list) and item:
-        return [*items[:place], _nudged(item, choices, "nudged inner place"), *items[place + 1 :]]
+        return [*items[:place], nudged(item, choices, f"{label} inner"), *items[place + 1 :]]
     if type(item) is not int:
         return items
-    other = choices.pick("nudge", (-item or -1, -1, item - 1, item + 1))
+    other = choices.pick(f"{label} nudge", (-item or -1, -1, item - 1, item + 1))
     return [*items[:place], other, *items[place + 1 :]]
-
-
-def case_from_file(path: Path, choices: Choices) -> Case:
-    """The model as it is written, at some size of its symbolic dimensions."""
-    proto = _parsed(path, read_text(path))
-    graph = ir.from_proto(proto).graph
-    inputs = [_input(value, choices) for value in graph.inputs if not value.is_initializer()]
-    return Case(graph.opset_imports.get("", 0), inputs, lambda _: ir.from_proto(proto))
-
-
-@cache
-def _parsed(path: Path, text: str) -> onnx.ModelProto:
-    try:
-        return onnx.parser.parse_model(text)
-    except onnx.parser.ParseError as error:
-        raise UsageError(f"{path} is not a model in ONNX text: {error}") from None
-
-
-def _input(value: ir.Value, choices: Choices) -> Leaf:
-    name = value.name or ""
-    if not isinstance(value.type, ir.TensorType):
-        raise NoCase(f"the input {name} is not a tensor")
-    declared = None
-    if value.shape is not None:
-        declared = tuple(size if isinstance(size, int) else size.value for size in value.shape)
-    shape = Pin(value.type.dtype, declared, False, None).shape(name, choices, (2, 3))
-    return Leaf(
-        name, np.resize(draws.pool(value.type.dtype.numpy(), "one"), shape), False, declared
-    )
 
 
 def _size(symbol: str, choices: Choices) -> int:

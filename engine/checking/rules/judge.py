@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,11 @@ import numpy as np
 from ...backends.runtime import CannotRun
 from ...operators import Trait, having
 from ..arrays import Array, arrays_in, converted, floating
-from ..compare import Difference, compare, compare_all
+from ..compare import Difference, compare, compare_all, excess_of
 from ..frozen import Step
 from ..interpreter import Runner
 from ..machine import Machine, Undefined, by_reference, described
-from ..rounding import distance
+from ..rounding import approximation, distance
 from . import extremes, perturbing
 from .perturbing import unit
 from .plan import Trace
@@ -68,19 +68,33 @@ class Judge:
     def _unexcused(self, before: Trace, after: Trace) -> Difference | None:
         if (found := self.at_first_sight(before, after)) is None:
             return None
-        if extremes.undefined(before) or extremes.overflows(before, self.machine):
+        if extremes.void(self.machine, before, after):
             raise Inconclusive
-        if extremes.overflows(after, self.machine) and not extremes.must_not_overflow(before):
-            raise Inconclusive
-        slack, doubted = [np.zeros(())] * len(before.results), set[str]()
-        for more in self._excuses(before, after, doubted):
-            if len(more) != len(slack) or not any(map(np.count_nonzero, more)):
-                continue
-            slack = [own + added for own, added in zip(slack, more, strict=True)]
+        doubted: set[str] = set()
+        for slack in self._slacks(before, after, doubted):
             if (found := self._compare(before, after, slack)) is None:
                 self.doubted |= doubted
                 break
         return found
+
+    def differing(self, before: Trace, after: Trace) -> Iterator[list[Array]]:
+        """The elements that differ when each is judged by itself: fewer with each excuse."""
+        if [a.dtype for a in before.results] != [a.dtype for a in after.results]:
+            raise Inconclusive
+        none = [np.zeros(())] * len(before.results)
+        for slack in chain([none], self._slacks(before, after, self.doubted)):
+            yield [
+                excess_of(want, got, tolerance, 0.0, more + approximation(want, self.within)) > 0
+                for want, got, more in zip(before.results, after.results, slack, strict=True)
+                for tolerance in [self._tolerance(want, before, after)]
+            ]
+
+    def _slacks(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
+        """The sum of the excuses so far, each time that it grows."""
+        slack = [np.zeros(())] * len(before.results)
+        for more in self._excuses(before, after, doubted):
+            if len(more) == len(slack) and any(map(np.count_nonzero, more)):
+                yield (slack := [own + added for own, added in zip(slack, more, strict=True)])
 
     def at_first_sight(self, before: Trace, after: Trace) -> Difference | None:
         return self._compare(before, after, [])
@@ -101,23 +115,28 @@ class Judge:
 
     def _compare(self, before: Trace, after: Trace, slack: Slack) -> Difference | None:
         def allowance(index: int, expected: Array) -> tuple[float, float, float | Array]:
-            floor, tolerance = 0.0, 0.0
+            floor = 0.0
             if floating(expected):
                 sizes = np.abs(expected[np.isfinite(expected)])
                 floor = min(float(sizes.max(initial=0)), 1.0)
-                tolerance = 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
-            if expected.dtype == np.float64 and not self.approximate and _only_move(before, after):
-                tolerance = 0.0
-            return tolerance, floor, slack[index] if slack else 0.0
+            return self._tolerance(expected, before, after), floor, slack[index] if slack else 0.0
 
         return compare_all(before.results, after.results, allowance, self.within)
 
+    def _tolerance(self, expected: Array, before: Trace, after: Trace) -> float:
+        moves = expected.dtype == np.float64 and not self.approximate and _only_move(before, after)
+        if moves or not floating(expected) or _is_whole(before, after):
+            return 0.0
+        return 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
+
     def _excuses(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
         """More and more slack for each element, the cheapest to find first."""
+        rounds = before.shapes == after.shapes and not _is_whole(before, after)
+        if rounds:
+            yield from map(self._rounding_error, (before, after))
         if before.shapes == after.shapes:
-            for trace in (before, after):
-                yield self._rounding_error(trace)
             yield from self._signs_of_zero(before, after)
+        if rounds:
             yield from self._sensitivity(before, after, range(4))
         opinions = by_reference, self._in_single_precision, self._with_default_bounds
         for opinion, trace in product(opinions, (before, after)):
@@ -127,7 +146,7 @@ class Judge:
                 raise Inconclusive
             if before.shapes == trace.shapes:
                 yield _distances(trace, second, jumps=True)
-        if before.shapes == after.shapes:
+        if rounds:
             yield from self._sensitivity(before, after, range(4, _SHAKES))
 
     def _rounding_error(self, trace: Trace) -> Slack:
@@ -142,9 +161,11 @@ class Judge:
         """How much the largest movement grows with each further run under rounding errors."""
         least = self.approximate * _APPROXIMATE
         largest: dict[int, Slack] = {}
+        # An original that rounds nothing has one right answer, from which no result may jump.
+        jumps = not _is_exact(before)
         for seed in seeds:
             for side, trace in enumerate((before, after)):
-                shaken = perturbing.Shaken(self.machine, trace, least, seed)
+                shaken = perturbing.Shaken(self.machine, trace, least, seed, jumps)
                 moved = _distances(trace, trace.again(shaken), jumps=shaken.spared)
                 known = largest.get(side) or [np.zeros(())] * len(moved)
                 largest[side] = [np.maximum(*pair) for pair in zip(known, moved, strict=False)]
@@ -195,7 +216,7 @@ class Judge:
         if not (floating(results[0]) and results[0].dtype == np.float64):
             return results
         single = self.machine.run(step, converted(np.float32, arguments))[0]
-        if extremes.extreme(arguments) or single.shape != results[0].shape:
+        if extremes.anywhere(extremes.extreme(arguments)) or single.shape != results[0].shape:
             return results
         return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
 
@@ -216,6 +237,25 @@ def _only_move(*traces: Trace) -> bool:
         for trace in traces
         for step, _, _ in trace.calls
     )
+
+
+def _is_whole(before: Trace, after: Trace) -> bool:
+    """Whether the results are whole numbers that one side finds without rounding anything.
+
+    A difference is then a whole step away from the one right answer, and no rounding error.
+    """
+    computing = [step for step, _, _ in before.calls if not step.has(Trait.REARRANGES)]
+    if _has_floats(before.results) and not (computing and computing[-1].has(Trait.JUMPS)):
+        return False
+    return _is_exact(before) or not _has_floats([after.results, *(v for _, *v in after.calls)])
+
+
+def _is_exact(trace: Trace) -> bool:
+    return all(step.has(Trait.EXACT) or not _has_floats(values) for step, *values in trace.calls)
+
+
+def _has_floats(values: list[Any]) -> bool:
+    return any(map(floating, arrays_in(values)))
 
 
 def _distances(trace: Trace, other: Trace, *, jumps: bool) -> Slack:

@@ -13,8 +13,9 @@ from onnx_rules.dsl import patterns as p
 
 from ...operators import Trait, having
 from .. import draws
-from ..arrays import Array
+from ..arrays import Array, floating
 from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
+from .choices import Choices
 
 if TYPE_CHECKING:
     from .case_maker import CaseMaker
@@ -91,7 +92,7 @@ class Leaves:
             raise NoCase("the model is too large")
         dtype, mood, seed = want.dtype.numpy(), "positive", 0
         if constant:
-            # Weights are finite. Bounds and masks need not be.
+            # Bounds and masks may be anything. Weights that were would drown each result.
             weight = any(
                 node.signature.name in having(Trait.MULTIPLIES) for node in self._clues.nodes
             )
@@ -105,7 +106,8 @@ class Leaves:
         if not len(values):
             raise NoCase(f"{name} has no valid value")
         rng = np.random.default_rng(zlib.crc32(name.encode(), seed))
-        return draws.draw(rng, values, want.shape)
+        sample = draws.draw(rng, values, want.shape)
+        return with_infinity(name, sample, self._choices, want.bounds) if constant else sample
 
     def _declared(self, shape: Shape, fixed: bool) -> Declared:
         style = self._choices.pick(
@@ -122,6 +124,20 @@ class Leaves:
         self.made.append(leaf)
         self._maker.values[leaf.name] = leaf.sample
         return leaf.name
+
+
+def with_infinity(
+    name: str, sample: Array, choices: Choices, bounds: draws.Interval | None = None
+) -> Array:
+    """Now and then a constant has one infinite element: more would turn most results to NaN."""
+    if not (floating(sample) and sample.size):
+        return sample
+    sign = choices.pick(f"infinite {name}", (0,) * 30 + (1, -1))
+    if not sign or not len(draws.within(np.array([sign * np.inf]), bounds)):
+        return sample
+    changed = sample.copy()
+    changed.flat[choices.pick(f"place in {name}", range(sample.size))] = sign * np.inf
+    return changed
 
 
 def _array(value: Any, dtype: DataType) -> Array:

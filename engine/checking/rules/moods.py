@@ -41,6 +41,32 @@ class Feeds:
         for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
             yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
 
+    def beside(self, columns: Values, others: Sequence[Leaf]) -> Iterator[Values]:
+        """The columns several times, each time beside other samples of the other inputs."""
+        if not others:
+            yield columns
+            return
+        rng = np.random.default_rng(0)
+        shape = (max(map(len, columns.values()), default=1),)
+
+        def drawn(leaf: Leaf, values: Array) -> Array:
+            values = draws.within(values, leaf.bounds)
+            return draws.draw(rng, values if len(values) else leaf.sample.ravel(), shape)
+
+        def pooled(leaf: Leaf, moods: Sequence[str]) -> Array:
+            pools = [self._pool(leaf.name, leaf.sample.dtype, mood) for mood in moods]
+            return drawn(leaf, np.concatenate(pools))
+
+        for moods in (("ordinary",), ("level", "huge", "tiny", "nan")):
+            yield columns | {leaf.name: pooled(leaf, moods) for leaf in others}
+        for place in range(5):
+            yield columns | {leaf.name: drawn(leaf, _edge(leaf, place)) for leaf in others}
+        alike = {column.dtype: column for column in columns.values()}
+        if any(leaf.sample.dtype in alike for leaf in others):
+            yield columns | {
+                leaf.name: alike.get(leaf.sample.dtype, pooled(leaf, ["ties"])) for leaf in others
+            }
+
     def _draw(self, leaf: Leaf, mood: str, own: list[float], rng: np.random.Generator) -> Array:
         dtype = leaf.sample.dtype
         if mood == "mixed":
@@ -82,6 +108,14 @@ class Feeds:
                 self._admitted[key] = hold(terms, {name: one}.get) is not False
             kept[index] = self._admitted[key]
         return values[kept]
+
+
+def _edge(leaf: Leaf, place: int) -> Array:
+    """0, 1, -1, or an end of a small type, if the leaf's type has it."""
+    dtype = leaf.sample.dtype
+    values = draws.every(dtype) if draws.is_small(dtype) else draws.pool(dtype, "large")
+    finite = values[np.isfinite(values)].astype(np.float64)
+    return draws.held([(0, 1, -1, finite.min(), finite.max())[place]], dtype)
 
 
 def _numbers_in(plan: Plan) -> list[float]:

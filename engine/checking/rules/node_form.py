@@ -258,9 +258,10 @@ class NodeForm:
             return min(port.element_types)
         like_result = port.type_name == self.target.outputs[0].type_name
         usual = self.want.dtype if like_result else self.maker.dtype
-        if usual in allowed and (like_result or self.pick(f"same {port.type_name}", range(8)) < 7):
+        if like_result and usual in allowed:
             return usual
-        return self.pick(f"type {port.type_name}", allowed[:1] * len(allowed) + allowed)
+        likely = [usual] * 12 if usual in allowed else allowed[:1]
+        return self.pick(f"type {port.type_name}", likely * len(allowed) + allowed)
 
     def _shape_of(self, name: str, otherwise: Shape) -> Shape:
         arrays = arrays_in(self.maker.values.get(name))

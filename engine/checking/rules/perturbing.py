@@ -63,12 +63,14 @@ class Shaken:
     they are `spared`, or operators that jump keep the results that they gave without any error.
     """
 
-    def __init__(self, machine: Machine, trace: Trace, least: float, seed: int) -> None:
+    def __init__(
+        self, machine: Machine, trace: Trace, least: float, seed: int, jumps: bool
+    ) -> None:
         self._machine, self._trace, self._least = machine, trace, least
         # Each draw is used twice, with opposite signs.
         self._rng = np.random.default_rng(seed // 4)
         self._sign = -1 if seed % 2 else 1
-        self.spared = seed % 4 > 1
+        self.spared = jumps and seed % 4 > 1
         self._exact = {"", *trace.feed, *trace.plan.constants}
         # A step in a loop's body has results for each trip.
         self._clean: dict[tuple[str, ...], deque[list[Any]]] = defaultdict(deque)

@@ -6,19 +6,30 @@ import heapq
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import cycle, product, takewhile
 from random import Random
+
+from onnx_ir import DataType
 
 from onnx_rules.dsl.rules import Example
 
+from .case import TYPES
 from .case_maker import RANKS
 from .choices import Choices, Record
+from .exhaustion import Exhaustion, form_of
 from .trial import Fault, Outcome, Trial
+from .verdict import Exhausted
 
 _COMPLETIONS = 300  # of an example that leaves names open
 _PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
 _REFUSALS = 100
 _THOROUGH_CASES = 30  # after these, more models tell more than more inputs for each
+_INFINITE_TURNS = 2
+_TYPING = 5000  # the effort that the search for small types may always take
+_EXHAUSTING = 15_000  # the most effort for trying every value
+_SMALL_TYPES = [dtype for dtype in TYPES if dtype.itemsize <= 2]
+_PLAINLY_TYPED = ("opset", "constant", "empty")
 _SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
 _NOT_NOVEL = ("feeds", "seed", "example", "exact")
 
@@ -28,6 +39,7 @@ class Search:
         self.trial = trial
         self.passed: list[Outcome] = []
         self.refuted: Outcome | None = None
+        self.exhausted: list[Exhausted] = []
         self.unmade = ""  # which example gives no model, and why
         self._effort = effort
         self._spent = 0
@@ -49,6 +61,10 @@ class Search:
             self._keep(self._attempt(self._choices(record)))
         if self.trial.overlooked:  # what cannot speak against the rule does not speak for it
             self.passed = [outcome for outcome in self.passed if not outcome.invalidity()]
+        if not self.refuted:
+            exhaustion = Exhaustion(self.trial, _EXHAUSTING)
+            exhaustion.run(self.passed)
+            self.refuted, self.exhausted = exhaustion.refuted, exhaustion.exhausted
 
     @property
     def obstacle(self) -> str:
@@ -63,6 +79,12 @@ class Search:
         self._spent = 0
         yield from self._sweep()
         yield from self._empty_axes()
+        yield from self._infinite_constants()
+        yield from self._near_misses()
+        while self._spent < self._effort // 2:
+            yield self._another()
+        most = self._spent + max(self._effort // 2, _TYPING)
+        yield from takewhile(lambda _: self._spent < most, self._small_types())
         while self._spent < self._effort:
             yield self._another()
 
@@ -88,6 +110,46 @@ class Search:
             for axis in range(rank):
                 emptied = {"rank": RANKS.index(rank), "empty": 1, "empty axis": axis, "cube": 0}
                 yield {**self._random.choice(self.passed).choices.made, **emptied}
+
+    def _infinite_constants(self) -> Iterator[Record]:
+        """Each constant of floats with one infinite element, in a few cases."""
+        turns: Counter[str] = Counter()
+        for outcome in self.passed[:]:
+            for label in outcome.choices.made:
+                if label.startswith("infinite") and turns[label] < _INFINITE_TURNS:
+                    turns[label] += 1
+                    sign = outcome.choices.offered[label].index((-1) ** turns[label])
+                    yield {**outcome.choices.made, label: sign}
+
+    def _near_misses(self) -> Iterator[Record]:
+        """Of the examples that are models. Most edits break one, so it takes many."""
+        files = [index for index, example in enumerate(self.trial.examples) if example.file]
+        for index in cycle(files):
+            if self._spent > self._effort * 2 // 3:
+                return
+            yield {"example": index, "exact": 1}
+
+    def _small_types(self) -> Iterator[Record]:
+        """Each form of an elementwise rule with small types, one more operand at a time."""
+        done: set[Hashable] = set()
+        failures: Counter[Hashable] = Counter()
+        for outcome in self.passed:  # grows meanwhile
+            choices = outcome.choices
+            if not (form := form_of(outcome)):
+                continue
+            types = {k: x for k in choices.made if isinstance(x := choices.chosen(k), DataType)}
+            for label, dtype in product(types, _SMALL_TYPES):
+                typing = tuple(sorted({**types, label: dtype}.items()))
+                options, key = choices.offered[label], (form[0], *typing)
+                if dtype in options and key not in done and failures[typing] < 2:
+                    done.add(key)
+                    count, record = len(self.passed), {**choices.made, label: options.index(dtype)}
+                    # A recent opset takes more types, and an input is easier to vary.
+                    plain = {k: 0 for k in record if k.startswith(_PLAINLY_TYPED)}
+                    yield {**record, **plain}
+                    if len(self.passed) == count and any(map(record.get, plain)):
+                        yield record
+                    failures[typing] += len(self.passed) == count
 
     def _seek(self, first: Record, label: str, index: int, option: object) -> Iterator[Record]:
         for turn in range(24 if label.startswith("either") else 4):

@@ -31,8 +31,9 @@ from .case import Case, NoCase
 from .case_maker import CaseMaker
 from .choices import Choices
 from .clues import Clues
-from .examples import Pins, case_from_file, pins_of, vary
+from .examples import Pins, pins_of, vary
 from .judge import Inconclusive, Judge
+from .model_files import case_from_file, near_miss
 from .moods import Feeds
 from .plan import Plan, Trace
 
@@ -107,12 +108,13 @@ class Trial:
 
     def __init__(self, rule: Rule, lacking: Collection[str] = ()) -> None:
         self.rule, self.clues = rule, Clues(rule)
+        self.member = ", ".join(f"{name} = {value}" for name, value in rule.member.items())
         self.examples = [example for example in rule.examples if example.must_fire]
         self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
         self.judge = Judge(self.machine, self.clues.approximate)
         self.overlooked = ""  # why a case that differed did not count
         self._assumptions = conjuncts(*rule.assumptions)
-        self._feeds = Feeds(self.clues)
+        self.feeds = Feeds(self.clues)
         self._program = Program([rule])
 
     def program(self, moved_to: int | None) -> Program:
@@ -133,15 +135,20 @@ class Trial:
             outcome.case = self._case(choices, never)
         except NoCase as error:
             outcome.obstacle = str(error)
+            outcome.effort += 20 * ("edits" in choices.made)  # a whole model was read and run
             return outcome
+        outcome.moved_to = self._destination(choices, never)
+        return self.apply(outcome)
+
+    def apply(self, outcome: Outcome) -> Outcome:
+        assert outcome.case
         model, watcher = outcome.case.model(False), _Watcher()
         before = Plan(model)
         outcome.effort += 8 * len(before.steps)
-        outcome.moved_to = self._destination(choices, never)
         try:
             report = self.program(outcome.moved_to).run(model, observer=watcher)
         except RewriteError as error:
-            return self._refuted(outcome, Fault(str(error)))
+            return self.refute(outcome, Fault(str(error)))
         if watcher.sites and report.unreached:
             outcome.obstacle = report.unreached[0].reason
             return outcome
@@ -151,7 +158,7 @@ class Trial:
             outcome.effort += 8 * len(outcome.plans[1].steps)
         for decline in watcher.declines:
             if decline.cause in _REFUTING:
-                return self._refuted(outcome, Fault(f"{_REFUTING[decline.cause]}: {decline}"))
+                return self.refute(outcome, Fault(f"{_REFUTING[decline.cause]}: {decline}"))
         outcome.progress, outcome.obstacle = max(
             map(self._progress, watcher.declines), default=(1, "the pattern does not match")
         )
@@ -173,11 +180,11 @@ class Trial:
                 size = sum(array.size for array in feed.values())
                 outcome.effort += (3 + steps) * (1 + size // 2000)
                 if fault := self.try_feed(outcome, feed):
-                    return self._refuted(outcome, fault)
+                    return self.refute(outcome, fault)
         except NoKernel as error:
             outcome.obstacle, doubtful = str(error), True
         if doubtful and (problem := _invalid(outcome.rewritten)):
-            return self._refuted(outcome, Fault(f"the result is not valid ONNX: {problem}"))
+            return self.refute(outcome, Fault(f"the result is not valid ONNX: {problem}"))
         return outcome
 
     def try_feed(self, outcome: Outcome, feed: Values) -> Fault | None:
@@ -224,7 +231,7 @@ class Trial:
 
     def _failure(self, judge: Judge, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
-        if extremes.undefined(before) or extremes.overflows(before, self.machine):
+        if extremes.void(self.machine, before):
             raise Inconclusive
         doubted: set[str] = set()
         try:
@@ -238,17 +245,22 @@ class Trial:
         judge.doubted |= doubted
         raise error
 
+    @np.errstate(all="ignore")
     def _case(self, choices: Choices, never: Example | None) -> Case:
         example = never or choices.pick(
             "example", [*self.examples, *[None] * (len(self.examples) or 1)]
         )
-        if example and example.file:
-            return case_from_file(example.file, choices)
-        pins = pins_of(example) if example else Pins()
-        if example and not never and not choices.pick("exact", (True, False, False, False)):
-            pins = vary(pins, self.clues, choices)
-        with np.errstate(all="ignore"):
+        varied = example and not never and not choices.pick("exact", (True, False, False, False))
+        if not (example and example.file):
+            pins = pins_of(example) if example else Pins()
+            pins = vary(pins, self.clues, choices) if varied else pins
             return CaseMaker(self.clues, pins, choices, self.machine).case()
+        if not varied:
+            return case_from_file(example.file, choices)
+        case = near_miss(example.file, choices, self.clues.opsets, self.machine)
+        if problem := _invalid(case.model(True)):
+            raise NoCase(problem)
+        return case
 
     def _destination(self, choices: Choices, never: Example | None) -> int | None:
         """What an author wrote stays at its opset, if the rule can fire there at all."""
@@ -262,9 +274,10 @@ class Trial:
         assert outcome.case and outcome.plans
         rng = np.random.default_rng(outcome.choices.pick("feeds", range(2**16)))
         for _ in range(rounds):
-            yield from self._feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
+            yield from self.feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
 
-    def _refuted(self, outcome: Outcome, fault: Fault) -> Outcome:
+    def refute(self, outcome: Outcome, fault: Fault) -> Outcome:
+        """The outcome with this fault, unless its case is no valid model."""
         if problem := outcome.invalidity():
             self.overlooked = problem
             return Outcome(outcome.choices, obstacle=problem, effort=outcome.effort)

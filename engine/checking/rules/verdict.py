@@ -1,7 +1,7 @@
 """What a check found, as plain data. Importing this module imports no onnx."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +29,37 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
+class Exhausted:
+    """Operands that took every combination of their values. Each has its name and its type."""
+
+    operands: Mapping[str, str]
+    sampled: Mapping[str, str]  # the others, which took only some values meanwhile
+    member: str = ""  # of a family, unless this holds for all
+
+    def covers(self, other: "Exhausted") -> bool:
+        alike = {**self.operands, **self.sampled} == {**other.operands, **other.sampled}
+        return alike and self.operands.keys() >= other.operands.keys()
+
+    @property
+    def words(self) -> str:
+        noun = {1: "value", 2: "pair"}.get(len(self.operands), "combination")
+        member = self.member and f"for {self.member}, "
+        others = f", against samples of {_listed(self.sampled)}" if self.sampled else ""
+        return f"{member}every {noun} of {_listed(self.operands)}{others}"
+
+    @property
+    def types(self) -> str:
+        """Of the operands in the order of `words`, or the one that all have."""
+        types = [*self.operands.values(), *self.sampled.values()]
+        return types[0] if len(set(types)) == 1 else f"({', '.join(types)})"
+
+
+def _listed(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+@dataclass(frozen=True)
 class Verdict:
     rule: str
     verdict: Literal["passed", "refuted", "unchecked"]
@@ -42,6 +73,7 @@ class Verdict:
     elsewhere: Sequence[str] = ()  # the operators that ran on the CPU instead
     notes: Sequence[str] = ()
     counterexample: Counterexample | None = None
+    exhausted: Sequence[Exhausted] = ()
 
     def __str__(self) -> str:
         return "\n".join([f"{self.verdict} {self.rule}: {self.summary}", *indented(self.details)])
@@ -57,13 +89,18 @@ class Verdict:
     @property
     def details(self) -> list[str]:
         lines = list(self.counterexample.lines) if self.counterexample else []
+        types: dict[str, list[str]] = {}
+        for claim in self.exhausted:
+            types.setdefault(claim.words, []).append(claim.types)
+        lines += [f"exhausted: {words}: {', '.join(sorted(of))}" for words, of in types.items()]
         if self.elsewhere:
             lines.append(f"ran on the CPU, not on {self.provider}: {', '.join(self.elsewhere)}")
         return lines + [f"note: {note}" for note in self.notes]
 
     def record(self) -> dict[str, Any]:
         found = self.counterexample
-        return {**vars(self), "counterexample": found and found.record}
+        exhausted = [vars(claim) for claim in self.exhausted]
+        return {**vars(self), "counterexample": found and found.record, "exhausted": exhausted}
 
 
 def indented(lines: Sequence[str]) -> list[str]:

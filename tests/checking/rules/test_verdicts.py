@@ -129,6 +129,36 @@ def test_an_example_may_be_a_model(tmp_path, brief):
 
 
 @pytest.mark.parametrize(
+    ("guard", "expected"), [("shape(y) == shape(x)", "passed"), ("rank(y) == rank(x)", "refuted")]
+)
+def test_a_model_has_near_misses(guard, expected, tmp_path, brief):
+    (tmp_path / "case.onnxtxt").write_text(
+        '<ir_version: 8, opset_import: ["" : 13]> g(float[7, 11] x) => (float[7, 11] y)'
+        "<int64[1] flat = {77}, int64[2] back = {7, 11}>"
+        "{ a = Reshape(x, flat)  y = Reshape(a, back) }"
+    )
+    (tmp_path / "my.rule").write_text(
+        "y => x where y = Reshape(Reshape(x, _), _)\n"
+        f'when size(x) == 7 * 11 and {guard} example "case.onnxtxt"'
+    )
+    assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
+
+
+@pytest.mark.parametrize(("guard", "expected"), [("finite(w)", "passed"), ("const(w)", "refuted")])
+def test_a_weight_may_be_infinite(guard, expected, brief):
+    verdict = verdict_of(
+        "MatMul(a - b, w) => MatMul(a, w) - MatMul(b, w)\n"
+        f"when {guard} and floating(w) and shape(a) == shape(b) assumes finite(a) and finite(b)"
+    )
+    assert verdict.verdict == expected
+
+
+def test_a_guard_in_a_definition_steers_the_search(brief):
+    verdict = verdict_of("def odd(v) = shape(v) == [7, 1, 9]\nAbs(Abs(x)) => Abs(x) when odd(x)")
+    assert verdict.verdict == "passed"
+
+
+@pytest.mark.parametrize(
     ("rule", "expected"),
     [
         ("Softsign(x) => x * (1 / (1 + Abs(x)))", "passed"),
