@@ -166,7 +166,8 @@ class Planner:
         for site in sites:
             if used is None:
                 self._earlier = self._ancestry.get(site.node, frozenset())
-            price, after = 0.0, (used or frozenset()) | {site.rule}
+            price = steps.surcharge(site.rule) if tier.weighing else 0.0
+            after = (used or frozenset()) | {site.rule}
             for new in all_nodes(site.nodes):
                 price += self._price(new, site, tier, after, depth)
                 if price == math.inf:

@@ -4,10 +4,19 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.terms import Literal
+
 from ..graph.traversal import readers, reads
 from ..operators import Trait, record_of
 from ..operators.shapes import dims
 from ..rewriting.observer import Site
+
+
+def surcharge(rule: Rule) -> float:
+    """Of ways that are not exact, the one that assumes and strays least comes first."""
+    tolerance = rule.tolerance.value if isinstance(rule.tolerance, Literal) else None
+    return 100 * bool(rule.caveat) + 1e6 * (tolerance or 0)
 
 
 def effort(node: ir.Node, site: Site) -> float:

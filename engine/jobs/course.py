@@ -20,14 +20,12 @@ from ..graph.reading import NEWEST_OPSET
 from ..report import Report
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
-from . import packs
+from ..rewriting.rounding import only_optimizes
 from .job import Job
 from .rulebook import Rulebook, join, read
 
 if TYPE_CHECKING:
     from ..search.attempts import Settings
-
-_SIMPLIFYING = ("simplify/", "fuse/")
 
 
 class Course:
@@ -90,7 +88,7 @@ class Course:
     def _program(self, rules: Rulebook, target: Target | None, opset: int | None) -> Program:
         job = self._job
         weighs = target is not None and target.looks_closely
-        own = [rule for rule in rules.rules if not (weighs and _is_simplifying(rule))]
+        own = [rule for rule in rules.rules if not (weighs and only_optimizes(rule))]
         goal = Goal(job.without, target, opset, own, self._pack) if job.has_goal else None
         return rules.program(goal, job.only, job.keep_functions)
 
@@ -102,10 +100,5 @@ class Course:
 
     @cached_property
     def _optional(self) -> frozenset[str]:
-        names = (rule.name for rule in self._rules.rules if _is_simplifying(rule))
+        names = (rule.name for rule in self._rules.rules if only_optimizes(rule))
         return frozenset([*names, *(step.name for step in self._rules.passes)])
-
-
-def _is_simplifying(rule: Rule) -> bool:
-    """A shipped rule that is there to make a model smaller, and is nobody's own way round."""
-    return (packs.pack_of(rule.span.source.path) or "").startswith(_SIMPLIFYING)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rules.dsl.rules import Rule
 from onnx_rules.rules import ROOT
 
 from ..graph.facts import Facts
@@ -29,15 +30,17 @@ _ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
 
 def check_rounding(site: Site) -> None:
     """Declines an optimization that could move a result by a whole step."""
-    if _only_optimizes(site.rule.span.source.path) and (
-        end := magnifier(site) or _comparison(site)
-    ):
+    if only_optimizes(site.rule) and (end := magnifier(site) or _comparison(site)):
         reason = f"it would change the rounding, and {why_delicate(end)}"
         raise Decline(Cause.ROUNDING, reason, (site.rule.replacement or site.rule).span)
 
 
+def only_optimizes(rule: Rule) -> bool:
+    return _is_optimizing(rule.span.source.path)
+
+
 @cache
-def _only_optimizes(path: Path | None) -> bool:
+def _is_optimizing(path: Path | None) -> bool:
     return path is not None and path.resolve().parent in map(Path.resolve, _OPTIMIZING)
 
 

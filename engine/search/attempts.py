@@ -44,6 +44,7 @@ class Attempt:
     settings: Settings
     model: ir.Model
     report: Report
+    deviation: float = 0.0  # on the back end, once it has run right there
 
     @classmethod
     def of(cls, original: ir.Model, settings: Settings, rewrite: Rewrite) -> Attempt:

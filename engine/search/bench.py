@@ -141,6 +141,7 @@ def _same(one: Any, other: Any) -> bool:
 def _failure(error: CannotRun, path: Path) -> Failure:
     kinds: dict[type, Kind] = {Crashed: "crash", TooSlow: "hang"}
     words = printable(" ".join(str(error).replace(str(path), "the model").split()))
+    words = words.removeprefix("error: ")  # a class of that name would stand twice
     half = _MESSAGE_LENGTH // 2
     brief = words if len(words) <= _MESSAGE_LENGTH else f"{words[:half]} ... {words[-half:]}"
     return Failure(kinds.get(type(error), "error"), brief)

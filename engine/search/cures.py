@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import onnx_ir as ir
 
@@ -68,7 +67,7 @@ class Cure:
         first, exact = self.readings[:2], self.readings[2:]
         for line in filter(None, first):
             yield self._teaching(latest().settings, line)
-        yield from self.moves(latest().settings)
+        yield from self._moves(latest().settings)
         for line in (line for line in dict.fromkeys(exact) if line and line not in first):
             yield self._teaching(latest().settings, line)
         narrowed = self.noted_in(latest().settings)
@@ -78,8 +77,18 @@ class Cure:
         yield narrowed
         for change in self._wider_changes(latest()):
             yield change(self.noted_in(latest().settings))
+        yield from self._richer(latest())
 
-    def moves(self, settings: Settings) -> Iterator[Settings]:
+    def other_opsets(self, latest: Attempt) -> Iterator[Settings]:
+        yield from self._moves(latest.settings)
+        yield from self._richer(latest)
+
+    def _richer(self, latest: Attempt) -> Iterator[Settings]:
+        for opset in _RICHER_OPSETS:
+            if opset > _opset(latest.model) and opset in self._means.opsets:
+                yield replace(self.noted_in(latest.settings), opset=opset)
+
+    def _moves(self, settings: Settings) -> Iterator[Settings]:
         """To the opsets in which the piece runs as it is, the nearest first."""
         piece = self.fault.piece
         now, seen = _opset(piece.model), {_versions(piece.model)}
@@ -100,7 +109,7 @@ class Cure:
         return replace(settings, lessons=(*kept, *([] if is_known else new)))
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
-        """Leaving undone what may have built the piece; simplifying; an opset with more ways."""
+        """Leaving undone what may have built the piece, or simplifying if nothing has."""
 
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
@@ -113,9 +122,6 @@ class Cure:
             yield skipping(*self._means.optional)
         else:
             yield lambda settings: replace(settings, simplifies=True)
-        for opset in _RICHER_OPSETS:
-            if opset > _opset(latest.model) and opset in self._means.opsets:
-                yield partial(replace, opset=opset)
 
     def _failing_likes(self) -> list[Fault]:
         """One of each other kind of node with this operator is run by itself."""

@@ -63,7 +63,7 @@ def _fit(
         )
         return first
     result.report.unreached.clear()
-    result.report.target = _told(result, target, _summary(found, bench))
+    result.report.target = _told(result, target, _summary(found, result.deviation))
     return result
 
 
@@ -100,7 +100,7 @@ def _told(attempt: Attempt, target: Target, summary: str) -> TargetRun:
     return TargetRun(target.name, target.runner.version, True, summary, tuple(learned))
 
 
-def _summary(found: list[Sample], bench: Bench) -> str:
+def _summary(found: list[Sample], deviation: float) -> str:
     runs = f"{len(found)} input{'s' * (len(found) > 1)}"
     expected = found[0].expected
     if expected is None:
@@ -109,7 +109,7 @@ def _summary(found: list[Sample], bench: Bench) -> str:
     if random == len(expected):
         return f"it runs on {runs}; its outputs are random, so none was compared"
     unsteady = f", but for {random} random output{'s' * (random > 1)}" * bool(random)
-    return f"it agrees with onnxruntime on {runs}, within {bench.deviation:.1e}{unsteady}"
+    return f"it agrees with onnxruntime on {runs}, within {deviation:.1e}{unsteady}"
 
 
 def _in_words(unreached: Unreached) -> str:

@@ -65,11 +65,11 @@ def readings(
         return Readings(_of_values(fault, basics), "", "", "")
     exact = [clue for clue in description.clues if holds([clue], place)]
     exact = exact if holds(exact, place) else []
+    # Where just such nodes have run, the cause lies around them, and they say nothing of it.
+    running = [other for other in running if not holds(exact, [other])]
     shared = [c for c in exact if all(holds([c], [(like.node, like.home)]) for like in likes)]
     kept = exact if holds(shared, running) else shared
-    # Nodes that fail only together do so for a reason, which is often a rank.
-    firm = (About.ODDITY, About.RANK) if len(fault.nodes) > 1 else (About.ODDITY,)
-    for clue in sorted((c for c in kept if c.about not in firm), key=lambda clue: clue.about):
+    for clue in sorted((c for c in kept if c.about < About.ODDITY), key=lambda clue: clue.about):
         fewer = [other for other in kept if other is not clue]
         kept = kept if holds(fewer, running) else fewer
     lines = (description.line(clues) for clues in (kept, exact, []))

@@ -46,9 +46,9 @@ class Search:
         self._basics = Basics(bench)
         self._locator = Locator(bench, self._basics)
         self._cures: dict[Cure, Iterator[Settings]] = {}
-        #: The attempt that is being judged, and why the first one failed.
+        #: The attempt that is being judged.
         self.latest = first
-        self.first_failure: Failure | None = None
+        self._has_failed = False
         #: The model without what the search can leave undone, if that runs.
         self.fallback: Attempt | None = None
         self._watched: tuple[set[str | None], Sample] | None = None  # where the latest fault was
@@ -80,13 +80,20 @@ class Search:
             is_short = ends and len(home.cone(ends)) < len(home.nodes)
             if is_short and (failure := self._locator.failure_before(home, ends)):
                 return self._located(home, home.cone(ends), failure, sample)
+        if (failed := self._first_failure_of(self.latest)) is None:
+            return None
+        sample, failure = failed
+        if self._changes_opset(failure):
+            return self._find_fault()
+        home = self.latest.on(sample.feed)
+        self._check_meaning(home, sample, failure)
+        return self._located(home, home.nodes, failure, sample)
+
+    def _first_failure_of(self, attempt: Attempt) -> tuple[Sample, Failure] | None:
         for sample in self._samples:
-            home = self.latest.on(sample.feed)
-            if failure := self._bench.judge(home, sample.expected, patience=2):
-                if self._changes_opset(failure):
-                    return self._find_fault()
-                self._check_meaning(home, sample, failure)
-                return self._located(home, home.nodes, failure, sample)
+            if failure := self._bench.judge(attempt.on(sample.feed), sample.expected, patience=2):
+                return sample, failure
+            attempt.deviation = max(attempt.deviation, self._bench.deviation)
         return None
 
     def _located(
@@ -100,10 +107,10 @@ class Search:
 
     def _changes_opset(self, failure: Failure) -> bool:
         """At the first failure: see to a way back, and to a back end that fails on any model."""
-        if self.first_failure:
+        if self._has_failed:
             return False
-        self.first_failure = failure
-        progress.tell(f"it fails ({failure}); searching for the cause")
+        self._has_failed = True
+        progress.tell(f"it fails ({failure.kind}); searching for the cause")
         self._try_untouched()
         if not (basic := self._basics.failure_for(self.latest.model)):
             return False
@@ -119,12 +126,8 @@ class Search:
         settings = Settings(skipped=self._means.optional, is_bare=True)
         plain = Attempt.of(self._original, settings, self._means.rewrite)
         differs = plain.report.fired != self.latest.report.fired
-        if differs and not plain.misses_goal and self._runs(plain):
+        if differs and not plain.misses_goal and not self._first_failure_of(plain):
             self.fallback = plain
-
-    def _runs(self, attempt: Attempt, patience: float = 2) -> bool:
-        judge = self._bench.judge
-        return not any(judge(attempt.on(s.feed), s.expected, patience) for s in self._samples)
 
     def _check_meaning(self, home: Specimen, sample: Sample, failure: Failure) -> None:
         """A rule that approximates, or assumes too much, is no fault of the back end."""
@@ -155,13 +158,20 @@ class Search:
             if blocked := attempt.obstacle(fault.node):
                 obstacle = obstacle or blocked
                 continue
-            # Another opset is exact, and so comes before a rule that assumes something.
-            assumes_more = attempt.report.assumptions.keys() - self.latest.report.assumptions.keys()
-            if not (assumes_more and any(map(self._adopt, cure.moves(self.latest.settings)))):
-                self.latest = attempt
+            self.latest = self._exact_instead(attempt, cure) or attempt
             return
         self.latest = replace(self.latest, settings=cure.noted_in(self.latest.settings))
         raise self._stuck(fault, obstacle.reason if obstacle else "")
+
+    def _exact_instead(self, attempt: Attempt, cure: Cure) -> Attempt | None:
+        """Another opset comes before a rule with `assumes` or `within`."""
+        assumed = self.latest.report.assumptions.keys()
+        if attempt.report.assumptions.keys() <= assumed:
+            return None
+        for other in filter(None, map(self._attempt, cure.other_opsets(self.latest))):
+            if other.report.assumptions.keys() <= assumed and not other.obstacle(cure.fault.node):
+                return other
+        return None
 
     def _new_cure(self, fault: Fault) -> Cure:
         cure = Cure(fault, self._means, self._bench, self._basics, self._locator)

@@ -110,7 +110,7 @@ def test_two_nodes_that_fail_only_together(tmp_path):
     fault = refuses("op == 'Exp' and maker.get(node.input[0]) == 'Softsign'")
     after, report = searched(text, planted(tmp_path, fault))
     assert (operators(after)["Softsign"], operators(after)["Exp"]) == (1, 2)
-    assert rejected(report)[0].startswith("reject Exp(Softsign(")
+    assert rejected(report) == ["reject Exp(Softsign)"]
 
 
 def test_a_fusion_comes_before_an_approximation(tmp_path):
