@@ -141,23 +141,13 @@ class AimedMaker(Maker):
         return self.added(x, self.length(steps))
 
     def narrowed_product(self, x):
-        wide = [
-            self.node("Mul", self.length(x), self.numbers([], [1, 70000, 70000], np.int64))
-            for _ in "ab"
-        ]
-        if self.random() < 0.5:
-            product = self.typed(self.node("Mul", *wide), T.INT32)
-        else:
-            product = self.node("Mul", *(self.typed(n, T.INT32) for n in wide))
-        more = self.node(
-            "Mul", self.typed(self.length(x), T.INT32), self.constant(900000, np.int32)
-        )
-        product = self.choice(
-            [product, self.node("Mul", more, self.typed(self.length(x), T.INT32))]
-        )
-        return self.added(
-            x, self.node("Div", self.typed(product, T.INT64), self.constant(2**26, np.int64))
-        )
+        """What a product of sizes loses in int32, where it wraps at the largest size."""
+        need(None in x.shape)
+        n = self.node("Gather", self.node("Shape", x), indices=x.shape.index(None))
+        square = self.node("Mul", n, n)
+        wide = self.node("Mul", self.node("Mul", square, square), self.constant(900000, np.int64))
+        lost = self.node("Sub", wide, self.typed(self.typed(wide, T.INT32), T.INT64))
+        return self.added(x, self.node("Div", lost, self.constant(2**26, np.int64)))
 
     def constant_curve(self, x):
         """What is folded, on its way to a step."""
@@ -202,8 +192,8 @@ class AimedMaker(Maker):
 
     def stale(self, x):
         """An operator of another domain, declared at the size that the inputs once had."""
-        need(None in x.shape)
-        y = self.opaque("QuickGelu", [x], x.type, domain="com.microsoft")
+        need(None in x.shape and x.rank > 1)
+        y = self.opaque("Trilu", [x], x.type, domain="com.microsoft")
         self.declared.append(
             helper.make_tensor_value_info(y.name, T.FLOAT, [n or 3 for n in x.shape])
         )
