@@ -12,7 +12,7 @@ from ..errors import UsageError
 from . import runner_calls
 from .child import Child
 from .failures import CannotRun, NotInstalled
-from .runtime import Provider
+from .runtime import Provider, release
 
 _LOADING_SECONDS = 180
 
@@ -24,6 +24,8 @@ class Runner(Protocol):
 
     def run(self, model: Path, feeds: Mapping[str, Any], seconds: float) -> list[Any]:
         """The outputs in the graph's order. Raises a kind of `CannotRun`."""
+
+    def close(self) -> None: ...
 
 
 class FileRunner:
@@ -40,6 +42,9 @@ class FileRunner:
             self._load()
         arguments = self._file, str(model), dict(feeds)
         return self._child.call(runner_calls.run, *arguments, seconds=seconds, memory=_room())
+
+    def close(self) -> None:
+        self._child.close()
 
     def _load(self) -> str:
         try:
@@ -58,6 +63,9 @@ class ProviderRunner:
     def run(self, model: Path, feeds: Mapping[str, Any], seconds: float) -> list[Any]:
         # onnxruntime keeps arithmetic on sizes on the CPU, even where the provider could do it.
         return self._provider.session(model, fall_back=True).run(feeds, seconds)
+
+    def close(self) -> None:
+        release()
 
 
 def _room() -> int | None:

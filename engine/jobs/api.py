@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
@@ -62,14 +63,19 @@ def rewrite(
         time_limit=time_limit,
         freeze=freeze,
     )
-    pipeline = Pipeline(job, [] if rules is None else [rules])
+    with closing(Pipeline(job, [] if rules is None else [rules])) as pipeline:
+        return _run(pipeline, model)
+
+
+def _run(pipeline: Pipeline, model: _Model) -> _Model:
+    job = pipeline.job
     if isinstance(model, onnx.ModelProto):
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         converted = storage.from_proto(copy)
         pipeline.run(converted)
         return storage.to_proto(converted)
-    backup = Backup(model) if job.has_goal or job.edits_inputs or verify else None
+    backup = Backup(model) if job.has_goal or job.edits_inputs or job.verify else None
     try:
         pipeline.run(model)
     except RewriteError:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,9 +73,9 @@ def rewrite_files(
         freeze=freeze,
     )
     tasks = plan(_strings(paths), output, in_place, dry_run)
-    pipeline = Pipeline(job)
-    if executor is None:
-        return [rewrite_file(pipeline, task) for task in tasks]
+    with closing(Pipeline(job)) as pipeline:
+        if executor is None:
+            return [rewrite_file(pipeline, task) for task in tasks]
     results = dict(run_on(executor, job, tasks))
     return [results[task] for task in tasks]
 
@@ -84,8 +85,9 @@ def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
         stored = storage.load(task.source)
         with progress.about(task.source.name):
             report = pipeline.run(stored.model)
+        one_file = report.target is not None and pipeline.has_own_runner
         if task.destination is not None:
-            report.notices += storage.save(stored, task.destination)
+            report.notices += storage.save(stored, task.destination, one_file)
     except Exception as error:
         return _failed(task, error)
     return FileResult(task.source, task.destination, report)
@@ -123,6 +125,8 @@ def _work(job: Job, call: str, task: Task) -> FileResult:
     """Rules are loaded once a call: they may have changed since a worker's last one."""
     try:
         if getattr(_worker, "call", None) != call:
+            if hasattr(_worker, "pipeline"):
+                _worker.pipeline.close()
             _worker.pipeline = Pipeline(job)
             _worker.call = call
     except Exception as error:

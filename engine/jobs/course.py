@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
+from ..backends.objection import Judge
 from ..backends.targets import Target
 from ..goals import Goal
 from ..goals.moving import OLDEST_OPSET
@@ -56,14 +57,15 @@ class Course:
             report = self._program_for(self.opset_for(model)).run(model, observer)
             report.notices += [target.notice] if target and target.notice else []
             return report
-        from ..search.bench import Bench
+        from ..search.bench import Bench, Deadline
         from ..search.cures import Means
         from ..search.fitting import fit
 
         opsets = [n for n in target.opsets or range(NEWEST_OPSET + 1) if n >= OLDEST_OPSET]
         free = [n for n in opsets if n <= NEWEST_OPSET and job.opset is None]
-        means = Means(self._rewrite, self._spellings, self._optional, free)
         bench = Bench(target.runner, job.time_limit, job.tolerance)
+        rewrite = partial(self._rewrite, deadline=[Deadline(bench)])
+        means = Means(rewrite, self._spellings, self._optional, free)
         found = fit(model, target, means, bench, job.inputs if inputs is None else inputs)
         if observer is None:
             take_graphs(model, found.model)
@@ -72,18 +74,20 @@ class Course:
         return found.report
 
     def _rewrite(
-        self, model: ir.Model, settings: Settings, observer: Observer | None = None
+        self,
+        model: ir.Model,
+        settings: Settings,
+        observer: Observer | None = None,
+        deadline: Sequence[Judge] = (),
     ) -> Report:
         target, job = self._target, self._job
         assert target is not None
         opset = settings.opset or (job.opset if settings.is_bare else self.opset_for(model))
-        if settings.is_bare and target.is_advice:
-            target = replace(target, judges=())
+        judges = () if settings.is_bare and target.is_advice else target.judges
+        target = replace(target, judges=(*deadline, *judges)).rejecting(settings.rejections)
         more = [read("simplify").select((), job.skip)] if settings.simplifies else []
         rules = join([self._rules, *more]).select((), list(settings.skipped))
-        return self._program(rules, target.rejecting(settings.rejections), opset).run(
-            model, observer
-        )
+        return self._program(rules, target, opset).run(model, observer)
 
     def _program(self, rules: Rulebook, target: Target | None, opset: int | None) -> Program:
         job = self._job

@@ -53,6 +53,14 @@ class Pipeline:
         if offered.demands:
             self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
         self._course = Course(job, self.rules, target)
+        self._runner = target and target.runner
+        #: Unlike onnxruntime, such a back end may not read external data.
+        self.has_own_runner = bool(target and target.is_advice)
+
+    def close(self) -> None:
+        """End the back end's process. Another run would start it again."""
+        if self._runner:
+            self._runner.close()
 
     def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +19,7 @@ from ..backends.runners import Runner
 from ..backends.runtime import Provider, release
 from ..checking.arrays import Values, arrays_in, same
 from ..errors import RewriteError
+from ..graph.body import Body
 from ..graph.purity import is_pure
 from ..graph.traversal import model_nodes
 from ..storage import write_scratch
@@ -44,6 +45,16 @@ class OutOfTime(RewriteError):
     """The time limit has passed."""
 
 
+class Deadline:
+    """A judge that objects to nothing. The planner asks it all the time, so it can stop that."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+
+    def objection(self, node: ir.Node, body: Body) -> None:
+        self._bench.check_time()
+
+
 class Bench:
     def __init__(self, runner: Runner, seconds: float, tolerance: float | None) -> None:
         self._runner = runner
@@ -63,6 +74,15 @@ class Bench:
         """The outputs on onnxruntime, with None for those that are random. Raises `CannotRun`."""
         with _written(specimen) as path:
             return self._reference(specimen, path)
+
+    def change(self, specimen: Specimen, expected: list[Any] | None) -> str:
+        """How its outputs differ from these on onnxruntime too; empty if that is not seen."""
+        names = [str(value.name) for value in specimen.model.graph.outputs]
+        with suppress(CannotRun):
+            if expected is not None:
+                actual = self.reference(specimen)
+                return agreement.disagreement(names, expected, actual, self.tolerance)
+        return ""
 
     def values(self, specimen: Specimen, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
         """What these values of the main graph hold. Raises `CannotRun`."""

@@ -21,21 +21,30 @@ from .specimens import Specimen
 
 def fit(original: ir.Model, target: Target, means: Means, bench: Bench, inputs: Inputs) -> Attempt:
     """The original stays as it is. If the result did not run right, its report has `unreached`."""
-    first = Attempt.of(original, Settings(), means.rewrite)
-    if first.misses_goal and target.is_advice and target.opsets:
-        bare = Attempt.of(original, Settings(is_bare=True), means.rewrite)
-        first = first if bare.misses_goal else bare
-    if first.misses_goal:
-        return _firm(first)
     try:
-        return _fit(original, first, target, means, bench, inputs)
+        first = _first_attempt(original, target, means)
+        return (
+            _firm(first)
+            if first.misses_goal
+            else _fit(original, first, target, means, bench, inputs)
+        )
     except OutOfTime as error:
         raise GoalError(f"{target.name} was not asked, as {error}") from None
     except NotInstalled as error:
         if not (target.judges or target.opsets):
             raise UsageError(f"{target.name} cannot run: {error}") from None
+        first = Attempt.of(original, Settings(), means.rewrite)
         first.report.notices.append(target.on_paper(f"{error}").notice)
         return _firm(first)
+
+
+def _first_attempt(original: ir.Model, target: Target, means: Means) -> Attempt:
+    """A model that cannot move to the accepted opsets may run all the same."""
+    first = Attempt.of(original, Settings(), means.rewrite)
+    if first.misses_goal and target.is_advice and target.opsets:
+        bare = Attempt.of(original, Settings(is_bare=True), means.rewrite)
+        return first if bare.misses_goal else bare
+    return first
 
 
 def _fit(
@@ -45,6 +54,10 @@ def _fit(
     is_blind = not found or found[0].expected is None
     if is_blind and target.is_advice:
         raise GoalError(_nothing_to_compare(target, first, found, bench, inputs))
+    may_change = not (target.is_advice or is_blind) and first.report.firings
+    is_changed = may_change and bench.change(first.on(found[0].feed), found[0].expected)
+    if is_changed:  # on purpose, perhaps; for a provider that is left to --verify
+        found = samples([first.model], inputs, bench)
     search = Search(original, first, found, means, bench)
     try:
         result = search.run() if found else None
@@ -62,6 +75,10 @@ def _fit(
             "no inputs could be made that the model runs on; give --inputs"
         )
         return first
+    if is_changed:
+        result.report.notices.append(
+            f"the rules change the outputs, so {target.name} was held to the result on the CPU"
+        )
     result.report.unreached.clear()
     result.report.target = _told(result, target, _summary(found, result.deviation))
     return result

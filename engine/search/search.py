@@ -6,18 +6,15 @@ Every attempt starts from the original, so what is learned is all that a result 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from .. import progress
-from ..backends.failures import CannotRun
 from ..errors import GoalError, TerminationError
 from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
-from . import agreement
 from .attempts import Attempt, Settings
 from .basics import Basics
 from .bench import Bench, Failure, OutOfTime
@@ -131,14 +128,9 @@ class Search:
 
     def _check_meaning(self, home: Specimen, sample: Sample, failure: Failure) -> None:
         """A rule that approximates, or assumes too much, is no fault of the back end."""
-        if failure.kind != "wrong value" or sample.expected is None:
-            return
-        with suppress(CannotRun):
-            names = [str(value.name) for value in home.model.graph.outputs]
-            on_cpu = self._bench.reference(home)
-            if how := agreement.disagreement(names, sample.expected, on_cpu, self._bench.tolerance):
-                claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
-                raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
+        if failure.kind == "wrong value" and (how := self._bench.change(home, sample.expected)):
+            claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
+            raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
 
     def _get_round(self, fault: Fault) -> None:
         if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING:

@@ -25,15 +25,16 @@ PROTOBUF_LIMIT = 2**31 - 1
 TEXT_LIMIT = 2**28  # of protobuf; its text is several times as long, and is held whole
 
 
-def save(stored: StoredModel, path: str | os.PathLike[str]) -> list[str]:
+def save(stored: StoredModel, path: str | os.PathLike[str], one_file: bool = False) -> list[str]:
     """Write `stored.model` to `path`, in the format of its suffix. Returns notices.
 
+    With `one_file`, external data goes inline if it fits.
     Once the model's own file is replaced, load it again to read its weights.
     """
     path = Path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return _Writer(stored, real(path.parent) / path.name).write()
+        return _Writer(stored, real(path.parent) / path.name).write(one_file)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
 
@@ -64,13 +65,13 @@ class _Writer:
         self._notices: list[str] = []
         self._needed_elsewhere: Callable[[], set[Path]] = cache(self._find_needed_elsewhere)
 
-    def write(self) -> list[str]:
+    def write(self, one_file: bool) -> list[str]:
         path = self._path
         if path.exists() and not path.is_file():
             raise ModelError(f"cannot write {path}: it is not a regular file")
         if any(path == file.path for file in self._stored.data_files.values()):
             raise ModelError(f"cannot write {path}: it holds the model's external data")
-        if not self._write_one_file():
+        if (self._stored.data_files and not one_file) or not self._write_one_file():
             # This takes several steps, and removes files that another writer may be about to name.
             with locked(path.parent, alone=True):
                 if not self._write_beside_old_data():
@@ -78,8 +79,6 @@ class _Writer:
         return list(dict.fromkeys(self._notices))
 
     def _write_one_file(self) -> bool:
-        if self._stored.data_files:
-            return False
         pieces = model_file(self._stored.model)
         if sum(map(len, pieces)) > self._limit:
             size = "too large for text" if self._format else "past protobuf's 2 GB"
@@ -88,6 +87,8 @@ class _Writer:
         pieces = self._encoded(pieces)
         with locked(self._path.parent, alone=False):
             atomic.write(pieces, self._path)
+        if self._stored.data_files:
+            self._notices.append("the result is one file, as that is what the back end ran")
         return True
 
     def _write_beside_old_data(self) -> bool:

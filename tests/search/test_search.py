@@ -254,6 +254,28 @@ def test_a_provider_runs_what_it_loads():
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
 
+def test_a_deliberate_change_is_no_fault_of_the_back_end(tmp_path):
+    halving = {"texts": ("Sigmoid(x) => Sigmoid(x) * 0.5",)}
+    report = Pipeline(Job(target="cpu", **halving)).run(ir.from_proto(model(CHAIN)))
+    assert report.target.ran_right and "the rules change the outputs" in report.notices[0]
+    with pytest.raises(GoalError, match="differs on onnxruntime too"):
+        Pipeline(Job(target=str(planted(tmp_path, "pass")), **halving)).run(
+            ir.from_proto(model(CHAIN))
+        )
+
+
+def test_the_model_is_written_in_the_form_that_ran(tmp_path):
+    before = model("g (float[2,512] x) => (float[2,512] y) { y = Add(x, w) }")
+    before.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(512, np.float32), "w"))
+    onnx.save(before, tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
+    out = tmp_path / "out" / "m.onnx"
+    (result,) = onnx_rules.rewrite_files(
+        tmp_path / "in.onnx", out, target=planted(tmp_path, "pass")
+    )
+    assert list(out.parent.iterdir()) == [out] and "one file" in result.report.notices[0]
+    assert_equivalent(onnx.load(tmp_path / "in.onnx"), onnx.load(out))
+
+
 def test_without_inputs_loading_decides_for_a_provider():
     text = "g (float[2] x) => (float[1] y) <int64[1] i = {7}> { y = Gather(x, i) }"
     report = Pipeline(Job(target="cpu")).run(ir.from_proto(model(text)))
