@@ -14,6 +14,7 @@ from ...graph import value_info
 from ...operators import Trait, record_of
 from ..arrays import Array, Values
 from ..draws import Interval, spread
+from .samples import ORDINARY
 
 Shapes = tuple[tuple[int, ...], ...]  # one for each input
 
@@ -125,6 +126,9 @@ def generate(
         for x, shape in zip(inputs, shapes, strict=True):
             bounds = (0, x.rows) if x.rows and integers == INTEGERS[0] else integers
             members = [spread(random, x.dtype.numpy(), shape, floats, bounds) for _ in range(2)]
+            if floats == ORDINARY and x.dtype.is_floating_point() and members[0].size == 1:
+                # A lone float is often a factor or a divisor, and near 0 it can make a run endless.
+                members = [np.where(abs(v) < 1, np.sign(v), v).astype(v.dtype) for v in members]
             if integers != INTEGERS[-1] and (meant := _by_name(x, shape, length)) is not None:
                 members = [np.broadcast_to(meant, shape).astype(x.dtype.numpy(), order="C")] * 2
             feed[x.name] = members if x.is_sequence else members[0]

@@ -81,6 +81,13 @@ def test_a_run_that_fills_the_memory_is_stopped(monkeypatch):
     assert "out of memory" in verification.summary
 
 
+def test_a_lone_float_stays_away_from_zero():
+    model = storage.from_proto(graph("float factor", "y = Neg(factor)"))
+    declared = feeds.shared_inputs(model.graph, model.graph)
+    drawn = [next(feeds.generate(declared, ((),), (-3, 3), seed))["factor"] for seed in range(20)]
+    assert min(map(abs, drawn)) == 1 and min(drawn) < 0 < max(drawn)
+
+
 def branching(inputs, condition, constants=""):
     nodes = f"""{condition}  [fork] y = If(c) <then_branch = t() => (float[] a) {{ a = Neg(x) }},
         else_branch = e() => (float[] b) {{ b = Abs(x) }}>"""
