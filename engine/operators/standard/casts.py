@@ -14,7 +14,7 @@ from ..call import Call
 from ..computation import Computation, evaluate, is_float, widened
 from ..contents import equal, holding, negated
 from ..edits import refuse
-from ..inference import Inference
+from ..inference import Inference, ShapeRule
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, followed_size
 from ..sizing import ANY_SIZE, Sizing
@@ -136,20 +136,14 @@ _DIVIDED_ALIKE = (ir.DataType.FLOAT, ir.DataType.INT32)
 _BY_BLOCKS = Sizing(fixed=lambda site: [(0, site.get("axis"))] if site.get("block_size") else [])
 define("Pack Unpack", sizing=Sizing(fixed=lambda site: [(0, site.get("axis", -1))]))
 define("DequantizePacked", sizing=Sizing(fixed=lambda site: product([0], range(len(site.shape())))))
-define(
-    "QuantizeLinear",
-    Trait.DECIDES | Trait.BY_ELEMENT,
-    shape=_quantize,
-    sizing=_BY_BLOCKS,
-    ties=_scale_ties,
-    changes={13: Change(down=_one_scale), 23: Change(_spell_out_precision, _divides_in_float)},
-)
-define(
-    "DequantizeLinear",
-    Trait.BY_ELEMENT,
-    shape=_dequantize,
-    sizing=_BY_BLOCKS,
-    ties=_scale_ties,
-    changes={13: Change(down=_one_scale), 23: Change(down=_gives_scale_type)},
-)
+
+
+def _scaled(name: str, traits: Trait, shape: ShapeRule, at_23: Change) -> None:
+    changes = {13: Change(down=_one_scale), 23: at_23}
+    define(name, traits, shape=shape, sizing=_BY_BLOCKS, ties=_scale_ties, changes=changes)
+
+
+_PRECISION = Change(_spell_out_precision, _divides_in_float)
+_scaled("QuantizeLinear", Trait.DECIDES | Trait.BY_ELEMENT, _quantize, _PRECISION)
+_scaled("DequantizeLinear", Trait.BY_ELEMENT, _dequantize, Change(down=_gives_scale_type))
 define("DynamicQuantizeLinear", Trait.DECIDES, shape=_dynamic_quantize, sizing=ANY_SIZE)

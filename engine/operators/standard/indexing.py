@@ -21,7 +21,8 @@ from ..shapes.polynomial import unknown
 from ..sizing import ANY_SIZE, Rebuild, Sizing
 from ..ties import Labelled, beside_axis, tied
 
-_GATHERS = Trait.GATHERS | Trait.EXACT
+_BY_INDICES = Sizing(Rebuild.INDICES)
+_gathering = partial(define, traits=Trait.GATHERS | Trait.EXACT, sizing=_BY_INDICES)
 
 
 def _gather_shape(site: Inference) -> Fact | list[Fact]:
@@ -56,14 +57,8 @@ def _indices_from_front(call: Call) -> None:
         )
 
 
-define(
-    "Gather",
-    _GATHERS,
-    shape=_gather_shape,
-    sizing=Sizing(Rebuild.INDICES),
-    kernel=_gather,
-    changes={11: Change(down=in_turn(axes_from_front, _indices_from_front))},
-)
+_NEGATIVE_INDICES = Change(down=in_turn(axes_from_front, _indices_from_front))
+_gathering("Gather", shape=_gather_shape, kernel=_gather, changes={11: _NEGATIVE_INDICES})
 
 
 def _gather_elements_shape(site: Inference) -> list[Fact]:
@@ -153,43 +148,16 @@ _FEWER_REDUCTIONS = {
     18: Change(earlier_choices={"reduction": ("none", "add", "mul")}),
     29: Change(_mean_is_new, earlier_choices={"reduction": ("none", "add", "mul", "max", "min")}),
 }
-define(
-    "GatherElements",
-    _GATHERS,
-    shape=_gather_elements_shape,
-    sizing=Sizing(Rebuild.INDICES),
-    kernel=_gather_elements,
-    ties=_ELEMENT_TIES,
+_gathering(
+    "GatherElements", shape=_gather_elements_shape, kernel=_gather_elements, ties=_ELEMENT_TIES
 )
-define(
-    "GatherND",
-    _GATHERS,
-    shape=_gather_nd_shape,
-    sizing=Sizing(Rebuild.INDICES),
-    kernel=_gather_nd,
-    ties=_tuple_ties,
+_gathering("GatherND", shape=_gather_nd_shape, kernel=_gather_nd, ties=_tuple_ties)
+_scattering = partial(
+    define, sizing=_BY_INDICES, kernel=_scatter, changes=_FEWER_REDUCTIONS, choices=_REDUCTIONS
 )
-define(
-    "ScatterElements",
-    Trait.SCATTERS,
-    shape=like_first,
-    sizing=Sizing(Rebuild.INDICES),
-    kernel=_scatter,
-    ties=_ELEMENT_TIES,
-    changes=_FEWER_REDUCTIONS,
-    choices=_REDUCTIONS,
-)
-define(
-    "ScatterND",
-    Trait.SCATTERS,
-    shape=_scatter_nd_shape,
-    sizing=Sizing(Rebuild.INDICES),
-    kernel=_scatter,
-    ties=_tuple_ties,
-    changes=_FEWER_REDUCTIONS,
-    choices=_REDUCTIONS,
-)
-define("Scatter", shape=like_first, sizing=Sizing(Rebuild.INDICES), ties=_ELEMENT_TIES)
+_scattering("ScatterElements", Trait.SCATTERS, shape=like_first, ties=_ELEMENT_TIES)
+_scattering("ScatterND", Trait.SCATTERS, shape=_scatter_nd_shape, ties=_tuple_ties)
+define("Scatter", shape=like_first, sizing=_BY_INDICES, ties=_ELEMENT_TIES)
 
 
 def _cache_ties(site: Inference, ranks: list[int]) -> Labelled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,36 +56,13 @@ def _label_ties(site: Inference, ranks: list[int]) -> Labelled:
 _ALONG = Sizing(along=_softmax_axes)
 _ONE_AXIS = {11: NEGATIVE_AXES, 13: either_way(_last_axis_only)}
 _SOFTMAX = Trait.SOFTMAX | Trait.ALONG_AXIS
-define(
-    "Softmax LogSoftmax",
-    _SOFTMAX,
-    shape=like_first,
-    sizing=_ALONG,
-    kernel=_softmax,
-    changes=_ONE_AXIS,
-)
-define(
-    "Hardmax",
-    _SOFTMAX | Trait.JUMPS | Trait.EXACT,
-    shape=like_first,
-    sizing=_ALONG,
-    changes=_ONE_AXIS,
-)
+_along_axis = partial(define, shape=like_first, sizing=_ALONG, changes=_ONE_AXIS)
+_along_axis("Softmax LogSoftmax", _SOFTMAX, kernel=_softmax)
+_along_axis("Hardmax", _SOFTMAX | Trait.JUMPS | Trait.EXACT)
 _TOTALS = {"reduction": ("none", "sum", "mean")}
-define(
-    "NegativeLogLikelihoodLoss",
-    Trait.ONNX_INFERS,
-    sizing=ANY_SIZE,
-    ties=_label_ties,
-    choices=_TOTALS,
-)
-define(
-    "SoftmaxCrossEntropyLoss",
-    Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS,
-    sizing=ANY_SIZE,
-    ties=_label_ties,
-    choices=_TOTALS,
-)
+_loss = partial(define, sizing=ANY_SIZE, ties=_label_ties, choices=_TOTALS)
+_loss("NegativeLogLikelihoodLoss", Trait.ONNX_INFERS)
+_loss("SoftmaxCrossEntropyLoss", Trait.ONNX_INFERS | Trait.SPARE_OUTPUTS)
 
 
 def _batch_shape(site: Inference) -> list[Fact]:
@@ -143,60 +121,49 @@ def _by_channel(site: Inference, ranks: list[int]) -> Labelled:
     return tied("channels", (0, 1), *((index, 0) for index in range(1, len(ranks))))
 
 
-_NORMALIZES = Trait.NORMALIZES | Trait.SHORT_CUT
-define(
+def _normalization(name: str, traits: Trait = Trait.NONE, **parts: Any) -> None:
+    usual = {"shape": like_first, "sizing": ANY_SIZE}
+    define(name, traits | Trait.NORMALIZES | Trait.SHORT_CUT, **usual | parts)
+
+
+_normalization(
     "BatchNormalization",
-    _NORMALIZES | Trait.MULTIPLIES,
+    Trait.MULTIPLIES,
     shape=_batch_shape,
     updates=(3, 4),
-    sizing=ANY_SIZE,
     ties=_by_channel,
     changes={
         14: Change(_inference_only, _inference_only, {"mean": "input_mean", "var": "input_var"})
     },
 )
-define(
+_normalization(
     "LayerNormalization",
-    _NORMALIZES | Trait.ALONG_AXIS | Trait.SPARE_OUTPUTS,
+    Trait.ALONG_AXIS | Trait.SPARE_OUTPUTS,
     shape=_layer_shape,
-    sizing=ANY_SIZE,
     kernel=_layer_normalization,
     ties=from_the_end,
 )
-define(
-    "RMSNormalization",
-    _NORMALIZES | Trait.ALONG_AXIS,
-    shape=_rms_shape,
-    sizing=ANY_SIZE,
-    ties=from_the_end,
-)
-define(
+_normalization("RMSNormalization", Trait.ALONG_AXIS, shape=_rms_shape, ties=from_the_end)
+_normalization(
     "InstanceNormalization",
-    _NORMALIZES,
-    shape=like_first,
     sizing=Sizing(along=lambda site: range(2, len(site.shape()))),
     ties=_by_channel,
 )
-define(
+_normalization(
     "GroupNormalization",
-    _NORMALIZES,
-    shape=like_first,
     sizing=fixed_axes(1),
     changes={21: either_way(never("scales by group in opset 18 and by channel since 21"))},
 )
-define(
+_normalization(
     "MeanVarianceNormalization",
-    _NORMALIZES | Trait.UNORDERED_AXES,
-    shape=like_first,
-    sizing=ANY_SIZE,
+    Trait.UNORDERED_AXES,
     changes={13: Change(up=_name_every_axis), 29: Change(down=_name_every_axis)},
     before_move=_older_formula_fits,
 )
-define(
+_normalization(
     "LpNormalization",
-    _NORMALIZES | Trait.ALONG_AXIS,
-    shape=like_first,
+    Trait.ALONG_AXIS,
     sizing=Sizing(along=lambda site: [site.get("axis")]),
     choices={"p": (1, 2)},
 )
-define("LRN", _NORMALIZES, shape=like_first, sizing=ANY_SIZE)
+_normalization("LRN")

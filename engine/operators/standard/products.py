@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,14 +58,8 @@ def _matmul_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied("inner", (0, -1), (1, -min(ranks[1], 2)))
 
 
-define(
-    "MatMul",
-    Trait.LAYER | Trait.MATRIX | Trait.MULTIPLIES,
-    shape=_matmul_shape,
-    sizing=ANY_SIZE,
-    kernel=_matmul,
-    ties=_matmul_ties,
-)
+_product = partial(define, traits=Trait.LAYER | Trait.MATRIX | Trait.MULTIPLIES, sizing=ANY_SIZE)
+_product("MatMul", shape=_matmul_shape, kernel=_matmul, ties=_matmul_ties)
 define("MatMulInteger", Trait.MATRIX, shape=_integer_shape, sizing=ANY_SIZE, ties=_matmul_ties)
 define("QLinearMatMul", shape=_quantized_shape, sizing=ANY_SIZE)
 
@@ -113,15 +108,8 @@ def _matrix_only(call: Call) -> None:
         refuse(call, "takes only matrices before opset 29")
 
 
-define(
-    "Gemm",
-    Trait.LAYER | Trait.MATRIX | Trait.MULTIPLIES,
-    shape=_gemm_shape,
-    sizing=ANY_SIZE,
-    kernel=_gemm,
-    ties=_gemm_ties,
-    changes={11: Change(down=_zero_bias), 29: Change(down=_matrix_only)},
-)
+_GEMM_CHANGES = {11: Change(down=_zero_bias), 29: Change(down=_matrix_only)}
+_product("Gemm", shape=_gemm_shape, kernel=_gemm, ties=_gemm_ties, changes=_GEMM_CHANGES)
 
 
 def _einsum_shape(site: Inference) -> Fact:

@@ -130,8 +130,8 @@ def _arg_extreme_shape(site: Inference) -> Fact:
 
 
 def _top_k_shape(site: Inference) -> list[Fact]:
-    (k,) = filled([site.maybe_scalar(1) if site.has(1) else site.get("k")])
-    shape = with_dim(site.shape(), axis_in(site.get("axis"), len(site.shape())), k)
+    [(k, axis)] = _top_count(site)
+    shape = with_dim(site.shape(), axis_in(axis, len(site.shape())), *filled([k]))
     return [Fact(site.dtype, shape), Fact(ir.DataType.INT64, shape)]
 
 
@@ -177,12 +177,7 @@ def _cumulative(call: Computation) -> Any:
     return np.moveaxis(totals[order], 0, axis).astype(call[0].dtype)
 
 
-define("CumSum", Trait.ADDS | Trait.STEERED, shape=like_first, sizing=ANY_SIZE, kernel=_cumulative)
-define(
-    "CumProd",
-    Trait.MULTIPLIES | Trait.STEERED,
-    shape=like_first,
-    sizing=ANY_SIZE,
-    kernel=_cumulative,
-)
-define("LogCumSumExp", shape=like_first, sizing=ANY_SIZE)
+_running = partial(define, shape=like_first, sizing=ANY_SIZE)
+_running("CumSum", Trait.ADDS | Trait.STEERED, kernel=_cumulative)
+_running("CumProd", Trait.MULTIPLIES | Trait.STEERED, kernel=_cumulative)
+_running("LogCumSumExp")

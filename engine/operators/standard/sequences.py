@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -146,10 +147,6 @@ def _optional_only(call: Call) -> None:
 
 
 define("Optional", sizing=ANY_SIZE)
-define(
-    "OptionalGetElement",
-    shape=_optional_element,
-    sizing=ANY_SIZE,
-    changes={18: Change(down=_optional_only)},
-)
-define("OptionalHasElement", sizing=ANY_SIZE, changes={18: Change(down=_optional_only)})
+_on_optional = partial(define, sizing=ANY_SIZE, changes={18: Change(down=_optional_only)})
+_on_optional("OptionalGetElement", shape=_optional_element)
+_on_optional("OptionalHasElement")

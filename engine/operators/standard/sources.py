@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -159,22 +160,9 @@ def _eye_like(call: Computation) -> Any:
     return np.eye(rows, columns, call.get("k"), dtype)
 
 
-_TYPED_LIKE_INPUT = {"dtype": Call.dtype}
-define(
-    "EyeLike",
-    Trait.EXACT,
-    shape=_like_with_dtype,
-    sizing=ANY_SIZE,
-    kernel=_eye_like,
-    defaults=_TYPED_LIKE_INPUT,
-)
-define(
-    "Bernoulli RandomNormalLike RandomUniformLike",
-    Trait.RANDOM,
-    shape=_like_with_dtype,
-    sizing=ANY_SIZE,
-    defaults=_TYPED_LIKE_INPUT,
-)
+_like = partial(define, shape=_like_with_dtype, sizing=ANY_SIZE, defaults={"dtype": Call.dtype})
+_like("EyeLike", Trait.EXACT, kernel=_eye_like)
+_like("Bernoulli RandomNormalLike RandomUniformLike", Trait.RANDOM)
 define("Multinomial", Trait.RANDOM | Trait.ONNX_INFERS, sizing=ANY_SIZE)
 define("RandomNormal RandomUniform", Trait.RANDOM | Trait.ONNX_INFERS, sizing=Sizing(Rebuild.DRAW))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,16 +56,9 @@ def _size(call: Computation) -> Any:
     return np.array(call[0].size, np.int64)
 
 
-define(
-    "Shape",
-    Trait.EXACT,
-    shape=_shape_of_shape,
-    sizing=ANY_SIZE,
-    kernel=_shape,
-    defaults={"end": Call.rank},
-    unread=0,
-)
-define("Size", Trait.EXACT, shape=_shape_of_size, sizing=ANY_SIZE, kernel=_size, unread=0)
+_measure = partial(define, traits=Trait.EXACT, sizing=ANY_SIZE, unread=0)
+_measure("Shape", shape=_shape_of_shape, kernel=_shape, defaults={"end": Call.rank})
+_measure("Size", shape=_shape_of_size, kernel=_size)
 
 
 def _reshaped(x: Fact, shape: Shape) -> Fact:

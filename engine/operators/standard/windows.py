@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -129,19 +130,11 @@ _WINDOW = {
     "pads": _window_pads,
 }
 _CONVOLUTION = {**_WINDOW, "kernel_shape": _kernel_shape}
-define(
-    "Conv",
-    Trait.LAYER | Trait.MULTIPLIES,
-    shape=_conv_shape,
-    sizing=Sizing(fixed=_fixed_channels, counts=_averaging_kernel),
-    defaults=_CONVOLUTION,
-)
-define(
-    "ConvInteger QLinearConv",
-    shape=_conv_shape,
-    sizing=Sizing(fixed=_fixed_channels),
-    defaults=_CONVOLUTION,
-)
+_CHANNELS = Sizing(fixed=_fixed_channels)
+_AVERAGES = Sizing(fixed=_fixed_channels, counts=_averaging_kernel)
+_convolution = partial(define, shape=_conv_shape, defaults=_CONVOLUTION)
+_convolution("Conv", Trait.LAYER | Trait.MULTIPLIES, sizing=_AVERAGES)
+_convolution("ConvInteger QLinearConv", sizing=_CHANNELS)
 define(
     "ConvTranspose",
     Trait.LAYER | Trait.MULTIPLIES,
@@ -152,7 +145,7 @@ define(
 define(
     "DeformConv",
     Trait.LAYER | Trait.ONNX_INFERS,
-    sizing=Sizing(fixed=_fixed_channels),
+    sizing=_CHANNELS,
     ties=lambda site, ranks: tied("batch", (0, 0), (2, 0), (4, 0)),
     defaults=_CONVOLUTION,
 )
@@ -234,30 +227,10 @@ def _windows_start_inside(call: Call) -> None:
 # LpPool's text is the same at 22, but onnx counts that window before, if it knows the size.
 _INFERRED_WINDOW = {22: Change(down=where_known(_windows_start_inside))}
 _LAST_WINDOW = {22: either_way(_windows_start_inside)}
-define(
-    "MaxPool",
-    Trait.EXACT | Trait.SPARE_OUTPUTS | Trait.SIDE_OUTPUT,
-    shape=_pool_shape,
-    sizing=Sizing(Rebuild.WINDOW),
-    changes=_LAST_WINDOW,
-    defaults=_WINDOW,
-)
-define(
-    "AveragePool",
-    Trait.ADDS,
-    shape=_pool_shape,
-    sizing=Sizing(Rebuild.WINDOW),
-    changes=_LAST_WINDOW,
-    defaults=_WINDOW,
-)
-define(
-    "LpPool",
-    Trait.MULTIPLIES,
-    shape=_pool_shape,
-    sizing=Sizing(Rebuild.WINDOW),
-    defaults=_WINDOW,
-    changes=_INFERRED_WINDOW,
-)
+_pool = partial(define, shape=_pool_shape, sizing=Sizing(Rebuild.WINDOW), defaults=_WINDOW)
+_pool("MaxPool", Trait.EXACT | Trait.SPARE_OUTPUTS | Trait.SIDE_OUTPUT, changes=_LAST_WINDOW)
+_pool("AveragePool", Trait.ADDS, changes=_LAST_WINDOW)
+_pool("LpPool", Trait.MULTIPLIES, changes=_INFERRED_WINDOW)
 define(
     "MaxUnpool",
     shape=_unpool_shape,
