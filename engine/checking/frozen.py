@@ -16,10 +16,10 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import versions
 
 from ..graph.body import opsets_of
+from ..graph.constants import Constants
 from ..operators import Trait, having
 from .arrays import Array
 
-_NUMBERS = {"value_float", "value_floats", "value_int", "value_ints"}
 _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 
 
@@ -97,7 +97,7 @@ class Copier:
     """Copies nodes of one model, and gathers the tensors that they read."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._model = model
+        self._model, self._written = model, Constants(model, {})
         self.constants: dict[ir.Value, ir.TensorProtocol] = {}
         # Exporters set a node's version too, but it counts only once a run has begun.
         self.running = False
@@ -128,8 +128,10 @@ class Copier:
         return Op(step, tuple(node.inputs), outputs, bodies, self._function(node, opsets))
 
     def note_constants(self, values: Iterable[ir.Value | None]) -> None:
-        for value in values:
-            if value is not None and (tensor := _stored(value)) is not None:
+        for value in filter(None, values):
+            # Unlike the engine, a run may take an input's default.
+            tensor = self._written.stored(value) if value.producer() else value.const_value
+            if tensor is not None:
                 self.constants[value] = tensor
 
     def _function(self, call: ir.Node, opsets: Mapping[str, int]) -> Block | None:
@@ -144,16 +146,6 @@ class Copier:
                 body.inputs, body.ops, body.outputs, function.graph, defaults
             )
         return self._functions[function]
-
-
-def _stored(value: ir.Value) -> ir.TensorProtocol | None:
-    if (node := value.producer()) is None:
-        return value.const_value
-    if node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
-        return None
-    [(name, attribute)] = node.attributes.items()
-    tensor: ir.TensorProtocol | None = attribute.value if name == "value" else None
-    return ir.convenience.get_const_tensor(value) if name in _NUMBERS else tensor
 
 
 def array_of(tensor: ir.TensorProtocol) -> Array:

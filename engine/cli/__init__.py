@@ -11,17 +11,7 @@ from ..errors import GoalError, ModelError, RewriteError, TerminationError, Veri
 from . import process, terminal
 
 # Each module holds a click command named `command`, and imports onnx only inside it.
-COMMANDS = {
-    "apply": ".apply",
-    "check": ".check",
-    "diagnose": ".diagnose",
-    "explain": ".explain",
-    "find": ".find",
-    "show": ".show",
-    "list": ".list_rules",
-    "fmt": ".fmt",
-    "lsp": ".lsp",
-}
+COMMANDS = ("apply", "check", "diagnose", "explain", "find", "show", "list", "fmt", "lsp")
 _DEFAULT = "apply"
 _INTERRUPTED = 130
 _MODEL_FAULTS = (ModelError, GoalError, TerminationError, VerificationError)
@@ -57,7 +47,8 @@ class _Commands(click.Group):
 
 
 def _load(name: str) -> click.Command:
-    command: click.Command = importlib.import_module(COMMANDS[name], __name__).command
+    module = "list_rules" if name == "list" else name  # which would hide the built-in here
+    command: click.Command = importlib.import_module(f".{module}", __name__).command
     return command
 
 

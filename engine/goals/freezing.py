@@ -12,8 +12,7 @@ from onnx_rules.dsl.diagnostics import nearest
 
 from ..errors import GoalError
 from ..graph import value_info
-from ..graph.body import tensor_of
-from ..graph.versions import set_ir_version
+from ..graph.body import set_ir_version, tensor_of
 from ..operators.decline import Decline
 from ..operators.numbers import as_array, type_name
 from ..report import Firing

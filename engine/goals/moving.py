@@ -10,12 +10,11 @@ import onnx_ir as ir
 from onnx_rules.dsl import signatures
 
 from ..errors import GoalError, UsageError
-from ..graph.body import Body, opsets_of
+from ..graph.body import Body, opsets_of, set_ir_version
 from ..graph.quantization import is_annotated
 from ..graph.reading import NEWEST_OPSET, defining_opset, read_call
 from ..graph.translate import check_type, check_types, is_plain_move, translate
-from ..graph.traversal import all_nodes, model_nodes, subgraphs
-from ..graph.versions import set_ir_version
+from ..graph.traversal import all_nodes, model_nodes, root_graphs, subgraphs
 from ..operators import record_of
 from ..operators.call import Call, read_inputs
 from ..operators.decline import Cause, Decline
@@ -44,7 +43,7 @@ def begin_move(model: ir.Model, opset: int) -> None:
     main = opsets_of(model.graph).get("", opset)
     if main > NEWEST_OPSET:
         raise GoalError(f"opset {main} is newer than the installed onnx knows ({NEWEST_OPSET})")
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+    for graph in root_graphs(model):
         source = opsets_of(graph).get("", main)
         for node in all_nodes(graph) if source != opset else ():
             if not node.domain:

@@ -3,22 +3,12 @@
 import onnx_ir as ir
 
 from .order import sort_if_needed
-from .traversal import all_nodes
-
-
-class Backup:
-    """A copy of the graphs. Tensors are shared, as nothing edits one."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self._model = model
-        self._copy = copy_of(model)
-
-    def restore(self) -> None:
-        take_graphs(self._model, self._copy)
+from .traversal import all_nodes, root_graphs
 
 
 def copy_of(model: ir.Model) -> ir.Model:
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+    """A copy of the graphs. Tensors are shared, as nothing edits one."""
+    for graph in root_graphs(model):
         sort_if_needed(graph, all_nodes(graph))  # cloning needs the order
     return model.clone()
 

@@ -71,7 +71,7 @@ class Body:
     def constant(self, array: np.ndarray) -> ir.Value:
         """A constant. It joins the graph when a node that reads it is inserted."""
         if array.nbytes > _SHARED_BYTES or array.dtype.kind in "OSU":
-            return constant_value(tensor_of(array) if array.dtype.kind in "OSU" else spill(array))
+            return constant_value(spill(array))
         key = array.dtype, array.shape, array.tobytes()
         value = self._constants.get(key)
         if value is None or is_retired(value):
@@ -307,16 +307,22 @@ def opsets_of(graph: ir.Graph) -> dict[str, int]:
     return {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
 
 
+def set_ir_version(model: ir.Model, version: int) -> None:
+    """Before version 4 every initializer is also an input; from 4 on that makes it overridable."""
+    if model.ir_version < 4 <= version:
+        inputs = model.graph.inputs
+        inputs[:] = [value for value in inputs if not value.is_initializer()]
+    model.ir_version = version
+
+
 def is_retired(constant: ir.Value) -> bool:
     """Whether it was in the graph and has been removed, so that its name may have passed on."""
     return constant.name is not None and constant.graph is None
 
 
 def tensor_of(array: np.ndarray) -> ir.TensorProtocol:
-    if array.dtype.kind not in "OSU":
-        return ir.Tensor(array)
-    texts = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]
-    return ir.StringTensor(texts, shape=ir.Shape(array.shape))
+    """In memory, where `spill` keeps strings of any size."""
+    return spill(array) if array.dtype.kind in "OSU" else ir.Tensor(array)
 
 
 def _constant_node(constant: ir.Value, output: ir.Value) -> ir.Node:

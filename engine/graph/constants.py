@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..errors import ModelError
 from ..operators import record_of
 from ..operators.computation import Array, evaluate, widened
+from ..storage import spill
 from .last_digits import Exposure, is_exact, is_far_from_steps, may_differ
 
 Contents: TypeAlias = Array | ir.TensorProtocol | None
@@ -20,14 +21,8 @@ _SPELLINGS: dict[str, Callable[[Any], ir.TensorProtocol]] = {
     "value": lambda tensor: tensor,
     **dict.fromkeys(("value_int", "value_ints"), lambda v: ir.Tensor(np.array(v, np.int64))),
     **dict.fromkeys(("value_float", "value_floats"), lambda v: ir.Tensor(np.array(v, np.float32))),
-    "value_string": lambda text: _strings([text], []),
-    "value_strings": lambda texts: _strings(texts, [len(texts)]),
+    **dict.fromkeys(("value_string", "value_strings"), lambda v: spill(np.array(v, object))),
 }
-
-
-def _strings(texts: Any, shape: list[int]) -> ir.TensorProtocol:
-    data = [text.encode() if isinstance(text, str) else text for text in texts]
-    return ir.StringTensor(data, shape=ir.Shape(shape))
 
 
 class Constants:

@@ -13,7 +13,7 @@ from ..operators.shapes import dims
 from ..operators.shapes.fact import UNKNOWN, Fact, either, filled
 from ..operators.shapes.polynomial import Dim, unknown
 from .constants import Constants
-from .traversal import subgraphs
+from .traversal import root_graphs, subgraphs
 
 if TYPE_CHECKING:
     from .facts import Facts
@@ -51,7 +51,7 @@ class Owners:
 
     def of(self, graph: object) -> ir.Node | None:
         if graph not in self._owners:
-            graphs = [self._model.graph, *(f.graph for f in self._model.functions.values())]
+            graphs = root_graphs(self._model)
             if any(graph is root for root in graphs):
                 graphs = []
             self._owners[graph] = None

@@ -1,9 +1,8 @@
 """Whether a node gives the same outputs whenever it has the same inputs, and does nothing else."""
 
-import functools
-
-import onnx
 import onnx_ir as ir
+
+from onnx_rules.dsl.signatures import versions
 
 from ..operators import Trait, record_of
 from .facts import Facts
@@ -34,7 +33,7 @@ def is_pure(node: ir.Node, facts: Facts) -> bool:
 
 
 def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
-    if not _is_standard(node.op_type, node.domain):
+    if node.domain not in _STANDARD_DOMAINS or not versions(node.domain, node.op_type):
         return facts.declared(node).has(Trait.DECLARED_PURE)
     if record_of(node).has(Trait.RANDOM):
         return False
@@ -42,8 +41,3 @@ def _is_pure_operator(node: ir.Node, facts: Facts) -> bool:
         training = facts.constant(node.inputs[2])
         return training is not None and not training.any()
     return True
-
-
-@functools.cache
-def _is_standard(op_type: str, domain: str) -> bool:
-    return domain in _STANDARD_DOMAINS and onnx.defs.has(op_type, domain)

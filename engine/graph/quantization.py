@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from .names import Names
-from .traversal import HELD, all_nodes, is_used, subgraphs
+from .traversal import HELD, all_nodes, is_used, root_graphs, subgraphs
 
 _NAMES = "quant_parameter_tensor_names"  # onnx-ir's key in `meta`: the parameters' names by role
 _MARKS = "onnx_rules.parameters"  # their marks by role; each parameter has its marks under HELD
@@ -28,11 +28,11 @@ class _Mark:
 @contextmanager
 def following_annotations(model: ir.Model, notices: list[str]) -> Iterator[None]:
     """Inside, parameters count as used. Afterwards every annotation names values that exist."""
-    before = sum(_tie(root) for root in _roots(model))
+    before = sum(map(_tie, root_graphs(model)))
     try:
         yield
     finally:
-        if before and (lost := before - sum(_untie(root, model) for root in _roots(model))) > 0:
+        if before and (lost := before - sum(_untie(g, model) for g in root_graphs(model))) > 0:
             notices.append(
                 f"{lost} of {before} quantization annotations went with the tensors that they name"
             )
@@ -59,10 +59,6 @@ def pass_annotations(old: ir.Value, new: ir.Value) -> None:
     is_alike = new.graph is old.graph or new.const_value is not None
     if _MARKS in old.meta and _NAMES not in new.meta and is_alike:
         new.meta.update({key: old.meta[key] for key in (_NAMES, _MARKS)})
-
-
-def _roots(model: ir.Model) -> list[ir.Graph]:
-    return [model.graph, *(function.graph for function in model.functions.values())]
 
 
 def _scopes(graph: ir.Graph, *outer: ir.Graph) -> Iterator[tuple[ir.Graph, ...]]:

@@ -74,8 +74,12 @@ def release(nodes: Iterable[ir.Node]) -> None:
         node.resize_inputs(0)
 
 
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
 def model_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for body in (model.graph, *model.functions.values()) for node in all_nodes(body)]
+    return [node for graph in root_graphs(model) for node in all_nodes(graph)]
 
 
 def operator_name(node: ir.Node) -> str:

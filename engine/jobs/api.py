@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .. import storage
 from ..errors import RewriteError, UsageError
-from ..graph.backup import Backup
+from ..graph.backup import copy_of, take_graphs
 from ..report import Report
 from .job import Job
 from .pipeline import Pipeline
@@ -75,12 +75,12 @@ def _run(pipeline: Pipeline, model: _Model) -> _Model:
         converted = storage.from_proto(copy)
         pipeline.run(converted)
         return storage.to_proto(converted)
-    backup = Backup(model) if job.has_goal or job.edits_inputs or job.verify else None
+    backup = copy_of(model) if job.has_goal or job.edits_inputs or job.verify else None
     try:
         pipeline.run(model)
     except RewriteError:
         if backup:
-            backup.restore()
+            take_graphs(model, backup)
         raise
     return model
 

@@ -1,10 +1,10 @@
 """Finds rule files: the shipped packs, and a user's files and folders."""
 
-import difflib
 import os
 from functools import cache
 from pathlib import Path
 
+from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.rules import ROOT
 
 from ..errors import UsageError
@@ -48,8 +48,7 @@ def locate(spec: str | os.PathLike[str]) -> tuple[list[Path], bool]:
     if os.path.isfile(path):
         return [path], pack is not None
     name = os.fspath(spec)
-    close = difflib.get_close_matches(name, _packs(), n=1)
-    hint = f"did you mean {close[0]}?" if close else "`rewrite list` shows the packs"
+    hint = nearest(name, _packs()) or "`rewrite list` shows the packs"
     if "=>" in name:
         hint = "give rule text to -e, or to onnx_rules.parse"
     raise UsageError(f"{name!r} is neither a pack nor a rule file; {hint}")

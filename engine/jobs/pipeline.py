@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ..errors import GoalError
 from ..goals.freezing import freeze
 from ..goals.moving import awaits_move
-from ..graph.backup import Backup
+from ..graph.backup import copy_of, take_graphs
 from ..graph.mending import loadable_copy, name_apart
 from ..graph.traversal import count_operators, model_nodes
 from ..report import Report
@@ -67,13 +67,13 @@ class Pipeline:
         job, opset = self.job, self._course.opset_for(model)
         renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
         frozen = freeze(model, job.freeze)
-        backup = Backup(model) if job.allow_partial and opset is not None else None
+        backup = copy_of(model) if job.allow_partial and opset is not None else None
         report, verifier = self._rewrite(self._course, model, inputs)
         if report.unreached and not job.allow_partial:
             raise GoalError(_missed(report))
         if backup and any(map(awaits_move, model_nodes(model))):
             # A model has one opset, and under the new one these nodes would mean something else.
-            backup.restore()
+            take_graphs(model, backup)
             unreached = report.unreached
             report, verifier = self._rewrite(self._course.keeping_opset(), model, inputs)
             report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))

@@ -15,9 +15,8 @@ from .arguments import Arguments, by_name, require
 from .choices import choices
 from .computation import Array
 from .kinds import is_attribute
-from .shapes import dims
+from .shapes import Dim, dims
 from .shapes.fact import UNKNOWN, Elements, Fact, Shape, filled
-from .shapes.polynomial import Dim
 
 # Stands for an optional input that is left out. Compare with `is`.
 ABSENT = Fact()

@@ -44,7 +44,6 @@ class Trait(enum.Flag):
     VIEW = enum.auto()  # it keeps the elements and their order
     RESIZES = enum.auto()  # it does nothing if it keeps the shape; Slice, if it goes forward
     GATHERS = enum.auto()  # from its first input, by the indices in its second
-    SCATTERS = enum.auto()  # into its first input, likewise
     SIZE_MATH = enum.auto()  # a whole number that it is given may stand for a size
     PICKS_BY_ORDER = enum.auto()  # the order decides between NaN and a number, or 0 and -0
 

@@ -13,15 +13,14 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Declaration, Rule
 
-from ..graph.body import Body
+from ..graph.body import Body, set_ir_version
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
 from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
 from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
-from ..graph.traversal import all_nodes, count_operators, model_nodes, subgraphs
-from ..graph.versions import set_ir_version
+from ..graph.traversal import all_nodes, count_operators, model_nodes, root_graphs, subgraphs
 from ..report import Report
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .declared import Declarations
@@ -180,7 +179,7 @@ class _ModelWalk:
 
 def _prepare(model: ir.Model) -> list[ir.Node]:
     everything = []
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+    for graph in root_graphs(model):
         nodes = all_nodes(graph)
         sort_if_needed(graph, nodes)
         everything += nodes
@@ -198,7 +197,7 @@ def _drop_functions(model: ir.Model, keep: set[ir.OperatorIdentifier]) -> None:
 
 
 def _drop_imports(model: ir.Model, domains: set[str]) -> None:
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+    for graph in root_graphs(model):
         for domain in domains:
             graph.opset_imports.pop(domain, None)
 

@@ -13,8 +13,7 @@ from ...graph.traversal import subgraphs
 from ...operators import Trait, record_of
 from ...operators.arguments import UndefinedError, axis_in
 from ...operators.inference import Inference, NotKnownError
-from ...operators.shapes import Fact, dims
-from ...operators.shapes.polynomial import Dim, Symbolic
+from ...operators.shapes import Dim, Fact, Symbolic, dims
 from ...operators.ties import ties
 
 Size = Callable[[Dim], Dim]  # says a dimension at one choice of the inputs' sizes

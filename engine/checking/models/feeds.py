@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -88,11 +88,8 @@ def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:
             dims.append(number or other if isinstance(number, str) else number)
         sequence = isinstance(value.type, ir.SequenceType)
         dtype = value.dtype or ir.DataType.FLOAT
-        inputs.append((str(value.name), dtype, dims, sequence, _table_rows(value)))
-    return [
-        Input(name, dtype, tuple(pinned.get(dim, dim) for dim in dims), sequence, rows)
-        for name, dtype, dims, sequence, rows in inputs
-    ]
+        inputs.append(Input(str(value.name), dtype, tuple(dims), sequence, _table_rows(value)))
+    return [replace(x, dims=tuple(pinned.get(dim, dim) for dim in x.dims)) for x in inputs]
 
 
 def _dims(value: ir.Value) -> tuple[int | str, ...] | None:

@@ -12,7 +12,8 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Rule
 
 from ...graph.body import Body, opsets_of
-from ...graph.traversal import all_nodes, label, reads
+from ...graph.control import reads
+from ...graph.traversal import label
 from ...operators.shapes import Fact
 from ...rewriting.observer import Site
 from ..frozen import Block, Copier, Op, blocks_in
@@ -138,10 +139,5 @@ def _upstream(values: Iterable[ir.Value], follow: Callable[[ir.Value], bool]) ->
             done[item] = None
         elif (node := item.producer()) and node not in entered and follow(item):
             entered.add(node)
-            stack += [node, *_outer_reads(node)]
+            stack += [node, *filter(None, reads(node))]
     return list(done)
-
-
-def _outer_reads(node: ir.Node) -> list[ir.Value]:
-    inside = set(all_nodes([node]))
-    return [value for value in reads(node) if value.producer() not in inside]

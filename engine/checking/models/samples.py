@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Literal, walk
 
-from ...operators.shapes import Fact
+from ...operators.shapes import Fact, dims
 from ...operators.shapes.fact import filled
-from ...operators.shapes.polynomial import Atom, Dim, terms_of
+from ...operators.shapes.polynomial import Atom, Dim
 from ..draws import Interval, spread
 
 MOST_ELEMENTS = 1 << 24
@@ -27,15 +27,6 @@ _TRIES = (
     (1, 0, 2, (0, 1)), (5, 0, 1, (1, 2)), (32, 0, 4, (1, 3)), (600, 0, 2, (1, 3)),
     (1, 0, 0, (0, 2)),
 )  # fmt: skip
-_FUNCTIONS: Mapping[str, Callable[..., int]] = {
-    "min": min,
-    "max": max,
-    "broadcast": max,
-    "nonzero_or": lambda a, b: a or b,
-    "floordiv": lambda a, b: a // b,
-    "mod": lambda a, b: a % b,
-    "value": lambda a: a,
-}
 
 
 def intervals(rules: Iterable[Rule]) -> list[Interval]:
@@ -68,7 +59,7 @@ class _Maker:
     ) -> None:
         self._random = np.random.default_rng(seed)
         self._sizes, self._rank, self._floats, self._integers = sizes, rank, floats, integers
-        self._atoms: dict[Atom, int] = {}
+        self._substituted = dims.substitution(self._pick)
         self._usual = next(sizes)
 
     def make(self, fact: Fact) -> Any:
@@ -79,25 +70,20 @@ class _Maker:
             return [
                 self.make(Fact(members.dtype, shape)) for _ in range(self._size(members.length))
             ]
-        dims = (
-            [self._usual] * self._rank if fact.shape is None else list(map(self._size, fact.shape))
-        )
-        if math.prod(dims) > MOST_ELEMENTS:
+        sizes = [self._usual] * self._rank if fact.shape is None else [*map(self._size, fact.shape)]
+        if math.prod(sizes) > MOST_ELEMENTS:
             raise OverflowError
         dtype = fact.dtype or ir.DataType.FLOAT
-        array = spread(self._random, dtype.numpy(), tuple(dims), self._floats, self._integers)
+        array = spread(self._random, dtype.numpy(), tuple(sizes), self._floats, self._integers)
         for index, element in enumerate(fact.elements or ()):
             if element is not None:
                 array.flat[index] = self._size(element)
         return array
 
     def _size(self, dim: Dim) -> int:
-        return sum(k * math.prod(map(self._atom, atoms)) for atoms, k in terms_of(dim).items())
+        if not isinstance(size := self._substituted(dim), int):
+            raise ArithmeticError  # such as a division by a size of 0
+        return size
 
-    def _atom(self, atom: Atom) -> int:
-        if atom not in self._atoms:
-            if atom.operands and atom.label in _FUNCTIONS:
-                self._atoms[atom] = _FUNCTIONS[atom.label](*map(self._size, atom.operands))
-            else:
-                self._atoms[atom] = int(min(max(next(self._sizes), atom.low), atom.high))
-        return self._atoms[atom]
+    def _pick(self, atom: Atom) -> int | None:
+        return None if atom.operands else int(min(max(next(self._sizes), atom.low), atom.high))

@@ -8,9 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 import onnx_ir as ir
 
 from ...backends import runtime
+from ...graph.backup import copy_of
 from ...graph.body import Body
-from ...graph.order import sort_if_needed
-from ...graph.traversal import all_nodes
 from ...report import Report, Verification
 from ...rewriting.observer import Observer, Site
 from ..arrays import Array
@@ -35,9 +34,7 @@ class Verifier(Observer):
     ) -> None:
         self._provider, self._tolerance = runtime.Provider.open(provider), tolerance
         self._given = None if inputs is None else feeds.read_feed(inputs, model.graph)
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
-            sort_if_needed(graph, all_nodes(graph))
-        self._original = model.clone()
+        self._original = copy_of(model)
         self._history = History(model)
 
     def rewriting(self, site: Site) -> None:

@@ -18,8 +18,7 @@ from ..contents import OnSizes, broadcast, equal, folding, less, like_operands, 
 from ..edits import refuse
 from ..inference import Inference
 from ..record import Change, Trait, define
-from ..shapes import dims
-from ..shapes.fact import Fact
+from ..shapes import Fact, dims
 from ..shapes.polynomial import Dim, exact_quotient
 from ..sizing import Rebuild, Sizing
 from ..ties import from_the_end

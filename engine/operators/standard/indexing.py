@@ -155,8 +155,8 @@ _gathering("GatherND", shape=_gather_nd_shape, kernel=_gather_nd, ties=_tuple_ti
 _scattering = partial(
     define, sizing=_BY_INDICES, kernel=_scatter, changes=_FEWER_REDUCTIONS, choices=_REDUCTIONS
 )
-_scattering("ScatterElements", Trait.SCATTERS, shape=like_first, ties=_ELEMENT_TIES)
-_scattering("ScatterND", Trait.SCATTERS, shape=_scatter_nd_shape, ties=_tuple_ties)
+_scattering("ScatterElements", shape=like_first, ties=_ELEMENT_TIES)
+_scattering("ScatterND", shape=_scatter_nd_shape, ties=_tuple_ties)
 define("Scatter", shape=like_first, sizing=_BY_INDICES, ties=_ELEMENT_TIES)
 
 

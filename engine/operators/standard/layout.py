@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,16 +79,9 @@ def _tile(call: Computation) -> Any:
     return np.tile(x, repeats) if x.size else np.empty(np.multiply(x.shape, repeats), x.dtype)
 
 
-_REPEATS = _REARRANGES | Trait.RESIZES | Trait.TARGETED
-define(
-    "Expand",
-    _REPEATS,
-    shape=_expand_shape,
-    sizing=Sizing(Rebuild.EXPAND),
-    kernel=_expand,
-    sized_by=1,
-)
-define("Tile", _REPEATS, shape=_tile_shape, sizing=ANY_SIZE, kernel=_tile, sized_by=1)
+_repeating = partial(define, traits=_REARRANGES | Trait.RESIZES | Trait.TARGETED, sized_by=1)
+_repeating("Expand", shape=_expand_shape, sizing=Sizing(Rebuild.EXPAND), kernel=_expand)
+_repeating("Tile", shape=_tile_shape, sizing=ANY_SIZE, kernel=_tile)
 
 
 def concatenated(parts: list[Fact], axis: int) -> Fact:

@@ -18,9 +18,8 @@ from ..defaults import all_axes
 from ..edits import AXES_AS_INPUT, NEGATIVE_AXES, refuse
 from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
-from ..shapes import dims
+from ..shapes import Dim, dims
 from ..shapes.fact import Fact, Shape, filled
-from ..shapes.polynomial import Dim
 from ..sizing import ANY_SIZE, Sizing
 
 

@@ -18,8 +18,7 @@ from ..edits import in_turn, refuse
 from ..inference import Inference, like_first
 from ..numbers import limits
 from ..record import Change, Edit, Trait, define
-from ..shapes import dims
-from ..shapes.fact import Fact
+from ..shapes import Fact, dims
 from ..sizing import ANY_SIZE
 from ..ties import from_the_end
 

@@ -53,17 +53,12 @@ class Builder:
         operator = standard(name)
         return self.first(operator, read_inputs(operator, inputs) | attributes)
 
-    def first(self, operator: Signature, arguments: Mapping[str, Any], outputs: int = 1) -> Any:
+    def first(self, operator: Signature, arguments: Mapping[str, Any]) -> Any:
         """As `call`, but a node of bare numbers waits for the type that its reader gives it."""
-        untyped = False
-        for port in operator.typed_like_result:
-            for value in _values(arguments.get(port.name), port):
-                if is_tensor(value):
-                    return self.call(operator, arguments, outputs)[0]
-                untyped = True
-        if untyped:
-            return Untyped(cache(lambda dtype: self.call(operator, arguments, outputs, dtype)[0]))
-        return self.call(operator, arguments, outputs)[0]
+        typed = [x for p in operator.typed_like_result for x in _values(arguments.get(p.name), p)]
+        if typed and not any(map(is_tensor, typed)):
+            return Untyped(cache(lambda dtype: self.call(operator, arguments, dtype=dtype)[0]))
+        return self.call(operator, arguments)[0]
 
     def call(
         self,

@@ -7,6 +7,7 @@ A value is a number, string, element type, list, None, tensor (`ir.Value`), symb
 import operator
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -182,7 +183,7 @@ def compare(op: str, a: Any, b: Any, facts: Facts) -> bool:
         return _compare_lists(op, a, b, facts)
     if type(a) is list or type(b) is list:
         pairs = ((item, b) for item in a) if type(a) is list else ((a, item) for item in b)
-        return decide((_later(op, *pair, facts) for pair in pairs), False)
+        return decide((partial(compare, op, *pair, facts) for pair in pairs), False)
     if type(a) is Symbolic or type(b) is Symbolic:
         return _compare_sizes(op, a, b)
     if Single in (type(a), type(b)) and isinstance(a, int | float) and isinstance(b, int | float):
@@ -191,10 +192,6 @@ def compare(op: str, a: Any, b: Any, facts: Facts) -> bool:
         return bool(COMPARISONS[op](a, b))
     except TypeError:
         raise Decline(Cause.VALUE, f"{describe(a)} and {describe(b)} have no order") from None
-
-
-def _later(op: str, a: Any, b: Any, facts: Facts) -> Callable[[], bool]:
-    return lambda: compare(op, a, b, facts)
 
 
 def _compare_tensor(op: str, tensor: ir.Value, other: Any, facts: Facts) -> bool:
@@ -227,7 +224,7 @@ def _compare_lists(op: str, a: list[Any], b: list[Any], facts: Facts) -> bool:
     if op in ("==", "!="):
         pairs = zip(a, b, strict=False)
         alike = len(a) == len(b) and _nested(a) == _nested(b)
-        same = alike and decide((_later("==", *pair, facts) for pair in pairs), False)
+        same = alike and decide((partial(compare, "==", *pair, facts) for pair in pairs), False)
         return same == (op == "==")
     for x, y in zip(a, b, strict=False):
         if not compare("==", x, y, facts):
