@@ -110,13 +110,7 @@ def _value(text: str) -> Any:
 @options.time_limit
 @click.option("--in-place", is_flag=True, help="Replace the input files.")
 @click.option("--dry-run", is_flag=True, help="Write nothing.")
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Models at a time.  [default: the usable cores]",
-)
+@options.jobs(help="Models at a time.  [default: the usable cores]")
 @options.as_json
 @click.option("--report", "page", metavar="FILE.html", help="Write a page about the run.")
 def command(
@@ -127,14 +121,13 @@ def command(
     jobs: int | None,
     as_json: bool,
     page: str | None,
-    no_python: bool,
     **settings: Any,
 ) -> None:
     """Rewrite model files and folders of them.
 
     With no rules and no goal, `simplify` runs.
     """
-    job = Job(allow_python=not no_python, **settings)
+    job = Job(**settings)
     if job.has_idle_options:
         mend = "--target takes the first two as well"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from ..checking.rules.verdict import Verdict
-from ..errors import RewriteError, UsageError
+from ..errors import UsageError
 from . import options, terminal
 from .process import usable_cores
 from .workers import Workers
@@ -26,7 +26,6 @@ from .workers import Workers
 if TYPE_CHECKING:
     from onnx_rules.dsl.rules import Rule
 
-_T = TypeVar("_T")
 _COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow"}
 
 
@@ -47,13 +46,7 @@ class _Request:
     metavar="FOLDER",
     help="Write each counterexample there, as RULE.onnx and RULE.npz.",
 )
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="The most processes to use.  [default: one for each core]",
-)
+@options.jobs(help="The most processes to use.  [default: one for each core]")
 @options.no_python
 @options.as_json
 def command(
@@ -62,7 +55,7 @@ def command(
     provider: str,
     save: Path | None,
     jobs: int | None,
-    no_python: bool,
+    allow_python: bool,
     as_json: bool,
 ) -> None:
     """Test RULES on models made from their own patterns.
@@ -70,7 +63,7 @@ def command(
     RULES is a shipped pack, a .rule file or a folder of them.
     """
     verdicts: list[Verdict] = []
-    for verdict in _verdicts(_Request(rules, not no_python, provider), only, jobs):
+    for verdict in _verdicts(_Request(rules, allow_python, provider), only, jobs):
         verdicts.append(verdict)
         found = verdict.counterexample
         saved = found.save(save, verdict.rule) if found and save else None
@@ -90,15 +83,15 @@ def command(
 
 def _verdicts(request: _Request, only: tuple[str, ...], jobs: int | None) -> Iterator[Verdict]:
     with Workers(jobs or usable_cores()) as workers:
-        names, provider, device = _raised(workers.submit(_caught, _survey, request).result())
+        names, provider, device = workers.submit(_survey, request).result()
         places = _selected(names, only)
-        futures = [workers.submit(_caught, _check, request, place) for place in places]
+        futures = [workers.submit(_check, request, place) for place in places]
         for place, future in zip(places, futures, strict=True):
             try:
-                yield _raised(future.result())
+                yield future.result()
             except ChildProcessError:
                 try:  # a kernel that crashes then fails one case, and not the whole check
-                    yield _raised(workers.submit(_caught, _check, request, place, True).result())
+                    yield workers.submit(_check, request, place, apart=True).result()
                 except ChildProcessError as error:
                     yield Verdict(names[place][0], "unchecked", provider, device, str(error))
 
@@ -121,20 +114,6 @@ def _print(verdict: Verdict, saved: Path | None) -> None:
     click.echo(f"{kind} {terminal.plain(verdict.rule)}: {terminal.plain(verdict.summary)}")
     for line in verdict.details + ([f"saved as {saved}"] if saved else []):
         terminal.say(f"    {terminal.plain(line)}")
-
-
-def _raised(result: _T | UsageError) -> _T:
-    if isinstance(result, UsageError):
-        raise result
-    return result
-
-
-def _caught(function: Callable[..., _T], *arguments: Any) -> _T | UsageError:
-    """An error comes back as a value, because a worker that raises is taken to have crashed."""
-    try:
-        return function(*arguments)
-    except RewriteError as error:
-        return UsageError(str(error))
 
 
 def _survey(request: _Request) -> tuple[list[tuple[str, ...]], str, str]:

@@ -1,6 +1,7 @@
 """`rewrite diagnose`: what a back end fails on."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,27 +18,19 @@ from . import options, terminal
 @options.time_limit
 @options.no_python
 @options.as_json
-def command(
-    model: str,
-    target: str,
-    folder: str | None,
-    inputs: str | None,
-    tolerance: float | None,
-    time_limit: float,
-    no_python: bool,
-    as_json: bool,
-) -> None:
+def command(model: str, target: str, folder: str | None, as_json: bool, **settings: Any) -> None:
     """Name each node of MODEL that a back end fails on, and change nothing."""
     from ..jobs.target_names import open_target
     from ..tools.diagnose import Examination, save
     from .reading import read_model
 
-    Job(tolerance=tolerance, time_limit=time_limit)  # refuses numbers that make no sense
-    opened = open_target(target, allow_python=not no_python)
+    job = Job(**settings)
+    opened = open_target(target, job.allow_python)
     for warning in opened.warnings:
         terminal.warn(warning)
     examination, count = Examination(read_model(Path(model)), opened), 0
-    for count, finding in enumerate(examination.findings(inputs, time_limit, tolerance), 1):
+    findings = examination.findings(settings["inputs"], job.time_limit, job.tolerance)
+    for count, finding in enumerate(findings, 1):
         saved = None if folder is None else save(finding, Path(folder), count)
         if as_json:
             record = {"operator": finding.operator, "node": finding.node, "after": finding.company}

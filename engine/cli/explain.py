@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,14 +25,7 @@ _MISSES, _NODES, _IDLE_RULES = 3, 3, 5  # how many of each are shown
 @options.only
 @click.option("--node", metavar="NAME", help="Look at this node alone.")
 @options.no_python
-def command(
-    model: str,
-    rules: tuple[str, ...],
-    texts: tuple[str, ...],
-    only: tuple[str, ...],
-    node: str | None,
-    no_python: bool,
-) -> None:
+def command(model: str, node: str | None, **settings: Any) -> None:
     """Say why rules did not fire.
 
     The rules run in memory. For what is then left, each rule's nearest misses are shown.
@@ -40,7 +33,7 @@ def command(
     from ..jobs.pipeline import Pipeline
     from ..tools.explain import explain
 
-    pipeline = Pipeline(Job(rules, texts, only, allow_python=not no_python))
+    pipeline = Pipeline(Job(**settings))
     for warning in pipeline.warnings:
         warn(warning)
     found = explain(read_model(Path(model)), pipeline.rules, node)

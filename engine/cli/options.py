@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from functools import partial
+
 import click
 
 from ..jobs.job import Job
@@ -14,8 +16,13 @@ rules = click.option(
 texts = click.option("-e", "--rule", "texts", multiple=True, metavar="TEXT", help="A rule as text.")
 only = click.option("--only", multiple=True, metavar="NAME", help="Take only this rule.")
 no_python = click.option(
-    "--no-python", is_flag=True, help="Refuse rule files that import Python code."
+    "--no-python",
+    "allow_python",
+    is_flag=True,
+    callback=lambda context, parameter, given: not given,
+    help="Refuse rule files that import Python code.",
 )
+jobs = partial(click.option, "-j", "--jobs", type=click.IntRange(min=1), metavar="N")
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object a line and nothing else."
 )

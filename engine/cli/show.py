@@ -23,7 +23,7 @@ from .reading import read_model
     help="Levels of nodes to print.  [default: 2]",
 )
 def command(
-    subject: str, rules: tuple[str, ...], no_python: bool, node: str | None, depth: int
+    subject: str, rules: tuple[str, ...], allow_python: bool, node: str | None, depth: int
 ) -> None:
     """Print a rule and its matcher, or a part of a model as a pattern.
 
@@ -36,7 +36,7 @@ def command(
     elif subject.lower().endswith((".onnx", ".onnxtxt")):
         raise UsageError("say which part of the model to show, with --node NAME")
     else:
-        show_rule(subject, rules, allow_python=not no_python)
+        show_rule(subject, rules, allow_python)
 
 
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:

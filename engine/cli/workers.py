@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, ParamSpec, TypeVar
 
+from ..errors import RewriteError, UsageError
 from .process import tune
 
 _P = ParamSpec("_P")
@@ -23,7 +24,10 @@ _GRACE_SECONDS = 3
 
 
 class Workers(Executor):
-    """Up to `count` processes, each fed by a thread of its own. Leaving `with` stops them."""
+    """Up to `count` processes, each fed by a thread of its own. Leaving `with` stops them.
+
+    A `RewriteError` comes back as a `UsageError`. Any other exception ends its process.
+    """
 
     def __init__(self, count: int) -> None:
         self._threads = ThreadPoolExecutor(count)
@@ -52,12 +56,15 @@ class Workers(Executor):
         process, pipe = self._own.worker
         try:
             pipe.send(call)
-            return pipe.recv()
+            answer = pipe.recv()
         except (EOFError, OSError):
             self._own.worker = None
             pipe.close()
             process.join()
             raise ChildProcessError(_cause_of_death(process.exitcode)) from None
+        if isinstance(answer, UsageError):
+            raise answer
+        return answer
 
     def _start(self) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
@@ -93,7 +100,10 @@ def _serve(pipe: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             function, args, kwargs = pipe.recv()
-            pipe.send(function(*args, **kwargs))
+            try:
+                pipe.send(function(*args, **kwargs))
+            except RewriteError as error:
+                pipe.send(UsageError(str(error)))
 
 
 def _cause_of_death(code: int | None) -> str:
