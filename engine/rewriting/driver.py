@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -30,6 +30,7 @@ from .observer import Observer
 from .worklist import Pass, Rewriter, Run
 
 _FIRST_IR_WITH_FUNCTIONS = 8
+_Look = Callable[[Rewriter], None]
 
 
 class Aim(Protocol):
@@ -59,8 +60,10 @@ class Program:
         self.goal = goal
         self.keep_functions = keep_functions
 
-    def run(self, model: ir.Model, observer: Observer | None = None) -> Report:
-        """Rewrite a model in place."""
+    def run(
+        self, model: ir.Model, observer: Observer | None = None, settled: _Look = lambda _: None
+    ) -> Report:
+        """Rewrite a model in place. `settled` sees each body once nothing more changes in it."""
         with _collector_paused():
             nodes = _prepare(model)
             report = Report(operators_before=count_operators(nodes))
@@ -70,7 +73,7 @@ class Program:
             if self.goal:
                 self.goal.begin(model, run)
             with following_annotations(model, report.notices):
-                _ModelWalk(self, model, run).rewrite()
+                _ModelWalk(self, model, run, settled).rewrite()
             _drop_functions(model, keep=set() if self.goal or self.simplifies else unused)
             nodes = model_nodes(model)
             mend(model, nodes, report.notices)
@@ -90,6 +93,7 @@ class _ModelWalk:
     program: Program
     model: ir.Model
     run: Run
+    settled: _Look
 
     def __post_init__(self) -> None:
         self._calls: dict[ir.OperatorIdentifier, list[CallSite]] = {}
@@ -114,7 +118,7 @@ class _ModelWalk:
         rewriter.sort()
         if body.edited and any(map(subgraphs, body.graph)):
             unshadow(body.graph, body.names.values, set())
-        self.run.observer.settled(rewriter)
+        self.settled(rewriter)
         return body
 
     def _function(self, function: ir.Function) -> list[ir.Function]:

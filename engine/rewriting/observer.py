@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
     from ..graph.body import Body
     from ..operators.decline import Decline
-    from .worklist import Rewriter
 
 
 @dataclass(slots=True)
@@ -57,9 +56,6 @@ class Observer:
 
     def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
         """Called when a pattern matched and the rule was not applied."""
-
-    def settled(self, rewriter: Rewriter) -> None:
-        """Called when nothing more changes in a body: the main graph or a function."""
 
     def respelling(self, step: str, body: Body, node: ir.Node) -> AbstractContextManager[None]:
         """Entered just before a node is edited in place, and left just after."""

@@ -21,7 +21,6 @@ from ..operators.numbers import type_name
 from ..rewriting.driver import Program
 from ..rewriting.match.equality import Place, equals
 from ..rewriting.match.writing import callee, has_literal, literal, newest_call
-from ..rewriting.observer import Observer
 from ..rewriting.worklist import Rewriter
 from .explain import find_node
 
@@ -32,19 +31,14 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "stash_type")
 
 def as_pattern(model: ir.Model, name: str, depth: int) -> str:
     """The node of this name and those up to `depth` - 1 steps before it."""
-    locator = _Locator(find_node(model, name), depth)
-    Program([]).run(model, locator)
-    return locator.text
+    node, texts = find_node(model, name), []
 
+    def write(rewriter: Rewriter) -> None:
+        if node in rewriter.body.nodes():
+            texts.append(_Writer(rewriter.body, node, depth).text())
 
-class _Locator(Observer):
-    def __init__(self, node: ir.Node, depth: int) -> None:
-        self._node, self._depth = node, depth
-        self.text = ""
-
-    def settled(self, rewriter: Rewriter) -> None:
-        if self._node in rewriter.body.nodes():
-            self.text = _Writer(rewriter.body, self._node, self._depth).text()
+    Program([]).run(model, settled=write)
+    return texts[-1] if texts else ""
 
 
 class _Writer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
 from ..graph.traversal import label, operator_name
 from ..rewriting.driver import Program
-from ..rewriting.observer import Observer
 from ..rewriting.worklist import Rewriter
 from ..search.bench import Bench, Failure, OutOfTime
 from ..search.diagnosis import Diagnosis
@@ -66,14 +65,27 @@ class Examination:
         self.notices += [target.notice] if target.notice else []
 
     def _on_paper(self) -> list[Finding]:
-        judge, opset = _Judge(self.target), opsets_of(self.model.graph).get("")
-        Program([]).run(loadable_copy(self.model), judge)
-        if judge.doubts:
-            self.notices.append(f"{len(judge.doubts)} of its nodes may fail; {judge.doubts[0]}")
-        if self.target.opset_for(opset) is None:
-            return list(judge.found.values())
-        failure = Failure("rejected", f"{self.target.name} does not accept opset {opset}")
-        return [Finding("the model", "", failure), *judge.found.values()]
+        target, opset = self.target, opsets_of(self.model.graph).get("")
+        found: dict[tuple[str, str], Finding] = {}
+        doubts = []
+
+        def judge(rewriter: Rewriter) -> None:
+            body = rewriter.body
+            for node in (node for node in body.nodes() if is_judged(node, body)):
+                place = operator_name(node), label(node)
+                if objection := target.objection(node, body):
+                    failure = Failure("rejected", objection.reason)
+                    found[place] = Finding(*place, failure, _named(objection.company))
+                elif doubt := target.doubt(node, body):
+                    doubts.append(f"at {label(node)}, {doubt}")
+
+        Program([]).run(loadable_copy(self.model), settled=judge)
+        if doubts:
+            self.notices.append(f"{len(doubts)} of its nodes may fail; {doubts[0]}")
+        if target.opset_for(opset) is None:
+            return list(found.values())
+        failure = Failure("rejected", f"{target.name} does not accept opset {opset}")
+        return [Finding("the model", "", failure), *found.values()]
 
     def _by_running(self, bench: Bench, inputs: str | None) -> Iterator[Finding]:
         found = samples([loadable_copy(self.model)], inputs, bench)
@@ -83,29 +95,15 @@ class Examination:
             self.notices.append("onnxruntime does not run the model, so not all was compared")
         diagnosis = Diagnosis(bench)
         for fault in diagnosis.faults(self.model, found):
-            company = tuple(f"{operator_name(n)} at {label(n)}" for n in fault.nodes[:-1])
-            node = fault.node
+            node, company = fault.node, _named(fault.nodes[:-1])
             yield Finding(operator_name(node), label(node), fault.failure, company, fault.piece)
         self.ran = True
         if diagnosis.untried:
             self.notices.append(f"{diagnosis.untried} nodes could not be run without a failing one")
 
 
-class _Judge(Observer):
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self.found: dict[tuple[str, str], Finding] = {}
-        self.doubts: list[str] = []
-
-    def settled(self, rewriter: Rewriter) -> None:
-        body = rewriter.body
-        for node in (node for node in body.nodes() if is_judged(node, body)):
-            place = operator_name(node), label(node)
-            if objection := self._target.objection(node, body):
-                company = tuple(f"{operator_name(n)} at {label(n)}" for n in objection.company)
-                self.found[place] = Finding(*place, Failure("rejected", objection.reason), company)
-            elif doubt := self._target.doubt(node, body):
-                self.doubts.append(f"at {label(node)}, {doubt}")
+def _named(nodes: Iterable[ir.Node]) -> tuple[str, ...]:
+    return tuple(f"{operator_name(node)} at {label(node)}" for node in nodes)
 
 
 def save(finding: Finding, parent: Path, number: int) -> Path | None:

@@ -31,7 +31,6 @@ from ..rewriting.driver import Program
 from ..rewriting.match.compiler import anchor
 from ..rewriting.match.equality import Place
 from ..rewriting.match.matching import NODES, Bindings, Match, Matching, Miss
-from ..rewriting.observer import Observer
 from ..rewriting.rounding import check_rounding
 from ..rewriting.worklist import Rewriter
 
@@ -66,7 +65,7 @@ def explain(model: ir.Model, book: Rulebook, node: str | None = None) -> list[Ex
         node = label(find_node(model, node))
     rules, program = book.rules, book.program()
     explainer = _Explainer(rules, program, node)
-    firings = program.run(model, explainer).firings
+    firings = program.run(model, settled=explainer.settled).firings
     fired = Counter(firing.rule for firing in firings if node in (None, firing.node))
     found = []
     for name, failures in explainer.failures.items():
@@ -92,7 +91,7 @@ def find_node(model: ir.Model, name: str) -> ir.Node:
     return by_name[name]
 
 
-class _Explainer(Observer):
+class _Explainer:
     def __init__(self, rules: Sequence[Rule], program: Program, node: str | None) -> None:
         self._index = program.index
         self._node = node
