@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +17,8 @@ def write(pieces: Iterable[Piece], path: Path, like: Path | None = None) -> None
     A symbolic link at `path` is replaced, and its target stays as it is.
     """
     like = like or path
-    with _replacing(path) as temporary:
+    temporary = path.with_name(f".rewrite-{secrets.token_hex(8)}.tmp")
+    try:
         anonymous = _anonymous_file(path.parent)
         with anonymous or temporary.open("xb") as file:
             write_pieces(pieces, file)
@@ -28,13 +29,6 @@ def write(pieces: Iterable[Piece], path: Path, like: Path | None = None) -> None
         if like.exists():
             with suppress(PermissionError):  # not every file system has modes
                 shutil.copymode(like, temporary)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".rewrite-{secrets.token_hex(8)}.tmp")
-    try:
-        yield temporary
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)

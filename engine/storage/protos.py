@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import onnx
 import onnx_ir as ir
 
 from ..errors import ModelError
 from .external import other_entries
-from .slots import Swap, swapped_tensors
+from .slots import Swap, swap_tensors
 from .tensors import check_contents
 from .validity import Body, bodies, check_structure, subgraphs, tensors, types
 
@@ -64,15 +64,14 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 def to_proto(model: ir.Model, swap: Swap = lambda tensor: tensor) -> onnx.ModelProto:
     """The inverse of `from_proto`. Each tensor is written as `swap` gives it."""
-    version = model.ir_version
-    if model.device_configurations:  # onnx-ir would leave them out under an older version
-        model.ir_version = max(version, _FIRST_IR_WITH_DEVICES)
-    try:
-        with swapped_tensors(model, swap), _serde_errors("the model cannot be serialized"):
+    with ExitStack() as undo:
+        swap_tensors(model, swap, undo)
+        if model.device_configurations:  # onnx-ir would leave them out under an older version
+            undo.callback(setattr, model, "ir_version", model.ir_version)
+            model.ir_version = max(model.ir_version, _FIRST_IR_WITH_DEVICES)
+        with _serde_errors("the model cannot be serialized"):
             proto = ir.serde.serialize_model(model)
-    finally:
-        model.ir_version = version
-    proto.ir_version = version
+    proto.ir_version = model.ir_version
     described = model.meta.get(_DESCRIBED, ())
     for body in bodies(proto):
         if isinstance(body, onnx.GraphProto):

@@ -1,7 +1,7 @@
 """The places in a model that hold tensors: initializers and attributes, at any depth."""
 
-from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, MutableMapping
+from contextlib import ExitStack
 from functools import partial
 
 import onnx_ir as ir
@@ -19,13 +19,6 @@ def swap_tensors(model: ir.Model, swap: Swap, undo: ExitStack | None = None) -> 
     for function in model.functions.values():
         walk.attributes(function.attributes)
         walk.graph(function.graph)
-
-
-@contextmanager
-def swapped_tensors(model: ir.Model, swap: Swap) -> Iterator[None]:
-    with ExitStack() as undo:
-        swap_tensors(model, swap, undo)
-        yield
 
 
 class _Walk:
