@@ -17,7 +17,7 @@ from .layout import blocks
 from .parser import parse, parse_query
 from .rule_checker import check_rule
 from .rules import Demands, Rule, RuleFile
-from .scope import Definition, FileScope, Findings, LimitError
+from .scope import Definition, FileScope, Findings, LimitError, existing
 from .shadowing import shadowed
 from .signatures import PythonFunction, Signature, versions
 from .source import Source, Span
@@ -102,7 +102,7 @@ class Loader:
         scope.failed_includes += 1  # until it has loaded
         shipped = shipped_targets().get(item.path.value)
         is_own = os.path.isfile(item.span.source.folder / item.path.value)
-        path = shipped if shipped and not is_own else _existing(item.path)
+        path = shipped if shipped and not is_own else existing(item.path)
         if os.path.realpath(path) in self._loading:
             raise mistake(item.span, f"{path} includes itself", "remove this include")
         if len(self._loading) > limits.NESTING:
@@ -126,7 +126,7 @@ class Loader:
         if not self.allow_python:
             message = "this import would run Python code, which --no-python forbids"
             raise mistake(item.span, message, "drop the flag if you trust the file")
-        _existing(item.path)
+        existing(item.path)
         return functions
 
 
@@ -190,13 +190,6 @@ def _passes(items: list[syntax.Item], findings: Findings) -> list[tuple[Span, bo
     for flag in (item.flag for item in found if item.flag and item.flag.keyword == "repeat"):
         findings.add(mistake(flag.span, "a pass repeats by itself", "remove this"))
     return [(item.name.span, bool(item.flag)) for item in found]
-
-
-def _existing(path: syntax.String) -> Path:
-    found = path.span.source.folder / path.value
-    if not os.path.isfile(found):
-        raise mistake(path.span, f"there is no file {found}", "paths start at the rule file")
-    return found
 
 
 def _unparsed_names(source: Source, items: list[syntax.Item]) -> set[str]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Iterator, Mapping
 
 from . import limits
@@ -13,7 +12,7 @@ from .classes import CLASSES
 from .diagnostics import mistake, nearest
 from .pattern_checker import PatternChecker
 from .rules import Example, Rule, TensorSpec
-from .scope import FileScope, Findings, Scope
+from .scope import FileScope, Findings, Scope, existing
 from .signatures import ELEMENT_TYPES
 from .term_checker import TermChecker, as_list
 from .terms import Kind
@@ -217,9 +216,7 @@ def _example(
             settings[name] = values.check(setting.value)
         else:
             tensors[name] = _tensor(setting, values)
-    file = case.span.source.folder / case.file.value if case.file else None
-    if case.file and not (file and os.path.isfile(file)):
-        raise mistake(case.file.span, f"there is no file {file}", "paths start at the rule file")
+    file = existing(case.file) if case.file else None
     return Example(case.span, case.keyword == "example", tensors, settings, opset, file)
 
 

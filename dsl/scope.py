@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx
 
@@ -93,6 +95,13 @@ class Scope:
             version = member.version if name.version is None else name.version
             return self.file.callee(syntax.Name(member.span, member.name, member.domain, version))
         return self.file.callee(name)
+
+
+def existing(path: syntax.String) -> Path:
+    found = path.span.source.folder / path.value
+    if not os.path.isfile(found):
+        raise mistake(path.span, f"there is no file {found}", "paths start at the rule file")
+    return found
 
 
 def check_variable(span: Span, name: str) -> None:

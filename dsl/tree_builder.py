@@ -26,7 +26,8 @@ def _span(first: Any, last: Any = None) -> Span:
 
 
 def _whole(parts: Parts) -> Span:
-    return _span(parts[0], parts[-1])
+    """The last part may be the tuple that a `where` or a list of names makes."""
+    return _span(parts[0], parts[-1][-1] if type(parts[-1]) is tuple else parts[-1])
 
 
 def _nodes(parts: Parts) -> tuple[Any, ...]:
@@ -41,10 +42,6 @@ def _names(parts: Parts) -> tuple[s.Name, ...]:
 def _clauses(parts: Parts) -> tuple[Any, ...]:
     """Flatten, since one `where` may name several things."""
     return tuple(clause for part in parts for clause in (part if type(part) is tuple else [part]))
-
-
-def _end(parts: Parts) -> Any:
-    return parts[-1][-1] if type(parts[-1]) is tuple else parts[-1]
 
 
 def _string(token: Token) -> s.String:
@@ -68,10 +65,10 @@ class TreeBuilder(Transformer[Token, Any]):
         named = type(parts[0]) is Token
         pattern, replacement, *clauses = _nodes(parts)
         name = str(parts[1]) if named else None
-        return s.Rule(_span(parts[0], _end(parts)), name, pattern, replacement, _clauses(clauses))
+        return s.Rule(_whole(parts), name, pattern, replacement, _clauses(clauses))
 
     def query(self, parts: Parts) -> s.Rule:
-        return s.Rule(_span(parts[0], _end(parts)), None, parts[0], None, _clauses(parts[1:]))
+        return s.Rule(_whole(parts), None, parts[0], None, _clauses(parts[1:]))
 
     def include(self, parts: Parts) -> s.Include:
         return s.Include(_whole(parts), _string(parts[1]))
@@ -82,15 +79,13 @@ class TreeBuilder(Transformer[Token, Any]):
     def definition(self, parts: Parts) -> s.Definition:
         name, *parameters = _names(parts)
         body, *clauses = _nodes(parts)
-        span = _span(parts[0], _end(parts))
-        return s.Definition(span, name, tuple(parameters), body, _clauses(clauses))
+        return s.Definition(_whole(parts), name, tuple(parameters), body, _clauses(clauses))
 
     def declaration(self, parts: Parts) -> s.Declaration:
         name, *rest = _nodes(parts)
         parameters = tuple(part for part in rest if isinstance(part, s.Parameter))
         outputs, *clauses = rest[len(parameters) :]
-        span = _span(parts[0], _end(parts))
-        return s.Declaration(span, name, parameters, outputs, _clauses(clauses))
+        return s.Declaration(_whole(parts), name, parameters, outputs, _clauses(clauses))
 
     def pass_item(self, parts: Parts) -> s.PassItem:
         return s.PassItem(_whole(parts), _names(parts)[0], *_nodes(parts))
@@ -104,7 +99,7 @@ class TreeBuilder(Transformer[Token, Any]):
     def rejection(self, parts: Parts) -> s.Rejection:
         nodes = _clauses(list(_nodes(parts)))
         patterns = tuple(node for node in nodes if not isinstance(node, s.Clause))
-        return s.Rejection(_span(parts[0], _end(parts)), patterns, nodes[len(patterns) :])
+        return s.Rejection(_whole(parts), patterns, nodes[len(patterns) :])
 
     def runner(self, parts: Parts) -> s.Runner:
         return s.Runner(_whole(parts), parts[1])
