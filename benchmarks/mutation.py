@@ -1,20 +1,26 @@
 """Breaks rules on purpose, and counts how many of the faults `rewrite check` catches.
 
-    python benchmarks/mutation.py [RULES...] [--per-rule N] [-j N]
+    python benchmarks/mutation.py [RULES...] [--per-rule N] [--limit N] [-j N] [--fates FILE]
 
-A mutant has one operator swapped, one number or axis changed, or one condition dropped. Some
-mutants are still right, so the survivors are listed to be read. One that `agreed` made another
-graph than the rule, with the same results. One that was `idle` made the rule's own in every case.
+A mutant has one operator swapped, one number or axis changed, or one condition dropped. A survivor
+that is still right is set aside, by `why_equivalent` or by equivalent_mutants.toml. The others are
+listed. One that `agreed` made another graph than the rule, with the same results. One that was
+`idle` made the rule's own in every case.
 """
 
 import argparse
 import dataclasses
-import random
+import json
+import tomllib
 from collections import Counter
-from functools import cache
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
 
 import onnx_rules
+from onnx_rules.backends.runtime import in_this_process
 from onnx_rules.checking.rules.checker import families, searched
+from onnx_rules.checking.rules.clues import written_out
 from onnx_rules.checking.rules.plan import Plan
 from onnx_rules.checking.rules.trial import Trial
 from onnx_rules.cli.process import usable_cores
@@ -24,6 +30,7 @@ from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.terms import conjuncts
 from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.rewriting.build.evaluator import value_of
 
 PAIRS = """+:- *:/ Add:Sub Mul:Div Max:Min And:Or Exp:Sigmoid Log:Sqrt Tanh:Erf Floor:Ceil Abs:Relu
     Sin:Cos Less:LessOrEqual Greater:GreaterOrEqual ReduceSum:ReduceMean ReduceMax:ReduceMin
@@ -32,7 +39,8 @@ SWAPS = dict(pair.split(":") for pair in PAIRS.split())
 SWAPS |= {new: old for old, new in SWAPS.items()}
 # A guard of only these says when a rewrite pays, so the rule is right without it.
 THRIFT = {"const", "used_once", "unshared"}
-FATES = ("refuted", "unchecked", "crashed", "agreed", "idle")
+CLOSED = {"==", "!=", "not", "present"}  # of literals, these say the same at every match
+LABELS = Path(__file__).with_name("equivalent_mutants.toml")
 
 
 def changes(term):
@@ -81,41 +89,77 @@ def substituted(part, old, new, done):
     return done[id(part)]
 
 
-def place(span):
-    return f"{span.source.path.name}:{span.line} `{span.brief[:60]}`"
+def with_term(rule, old, new):
+    return dataclasses.replace(rule, replacement=substituted(rule.replacement, old, new, {}))
 
 
 def mutants_of(rule):
-    """Yield (kind, description, mutant) for one member of a family."""
+    """Yield (kind, the changed term, how, what makes the mutant) for one member of a family."""
     for term in t.walk(rule.replacement):
-        for kind, text, changed in changes(term):
-            replacement = substituted(rule.replacement, term, changed, {})
-            mutant = dataclasses.replace(rule, replacement=replacement)
-            yield kind, f"{place(term.span)} {text}", mutant
+        for kind, how, changed in changes(term):
+            yield kind, term, how, partial(with_term, rule, term, changed)
     for kind, field in (("guard", "guards"), ("assumption", "assumptions")):
         parts = conjuncts(*getattr(rule, field))
         for part in parts:
             if not (isinstance(part, t.Apply) and part.function in THRIFT):
                 others = tuple(other for other in parts if other is not part)
-                yield (
-                    kind,
-                    f"{place(part.span)} dropped",
-                    dataclasses.replace(rule, **{field: others}),
-                )
+                fields = {field: others}
+                if kind == "assumption":
+                    fields["wordings"] = tuple(other.span.brief for other in others)
+                yield kind, part, "dropped", partial(dataclasses.replace, rule, **fields)
+
+
+@dataclasses.dataclass
+class Mutant:
+    name: str  # without a line number, so that it outlasts edits elsewhere
+    kind: str
+    term: t.Term
+    members: dict  # each member of the family that has the term, and what makes its mutant
 
 
 @cache
 def mutants(specs, per_rule):
-    """For each rule, a seeded sample of (kind, description, each changed member and its mutant)."""
+    """For each rule, those whose names have the lowest hashes. The rules are shuffled likewise."""
     found = []
-    for family in families(rule for spec in specs for rule in book_of(spec).rules):
-        changed = {}
+    for family in families(dict.fromkeys(rule for spec in specs for rule in book_of(spec).rules)):
+        by_place, counts = {}, Counter()
         for rule in family:
-            for kind, text, mutant in mutants_of(rule):
-                changed.setdefault((kind, text), {})[rule] = mutant
-        keys = random.Random(family[0].name).sample(sorted(changed), min(per_rule, len(changed)))
-        found += [(*key, changed[key]) for key in keys]
-    return found
+            for kind, term, how, changed in mutants_of(rule):
+                name = f"{family[0].name}: `{term.span.brief[:60]}` {how}"
+                place = term.span.source.path.name, term.span.start, name
+                by_place.setdefault(place, Mutant(name, kind, term, {})).members[rule] = changed
+        for _, mutant in sorted(by_place.items()):
+            counts[name := mutant.name] += 1
+            mutant.name += f" ({counts[name]})" if counts[name] > 1 else ""
+        found += sorted(by_place.values(), key=lambda m: sha256(m.name.encode()).digest())[
+            :per_rule
+        ]
+    return sorted(found, key=lambda mutant: sha256(mutant.name.split(": ")[0].encode()).digest())
+
+
+def reached(term):
+    """The places in a written-out term, but for branches that no match can take."""
+    parts = list(t.children(term))
+    if isinstance(term, t.Choice):
+        inner = list(t.walk(term.condition))
+        if all(isinstance(x, t.Literal) or getattr(x, "function", "") in CLOSED for x in inner):
+            parts = [term.condition, term.then if value_of(term.condition) else term.otherwise]
+    return {term.span}.union(*map(reached, parts))
+
+
+def why_equivalent(mutant):
+    """What can be told from the rule's text alone."""
+    if mutant.kind == "guard":
+        parts = list(t.walk(written_out(mutant.term)))
+        called = {x.function for x in parts if isinstance(x, t.Apply)}
+        plain = all(isinstance(x, t.Apply | t.Logic | t.ListOf | t.Variable) for x in parts)
+        if plain and called & THRIFT and called <= {*THRIFT, "not", "present"}:
+            return "it asks only whether the rewrite pays"
+    elif mutant.kind != "assumption":
+        replacements = (written_out(rule.replacement) for rule in mutant.members)
+        if not any(mutant.term.span in reached(replacement) for replacement in replacements):
+            return "it is in a branch of a `def` that the rule's own arguments rule out"
+    return None
 
 
 def graph_of(model):
@@ -134,11 +178,12 @@ def took_effect(rule, search):
     return False
 
 
+@in_this_process()
 def fate_of(specs, per_rule, index):
-    members, searches = mutants(specs, per_rule)[index][2], {}
+    members, searches = mutants(specs, per_rule)[index].members, {}
     try:
-        for rule, mutant in members.items():
-            searches[rule] = searched(mutant, len(members))
+        for rule, make in members.items():
+            searches[rule] = searched(make(), len(members))
             if searches[rule].refuted:
                 return "refuted"
     except onnx_rules.RewriteError:
@@ -148,28 +193,69 @@ def fate_of(specs, per_rule, index):
     return "agreed" if any(took_effect(*pair) for pair in searches.items()) else "idle"
 
 
+def print_table(rows):
+    """`rows` have each mutant's kind and standing."""
+    standings = ("refuted", "by criterion", "by list", "missed")
+    print(
+        "\n| Mutation | Mutants | Refuted | Set aside by criterion | Set aside by list | Missed "
+        "| Share of all | Share of the rest |"
+    )
+    print("|---" * 8 + "|")
+    for kind in ("operator", "constant", "axis", "condition", "all"):
+        counts = Counter(standing for own, standing in rows if kind in (own, "all"))
+        if total := counts.total():
+            refuted, rest = counts["refuted"], counts["refuted"] + counts["missed"]
+            shares = f"{refuted / total:.1%}", f"{refuted / rest:.1%}" if rest else "-"
+            cells = kind, total, *(counts[standing] for standing in standings), *shares
+            print(f"| {' | '.join(map(str, cells))} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rules", nargs="*", help="packs or paths; all shipped rules by default")
-    parser.add_argument("--per-rule", type=int, default=2, help="mutants of each rule")
+    parser.add_argument("--per-rule", type=int, default=1, help="mutants of each rule")
+    parser.add_argument("--limit", type=int, help="mutants in all")
     parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
+    parser.add_argument(
+        "--fates", type=Path, help="keep the results here, and run only what was missed or is new"
+    )
     options = parser.parse_args()
     specs = tuple(options.rules or (name for name in pack_names() if "/" not in name))
-    counts = Counter()
+    fates = (
+        json.loads(options.fates.read_text()) if options.fates and options.fates.exists() else {}
+    )
+    listed, rows = tomllib.loads(LABELS.read_text()), []
+
+    def standing(mutant):
+        if fates.get(mutant.name) in ("refuted", None):
+            return fates.get(mutant.name, "missed")
+        return (
+            "by criterion"
+            if why_equivalent(mutant)
+            else "by list"
+            if mutant.name in listed
+            else "missed"
+        )
+
     with Workers(options.j) as workers:
-        todo = mutants(specs, options.per_rule)
-        futures = [workers.submit(fate_of, specs, options.per_rule, i) for i in range(len(todo))]
-        for (kind, text, members), future in zip(todo, futures, strict=True):
-            fate = "crashed" if future.exception() else future.result()
-            counts.update([(kind, fate), ("all", fate)])
-            if fate != "refuted":
-                print(f"{fate:<9} {next(iter(members)).name}: {text}", flush=True)
-    print(f"\n| Mutation | Mutants | {' | '.join(map(str.title, FATES))} | Share refuted |")
-    print("|---" * (len(FATES) + 3) + "|")
-    for kind in ("operator", "constant", "axis", "guard", "assumption", "all"):
-        row = [counts[kind, fate] for fate in FATES]
-        if total := sum(row):
-            print(f"| {kind} | {total} | {' | '.join(map(str, row))} | {row[0] / total:.0%} |")
+        todo = mutants(specs, options.per_rule)[: options.limit]
+        futures = [
+            standing(mutant) == "missed" and workers.submit(fate_of, specs, options.per_rule, i)
+            for i, mutant in enumerate(todo)
+        ]
+        for mutant, future in zip(todo, futures, strict=True):
+            if future:
+                fates[mutant.name] = "crashed" if future.exception() else future.result()
+                if options.fates:
+                    options.fates.write_text(json.dumps(fates, indent=0))
+            kind = "condition" if mutant.kind in ("guard", "assumption") else mutant.kind
+            rows.append((kind, standing(mutant)))
+            place = f"{mutant.term.span.source.path.name}:{mutant.term.span.line}"
+            if standing(mutant) == "missed":
+                print(f"{fates[mutant.name]:<9} {mutant.name}, at {place}", flush=True)
+            elif standing(mutant) == "refuted" and mutant.name in listed:
+                print(f"refuted though listed as equivalent: {mutant.name}", flush=True)
+    print_table(rows)
 
 
 if __name__ == "__main__":
