@@ -16,7 +16,7 @@ demo: $(BIN)/.installed
 		-r lower/softmax -o out/demo
 
 test: demo
-	$(BIN)/pytest -q -n auto --ignore tests/exporters
+	$(BIN)/pytest -q -n auto --ignore tests/exporters --ignore tests/real_backends
 
 define FIND_GPU
 import sys

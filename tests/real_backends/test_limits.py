@@ -1,0 +1,98 @@
+"""The shipped target files against the real back ends, whichever OpenCV is installed.
+
+`.ci/run` installs them and runs these; `make test` does not.
+"""
+
+import re
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from support import model, run
+
+from onnx_rules.backends.failures import CannotRun
+from onnx_rules.backends.rejections import Rejections
+from onnx_rules.graph.body import Body
+from onnx_rules.jobs import target_names
+from onnx_rules.jobs.job import Job
+from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.jobs.rulebook import read
+from onnx_rules.jobs.target_names import open_target
+
+LINE = re.compile(r"^([a-z0-9 ]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
+TABLE = LINE.findall(Path(__file__).with_name("limits.txt").read_text())
+NAMES = ["opencv", "tract", *["openvino"] * bool(find_spec("openvino"))]
+INSTALLED = {target.name: target for target in map(open_target, NAMES)}
+CASES = [
+    pytest.param(name, *case, id="-".join([name, *re.findall(r"= ([A-Z]\w+)", case[-1])]))
+    for names, *case in TABLE
+    for name in names.split()
+    if name in INSTALLED
+]
+
+
+def built(opset, inputs, nodes):
+    """The model and values for its inputs."""
+    proto = model(f"g ({inputs}) => (y) {{ {nodes} }}", int(opset or 18))
+    graph, feed, rng = proto.graph, {}, np.random.default_rng(0)
+    for value in graph.input:
+        declared = ir.serde.deserialize_value_info_proto(value, None)
+        shape, dtype = declared.shape.numpy(), declared.dtype.numpy()
+        drawn = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(2, 5, shape)
+        if value.name.isupper():
+            graph.initializer.append(onnx.numpy_helper.from_array(drawn.astype(dtype), value.name))
+        feed[value.name] = np.asarray(drawn, dtype)
+    for tensor in graph.initializer:
+        graph.input.remove(next(value for value in graph.input if value.name == tensor.name))
+        del feed[tensor.name]
+    return onnx.shape_inference.infer_shapes(proto), feed
+
+
+def agrees(target, proto, feed, expected, folder):
+    onnx.save(proto, folder / "m.onnx")
+    try:
+        [got] = target.runner.run(folder / "m.onnx", feed, 60)
+    except CannotRun:
+        return False
+    return got.size == expected.size and np.allclose(got.ravel(), expected.ravel(), 1e-3, 1e-4)
+
+
+@cache
+def on_paper(name):
+    """Without its runner, so that no search can make up for the file."""
+    with mock.patch.object(target_names, "open_target", return_value=INSTALLED[name].on_paper("")):
+        return Pipeline(Job(target=name, allow_partial=True))
+
+
+@pytest.mark.parametrize(("name", "outcome", "opset", "inputs", "nodes"), CASES)
+def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
+    name, outcome, opset, inputs, nodes, tmp_path
+):
+    proto, feed = built(opset, inputs, nodes)
+    [expected] = run(proto, feed)
+    assert not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
+
+    fitted = ir.from_proto(proto)
+    report = on_paper(name).run(fitted)
+    if outcome == "refused":
+        assert report.unreached
+    else:
+        assert not report.unreached
+        assert agrees(INSTALLED[name], ir.to_proto(fitted), feed, expected, tmp_path)
+
+
+@pytest.mark.parametrize("name", INSTALLED)
+def test_each_reason_has_a_model(name):
+    models = [ir.from_proto(built(*case)[0]) for names, _, *case in TABLE if name in names.split()]
+    rules = read(f"targets/{name}").demands.rejections
+    shown = {
+        rule.doc
+        for rule in rules
+        if any(Rejections(name, [rule]).objection(n, Body(m)) for m in models for n in m.graph)
+    }
+    assert {rule.doc for rule in rules} - shown == set()
