@@ -75,6 +75,10 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
 ):
     proto, feed = built(opset, inputs, nodes)
     [expected] = run(proto, feed)
+    [output] = proto.graph.output
+    if not output.type.tensor_type.HasField("shape"):  # OpenCV 4 would fail on that instead
+        element = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, expected.shape))
     assert not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
 
     fitted = ir.from_proto(proto)
