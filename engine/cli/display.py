@@ -93,7 +93,7 @@ def _record(result: FileResult) -> dict[str, object]:
     }
     if (report := result.report) is None:
         return record
-    return record | {
+    record |= {
         "nodes_before": report.nodes_before,
         "nodes_after": report.nodes_after,
         "fired": dict(report.fired),
@@ -101,10 +101,13 @@ def _record(result: FileResult) -> dict[str, object]:
         "notices": report.notices,
         "skipped": [asdict(skip) for skip in report.skipped],
         "unreached": [asdict(node) for node in report.unreached],
-        "undecided": [asdict(node) for node in report.undecided],
-        "target": report.target and asdict(report.target),
         "verification": report.verification and asdict(report.verification),
     }
+    if report.undecided:
+        record["undecided"] = [asdict(node) for node in report.undecided]
+    if report.target:
+        record["target"] = asdict(report.target)
+    return record
 
 
 @contextmanager

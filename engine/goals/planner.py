@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import onnx_ir as ir
@@ -20,6 +21,7 @@ from ..rewriting.worklist import Rewriter
 from . import steps
 
 _DRAFTS_PER_NODE = 5_000
+_DRAFTS_PER_WAY, _NODES_A_DRAFT = 250, 4  # where ways are weighed, each gets a share
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on
 _NODES_AHEAD = 12  # how far behind a node a formula that holds it may end
 
@@ -46,6 +48,26 @@ class Weighing:
     most_detours: int
 
 
+@dataclass(frozen=True)
+class _Way:
+    """A chain of rules that is being planned."""
+
+    tier: Tier
+    earlier: _Used  # the rules that led to its start
+    used: _Used = frozenset()
+    depth: int = 0
+
+    def after(self, rule: Rule) -> _Way:
+        return replace(self, used=self.used | {rule}, depth=self.depth + 1)
+
+    def admits(self, rule: Rule) -> bool:
+        is_spent = rule in self.earlier or (rule in self.used and not rule.repeat)
+        if is_spent or rule in self.tier.excluded:
+            return False
+        weighing = self.tier.weighing
+        return not weighing or len((self.used | {rule}) & weighing.detours) <= weighing.most_detours
+
+
 class Planner:
     """Replacements are tried outside the graph, so a way that fails leaves nothing behind."""
 
@@ -61,37 +83,39 @@ class Planner:
         # The rules that led to a node. Planning it without them could lead back.
         self._ancestry: dict[ir.Node, _Used] = {}
         self._drafts = 0
-        self._earlier: _Used = frozenset()  # the ancestry of the node that is being planned
+        self._stuck: dict[ir.Node, tuple[object, str]] = {}  # in which surroundings, and why
 
     def lower(self, node: ir.Node, objection: Objection) -> list[ir.Node]:
         """Take the first step of a way, and return the new nodes. Declines if there is none."""
+        around = steps.surroundings(node, self.rewriter.body)
+        if node in self._stuck and self._stuck[node][0] == around:
+            raise Decline(Cause.GOAL, self._stuck[node][1])
         reasons: list[str] = []
-        if site := self._plan(
-            lambda tier: self._first_steps(node, objection, tier, reasons), reasons
-        ):
+        site = self._plan(lambda tier: self._first_steps(node, objection, tier, reasons), reasons)
+        if site:
             return self._apply(site)
-
         # A node may only be able to go with all that read it, as a sequence with its SequenceAts.
-        def absorbing(user: ir.Node) -> Site | None:
-            def sites(tier: Tier) -> Iterator[Site]:
-                return _only(self._sites_at(user, tier, []), lambda site: gives_way(site, user))
-
-            return self._plan(sites, [])
-
-        def gives_way(site: Site, user: ir.Node) -> bool:
-            moves_on = objection.is_to_value and steps.is_seam(node) and not steps.is_seam(user)
-            return steps.does_without(node, site) or (
-                moves_on and steps.reads_through_seams(site, node)
-            )
-
+        absorbing = partial(self._absorbing, node, objection)
         users = list(dict.fromkeys(user for value in node.outputs for user in readers(value)))
         is_inner = not any(value.is_graph_output() for value in node.outputs)
         if is_inner and all(_released(absorbing(user)) for user in users):
             sites = (absorbing(user) for user in users if user.graph is not None)
             if built := [self._apply(site) for site in sites if site]:
                 return [new for nodes in built for new in nodes]
-        shown = list(dict.fromkeys(reasons))[:3]
-        raise Decline(Cause.GOAL, "; ".join(shown) or "no rule lowers it")
+        why = "; ".join(list(dict.fromkeys(reasons))[:3]) or "no rule lowers it"
+        self._stuck[node] = around, why
+        raise Decline(Cause.GOAL, why)
+
+    def _absorbing(self, node: ir.Node, objection: Objection, user: ir.Node) -> Site | None:
+        """Or, for a rejected value, one that reads it through a seam, which can absorb it next."""
+        moves_on = objection.is_to_value and steps.is_seam(node) and not steps.is_seam(user)
+
+        def gives_way(site: Site) -> bool:
+            is_next = moves_on and steps.reads_through_seams(site, node)
+            return is_next or steps.does_without(node, site)
+
+        held = None if moves_on else node
+        return self._plan(lambda tier: _only(self._sites_at(user, tier, [], held), gives_way), [])
 
     def _plan(self, sites: Callable[[Tier], Iterator[Site]], reasons: list[str]) -> Site | None:
         """The best of these first steps from which a way leads on."""
@@ -100,13 +124,44 @@ class Planner:
             self._drafts, body.defers_moves = 0, tier.defers_moves
             reasons.clear()
             try:
-                ways = self._ways(sites(tier), tier, None, 0, reasons)
-                site = _cheapest(ways, tier.weighing) if tier.weighing else next(ways, [None])[0]
+                choose = self._cheapest if tier.weighing else self._first
+                site = choose(sites(tier), tier, reasons)
             finally:
                 body.defers_moves = False
             if site:
                 return site
         return None
+
+    def _first(self, sites: Iterable[Site], tier: Tier, reasons: list[str]) -> Site | None:
+        for site in sites:
+            if self._start(site, tier, reasons) < math.inf:
+                return site
+            release(site.nodes)
+        return None
+
+    def _cheapest(self, sites: Iterable[Site], tier: Tier, reasons: list[str]) -> Site | None:
+        assert tier.weighing
+        found, preferred = list(sites), tier.weighing.preferred
+        others = self._likeliest_first([site for site in found if site.rule not in preferred])
+        best, least = None, math.inf
+        for site in (*(site for site in found if site.rule in preferred), *others):
+            gain = steps.nodes_saved(site)
+            if steps.surcharge(site.rule) + len(site.nodes) * steps.LEAST_EFFORT - gain < least:
+                self._drafts = _DRAFTS_PER_NODE - _DRAFTS_PER_WAY
+                if (price := self._start(site, tier, reasons) - gain) < least:
+                    best, least = site, -math.inf if site.rule in preferred else price
+        for site in (site for site in found if site is not best):
+            release(site.nodes)
+        return best
+
+    def _likeliest_first(self, sites: Iterable[Site]) -> list[Site]:
+        """Those that need no further step, and then the short ones."""
+
+        def promise(site: Site) -> tuple[bool, float]:
+            is_open = any(map(self._objection, all_nodes(site.nodes)))
+            return is_open, steps.surcharge(site.rule) + len(site.nodes)
+
+        return sorted(sites, key=promise)
 
     def _first_steps(
         self, node: ir.Node, objection: Objection, tier: Tier, reasons: list[str]
@@ -116,9 +171,7 @@ class Planner:
         for other in (other for other in objection.company if other.graph is not None):
             yield from _only(self._sites_at(other, tier, []), lambda site: self._parts(site, node))
         for later in islice(steps.descendants(node), _NODES_AHEAD) if tier.weighing else ():
-            yield from _only(
-                self._sites_at(later, tier, []), lambda site: steps.swallows(site, node)
-            )
+            yield from _only(self._sites_at(later, tier, [], node), partial(steps.swallows, node))
 
     def _parts(self, site: Site, rejected: ir.Node) -> bool:
         with site.tried_on():
@@ -131,77 +184,63 @@ class Planner:
         self._ancestry |= dict.fromkeys(built, used)
         return built
 
-    def _sites_at(self, root: ir.Node, tier: Tier, reasons: list[str]) -> Iterator[Site]:
+    def _sites_at(
+        self, root: ir.Node, tier: Tier, reasons: list[str], holding: ir.Node | None = None
+    ) -> Iterator[Site]:
         index = tier.weighing.first_steps if tier.weighing else tier.index
-        return self._sites(root, index, tier, frozenset(), reasons, self._ancestry.get(root, ()))
+        way = _Way(tier, self._ancestry.get(root, frozenset()))
+        return self._sites(root, index, way, reasons, holding)
 
     def _sites(
         self,
         node: ir.Node,
         index: RuleIndex,
-        tier: Tier,
-        used: _Used,
+        way: _Way,
         reasons: list[str],
-        earlier: Iterable[Rule],
+        holding: ir.Node | None = None,
     ) -> Iterator[Site]:
-        """`used` are the rules of the way that is being planned, and `earlier` led to its start."""
-        barred = {*used, *earlier} - {rule for rule in used if rule.repeat}
-        weighing = tier.weighing
+        weighing = way.tier.weighing
         for rule in index.candidates(node):
-            if rule in barred or rule in tier.excluded or self._drafts > _DRAFTS_PER_NODE:
+            if not way.admits(rule) or self._drafts > _DRAFTS_PER_NODE:
                 continue
-            if weighing and len((used | {rule}) & weighing.detours) > weighing.most_detours:
-                continue
-            for outcome in self.rewriter.drafts(rule, index, node):
+            for outcome in self.rewriter.drafts(rule, index, node, holding):
                 self._drafts += 1
                 if not isinstance(outcome, Decline):
+                    self._drafts += len(outcome.nodes) // _NODES_A_DRAFT if weighing else 0
                     yield outcome
                 elif not (weighing and rule in weighing.detours):  # most are for other cases
                     reasons.append(_reason(rule, outcome))
 
-    def _ways(
-        self, sites: Iterable[Site], tier: Tier, used: _Used | None, depth: int, reasons: list[str]
-    ) -> Iterator[tuple[Site, float]]:
-        """The sites whose nodes all fit or can be made to, each with the price of the result."""
-        for site in sites:
-            if used is None:
-                self._earlier = self._ancestry.get(site.node, frozenset())
-            price = steps.surcharge(site.rule) if tier.weighing else 0.0
-            after = (used or frozenset()) | {site.rule}
-            for new in all_nodes(site.nodes):
-                price += self._price(new, site, tier, after, depth)
-                if price == math.inf:
-                    reasons.append(f"{site.rule.name} needs {operator_name(new)}")
-                    release(site.nodes)
-                    break
-            else:
-                yield site, price
+    def _start(self, site: Site, tier: Tier, reasons: list[str]) -> float:
+        return self._price(site, _Way(tier, self._ancestry.get(site.node, frozenset())), reasons)
 
-    def _price(self, node: ir.Node, site: Site, tier: Tier, used: _Used, depth: int) -> float:
-        """Of a node that fits, or of the first way for one that does not. Infinite if none."""
-        objection = self._objection(node) if depth < _DEPTH else None
-        if objection is None or (objection.is_to_value and steps.ends_in_seam(site, node)):
-            return steps.effort(node, site) if tier.weighing else 0.0
-        sites = self._sites(node, tier.index, tier, used, [], self._earlier)
-        found, price = next(self._ways(sites, tier, used, depth + 1, []), (None, math.inf))
-        _released(found)
+    def _price(self, site: Site, way: _Way, reasons: list[str]) -> float:
+        """Of the nodes that it ends in, once all are made to fit. Infinite if one cannot be."""
+        way = way.after(site.rule)
+        price, known = steps.surcharge(site.rule), dict[object, float]()
+        for node in all_nodes(site.nodes):
+            objection = self._objection(node) if way.depth <= _DEPTH else None
+            if objection is None or (objection.is_to_value and steps.ends_in_seam(site, node)):
+                price += steps.effort(node, site) if way.tier.weighing else 0
+                continue
+            kind = steps.kind(node, site.body)
+            if kind not in known:
+                known[kind] = self._price_of_lowering(node, way)
+            if (price := price + known[kind]) == math.inf:
+                reasons.append(f"{site.rule.name} needs {operator_name(node)}")
+                break
         return price
 
-
-def _cheapest(ways: Iterable[tuple[Site, float]], weighing: Weighing) -> Site | None:
-    def rank(way: tuple[Site, float]) -> tuple[bool, float]:
-        site, price = way
-        if site.rule in weighing.preferred:
-            return False, 0.0  # in their order
-        going = [
-            n for n in site.matched if all(set(readers(v)) <= set(site.matched) for v in n.outputs)
-        ]
-        return True, price - len({site.node, *going})
-
-    sites = [site for site, _ in sorted(ways, key=rank)]
-    for site in sites[1:]:
-        release(site.nodes)
-    return sites[0] if sites else None
+    def _price_of_lowering(self, node: ir.Node, way: _Way) -> float:
+        """By the first way that is found."""
+        sites = self._sites(node, way.tier.index, way, [])
+        price = math.inf
+        for site in self._likeliest_first(sites) if way.tier.weighing else sites:
+            price = self._price(site, way, []) if price == math.inf else price
+            release(site.nodes)
+            if price < math.inf and not way.tier.weighing:
+                break  # the others have not been built
+        return price
 
 
 def _only(sites: Iterable[Site], suits: Callable[[Site], bool]) -> Iterator[Site]:

@@ -1,31 +1,66 @@
 """What the planner asks of one step of a way: what it costs, and which nodes it does away with."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Literal
 
-from ..graph.traversal import readers, reads
+from ..graph.body import Body
+from ..graph.traversal import ancestors, readers, reads, subgraphs
 from ..operators import Trait, record_of
 from ..operators.shapes import dims
 from ..rewriting.observer import Site
 
+LEAST_EFFORT = 0.5  # that of a view
+_NODES_AROUND = 12
+
 
 def surcharge(rule: Rule) -> float:
-    """Of ways that are not exact, the one that assumes and strays least comes first."""
+    """Of equal ways the shortest comes first, and of inexact ones that which strays least."""
     tolerance = rule.tolerance.value if isinstance(rule.tolerance, Literal) else None
-    return 100 * bool(rule.caveat) + 1e6 * (tolerance or 0)
+    return 0.01 + 100 * bool(rule.caveat) + 1e6 * (tolerance or 0)
 
 
 def effort(node: ir.Node, site: Site) -> float:
     """A node counts as one, and more if its result is larger than the one that is replaced."""
     if record_of(node).has(Trait.VIEW):
-        return 0.5
+        return LEAST_EFFORT
     shapes = [site.body.facts.shape(value) for value in (node.outputs[0], *site.old[:1])]
     new, old = (dims.product(shape or ()) for shape in (shapes[0], shapes[-1]))
     return max(1.0, new / max(old, 1) / 4) if isinstance(new, int) and isinstance(old, int) else 1.0
+
+
+def nodes_saved(site: Site) -> int:
+    matched = set(site.matched)
+    going = (n for n in matched if all(matched.issuperset(readers(v)) for v in n.outputs))
+    return len({site.node, *going})
+
+
+def kind(node: ir.Node, body: Body) -> object:
+    """Equal for nodes of one replacement that can be lowered alike, as the parts of a Split."""
+    if is_seam(node) or subgraphs(node):  # what becomes of these depends on more
+        return node
+    facts, settings = body.facts, repr([(a.name, a.value) for a in node.attributes.values()])
+    inputs = ((facts.of(v), facts.is_constant(v), _maker(v)) if v else None for v in node.inputs)
+    return node.op_identifier(), settings, *inputs
+
+
+def _maker(value: ir.Value) -> str | None:
+    node = value.producer()
+    return None if node is None else node.op_type
+
+
+def surroundings(node: ir.Node, body: Body) -> object:
+    """While this stays the same, a node without a way has none."""
+    near = [
+        *islice(ancestors(reads(node)), _NODES_AROUND),
+        *islice(descendants(node), _NODES_AROUND),
+    ]
+    known = [(body.facts.of(value), body.facts.is_constant(value)) for value in reads(node)]
+    return known, [(other, other.version, tuple(other.inputs)) for other in (node, *near)]
 
 
 def is_seam(node: ir.Node) -> bool:
@@ -48,7 +83,7 @@ def does_without(unwanted: ir.Node, site: Site) -> bool:
     return unwanted in site.matched and set(unwanted.outputs).isdisjoint(read)
 
 
-def swallows(site: Site, unwanted: ir.Node) -> bool:
+def swallows(unwanted: ir.Node, site: Site) -> bool:
     """Whether the node goes with the match, and so do those between it and the match's end."""
     between = (node for node in site.matched if node is not site.node)
     inner = [n for n in between if n is unwanted or unwanted in _upstream_in(site, n)]

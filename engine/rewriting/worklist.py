@@ -98,9 +98,16 @@ class Rewriter:
             f"rewriting does not end: {', '.join(names)} keep undoing each other"
         )
 
-    def drafts(self, rule: Rule, index: RuleIndex, node: ir.Node) -> Iterator[Site | Decline]:
-        """What becomes of each match at a node. A draft that is not applied must be released."""
+    def drafts(
+        self, rule: Rule, index: RuleIndex, node: ir.Node, holding: ir.Node | None = None
+    ) -> Iterator[Site | Decline]:
+        """What becomes of each match at a node, or of those `holding` another node.
+
+        A draft that is not applied must be released.
+        """
         for match in index.matcher(rule).matches(self._matching, node):
+            if holding is not None and holding not in match.nodes:
+                continue
             if rule.repeat or not self.run.lineage.is_own_work(rule, match.nodes):
                 try:
                     yield self._templates.draft(rule, match, node)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +41,12 @@ class Failure(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+    def resembles(self, other: Failure) -> bool:
+        """Errors must also share most of their words; those with digits are names and sizes."""
+        mine, theirs = (re.findall(r"(?<!\S)[^\s\d/]+(?!\S)", f.message) for f in (self, other))
+        is_alike = self.kind != "error" or SequenceMatcher(None, mine, theirs).ratio() > 0.6
+        return self.kind == other.kind and is_alike
 
 
 class OutOfTime(RewriteError):

@@ -31,7 +31,7 @@ class About(enum.IntEnum):
     """From the least likely cause of a failure to the likeliest."""
 
     SHAPE = enum.auto()
-    VALUES = enum.auto()
+    VALUES = enum.auto()  # of a constant, a list, or a setting that is the default
     ABSENCE = enum.auto()
     PRESENCE = enum.auto()
     CONSTANCY = enum.auto()
@@ -39,6 +39,7 @@ class About(enum.IntEnum):
     RANK = enum.auto()
     LENGTH = enum.auto()
     SETTING = enum.auto()
+    EXTENT = enum.auto()  # more than one group, step or axis
     TYPE = enum.auto()
     #: A mode or an element type that is out of the ordinary.
     ODDITY = enum.auto()
@@ -100,7 +101,6 @@ class Description:
         call, firsts = self._calls[node], dict(reversed(list(self._tensors(node))))
         for name in {**call.signature.parameters, **call.arguments}:
             parameter = call.signature.parameters.get(name)
-            is_port = isinstance(parameter, Port)
             if (node, name) in self._inner or not name.isidentifier():
                 continue
             if name not in call.arguments:
@@ -109,22 +109,22 @@ class Description:
                 continue
             if not isinstance(parameter, Port) or (parameter.optional and not parameter.variadic):
                 yield Clue(About.PRESENCE, node, name, guard="present({})")
-            if is_port and name in firsts:
-                found = self._of_tensor(firsts[name], is_data=name == call.signature.inputs[0].name)
+            if isinstance(parameter, Port) and name in firsts:
+                found = self._of_tensor(
+                    firsts[name], parameter, is_data=name == call.signature.inputs[0].name
+                )
                 yield from (Clue(about, node, name, guard=guard) for about, guard in found)
             elif has_literal(value := call.arguments[name]):
-                is_mode = isinstance(value, str) and not is_default(call, name)
-                yield Clue(About.ODDITY if is_mode else About.SETTING, node, name, literal(value))
-                if type(value) is int and value < 0:
-                    yield Clue(About.SIGN, node, name, guard="{} < 0")
+                yield Clue(_about_setting(call, name), node, name, literal(value))
+                yield from (Clue(about, node, name, guard=text) for about, text in _bounds(value))
 
-    def _of_tensor(self, value: ir.Value, is_data: bool) -> Iterator[tuple[About, str]]:
+    def _of_tensor(self, value: ir.Value, port: Port, is_data: bool) -> Iterator[tuple[About, str]]:
         facts = self._body.facts
         dtype, shape = facts.dtype(value), facts.shape(value)
         is_constant = facts.is_constant(value)
         yield About.CONSTANCY, "const({})" if is_constant else "not const({})"
         if dtype is not None:
-            is_odd = is_data and dtype != ir.DataType.FLOAT
+            is_odd = is_data and ir.DataType.FLOAT in (port.element_types or frozenset()) - {dtype}
             yield About.ODDITY if is_odd else About.TYPE, f"dtype({{}}) == {type_name(dtype)}"
         if shape is None:
             return
@@ -135,6 +135,7 @@ class Description:
         is_list = len(shape) == 1 and dtype is not None and dtype.is_integer() and not is_data
         if is_list:
             yield About.LENGTH, f"len({{}}) == {shape[0]}"
+            yield from [(About.EXTENT, "len({}) > 1")] * (numbers(shape)[0] > 1)
         elif shape:
             yield About.SHAPE, f"shape({{}}) == {list(shape)}"
         array = facts.constant(value) if math.prod(numbers(shape)) <= _MOST_VALUES else None
@@ -170,6 +171,24 @@ class Description:
             positional.pop()
         arguments = ", ".join([*positional, *keywords])
         return f"{callee(call)}({arguments})" if arguments else callee(call)
+
+
+def _about_setting(call: Call, name: str) -> About:
+    value = call.arguments[name]
+    if type(value) is list or is_default(call, name):
+        return About.VALUES
+    return About.ODDITY if isinstance(value, str) else About.SETTING
+
+
+def _bounds(setting: Any) -> Iterator[tuple[About, str]]:
+    if type(setting) is int and setting < 0:
+        yield About.SIGN, "{} < 0"
+    if type(setting) is int and setting > 1:
+        yield About.EXTENT, "{} > 1"
+    if type(setting) is list and setting and all(type(item) is int for item in setting):
+        yield from [(About.SIGN, "min({}) < 0")] * (min(setting) < 0)
+        yield from [(About.SIGN, "max({}) > 0")] * (max(setting) > 0)
+        yield from [(About.EXTENT, "max({}) > 1")] * (max(setting) > 1)
 
 
 def _argument(stem: str, clues: list[Clue], names: Namespace, guards: list[str]) -> str:

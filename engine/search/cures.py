@@ -24,7 +24,7 @@ from .lessons import Lesson, Readings, readings
 from .locating import Fault, Locator
 from .specimens import Specimen
 
-_MOST_LIKES, _MOST_SPELLINGS, _MOST_SKIPS = 24, 8, 6
+_MOST_LIKES, _MOST_SPELLINGS, _MOST_SKIPS = 24, 12, 6
 _RICHER_OPSETS = (13, 18, 20, 23)  # each brought operators that a way round may need
 
 
@@ -48,9 +48,10 @@ class Cure:
     ) -> None:
         self.fault = fault
         self._means, self._bench, self._locator = means, bench, locator
-        self.likes = self._failing_likes() if len(fault.nodes) == 1 else []
-        self._try_spellings()
-        self.readings: Readings = readings(fault, self.likes, locator.cleared.values(), basics)
+        self.likes = [] if fault.is_slight or fault.nodes[1:] else self._failing_likes()
+        respelled = [] if fault.is_slight else self._failing_spellings()
+        cleared = () if fault.is_slight else locator.cleared.values()
+        self.readings: Readings = readings(fault, respelled, self.likes, cleared, basics)
         self._lessons = [
             Lesson(line, fault.failure) for line in dict.fromkeys(self.readings) if line
         ]
@@ -134,14 +135,14 @@ class Cure:
         found = self._locator.alone(fault.home, list(kinds.values())[1 : 1 + _MOST_LIKES])
         likes = []
         for outcome in found:
-            if isinstance(outcome, Fault) and outcome.failure.kind == fault.failure.kind:
+            if isinstance(outcome, Fault) and outcome.failure.resembles(fault.failure):
                 likes.append(outcome)
                 if outcome.failure.kind == "hang":  # each takes long
                     break
         return likes
 
-    def _try_spellings(self) -> None:
-        """One that keeps the operators and runs shows what the fault does not depend on."""
+    def _failing_spellings(self) -> list[Specimen]:
+        """Those that keep the operators, up to one that runs, show what the fault depends on."""
         piece, index = self.fault.piece, RuleIndex(self._means.spellings())
         rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
         spelled: list[Specimen] = []
@@ -155,10 +156,13 @@ class Cure:
                 ):
                     spelled.append(Specimen(model, piece.feed))
         most = 2 if self.fault.failure.kind == "hang" else _MOST_SPELLINGS  # each takes long
+        failing = []
         for other in sorted(spelled, key=lambda other: len(other.nodes))[:most]:
-            if not self._bench.judge(other):
+            if (failure := self._bench.judge(other)) is None:
                 self._locator.clear(other, other.nodes)
-                return
+                break
+            failing += [other] * failure.resembles(self.fault.failure)
+        return failing
 
 
 def _opset(model: ir.Model) -> int:

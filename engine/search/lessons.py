@@ -50,9 +50,13 @@ class Readings(NamedTuple):
 
 
 def readings(
-    fault: Fault, likes: Sequence[Fault], cleared: Iterable[_Place], basics: Basics
+    fault: Fault,
+    respelled: Sequence[Specimen],
+    likes: Sequence[Fault],
+    cleared: Iterable[_Place],
+    basics: Basics,
 ) -> Readings:
-    """`likes` are other nodes of the operator that fail, and `cleared` all that have run."""
+    """The piece fails `respelled` too, and so do its `likes`. The `cleared` nodes have run."""
     description, place = Description(fault.nodes, fault.home.body), [(fault.node, fault.home)]
     running = [other for other in cleared if other[0].op_type == fault.node.op_type]
 
@@ -67,12 +71,17 @@ def readings(
     exact = exact if holds(exact, place) else []
     # Where just such nodes have run, the cause lies around them, and they say nothing of it.
     running = [other for other in running if not holds(exact, [other])]
-    shared = [c for c in exact if all(holds([c], [(like.node, like.home)]) for like in likes)]
-    kept = exact if holds(shared, running) else shared
+    kept = exact
+    others = [[(node, other) for node in other.nodes] for other in respelled]
+    for places in (*others, *([(like.node, like.home)] for like in likes)):
+        shared = [clue for clue in kept if holds([clue], places)]
+        is_like = len(shared) < len(kept) and holds(shared, places)
+        kept = shared if is_like and not holds(shared, running) else kept
     for clue in sorted((c for c in kept if c.about < About.ODDITY), key=lambda clue: clue.about):
         fewer = [other for other in kept if other is not clue]
         kept = kept if holds(fewer, running) else fewer
-    lines = (description.line(clues) for clues in (kept, exact, []))
+    plain = [clue for clue in exact if clue.about not in (About.SIGN, About.EXTENT)]  # implied
+    lines = (description.line(clues) for clues in (kept, plain, []))
     return Readings(_of_values(fault, basics), *lines)
 
 
@@ -95,7 +104,7 @@ def _rejects(line: str, places: Iterable[_Place]) -> bool:
     return any(rejections.objection(node, home.body) for node, home in places)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _rejections(line: str) -> Rejections:
     return Rejections("", _parsed(line))
 

@@ -21,6 +21,8 @@ from .bench import Bench, Failure
 from .insides import insides
 from .specimens import Specimen, free_values, sources
 
+_ROUNDING = 2e-5  # of a result's largest magnitude: more than one float operator rounds by
+_MOST_ALONE = 48
 _MOST_PRUNED = 24  # nodes of a piece that is made smaller one node at a time
 
 
@@ -31,6 +33,8 @@ class Fault:
     piece: Specimen
     nodes: Sequence[ir.Node]
     home: Specimen
+    #: Alone it is within the tolerance, so a piece that runs right shows nothing.
+    is_slight: bool = False
 
     @property
     def node(self) -> ir.Node:
@@ -44,6 +48,7 @@ class Locator:
         self.cleared: dict[int, tuple[ir.Node, Specimen]] = {}
         self._in_place: set[int] = set()  # those of them that ran behind the real inputs
         self._failing_alone: dict[int, Fault] = {}
+        self._tried: set[frozenset[int]] = set()  # pieces that were tried for the present fault
         self._values: dict[int, Any] = {}
 
     def clear(self, home: Specimen, nodes: Sequence[ir.Node]) -> None:
@@ -62,10 +67,14 @@ class Locator:
     def locate(self, home: Specimen, nodes: Sequence[ir.Node], failure: Failure) -> Fault:
         """The first fault among nodes that fail together, and hold all that they depend on."""
         self._values.clear()
+        self._tried.clear()
         nodes, failure = self._first_to_fail(home, list(nodes), failure)
         is_whole = len(nodes) == len(home.nodes)
         fault = Fault(failure, home if is_whole else home.cut(nodes, {}), nodes, home)
-        return self._pruned(self._shortened(fault))
+        fault = self._shortened(fault)
+        if fault.failure.kind == "wrong value" and len(fault.nodes) > 1:
+            fault = self._least_accurate(fault) or fault
+        return self._pruned(fault)
 
     def inside(self, fault: Fault) -> Iterator[tuple[Specimen, Failure]]:
         """The bodies of a failing node, or of its function, that fail by themselves."""
@@ -132,7 +141,7 @@ class Locator:
         while True:
             unproven = (n for n in failing if home.fingerprints[n] not in self._in_place)
             suspects = [node for node in unproven if self.can_end(home, node)]
-            ends = _named_in(failure.message, suspects) or suspects[: 1 + len(suspects) // 3]
+            ends = _named_in(failure, suspects) or suspects[: 1 + len(suspects) // 3]
             if len(home.cone(ends)) == len(failing):
                 ends = ends[:-1] if len(ends) > 1 else suspects[: suspects.index(ends[0])]
             if not ends:
@@ -170,27 +179,57 @@ class Locator:
                     kept.update(filter(None, [value.producer()]))
         return [node for node in fault.nodes if node in kept]
 
+    def _least_accurate(self, fault: Fault) -> Fault | None:
+        """An error may be hidden for a while, or grow from one that is within the tolerance."""
+        firsts = {node.op_identifier(): node for node in reversed(fault.nodes)}
+        errors = {}
+        for outcome in self.alone(
+            fault.home, list(dict.fromkeys([*firsts.values(), *fault.nodes]))[:_MOST_ALONE]
+        ):
+            if not isinstance(outcome, Fault):
+                errors[outcome] = self._bench.deviation
+            elif outcome.failure.kind == fault.failure.kind:
+                return outcome
+        worst = max(errors, key=errors.__getitem__, default=None)
+        if (
+            worst is None
+            or errors[worst] < _ROUNDING
+            or not (piece := self.piece(fault.home, [worst]))
+        ):
+            return None
+        how = f"alone it is off by {errors[worst]:.2g}, and later {fault.failure.message}"
+        return Fault(Failure("wrong value", how), piece, [worst], fault.home, is_slight=True)
+
     def _pruned(self, fault: Fault) -> Fault:
-        for node in fault.nodes if len(fault.nodes) <= _MOST_PRUNED else ():
+        there_and_back = [*fault.nodes[:-1], *reversed(fault.nodes)]
+        for node in there_and_back if len(fault.nodes) <= _MOST_PRUNED else ():
             rest = [other for other in fault.nodes if other is not node]
             is_between = any(source in rest for source in sources(node)) and any(
                 node in sources(other) for other in rest
             )
-            if rest and not is_between and self.stands_alone(fault.home, rest):
+            if (
+                node in fault.nodes
+                and rest
+                and not is_between
+                and self.stands_alone(fault.home, rest)
+            ):
                 fault = self._alike(fault, rest) or fault
         return fault
 
     def _alike(self, fault: Fault, nodes: list[ir.Node]) -> Fault | None:
         """A failure of another kind is more likely one of the cut."""
-        piece = self.piece(fault.home, nodes)
+        marks = frozenset(fault.home.fingerprints[node] for node in nodes)
+        piece = None if marks in self._tried else self.piece(fault.home, nodes)
+        self._tried.add(marks)
         failure = piece and self._bench.judge(piece)
         if piece and failure and failure.kind == fault.failure.kind:
             return Fault(failure, piece, nodes, fault.home)
         return None
 
 
-def _named_in(message: str, suspects: list[ir.Node]) -> list[ir.Node]:
+def _named_in(failure: Failure, suspects: list[ir.Node]) -> list[ir.Node]:
     """A back end's message often names the node, which spares the bisection."""
+    message = "" if failure.kind == "wrong value" else failure.message
     words = set(re.split(r"""[\s'"`,;()\[\]<>!@#]+""", message))
     words |= {word.strip(".:") for word in words}
     for node in suspects:

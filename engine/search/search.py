@@ -110,6 +110,10 @@ class Search:
         progress.tell(f"it fails ({failure.kind}); searching for the cause")
         self._try_untouched()
         if not (basic := self._basics.failure_for(self.latest.model)):
+            shapes = (value.shape for value in self.latest.model.graph.inputs)
+            is_open = any(shape is None or shape.is_dynamic() for shape in shapes)
+            if is_open and self._basics.lacks_open_sizes():
+                raise self._stuck(None, "it fails on any input of open size; pin them with --shape")
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
         others = sorted(set(self._means.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
@@ -190,6 +194,7 @@ class Search:
         others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
         after = f" after {', '.join(others[-3:])}" * bool(others)
         reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
+        reason += "; --freeze removes an If that an input decides" * (fault.node.op_type == "If")
         return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason))
 
 

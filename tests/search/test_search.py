@@ -113,6 +113,31 @@ def test_two_nodes_that_fail_only_together(tmp_path):
     assert rejected(report) == ["reject Exp(Softsign)"]
 
 
+def test_a_limit_is_learned_from_all_its_cases_at_once(tmp_path):
+    text = """g (float[1,4,5,5] x, float[4,4,1,1] w, float[4,2,3,3] v, float[4,1,3,3] u) => (float[1,4,1,1] y) {
+        a = Conv(x, w) b = Conv<group = 2>(a, v) c = Conv(b, w) y = Conv<group = 4>(c, u) }"""
+    fault = refuses("op == 'Conv' and (attribute(node, 'group') or 1) > 1")
+    after, report = searched(text, planted(tmp_path, fault))
+    assert rejected(report) == ["reject Conv(group=given) when given > 1"]
+    assert report.fired == {"conv_group_by_group": 2} and operators(after)["Conv"] == 8
+
+
+def test_a_small_error_that_grows_is_traced_to_its_source(tmp_path):
+    text = """g (float[2,8] x) => (float[2,8] y) <float k = {300}> {
+        a = Neg(x) b = HardSigmoid(a) c = Relu(b) d = Mul(c, k) e = Sin(d) y = Neg(e) }"""
+    fault = "if op == 'HardSigmoid': del node.attribute[:]; node.attribute.append(onnx.helper.make_attribute('beta', 0.5002))"
+    after, report = searched(text, planted(tmp_path, fault))
+    assert rejected(report) == ["reject HardSigmoid"] and "Sin" in op_types(after)
+
+
+def test_a_back_end_that_needs_fixed_sizes_says_so(tmp_path):
+    target = planted(tmp_path, refuses("not types[graph.input[0].name].shape.dim[0].dim_value"))
+    text = CHAIN.replace("[2,3]", "[N,3]")
+    with pytest.raises(GoalError, match="pin them with --shape"):
+        onnx_rules.rewrite(model(text), target=target)
+    assert onnx_rules.rewrite(model(text), target=target, shapes={"x": [2, 3]})
+
+
 def test_a_fusion_comes_before_an_approximation(tmp_path):
     gelu = model("g (float[2,3] x) => (float[2,3] y) { y = Gelu(x) }", 20)
     spelled = onnx_rules.rewrite(gelu, without="Gelu")
