@@ -50,7 +50,10 @@ class Tiers:
             yield Tier(self._index(*packs), excluded, defers_moves, weighing)
 
     def _rules(self, *packs: str) -> list[Rule]:
-        return [rule for name in packs for rule in self._pack(name)]
+        """A rule that the target includes would otherwise double the ways at each step."""
+        own = {(rule.span.source.path, rule.name) for rule in self._own}
+        rules = (rule for name in packs for rule in self._pack(name))
+        return [rule for rule in rules if (rule.span.source.path, rule.name) not in own]
 
     def _approximate(self, *packs: str) -> frozenset[Rule]:
         return frozenset(rule for rule in self._rules(*packs) if rule.caveat)
