@@ -9,8 +9,7 @@ from onnx_rules.jobs.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
 RULES = families(dict.fromkeys(rule for pack in PACKS for rule in book_of(pack).rules))
-# A short search for each of these many rules. `rewrite check respell` makes the whole one.
-MANY = {rule.name for rule in book_of("respell").rules}
+SHORT = 0.15  # of the usual search, unless --whole-search is given, as it is in CI
 
 
 def test_there_are_rules_to_check():
@@ -19,7 +18,7 @@ def test_there_are_rules_to_check():
 
 @pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
 def test_rule(family, pytestconfig):
+    share = 1 if pytestconfig.getoption("whole_search") else SHORT
     with in_this_process():
-        share = 0.1 if family[0].name in MANY else 1
-    verdict = check(family, pytestconfig.getoption("provider"), share)
+        verdict = check(family, pytestconfig.getoption("provider"), share)
     assert verdict.verdict == "passed", str(verdict)
