@@ -1,14 +1,11 @@
 """The manual's samples run, its generated parts are current, and its links lead somewhere."""
 
-import os
 import re
 import runpy
-import subprocess
-import sys
-from pathlib import Path
 
 import onnx
 import pytest
+from manual import ROOT, follow, samples, write_files
 from support import model
 
 import onnx_rules
@@ -16,12 +13,7 @@ from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def samples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
 @pytest.mark.parametrize(
@@ -33,9 +25,7 @@ def samples(page, language):
     ],
 )
 def test_every_rule_sample_is_right(page, text, tmp_path):
-    for code in samples(page, "python"):
-        if name := re.match(r"# (\w+\.py)\n", code):
-            (tmp_path / name[1]).write_text(code)
+    write_files(page, tmp_path)
     (tmp_path / "sample.rule").write_text(text)
     rules = onnx_rules.load(tmp_path / "sample.rule")
     assert rules.describe() and not rules.warnings
@@ -45,21 +35,7 @@ def test_every_rule_sample_is_right(page, text, tmp_path):
 
 
 def test_the_tutorial_prints_what_it_says(tmp_path):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    steps = "".join(samples(ROOT / "docs/tutorial.md", "console")).split("$ ")[1:]
-    assert len(steps) > 5
-    for step in steps:
-        command, _, shown = step.partition("\n")
-        done = subprocess.run(
-            command,
-            shell=True,
-            cwd=tmp_path,
-            env=os.environ | {"PATH": path},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == ("refuted" in shown), done.stderr
-        assert re.match(re.escape(shown).replace(r"\.\.\.", ".*"), done.stdout), done.stdout
+    assert follow(ROOT / "docs/first-rule.md", tmp_path) > 5
 
 
 def test_the_library_samples_run(tmp_path, monkeypatch):
