@@ -25,6 +25,8 @@ _DRAFTS_PER_WAY, _NODES_A_DRAFT = 250, 4  # where ways are weighed, each gets a 
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on
 _NODES_AHEAD = 12  # how far behind a node a formula that holds it may end
 
+NO_RULE = "no rule lowers it"
+
 _Used = frozenset[Rule]
 
 
@@ -102,7 +104,7 @@ class Planner:
             sites = (absorbing(user) for user in users if user.graph is not None)
             if built := [self._apply(site) for site in sites if site]:
                 return [new for nodes in built for new in nodes]
-        why = "; ".join(list(dict.fromkeys(reasons))[:3]) or "no rule lowers it"
+        why = "; ".join(list(dict.fromkeys(reasons))[:3]) or NO_RULE
         self._stuck[node] = around, why
         raise Decline(Cause.GOAL, why)
 

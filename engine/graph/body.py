@@ -21,7 +21,17 @@ from .facts import Facts, FindRecord
 from .hazards import Exposed, Hazard, Hazards
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
-from .traversal import all_nodes, is_used, label, readers, reads, subgraphs, with_nested
+from .traversal import (
+    all_nodes,
+    ancestors,
+    is_used,
+    label,
+    operator_name,
+    readers,
+    reads,
+    subgraphs,
+    with_nested,
+)
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once
 
@@ -51,6 +61,7 @@ class Body:
         self.edited = False
         # While a goal is planned, a node that the opset lacks may be built, to be lowered next.
         self.defers_moves = False
+        self._upstream: dict[tuple[ir.Value, str], list[ir.Value]] = {}
         self._constants: dict[object, ir.Value] = {}
 
     @property
@@ -63,6 +74,18 @@ class Body:
 
     def nodes(self) -> list[ir.Node]:
         return all_nodes(self.graph)
+
+    def upstream(self, value: ir.Value, operator: str) -> list[ir.Value]:
+        """The results of that operator which the value depends on. Guards ask this often."""
+        node = value.producer()
+        if node is not None and node.graph is None:  # part of a draft
+            own = node.outputs[:1] if operator_name(node) == operator else ()
+            before = (found for read in reads(node) for found in self.upstream(read, operator))
+            return list(dict.fromkeys([*own, *before]))
+        if (value, operator) not in self._upstream:
+            nodes = (node for node in ancestors([value]) if operator_name(node) == operator)
+            self._upstream[value, operator] = [node.outputs[0] for node in nodes]
+        return self._upstream[value, operator]
 
     def opset_of(self, node: ir.Node) -> int:
         """A node has a version of its own only while its model moves to another opset."""
@@ -135,6 +158,7 @@ class Body:
             self._store_inputs(node, label(node))
             self.hazards.inserted([node])
         self.edited = True
+        self._upstream.clear()
         return changed
 
     def can_replace(self, old: ir.Value, new: ir.Value) -> bool:
@@ -175,6 +199,7 @@ class Body:
         if takes_name or old.is_graph_output():
             _take_over(new, old, self._vacate(old))
         self.edited = True
+        self._upstream.clear()
         self.hazards.replaced(old, new)
         self.facts.replaced(old, new)
         self.touched += readers(old)

@@ -84,7 +84,8 @@ class Course:
         assert target is not None
         opset = settings.opset or (job.opset if settings.is_bare else self.opset_for(model))
         judges = () if settings.is_bare and target.is_advice else target.judges
-        target = replace(target, judges=(*deadline, *judges)).rejecting(settings.rejections)
+        target = replace(target, judges=(*deadline, *judges), rules=target.rules + settings.proven)
+        target = target.rejecting(settings.rejections)
         more = [read("simplify").select((), job.skip)] if settings.simplifies else []
         rules = join([self._rules, *more]).select((), list(settings.skipped))
         return self._program(rules, target, opset).run(model, observer)

@@ -22,6 +22,8 @@ from .specimens import Specimen
 @dataclass(frozen=True)
 class Settings:
     lessons: tuple[Lesson, ...] = ()
+    #: Rules that were seen to cure a piece, and so are tried first.
+    proven: tuple[Rule, ...] = ()
     opset: int | None = None
     #: Simplifications and fusions that are left undone.
     skipped: frozenset[str] = frozenset()

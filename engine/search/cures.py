@@ -49,6 +49,7 @@ class Cure:
         self.fault = fault
         self._means, self._bench, self._locator = means, bench, locator
         self.likes = [] if fault.is_slight or fault.nodes[1:] else self._failing_likes()
+        self._proven: tuple[Rule, ...] = ()
         respelled = [] if fault.is_slight else self._failing_spellings()
         cleared = () if fault.is_slight else locator.cleared.values()
         self.readings: Readings = readings(fault, respelled, self.likes, cleared, basics)
@@ -107,7 +108,8 @@ class Cure:
         kept = [lesson for lesson in settings.lessons if lesson not in self._lessons]
         new = [lesson for lesson in self._lessons if lesson.line == line]
         is_known = any(lesson.line == line for lesson in kept)
-        return replace(settings, lessons=(*kept, *([] if is_known else new)))
+        proven = tuple(dict.fromkeys([*settings.proven, *self._proven]))
+        return replace(settings, lessons=(*kept, *([] if is_known else new)), proven=proven)
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
         """Leaving undone what may have built the piece, or simplifying if nothing has."""
@@ -142,27 +144,31 @@ class Cure:
         return likes
 
     def _failing_spellings(self) -> list[Specimen]:
-        """Those that keep the operators, up to one that runs, show what the fault depends on."""
-        piece, index = self.fault.piece, RuleIndex(self._means.spellings())
-        rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
-        spelled: list[Specimen] = []
-        for rule in rules if len(piece.nodes) <= _MOST_SPELLINGS else ():
-            with suppress(TerminationError):
-                model = piece.model.clone()
-                report = Program([rule]).run(model)
-                if (
-                    report.firings
-                    and report.operators_before.keys() <= report.operators_after.keys()
-                ):
-                    spelled.append(Specimen(model, piece.feed))
-        most = 2 if self.fault.failure.kind == "hang" else _MOST_SPELLINGS  # each takes long
-        failing = []
-        for other in sorted(spelled, key=lambda other: len(other.nodes))[:most]:
+        """Those that fail, up to one that runs, show what the fault depends on."""
+        is_joint, failing = len(self.fault.nodes) > 1, []
+        most = _MOST_SPELLINGS * (1 + 2 * is_joint)
+        most = 2 if self.fault.failure.kind == "hang" else most  # each takes long
+        for rule, other in self._spellings(keeping_operators=not is_joint)[:most]:
             if (failure := self._bench.judge(other)) is None:
                 self._locator.clear(other, other.nodes)
+                # Many changes would break the pattern of several nodes, and most are no cure.
+                self._proven = (rule,) * (is_joint and not rule.caveat)
                 break
             failing += [other] * failure.resembles(self.fault.failure)
         return failing
+
+    def _spellings(self, keeping_operators: bool) -> list[tuple[Rule, Specimen]]:
+        """The piece after one rule each: the exact ones first, and then the short ones."""
+        piece, index = self.fault.piece, RuleIndex(self._means.spellings())
+        rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
+        found = []
+        for rule in rules if len(piece.nodes) <= _MOST_SPELLINGS else ():
+            with suppress(TerminationError):
+                report = Program([rule]).run(model := piece.model.clone())
+                keeps = report.operators_before.keys() <= report.operators_after.keys()
+                if report.firings and (keeps or not keeping_operators):
+                    found.append((rule, Specimen(model, piece.feed)))
+        return sorted(found, key=lambda pair: (bool(pair[0].caveat), len(pair[1].nodes)))
 
 
 def _opset(model: ir.Model) -> int:

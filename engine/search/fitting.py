@@ -29,7 +29,8 @@ def fit(original: ir.Model, target: Target, means: Means, bench: Bench, inputs: 
             else _fit(original, first, target, means, bench, inputs)
         )
     except OutOfTime as error:
-        raise GoalError(f"{target.name} was not asked, as {error}") from None
+        hint = "`rewrite diagnose` names what it fails on"
+        raise GoalError(f"{target.name} was not asked, as {error}; {hint}") from None
     except NotInstalled as error:
         if not (target.judges or target.opsets):
             raise UsageError(f"{target.name} cannot run: {error}") from None

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from .. import progress
 from ..errors import GoalError, TerminationError
+from ..goals.planner import NO_RULE
 from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
@@ -83,6 +84,7 @@ class Search:
         if self._changes_opset(failure):
             return self._find_fault()
         home = self.latest.on(sample.feed)
+        self._check_hope(home)
         self._check_meaning(home, sample, failure)
         return self._located(home, home.nodes, failure, sample)
 
@@ -129,6 +131,17 @@ class Search:
         differs = plain.report.fired != self.latest.report.fired
         if differs and not plain.misses_goal and not self._first_failure_of(plain):
             self.fallback = plain
+
+    def _check_hope(self, home: Specimen) -> None:
+        """If the back end fails on a node that its file rejects and no rule lowers, that is all."""
+        if self._cures or not self._means.optional:  # unless simplifying may yet remove it
+            return
+        report = self.latest.report
+        last = {item.node: item for item in report.unreached if item.reason.endswith(NO_RULE)}
+        kinds = {node.op_identifier(): node for node in home.nodes if label(node) in last}
+        for outcome in self._locator.alone(home, list(kinds.values())):
+            if isinstance(outcome, Fault):
+                raise self._stuck(outcome, last[label(outcome.node)].reason)
 
     def _check_meaning(self, home: Specimen, sample: Sample, failure: Failure) -> None:
         """A rule that approximates, or assumes too much, is no fault of the back end."""

@@ -113,6 +113,14 @@ def test_two_nodes_that_fail_only_together(tmp_path):
     assert rejected(report) == ["reject Exp(Softsign)"]
 
 
+def test_of_several_nodes_the_one_at_fault_is_respelled(tmp_path):
+    text = """g (float[2,1,4] x) => (float[1,4] y) <int64 i = {1}, float[4] k = {1, 2, 3, 4}> {
+        a = Gather(x, i) b = Mul(a, k) c = Add(b, k) y = Softsign(c) }"""
+    fault = refuses("op == 'Softsign' and {'Gather', 'Add', 'Mul'} <= {*maker.values()}")
+    _, report = searched(text, planted(tmp_path, fault))
+    assert len(rejected(report)) == 1 and len(report.firings) == 1
+
+
 def test_a_limit_is_learned_from_all_its_cases_at_once(tmp_path):
     text = """g (float[1,4,5,5] x, float[4,4,1,1] w, float[4,2,3,3] v, float[4,1,3,3] u) => (float[1,4,1,1] y) {
         a = Conv(x, w) b = Conv<group = 2>(a, v) c = Conv(b, w) y = Conv<group = 4>(c, u) }"""

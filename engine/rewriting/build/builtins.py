@@ -156,7 +156,8 @@ def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
 def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
     if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
-    return e.surroundings().upstream(value, name)
+    e.surroundings()  # what lies upstream differs from match to match
+    return e.builder.body.upstream(value, name)
 
 
 def _rest(e: Evaluator, value: Any) -> Rest:

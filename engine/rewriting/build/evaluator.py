@@ -17,7 +17,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 
 from ...graph.body import Body
 from ...graph.facts import Facts
-from ...graph.traversal import ancestors, operator_name, readers
+from ...graph.traversal import readers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
 from .. import limits
@@ -50,9 +50,6 @@ class Neighbourhood:
 
     def maker(self, value: ir.Value) -> ir.Node | None:
         return value.producer()
-
-    def upstream(self, value: ir.Value, operator: str) -> list[ir.Value]:
-        return [node.outputs[0] for node in ancestors([value]) if operator_name(node) == operator]
 
     def inner_values(self) -> list[ir.Value]:
         replaced = set(self.replaced)
