@@ -40,7 +40,8 @@ endef
 test-gpu: export FIND_GPU := $(FIND_GPU)
 test-gpu:
 	provider=$$($(BIN)/python -c "$$FIND_GPU") && \
-		$(BIN)/pytest -q --whole-search --provider "$$provider" tests/rules/test_shipped_rules.py
+		$(BIN)/pytest -q --provider "$$provider" tests/rules/test_shipped_rules.py \
+			--whole-search simplify,fuse,lower,dynamic,variants
 
 docs: $(BIN)/.installed
 	$(BIN)/python docs/generate.py

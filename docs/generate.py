@@ -31,7 +31,8 @@ def catalogue() -> str:
         alternatives = {rule.name for rule in book_of(rules).rules if rule.alternative}
         lines.append(f"## {top}\n")
         for pack, infos in groupby(rules.describe(), lambda info: info.pack):
-            title = f"Passes, which run with the whole of {top}" if pack == top else pack
+            infos = list(infos)
+            title = pack if pack != top else "Shared by several" if infos[0].text else "Passes"
             lines += [f"### {title}\n", "| Rule | What it does |", "|---|---|"]
             for info in infos:
                 notes = [cell(info.doc), *["*Alternative.*"] * (info.name in alternatives)]

@@ -5,7 +5,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected messages")
-    parser.addoption("--whole-search", action="store_true", help="check shipped rules in full")
+    parser.addoption("--whole-search", default="", metavar="PACK,...", help="check these in full")
 
 
 # The plug-in would collect it as rules to check.

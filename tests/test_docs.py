@@ -9,6 +9,7 @@ from manual import ROOT, follow, samples, write_files
 from support import model
 
 import onnx_rules
+from onnx_rules.backends.runtime import in_this_process
 from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
@@ -30,7 +31,8 @@ def test_every_rule_sample_is_right(page, text, tmp_path):
     rules = onnx_rules.load(tmp_path / "sample.rule")
     assert rules.describe() and not rules.warnings
     for family in families(book_of(rules).rules):
-        verdict = check(family, "cpu")
+        with in_this_process():
+            verdict = check(family, "cpu")
         assert verdict.verdict == "passed", str(verdict)
 
 

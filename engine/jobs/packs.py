@@ -25,7 +25,10 @@ def pack_names() -> list[str]:
 
 
 def pack_of(path: Path | None) -> str | None:
-    """The pack that a shipped rule file is."""
+    """The pack that a shipped rule file is; for one that is only included, that of its folder."""
+    path = path and Path(os.path.normpath(path))
+    if path and path.name.startswith("_"):
+        path = path.parent
     return next((name for name, own in _packs().items() if own == path), None)
 
 

@@ -181,7 +181,7 @@ def test_a_missing_kernel_gets_one_notice():
 
 
 def test_the_runtime_is_not_asked_if_nothing_moves_or_there_is_none(monkeypatch):
-    monkeypatch.setattr(kernels, "ProviderTarget", None)
+    monkeypatch.setattr(kernels, "ProviderJudge", None)
     assert notices(CLIPS, 11, 11) == []
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert notices(CLIPS, 13, 11) == []

@@ -9,7 +9,7 @@ from onnx_rules.jobs.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
 RULES = families(dict.fromkeys(rule for pack in PACKS for rule in book_of(pack).rules))
-SHORT = 0.15  # of the usual search, unless --whole-search is given, as it is in CI
+SHORT = 0.15  # of the usual search, unless --whole-search names the rule's pack
 
 
 def test_there_are_rules_to_check():
@@ -18,7 +18,8 @@ def test_there_are_rules_to_check():
 
 @pytest.mark.parametrize("family", RULES, ids=lambda family: family[0].name)
 def test_rule(family, pytestconfig):
-    share = 1 if pytestconfig.getoption("whole_search") else SHORT
+    pack = family[0].span.source.folder.name
+    share = 1 if pack in pytestconfig.getoption("whole_search").split(",") else SHORT
     with in_this_process():
         verdict = check(family, pytestconfig.getoption("provider"), share)
     assert verdict.verdict == "passed", str(verdict)

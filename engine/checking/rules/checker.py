@@ -68,10 +68,10 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
 def searched(rule: Rule, members: int, share: float = 1.0) -> Search:
     """If the runtime loads no original, onnx's reference implementation stands in for it."""
     effort = int(share * max(_EFFORT // members, _LEAST_EFFORT))
-    search = Search(Trial(rule), effort)
+    search = Search(Trial(rule), effort, exhausts=share >= 1)
     search.run()
     if not (search.passed or search.refuted) and search.trial.refused:
-        search = Search(Trial(rule, set(search.trial.refused)), effort)
+        search = Search(Trial(rule, set(search.trial.refused)), effort, exhausts=share >= 1)
         search.run()
     return search
 

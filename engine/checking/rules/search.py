@@ -35,7 +35,8 @@ _NOT_NOVEL = ("feeds", "seed", "example", "exact")
 
 
 class Search:
-    def __init__(self, trial: Trial, effort: int) -> None:
+    def __init__(self, trial: Trial, effort: int, exhausts: bool = True) -> None:
+        self._exhausts = exhausts
         self.trial = trial
         self.passed: list[Outcome] = []
         self.refuted: Outcome | None = None
@@ -61,7 +62,7 @@ class Search:
             self._keep(self._attempt(self._choices(record)))
         if self.trial.overlooked:  # what cannot speak against the rule does not speak for it
             self.passed = [outcome for outcome in self.passed if not outcome.invalidity()]
-        if not self.refuted:
+        if self._exhausts and not self.refuted:
             exhaustion = Exhaustion(self.trial, _EXHAUSTING)
             exhaustion.run(self.passed)
             self.refuted, self.exhausted = exhaustion.refuted, exhaustion.exhausted

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import onnx_rules
+from onnx_rules.backends.runtime import in_this_process
 from onnx_rules.checking.rules import checker
 from onnx_rules.checking.rules.checker import check, families
 from onnx_rules.jobs.ruleset import book_of
@@ -17,6 +18,12 @@ def each_rule_of(name):
 
 def verdict_of(text):
     return check(book_of(onnx_rules.parse(text)).rules)
+
+
+@pytest.fixture(autouse=True)
+def runtime_as_in_a_worker():
+    with in_this_process():
+        yield
 
 
 @pytest.fixture
