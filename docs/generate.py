@@ -30,7 +30,8 @@ def catalogue() -> str:
         rules = onnx_rules.load(top)
         alternatives = {rule.name for rule in book_of(rules).rules if rule.alternative}
         lines.append(f"## {top}\n")
-        for pack, infos in groupby(rules.describe(), lambda info: info.pack):
+        own = (info for info in rules.describe() if info.pack.partition("/")[0] == top)
+        for pack, infos in groupby(own, lambda info: info.pack):
             infos = list(infos)
             title = pack if pack != top else "Shared by several" if infos[0].text else "Passes"
             lines += [f"### {title}\n", "| Rule | What it does |", "|---|---|"]

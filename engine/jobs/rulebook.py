@@ -84,7 +84,14 @@ def read(spec: str | os.PathLike[str], allow_python: bool = True) -> Rulebook:
             mistakes += error.diagnostics
     if mistakes:
         raise RuleError(list(dict.fromkeys(mistakes)))
-    return join(books)
+    book = join(books)
+    # Each cached file has a copy of its own of what it includes.
+    firsts = {_place(rule): rule.span for rule in reversed(book.rules)}
+    return replace(book, rules=tuple(r for r in book.rules if firsts[_place(r)] is r.span))
+
+
+def _place(rule: Rule) -> tuple[str, int]:
+    return os.path.normpath(rule.span.source.name), rule.span.start
 
 
 def read_rule_text(text: str, name: str, allow_python: bool) -> Rulebook:

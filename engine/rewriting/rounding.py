@@ -136,13 +136,22 @@ class _Side:
         dtype = self._facts.dtype(value)
         return dtype is not None and not dtype.is_floating_point()
 
+    def _narrowest(self, value: ir.Value | None) -> ir.DataType | None:
+        """The type that a value had before the Casts that lost nothing of it."""
+        if value is None:
+            return None
+        node, dtype = value.producer(), self._facts.dtype(value)
+        if node is None or node not in self._nodes or not record_of(node).has(Trait.CASTS):
+            return dtype
+        before = self._narrowest(node.inputs[0])
+        return before if before and dtype and is_lossless(before, dtype) else dtype
+
     def rounds(self, node: ir.Node) -> bool:
         record, facts = record_of(node), self._facts
         if self._is_whole(node.outputs[0]):
             return False
         if record.has(Trait.CASTS):
-            dtype = facts.dtype(node.outputs[0])
-            source = node.inputs[0] and facts.dtype(node.inputs[0])
+            dtype, source = facts.dtype(node.outputs[0]), self._narrowest(node.inputs[0])
             return not (source and dtype and is_lossless(source, dtype))
         if record.has(Trait.EXACT) or (record.has(Trait.COMMUTATIVE) and len(node.inputs) == 1):
             return False

@@ -205,3 +205,9 @@ def test_a_goal_folds_all_the_same_and_says_so(tmp_path):
     assert op_types(after) == ["Mul", "Floor"]
     assert numpy_helper.to_array(after.graph.initializer[-1]) == np.float32(np.log(2))
     assert result.report.notices[0].startswith("fold_constants may change the rounding, and Floor")
+
+
+@pytest.mark.parametrize(("through", "left"), [(11, 1), (10, 2)], ids=["double", "float16"])
+def test_a_round_trip_that_loses_nothing_goes_before_a_truncation(through, left):
+    text = f"g (float[4] x) => (int32[4] y) {{ a = Cast<to = {through}>(x) b = Cast<to = 1>(a) y = Cast<to = 6>(b) }}"
+    assert len(onnx_rules.rewrite(model(text)).graph.node) == left

@@ -8,7 +8,8 @@ from onnx_rules.jobs.packs import pack_names
 from onnx_rules.jobs.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
-RULES = families(dict.fromkeys(rule for pack in PACKS for rule in book_of(pack).rules))
+# By name, as a target may include another pack's rules.
+RULES = [*{f[0].name: f for pack in PACKS for f in families(book_of(pack).rules)}.values()]
 SHORT = 0.15  # of the usual search, unless --whole-search names the rule's pack
 
 
