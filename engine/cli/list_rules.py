@@ -23,15 +23,16 @@ def command(rules: tuple[str, ...], allow_python: bool) -> None:
     """List the shipped rules and targets, or what RULES holds."""
     from onnx_rules.rules import shipped_targets
 
-    from ..jobs.packs import pack_names
+    from ..jobs.packs import is_pack, pack_names
     from ..jobs.rulebook import read
     from ..jobs.ruleset import set_of
     from ..jobs.target_names import shipped_versions
 
     for spec in rules or [name for name in pack_names() if "/" not in name]:
-        names = list(shipped_targets()) if spec == "targets" else shipped_versions(spec)
+        is_all_targets = spec == "targets" and (not rules or is_pack(spec))
+        names = list(shipped_targets()) if is_all_targets else shipped_versions(spec)
         for part in [f"targets/{name}" for name in names] or [spec]:
-            book = read(part, allow_python)
+            book = read(part, allow_python, as_pack=bool(names or not rules))
             if book.demands:
                 title = f"--target {part.removeprefix('targets/') if names else part}"
                 terminal.say(terminal.plain(title), bold=True)

@@ -40,18 +40,18 @@ def command(
 
 
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
-    from .. import load
     from ..jobs.packs import pack_names
-    from ..jobs.ruleset import book_of
+    from ..jobs.rulebook import read
+    from ..jobs.ruleset import set_of
 
     packs = pack_names()
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))
     known = []
     for spec in [name] if whole else specs or [pack for pack in packs if "/" not in pack]:
-        rule_set = load(spec, allow_python=allow_python)
+        rule_set = set_of(book := read(spec, allow_python, as_pack=not (whole or specs)))
         infos = rule_set.describe()
         known += [info.name for info in infos]
-        aliased = {rule.name for rule in book_of(rule_set).rules if name in rule.aliases}
+        aliased = {rule.name for rule in book.rules if name in rule.aliases}
         if found := [info for info in infos if whole or info.name == name or info.name in aliased]:
             for info in found:
                 terminal.say(

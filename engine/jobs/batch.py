@@ -16,7 +16,7 @@ from ..errors import ModelError, RewriteError, UsageError
 from ..report import Report
 from .batch_plan import StrPath, Task, plan
 from .job import Job
-from .packs import pack_names
+from .packs import is_pack
 from .pipeline import Pipeline
 
 
@@ -147,13 +147,12 @@ def _failed(task: Task, error: Exception) -> FileResult:
 
 def _with_absolute_paths(job: Job) -> Job:
     """A worker may have another working folder."""
-    packs = pack_names()
     target = job.target
     if target is not None and os.path.isfile(target):
         target = os.path.abspath(target)
     return replace(
         job,
-        rules=tuple(spec if spec in packs else os.path.abspath(spec) for spec in job.rules),
+        rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in job.rules),
         target=target,
         inputs=os.path.abspath(job.inputs) if isinstance(job.inputs, str) else job.inputs,
     )

@@ -98,7 +98,7 @@ class Course:
         return rules.program(goal, job.only, job.keep_functions)
 
     def _read_pack(self, name: str) -> Sequence[Rule]:
-        return read(name).select(self._job.only, self._job.skip).rules
+        return read(name, as_pack=True).select(self._job.only, self._job.skip).rules
 
     def _spellings(self) -> list[Rule]:
         return [*(self._target.rules if self._target else ()), *self._pack("respell")]

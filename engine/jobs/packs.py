@@ -9,6 +9,8 @@ from onnx_rules.rules import ROOT
 
 from ..errors import UsageError
 
+_RESERVED = ("dynamic", "fuse", "lower", "simplify", "variants")
+
 
 @cache
 def _packs() -> dict[str, Path]:
@@ -39,9 +41,16 @@ def rule_files(folder: Path) -> list[Path]:
     return sorted((path for path in listed if path.is_file()), key=lambda path: path.parts)
 
 
-def locate(spec: str | os.PathLike[str]) -> tuple[list[Path], bool]:
+def is_pack(spec: str | os.PathLike[str]) -> bool:
+    """Whether a user means a pack by it. Only the first packs win over a path of their name."""
+    if not isinstance(spec, str) or spec not in _packs():
+        return False
+    return spec.partition("/")[0] in _RESERVED or not os.path.exists(spec)
+
+
+def locate(spec: str | os.PathLike[str], as_pack: bool = False) -> tuple[list[Path], bool]:
     """The files that a pack or a path stands for, and whether they are shipped."""
-    pack = _packs().get(spec) if isinstance(spec, str) else None
+    pack = _packs()[str(spec)] if as_pack or is_pack(spec) else None
     path = pack or Path(spec)
     if os.path.isdir(path) and os.fspath(spec):
         files = rule_files(path)

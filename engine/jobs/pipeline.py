@@ -47,7 +47,8 @@ class Pipeline:
         if job.only or job.skip:
             packs = [*["lower", "simplify"] * job.has_goal, *["respell", "fuse"] * bool(target)]
             own = Rulebook(target.rules if target else ())
-            join([offered, own, *map(read, packs)]).check_names([*job.only, *job.skip])
+            shipped = (read(name, as_pack=True) for name in packs)
+            join([offered, own, *shipped]).check_names([*job.only, *job.skip])
         self.rules = offered.select(job.only, job.skip)
         self.warnings = [*offered.warnings, *(target.warnings if target else ())]
         if offered.demands:

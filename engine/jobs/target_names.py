@@ -63,7 +63,8 @@ def shipped_versions(spec: str) -> list[str]:
 
 def _shipped(names: list[str]) -> Target:
     """The one that is installed, or else the newest."""
-    targets = (_of_file(n, read(f"targets/{n}"), f'include "{n}"') for n in reversed(names))
+    books = ((name, read(f"targets/{name}", as_pack=True)) for name in reversed(names))
+    targets = (_of_file(name, book, f'include "{name}"') for name, book in books)
     newest = next(targets)
     if newest.runner is None or newest.name == _family(newest.name):
         return newest

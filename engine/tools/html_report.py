@@ -62,9 +62,13 @@ def _verdict(result: FileResult, brief: bool) -> str:
     if result.report is None:
         return f'<span class="bad">{"failed" if brief else _text(result.error)}</span>'
     missed = '<span class="bad">misses its goal</span>; ' if result.report.unreached else ""
-    verification = result.report.verification
+    verification, run = result.report.verification, result.report.target
+    if run and run.ran_right:
+        summary = "" if brief else f": {_text(run.summary)}"
+        missed += f'<span class="good">runs on {_text(run.name)}{summary}</span>'
+        missed += "; " * bool(verification)
     if verification is None:
-        return f"{missed}not verified"
+        return missed if run and run.ran_right else f"{missed}not verified"
     details = "" if brief else f": {_text(verification.summary)}"
     if verification.verdict != "verified":
         return f"{missed}{verification.verdict}{details}"
@@ -76,6 +80,8 @@ def _section(number: int, result: FileResult) -> str:
     if report := result.report:
         notes = [f"{rule}: {text}" for rule, text in report.assumptions.items()] + report.notices
         parts += (f'<p class="mind">{_text(note)}</p>' for note in notes)
+        if report.target and report.target.learned:
+            parts.append(f"<pre>{'<br>'.join(map(_text, report.target.learned))}</pre>")
         parts.append(
             f'<div class="columns"><div>{_operators(report)}</div><div>{_rules(report)}</div></div>'
         )

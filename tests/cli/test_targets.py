@@ -17,9 +17,13 @@ def test_a_search_shows_its_progress_and_what_it_learned(make, tmp_path):
     make("m.onnx", "a = Softsign(x) y = Relu(a)")
     planted(tmp_path, refuses("op == 'Softsign'"))
     command = [Path(sys.executable).with_name("rewrite"), "m.onnx", "-o", "out.onnx"]
-    done = subprocess.run([*command, "--target", "chip.py"], capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "--target", "chip.py", "--report", "r.html"], capture_output=True, text=True
+    )
     assert done.returncode == 0 and "m.onnx: Softsign at a fails (error: " in done.stderr
     assert "    reject Softsign\n" in done.stdout and "on chip.py: it agrees" in done.stdout
+    page = Path("r.html").read_text()
+    assert "runs on chip.py" in page and "reject Softsign" in page
 
 
 def test_a_model_that_does_not_run_is_written_only_if_allowed(rewrite, tmp_path):
@@ -94,3 +98,13 @@ def test_list_and_fmt_know_target_files(rewrite):
     assert {"--target opencv4", "--target opencv5"} <= set(
         rewrite("list", "opencv").stdout.splitlines()
     )
+
+
+@pytest.mark.parametrize("name", ["targets", "respell"])
+def test_a_users_folder_keeps_its_name(name, rewrite, make):
+    make("m.onnx", "a = Neg(x) y = Softsign(a)")
+    Path(name).mkdir()
+    Path(name, "mine.rule").write_text("rule mine: Neg(x) => x * -1")
+    Path("chip.rule").write_text("reject Softsign")
+    done = rewrite("m.onnx", "--dry-run", "--json", "-r", name, "--target", "chip.rule")
+    assert json.loads(done.stdout)["fired"] == {"mine": 1, "softsign": 1}
