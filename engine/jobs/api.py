@@ -50,19 +50,7 @@ def rewrite(
         raise UsageError(
             f"rewrite takes a ModelProto or an ir.Model, not a {kind}; for files, see rewrite_files"
         )
-    job = Job.of_call(
-        without,
-        target,
-        shapes,
-        opset=opset,
-        keep_functions=keep_functions,
-        verify=verify,
-        provider=provider,
-        inputs=inputs,
-        tolerance=tolerance,
-        time_limit=time_limit,
-        freeze=freeze,
-    )
+    job = Job.of_call(locals())
     with closing(Pipeline(job, [] if rules is None else [rules])) as pipeline:
         return _run(pipeline, model)
 
@@ -75,7 +63,7 @@ def _run(pipeline: Pipeline, model: _Model) -> _Model:
         converted = storage.from_proto(copy)
         pipeline.run(converted)
         return storage.to_proto(converted)
-    backup = copy_of(model) if job.has_goal or job.edits_inputs or job.verify else None
+    backup = copy_of(model) if job.has_goal or job.edits or job.verify else None
     try:
         pipeline.run(model)
     except RewriteError:

@@ -59,19 +59,7 @@ def rewrite_files(
     `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
-    job = Job.of_call(
-        without,
-        target,
-        shapes,
-        rules=_strings(rules),
-        opset=opset,
-        verify=verify,
-        provider=provider,
-        inputs=inputs,
-        tolerance=tolerance,
-        time_limit=time_limit,
-        freeze=freeze,
-    )
+    job = Job.of_call(locals(), _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run)
     with closing(Pipeline(job)) as pipeline:
         if executor is None:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -14,7 +14,10 @@ _LONGEST_SEARCH = 1_000_000
 
 @dataclass(frozen=True)
 class Job:
-    """The options of one run. `pipeline.Pipeline` turns it into work."""
+    """The options of one run. `pipeline.Pipeline` turns it into work.
+
+    A flag of `cli/apply.py` and a keyword of the library's calls set the field of their name.
+    """
 
     rules: tuple[str, ...] = ()  # packs and paths
     texts: tuple[str, ...] = ()  # rules given as text
@@ -46,26 +49,14 @@ class Job:
             raise UsageError(f"the time limit must be {limit}, not {self.time_limit!r}")
 
     @classmethod
-    def of_call(
-        cls,
-        without: str | Sequence[str],
-        target: str | os.PathLike[str] | None,
-        shapes: Mapping[str, Sequence[int | str]] | None,
-        inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-        freeze: Mapping[str, Any] | None = None,
-        **plain: Any,
-    ) -> Self:
-        """From the arguments of a library call."""
-        if not isinstance(inputs, str | os.PathLike | Mapping | None):
-            raise UsageError("`inputs` must be an .npz file, or a mapping of names to arrays")
-        job = cls(
-            inputs=os.fspath(inputs) if isinstance(inputs, os.PathLike) else inputs,
-            without=(without,) if isinstance(without, str) else tuple(without),
-            target=None if target is None else os.fspath(target),
-            shapes=tuple((name, tuple(dims)) for name, dims in (shapes or {}).items()),
-            freeze=tuple((freeze or {}).items()),
-            **plain,
-        )
+    def of_call(cls, arguments: Mapping[str, Any], rules: tuple[str, ...] = ()) -> Self:
+        """From the arguments of a library call. Those that are named as a field set it."""
+        given = {
+            name: _READERS[name](name, value) if name in _READERS else value
+            for name, value in arguments.items()
+            if name in cls.__dataclass_fields__ and name != "rules" and value is not None
+        }
+        job = cls(rules, **given)
         if job.has_idle_options:
             mend = "a target takes the first two as well"
             raise UsageError(f"`tolerance`, `inputs` and `provider` need verify=True; {mend}")
@@ -78,9 +69,36 @@ class Job:
         return not self.verify and (says_how or self.provider != Job.provider)
 
     @property
-    def edits_inputs(self) -> bool:
+    def edits(self) -> bool:
+        """Whether it changes the model's interface or types. With no rules, `simplify` follows."""
         return bool(self.shapes or self.freeze)
 
     @property
     def has_goal(self) -> bool:
         return bool(self.without) or self.target is not None or self.opset is not None
+
+
+def _names(keyword: str, given: Any) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _pairs(keyword: str, given: Any) -> tuple[tuple[str, Any], ...]:
+    if given and not isinstance(given, Mapping):
+        raise UsageError(f"`{keyword}` must be a mapping by name, not a {type(given).__name__}")
+    return tuple(dict(given).items())
+
+
+def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
+    if not isinstance(given, str | os.PathLike | Mapping):
+        raise UsageError("`inputs` must be an .npz file, or a mapping of names to arrays")
+    return given if isinstance(given, Mapping) else os.fspath(given)
+
+
+# The keywords that a caller gives in another form than the field has.
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "without": _names,
+    "target": lambda keyword, given: os.fspath(given),
+    "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),
+    "freeze": _pairs,
+    "inputs": _inputs,
+}

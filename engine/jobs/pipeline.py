@@ -34,9 +34,9 @@ class Pipeline:
         """The rules that are `given` stand in for the job's packs, paths and texts."""
         self.job = job
         offered = join(_load(job) if given is None else list(map(book_of, given)))
-        if not (job.rules or job.texts or given) and (job.edits_inputs or not job.has_goal):
+        if not (job.rules or job.texts or given) and (job.edits or not job.has_goal):
             offered = read("simplify")
-        elif job.edits_inputs:  # these fold what follows from the new sizes and values
+        elif job.edits:  # these fold what follows from the new sizes and values
             offered = join([offered, read("simplify/passes")])
         target = None
         if job.target is not None:
