@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-gpu docs layout lint types
+.PHONY: demo test test-gpu docs schemas layout lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -45,6 +45,9 @@ test-gpu:
 
 docs: $(BIN)/.installed
 	$(BIN)/python docs/generate.py
+
+schemas: $(BIN)/.installed
+	$(BIN)/python -m onnx_rules.dsl.schemas
 
 # mypy and import-linter cannot follow package-dir, so they get the installed layout as links.
 layout: $(BIN)/.installed

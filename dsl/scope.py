@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import onnx
-
 from . import limits, signatures, syntax
 from .builtins import FUNCTIONS, LITERALS
 from .diagnostics import Diagnostic, RuleError, mistake, nearest
 from .rules import Declaration
+from .schemas import NEWEST_OPSET
 from .signatures import LANGUAGE_OPSET, PythonFunction, Signature
 from .source import Span
 from .terms import Term
@@ -54,8 +53,8 @@ class FileScope:
         if not history:
             raise self._unknown(name)
         opset = LANGUAGE_OPSET if name.version is None else name.version
-        if opset > (newest := onnx.defs.onnx_opset_version()):
-            raise mistake(name.span, f"there is no opset {opset}", f"the newest is {newest}")
+        if opset > NEWEST_OPSET:
+            raise mistake(name.span, f"there is no opset {opset}", f"the newest is {NEWEST_OPSET}")
         if found := signatures.signature(domain, name.name, opset):
             return found
         message = f"{name.name} does not exist in opset {opset}"

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
-import onnx
 from onnx_ir import AttributeType, DataType
 
 from .classes import CLASSES
+from .schemas import LANGUAGE_OPSET as LANGUAGE_OPSET
+from .schemas import Schema, history
 
-# `Op` means the operator as this opset defines it. Stored rule files depend on the number.
-LANGUAGE_OPSET = 29
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
 
 ELEMENT_TYPES: Mapping[str, DataType] = {
@@ -94,28 +93,20 @@ class PythonFunction:
     name: str
 
 
-@cache
-def _history() -> dict[tuple[str, str], list[onnx.defs.OpSchema]]:
-    history: dict[tuple[str, str], list[onnx.defs.OpSchema]] = {}
-    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
-        history.setdefault((schema.domain, schema.name), []).append(schema)
-    return history
-
-
 def operator_names(domain: str = "") -> list[str]:
-    return sorted(name for owner, name in _history() if owner == domain)
+    return sorted(name for owner, name in history() if owner == domain)
 
 
 def versions(domain: str, name: str) -> list[int]:
     """The opsets at which the operator came or changed; none if onnx does not know it."""
-    return [schema.since_version for schema in _history().get((domain, name), [])]
+    return [schema["version"] for schema in history().get((domain, name), [])]
 
 
 @cache
 def signature(domain: str, name: str, opset: int = LANGUAGE_OPSET) -> Signature | None:
     """The operator as an opset defines it."""
-    known = [s for s in _history().get((domain, name), []) if s.since_version <= opset]
-    return _from_schema(known[-1]) if known else None
+    known = [version for version in versions(domain, name) if version <= opset]
+    return _from_schema(domain, name, len(known) - 1) if known else None
 
 
 @cache
@@ -127,48 +118,36 @@ def undeclared(domain: str, name: str, version: int = 1) -> Signature:
 
 
 @cache
-def _from_schema(schema: onnx.defs.OpSchema) -> Signature:
-    attributes = {name: _attribute(formal) for name, formal in sorted(schema.attributes.items())}
+def _from_schema(domain: str, name: str, index: int) -> Signature:
+    schema = history()[domain, name][index]
     return Signature(
-        schema.domain,
-        schema.name,
-        schema.since_version,
-        tuple(map(_port, schema.inputs)),
-        attributes,
-        tuple(map(_port, schema.outputs)),
-        deprecated=schema.deprecated,
+        domain,
+        name,
+        schema["version"],
+        tuple(_port(schema, *formal) for formal in schema["inputs"]),
+        {
+            key: Attribute(key, AttributeType[kind], required, default)
+            for key, kind, required, default in schema["attributes"]
+        },
+        tuple(_port(schema, *formal) for formal in schema["outputs"]),
+        deprecated=schema["deprecated"],
     )
 
 
-def _attribute(formal: Any) -> Attribute:
-    kind = AttributeType(int(formal.type))
-    return Attribute(formal.name, kind, formal.required, _default(formal.default_value))
-
-
-def _port(formal: onnx.defs.OpSchema.FormalParameter) -> Port:
-    option = onnx.defs.OpSchema.FormalParameterOption
-    variadic = formal.option == option.Variadic
-    optional = formal.option == option.Optional or (variadic and formal.min_arity == 0)
-    names = {text.rstrip(")").rpartition("(")[2] for text in formal.types}
+def _port(
+    schema: Schema, name: str, variable: str, optional: bool, variadic: bool, homogeneous: bool
+) -> Port:
+    held: dict[str, str] = schema["types"][variable]
+    names = " ".join(held.values()).split()
     types = frozenset(ELEMENT_TYPES[name] for name in names if name in ELEMENT_TYPES)
-    is_sequence = ["seq(" in text for text in formal.types]
-    type_name = formal.type_str if formal.is_homogeneous else ""
+    is_sequence = ["seq" in holder for holder in held]
     return Port(
-        formal.name,
+        name,
         optional,
         variadic,
-        type_name,
+        variable if homogeneous else "",
         types or None,
         any(is_sequence),
         not all(is_sequence),
-        any("optional(" in text for text in formal.types),
+        any("optional" in holder for holder in held),
     )
-
-
-def _default(proto: onnx.AttributeProto) -> Any:
-    if not proto.name:
-        return None
-    value = onnx.helper.get_attribute_value(proto)
-    if isinstance(value, list):
-        return [item.decode() if isinstance(item, bytes) else item for item in value]
-    return value.decode() if isinstance(value, bytes) else value

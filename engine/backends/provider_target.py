@@ -3,6 +3,8 @@
 import onnx
 import onnx_ir as ir
 
+from onnx_rules.dsl.schemas import ir_version_for
+
 from ..graph.body import Body
 from ..graph.traversal import subgraphs
 from ..operators.numbers import type_name
@@ -40,11 +42,10 @@ class ProviderJudge:
             return Objection(f"{name} cannot be asked about it, as {unknown}")
         else:
             graph = _alone(node, body)
-        opsets = [onnx.helper.make_opsetid("", body.opset)]
-        if node.domain:
-            opsets.append(onnx.helper.make_opsetid(node.domain, body.opset_of(node)))
-        version = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
-        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=max(4, version))
+        opsets = {node.domain: body.opset_of(node)} | {"": body.opset}
+        imports = [onnx.helper.make_opsetid(*item) for item in opsets.items()]
+        version = ir_version_for(opsets)
+        model = onnx.helper.make_model(graph, opset_imports=imports, ir_version=version)
         key = model.SerializeToString()
         if key not in self._answers:
             self._answers[key] = self._provider.accepts(model)

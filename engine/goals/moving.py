@@ -4,10 +4,10 @@ The model takes the new opset at once, and each standard node keeps the old one 
 until it has been respelled or lowered.
 """
 
-import onnx
 import onnx_ir as ir
 
 from onnx_rules.dsl import signatures
+from onnx_rules.dsl.schemas import ir_version_for
 
 from ..errors import GoalError, UsageError
 from ..graph.body import Body, opsets_of, set_ir_version
@@ -125,8 +125,7 @@ def _stored(constant: ir.Node, body: Body) -> ir.Value:
 
 def _needed_ir_version(model: ir.Model) -> int:
     """Runtimes that stop at an old opset also reject the IR versions that came after it."""
-    imports = [onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()]
-    needs = [4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)]
+    needs = [ir_version_for(model.opset_imports)]
     for function in model.functions.values():
         has_defaults = any(formal.value is not None for formal in function.attributes.values())
         needs.append(10 if function.overload else 9 if has_defaults else 8)

@@ -5,6 +5,8 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import Port, Signature, signature
+
 from ..operators import Trait, record_of
 from ..operators.inference import Inference, NotKnownError
 from ..operators.shapes.fact import Fact, filled
@@ -13,12 +15,18 @@ from . import value_info
 from .traversal import subgraphs
 
 
+def _signature(site: Inference) -> Signature | None:
+    return signature(site.node.domain, site.node.op_type, site.version)
+
+
 @functools.cache
-def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+def _schema(known: Signature) -> onnx.defs.OpSchema | None:
+    """An older onnx may not have this version of the operator."""
     try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
+        schema = onnx.defs.get_schema(known.name, known.version, known.domain)
+    except onnx.defs.SchemaError:
         return None
+    return schema if schema.since_version == known.version else None
 
 
 def declared_only(site: Inference) -> list[Fact]:
@@ -31,30 +39,27 @@ def declared_only(site: Inference) -> list[Fact]:
 def dtypes(site: Inference) -> list[ir.DataType | None]:
     """The outputs' element types, as far as the operator's signature fixes them."""
     node = site.node
-    schema = _schema(node.op_type, site.version, node.domain)
-    if schema is None or not schema.outputs:
+    known = _signature(site)
+    if known is None or not known.outputs:
         return [None] * len(node.outputs)
-    bound: dict[str, ir.DataType] = {}
-    for formal, fact in zip(schema.inputs, site.inputs, strict=False):
-        if fact.dtype and formal.is_homogeneous:
-            bound[formal.type_str] = fact.dtype
-    formals = schema.outputs
-    found = [bound.get(formal.type_str) or _only_dtype(formal.types) for formal in formals]
+    given = zip(known.inputs, site.inputs, strict=False)
+    bound = {port.type_name: fact.dtype for port, fact in given if fact.dtype and port.type_name}
+    found = [bound.get(port.type_name) or _only_dtype(port) for port in known.outputs]
     return [found[min(index, len(found) - 1)] for index in range(len(node.outputs))]
 
 
-def _only_dtype(types: set[str]) -> ir.DataType | None:
-    if len(types) != 1:
-        return None
-    (name,) = types
-    return ir.DataType.__members__.get(name.removeprefix("tensor(").removesuffix(")").upper())
+def _only_dtype(port: Port) -> ir.DataType | None:
+    types = port.element_types or ()
+    is_plain = len(types) == 1 and not (port.takes_sequences or port.takes_optionals)
+    return next(iter(types)) if is_plain else None
 
 
 def infer(site: Inference) -> list[Fact]:
-    node = site.node
-    schema = _schema(node.op_type, site.version, node.domain)
-    if schema is None:
+    node, known = site.node, _signature(site)
+    if known is None:
         return declared_only(site)
+    if (schema := _schema(known)) is None:
+        raise NotKnownError
     if record_of(node).has(Trait.ONNX_INFERS):
         return _ask_onnx(site, schema)
     if None not in dtypes(site) or subgraphs(node):

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 from onnx_ir import AttributeType
 
 from onnx_rules.dsl import signatures
+from onnx_rules.dsl.schemas import NEWEST_OPSET as NEWEST_OPSET
 from onnx_rules.dsl.signatures import Signature
 
 from ..operators.call import Call, read_inputs
 from ..operators.decline import Cause, Decline
 from ..operators.numbers import Single
 from .body import Body, constant_value
-
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
 
 def signature_at(domain: str, name: str, opset: int) -> Signature | None:

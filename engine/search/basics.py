@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnx_rules.dsl.schemas import ir_version_for
+
 from ..graph.body import opsets_of
 from ..operators.shapes import Fact
 from .bench import Bench, Failure
@@ -26,8 +28,7 @@ class Basics:
 
     def failure_at(self, opset: int, ir_version: int | None = None) -> Failure | None:
         """How it fails on every model of these versions, if it does."""
-        least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], True)
-        versions = opset, ir_version or max(4, least)
+        versions = opset, ir_version or ir_version_for({"": opset})
         if versions not in self._working:
             self._working[versions] = self._try(("Relu", "Neg", "Add"), _FLOAT, [1, 4], versions)
         if self._working[versions] is None:

@@ -32,7 +32,7 @@ def hover(cursor: Cursor) -> str | None:
     signature = operator(cursor.callee) if cursor.callee else None
     if signature and name.name in signature.parameters:
         parameter = signature.parameters[name.name]
-        return _code(_parameter(parameter), _descriptions(signature)[name.name])
+        return _code(_parameter(parameter), _descriptions(signature).get(name.name, ""))
     return None
 
 
@@ -65,7 +65,7 @@ def _parameters(cursor: Cursor) -> Iterator[CompletionItem]:
                 f"{name}=",
                 kind=Kind.Property,
                 detail=_parameter(parameter),
-                documentation=descriptions[name],
+                documentation=descriptions.get(name),
             )
 
 
@@ -103,11 +103,12 @@ def _head(item: Defined) -> str:
 
 def _about_operator(signature: Signature) -> str:
     history = ", ".join(map(str, signatures.versions(signature.domain, signature.name)))
+    schema = _schema(signature)
     parameters = [f"- `{name}`: {text}" for name, text in _descriptions(signature).items()]
     return _code(
         _call(signature),
         f"As of opset {signature.version}. Versions: {history}.",
-        inspect.cleandoc(_schema(signature).doc or ""),
+        inspect.cleandoc((schema and schema.doc) or ""),
         "\n".join(parameters),
     )
 
@@ -128,12 +129,17 @@ def _parameter(parameter: Port | Attribute) -> str:
     return f"{name}: {kind} = {f'{default:g}' if isinstance(default, float) else repr(default)}"
 
 
-def _schema(signature: Signature) -> onnx.defs.OpSchema:
-    return onnx.defs.get_schema(signature.name, signature.version, signature.domain)
+def _schema(signature: Signature) -> onnx.defs.OpSchema | None:
+    """Where the words about an operator are. An older onnx may have none."""
+    try:
+        return onnx.defs.get_schema(signature.name, signature.version, signature.domain)
+    except onnx.defs.SchemaError:
+        return None
 
 
 def _descriptions(signature: Signature) -> dict[str, str]:
-    schema = _schema(signature)
+    if (schema := _schema(signature)) is None:
+        return {}
     texts = {port.name: port.description for port in schema.inputs}
     texts |= {name: attribute.description for name, attribute in schema.attributes.items()}
     return {name: " ".join(text.split()) for name, text in texts.items()}

@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Example, Rule
+from onnx_rules.dsl.schemas import INSTALLED_OPSET
 from onnx_rules.dsl.signatures import versions
 from onnx_rules.dsl.terms import conjuncts
 
@@ -303,6 +304,8 @@ def _invalid(model: ir.Model | None) -> str:
     tensors = (value for value in model.graph.outputs if isinstance(value.type, ir.TensorType))
     if any(value.shape is None for value in (*model.graph.inputs, *tensors)):
         return ""  # onnx's checker wants their ranks
+    if model.opset_imports.get("", 0) > INSTALLED_OPSET:
+        return ""  # it would judge them by older schemas
     proto = ir.to_proto(model)
     # Declared operators may stand in the default domain, where onnx takes only its own.
     for node in proto.graph.node:

@@ -170,8 +170,9 @@ def _cumulative(call: Computation) -> Any:
     axis = axis_in(call[1].item(), call[0].ndim)
     order = slice(None, None, -1 if call.get("reverse") else 1)
     x = np.moveaxis(widened(call[0]), axis, 0)[order]
-    running = np.cumulative_sum if call.signature.name == "CumSum" else np.cumulative_prod
-    totals = running(x, axis=0, dtype=x.dtype, include_initial=True)
+    step = np.add if call.signature.name == "CumSum" else np.multiply
+    start = np.full((1, *x.shape[1:]), step.identity, x.dtype)
+    totals = np.concatenate([start, step.accumulate(x, dtype=x.dtype)])
     totals = totals[:-1] if call.get("exclusive") else totals[1:]
     return np.moveaxis(totals[order], 0, axis).astype(call[0].dtype)
 
