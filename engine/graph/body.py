@@ -192,7 +192,7 @@ class Body:
         if old.is_graph_output() and not (takes_name or self._can_take_name(old, new)):
             new, takes_name = self._copy(old, new), True
         elif is_loose_constant(new):
-            self._store(new, self._vacate(old))
+            self.store(new, self._vacate(old))
             _describe_like(new, old)
         pass_annotations(old, new)
         pass_sharding(old, new)
@@ -282,9 +282,10 @@ class Body:
     def _store_inputs(self, node: ir.Node, stem: str) -> None:
         for value in node.inputs:
             if value is not None and is_loose_constant(value):
-                self._store(value, self.names.values.fresh(f"{stem}/constant"))
+                self.store(value, self.names.values.fresh(f"{stem}/constant"))
 
-    def _store(self, constant: ir.Value, name: str) -> None:
+    def store(self, constant: ir.Value, name: str) -> None:
+        """Put a loose constant where the whole body can read it."""
         constant.name = self.names.values.fresh(name) if self.names.values.is_reused(name) else name
         if self.function is not None:  # functions have no initializers
             node = _constant_node(constant, constant)
