@@ -135,9 +135,11 @@ def command(
         raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)
 
+    from ..jobs.batch import readable_models
     from ..jobs.pipeline import Pipeline
 
     pipeline = Pipeline(job)
+    pipeline.check_unwanted(readable_models(tasks))
     for warning in pipeline.warnings:
         terminal.warn(warning)
     results = []

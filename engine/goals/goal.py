@@ -6,14 +6,11 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from onnx_rules.dsl import patterns
-from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.dsl.rules import Rule
-from onnx_rules.dsl.signatures import operator_names
 
 from ..backends.objection import Objection
 from ..backends.targets import Target
-from ..errors import GoalError, UsageError
+from ..errors import GoalError
 from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
 from ..graph.traversal import is_used, label, operator_name, readers
@@ -25,6 +22,7 @@ from ..rewriting.worklist import Rewriter, Run
 from .moving import awaits_move, begin_move, check_opset, respell
 from .planner import Planner
 from .tiers import Tiers
+from .unwanted import dotted
 
 
 class Advised(Unreached):
@@ -43,10 +41,8 @@ class Goal:
         """`own_rules` are the user's; `pack` gives a shipped pack when one is needed."""
         self._target = target
         self._opset = opset
-        self._own_rules = own_rules
-        self._pack = pack
         self._moves = False  # the model at hand
-        self._without = frozenset(map(self._checked_name, without))
+        self._without = frozenset(map(dotted, without))
         self._tiers = Tiers(own_rules, pack, target)
         self._planner: Planner | None = None
         if opset is not None:
@@ -156,19 +152,6 @@ class Goal:
         taken = [node for node in after if not self._objection(node, site.body)]
         with site.tried_on():
             self._veto(taken, site.body)
-
-    def _checked_name(self, name: str) -> str:
-        """A misspelt name would be a goal that every model meets."""
-        name = name.replace("::", ".").replace(":", ".")
-        known = [*operator_names(), *operator_names("ai.onnx.ml")]
-        if "." in name or name in known:
-            return name
-        roots = (root for rule in (*self._own_rules, *self._pack("lower")) for root in rule.roots)
-        known += (node.signature.name for root in roots for node in patterns.head_nodes(root))
-        if name not in known:
-            hint = nearest(name, known) or "give its domain too, as in com.example.Op"
-            raise UsageError(f"unknown operator {name!r}; {hint}")
-        return name
 
 
 def is_judged(node: ir.Node, body: Body) -> bool:

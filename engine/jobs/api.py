@@ -61,8 +61,10 @@ def _run(pipeline: Pipeline, model: _Model) -> _Model:
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         converted = storage.from_proto(copy)
+        pipeline.check_unwanted([converted])
         pipeline.run(converted)
         return storage.to_proto(converted)
+    pipeline.check_unwanted([model])
     backup = copy_of(model) if job.has_goal or job.edits or job.verify else None
     try:
         pipeline.run(model)

@@ -4,11 +4,12 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from .. import errors, progress, storage
@@ -62,10 +63,18 @@ def rewrite_files(
     job = Job.of_call(locals(), _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run)
     with closing(Pipeline(job)) as pipeline:
+        pipeline.check_unwanted(readable_models(tasks))
         if executor is None:
             return [rewrite_file(pipeline, task) for task in tasks]
     results = dict(run_on(executor, job, tasks))
     return [results[task] for task in tasks]
+
+
+def readable_models(tasks: Sequence[Task]) -> Iterator[ir.Model]:
+    """What is wrong with the other files is told when their turn comes."""
+    for task in tasks:
+        with suppress(RewriteError):
+            yield storage.load(task.source).model
 
 
 def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:

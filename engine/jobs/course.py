@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from ..backends.objection import Judge
 from ..backends.targets import Target
 from ..goals import Goal
 from ..goals.moving import OLDEST_OPSET
+from ..goals.unwanted import check_unwanted
 from ..graph.backup import take_graphs
 from ..graph.body import opsets_of
 from ..graph.reading import NEWEST_OPSET
@@ -37,6 +38,12 @@ class Course:
         self._pack = cache(self._read_pack)
         self._program_for = cache(lambda opset: self._program(rules, target, opset))
         self.declared = self._program_for(job.opset).declared
+
+    def check_unwanted(self, models: Iterable[ir.Model]) -> None:
+        def rules() -> list[Rule]:
+            return [*self._rules.rules, *self._pack("lower")]
+
+        check_unwanted(self._job.without, rules, models)
 
     def keeping_opset(self) -> Course:
         target = self._target and replace(self._target, opsets=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -57,6 +57,10 @@ class Pipeline:
         self._runner = target and target.runner
         #: Unlike onnxruntime, such a back end may not read external data.
         self.has_own_runner = bool(target and target.is_advice)
+
+    def check_unwanted(self, models: Iterable[ir.Model]) -> None:
+        """A name in `--without` that neither a rule nor one of the models knows is a wrong call."""
+        self._course.check_unwanted(models)
 
     def close(self) -> None:
         """End the back end's process. Another run would start it again."""

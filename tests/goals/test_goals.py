@@ -107,6 +107,21 @@ def test_a_wrong_goal_is_a_usage_error(goal, message):
         onnx_rules.rewrite(chain("Abs"), **goal)
 
 
+def test_a_function_is_named_bare_if_any_of_the_models_has_it(tmp_path):
+    calling = model(
+        """g(float[2] x) => (float[2] y) { y = local.Block(x) }
+        <domain: "local", opset_import: ["" : 18]> Block(a) => (b) { b = Relu(a) }""",
+        domains=["local"],
+    )
+    assert operators(onnx_rules.rewrite(calling, without="Block")) == {"Relu": 1}
+    onnx.save(chain("Abs"), tmp_path / "a.onnx")
+    onnx.save(calling, tmp_path / "b.onnx")
+    results = onnx_rules.rewrite_files(tmp_path, without="Block", dry_run=True)
+    assert [dict(result.report.operators_after) for result in results] == [{"Abs": 1}, {"Relu": 1}]
+    with pytest.raises(onnx_rules.UsageError, match="did you mean Block"):
+        onnx_rules.rewrite_files(tmp_path, without="Blok", dry_run=True)
+
+
 @pytest.mark.parametrize(
     ("target", "op", "absent"), [("nnapi", "LogSoftmax", "ReduceSum"), ("coreml", "Selu", "Log")]
 )
