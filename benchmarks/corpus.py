@@ -16,7 +16,10 @@ import numpy as np
 
 RNG = np.random.default_rng(0)
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OCR = "rapidocr-onnxruntime==1.4.4"
+DECODER_LAYERS = 4
+CACHE = [f"{layer}.{part}" for layer in range(DECODER_LAYERS) for part in ("key", "value")]
 
 
 def noise(*shape):
@@ -29,6 +32,18 @@ def tokens(*shapes, segments=True):
         padding = np.arange(shape[1]) < shape[1] - 3 * np.arange(1, shape[0] + 1)[:, None]
         feed = {"input_ids": RNG.integers(999, 9999, shape), "attention_mask": padding.astype(int)}
         feeds.append(feed | {"token_type_ids": RNG.integers(0, 2, shape)} if segments else feed)
+    return feeds
+
+
+def continuations(heads, size, *lengths):
+    """A decoder's inputs, for each batch size, number of cached tokens and number of new ones."""
+    feeds = []
+    for batch, cached, new in lengths:
+        feed = {
+            "input_ids": RNG.integers(999, 9999, (batch, new)),
+            "attention_mask": np.ones((batch, cached + new), np.int64),
+        }
+        feeds.append(feed | {f"past.{name}": noise(batch, heads, cached, size) for name in CACHE})
     return feeds
 
 
@@ -81,11 +96,12 @@ EXPORTED = {
         "AutoModelForImageClassification",
         [{"pixel_values": noise(batch, 3, 224, 224)} for batch in (2, 1)],
     ),
-    "smollm2": (
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        "AutoModelForCausalLM",
-        tokens((2, 16), (3, 23), segments=False),
-    ),
+    "smollm2": (SMOLLM2, "AutoModelForCausalLM", tokens((2, 16), (3, 23), segments=False)),
+}
+# The first layers of a decoder with a key-value cache: one step of generating, and a prompt's rest.
+DECODERS = {
+    "smollm2-cached": (SMOLLM2, continuations(3, 64, (1, 512, 1), (2, 7, 5))),
+    "gpt2-cached": ("distilbert/distilgpt2", continuations(12, 64, (1, 512, 1), (2, 7, 5))),
 }
 
 
@@ -140,6 +156,45 @@ def export(repository: str, kind: str, feeds: list[dict], dynamo: bool, destinat
     )
 
 
+def export_decoder(repository: str, feed: dict, dynamo: bool, destination: Path) -> None:
+    import torch
+    import transformers
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = transformers.AutoModelForCausalLM.from_pretrained(
+                repository, num_hidden_layers=DECODER_LAYERS, dtype=torch.float32
+            )
+
+        def forward(self, input_ids, attention_mask, *past):
+            cache = transformers.DynamicCache()
+            for layer in range(DECODER_LAYERS):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            result = self.model(input_ids, attention_mask=attention_mask, past_key_values=cache)
+            return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    ids, mask, past = {0: "batch", 1: "new"}, {0: "batch", 1: "total"}, {0: "batch", 2: "cached"}
+    pasts = (past,) * len(CACHE)
+    if dynamo:
+        options = {"optimize": False, "dynamic_shapes": (ids, mask, pasts)}
+    else:
+        options = {
+            "opset_version": 14,
+            "dynamic_axes": dict(zip(feed, (ids, mask, *pasts), strict=True)),
+        }
+    torch.onnx.export(
+        Wrapper().eval(),
+        tuple(map(torch.from_numpy, feed.values())),
+        destination,
+        dynamo=dynamo,
+        external_data=False,
+        input_names=list(feed),
+        output_names=["logits", *(f"present.{name}" for name in CACHE)],
+        **options,
+    )
+
+
 def prepare(folder: Path, feeds: list[dict], wanted: list[str]) -> Path | None:
     """Where to put the model; None if it is there already, or is not asked for."""
     if (folder / "model.onnx").exists() or (wanted and folder.name not in wanted):
@@ -158,6 +213,10 @@ def main(root: Path, wanted: list[str]) -> None:
         for exporter in ("dynamo", "script"):
             if destination := prepare(root / f"{name}-{exporter}", feeds, wanted):
                 export(repository, kind, feeds, exporter == "dynamo", destination)
+    for name, (repository, feeds) in DECODERS.items():
+        for exporter in ("dynamo", "script"):
+            if destination := prepare(root / f"{name}-{exporter}", feeds, wanted):
+                export_decoder(repository, feeds[1], exporter == "dynamo", destination)
 
 
 if __name__ == "__main__":
