@@ -60,9 +60,9 @@ def parse(source: Source) -> tuple[list[syntax.Item], list[Diagnostic]]:
     return items, errors
 
 
-def parse_query(source: Source) -> syntax.Rule:
+def parse_query(source: Source, start: int = 0) -> syntax.Rule:
     """A pattern with `when` and `where` clauses, as a rule without a replacement."""
-    query: syntax.Rule = _parse(Span(source, 0, len(source.text)), "query")
+    query: syntax.Rule = _parse(Span(source, start, len(source.text)), "query")
     return query
 
 

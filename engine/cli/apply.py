@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +74,24 @@ def _value(text: str) -> Any:
     return json.loads(f"[{spelled}]" if is_bare_list else spelled)
 
 
+def _pairs(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, str], ...]:
+    pairs: dict[str, str] = {}
+    for text in (part for t in given for part in (t.split(",") if t.count("=") > 1 else [t])):
+        name, _, new = (word.strip() for word in text.rpartition("="))
+        if not (name and new):
+            raise click.BadParameter(f"{text!r} is not like {param.metavar}")
+        if name in pairs:
+            raise click.BadParameter(f"{name!r} is given twice")
+        pairs[name] = new
+    return tuple(pairs.items())
+
+
+_tensors = partial(click.option, multiple=True, metavar="NAME,...", callback=_names)
+_by_name = partial(click.option, multiple=True, callback=_pairs)
+
+
 @click.command("apply")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
@@ -102,6 +121,13 @@ def _value(text: str) -> Any:
     callback=_values,
     help="Make an input a constant.",
 )
+@click.option("--freeze-weights", is_flag=True, help="Take initializers off the list of inputs.")
+@_tensors("--start-at", help="Make these tensors the inputs.")
+@_tensors("--end-at", help="Make these tensors the outputs.")
+@_tensors("--expose", help="Add these tensors to the outputs.")
+@click.option("--append", multiple=True, metavar="'NAME = EXPR'", help="Compute a new output.")
+@_by_name("--retype", metavar="NAME=TYPE", help="Change an input's or output's element type.")
+@_by_name("--rename", metavar="OLD=NEW", help="Rename an input or an output.")
 @click.option("--allow-partial", is_flag=True, help="Write a model that misses its goal.")
 @click.option("--verify", is_flag=True, help="Compare with the original before writing.")
 @options.provider

@@ -1,4 +1,4 @@
-"""Makes constants of inputs, as `--freeze` asks."""
+"""Makes constants of inputs, as `--freeze` and `--freeze-weights` ask."""
 
 from __future__ import annotations
 
@@ -36,6 +36,16 @@ def freeze(model: ir.Model, wanted: Sequence[tuple[str, Any]]) -> list[Firing]:
     if arrays and model.ir_version < _FIRST_IR_WITH_UNLISTED_INITIALIZERS:
         set_ir_version(model, _FIRST_IR_WITH_UNLISTED_INITIALIZERS)
     return [Firing("freeze", name) for name, _ in wanted]
+
+
+def freeze_weights(model: ir.Model) -> list[Firing]:
+    """Take the initializers off the list of inputs."""
+    inputs = model.graph.inputs
+    weights = [value for value in inputs if value.is_initializer()]
+    if weights:
+        inputs[:] = [value for value in inputs if not value.is_initializer()]
+        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_UNLISTED_INITIALIZERS)
+    return [Firing("freeze_weights", str(value.name)) for value in weights]
 
 
 def _contents(value: ir.Value, given: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from .names import Names
-from .traversal import HELD, all_nodes, is_used, root_graphs, subgraphs
+from .traversal import HELD, all_nodes, defined, is_used, root_graphs, subgraphs
 
 _NAMES = "quant_parameter_tensor_names"  # onnx-ir's key in `meta`: the parameters' names by role
 _MARKS = "onnx_rules.parameters"  # their marks by role; each parameter has its marks under HELD
@@ -69,23 +69,18 @@ def _scopes(graph: ir.Graph, *outer: ir.Graph) -> Iterator[tuple[ir.Graph, ...]]
             yield from _scopes(inner, graph, *outer)
 
 
-def _defined(graph: ir.Graph) -> list[ir.Value]:
-    given = dict.fromkeys([*graph.inputs, *graph.initializers.values()])
-    return [*given, *(value for node in graph for value in node.outputs)]
-
-
 def _tie(root: ir.Graph) -> int:
     """Mark the parameters, and count the annotations."""
     scopes = list(_scopes(root))
     annotated = [
         (value, scope)
         for scope in scopes
-        for value in _defined(scope[0])
+        for value in defined(scope[0])
         if value._metadata and value.meta.get(_NAMES)
     ]
     if not annotated:
         return 0
-    named = {graph: {value.name: value for value in _defined(graph)} for graph, *_ in scopes}
+    named = {graph: {value.name: value for value in defined(graph)} for graph, *_ in scopes}
     for value, scope in annotated:
         # One that was written in a subgraph, of an outer tensor, may name that subgraph's values.
         found = ChainMap(*(named[graph] for graph in scope), *named.values())
@@ -113,7 +108,7 @@ def _untie(root: ir.Graph, model: ir.Model) -> int:
     needed: set[ir.Value] = set()
     count = 0
     for scope in _scopes(root):
-        graph, values = scope[0], [value for value in _defined(scope[0]) if value._metadata]
+        graph, values = scope[0], [value for value in defined(scope[0]) if value._metadata]
         held[graph] = {mark: value for value in values for mark in value.meta.pop(HELD, ())}
         visible = ChainMap(*(held[around] for around in scope))
         for value in values:

@@ -34,6 +34,12 @@ def all_nodes(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     return found
 
 
+def defined(graph: ir.Graph) -> list[ir.Value]:
+    """The graph's own values, without those of its subgraphs."""
+    given = dict.fromkeys([*graph.inputs, *graph.initializers.values()])
+    return [*given, *(value for node in graph for value in node.outputs)]
+
+
 def with_nested(node: ir.Node) -> list[ir.Node]:
     return all_nodes([node]) if node.op_type in _CONTROL_FLOW or node.domain else [node]
 

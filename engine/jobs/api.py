@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import storage
 from ..errors import RewriteError, UsageError
@@ -33,6 +33,13 @@ def rewrite(
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     freeze: Mapping[str, ArrayLike] | None = None,
+    freeze_weights: bool = False,
+    start_at: str | Sequence[str] = (),
+    end_at: str | Sequence[str] = (),
+    expose: str | Sequence[str] = (),
+    append: str | Sequence[str] | Mapping[str, str] = (),
+    retype: Mapping[str, DTypeLike | int] | None = None,
+    rename: Mapping[str, str] | None = None,
     keep_functions: bool = False,
     verify: bool = False,
     provider: str = "cpu",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
@@ -46,6 +46,13 @@ def rewrite_files(
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     freeze: Mapping[str, ArrayLike] | None = None,
+    freeze_weights: bool = False,
+    start_at: str | Sequence[str] = (),
+    end_at: str | Sequence[str] = (),
+    expose: str | Sequence[str] = (),
+    append: str | Sequence[str] | Mapping[str, str] = (),
+    retype: Mapping[str, DTypeLike | int] | None = None,
+    rename: Mapping[str, str] | None = None,
     verify: bool = False,
     provider: str = "cpu",
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,

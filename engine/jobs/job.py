@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -31,6 +31,13 @@ class Job:
     opset: int | None = None
     shapes: tuple[tuple[str, tuple[int | str, ...]], ...] = ()  # input name, dimensions
     freeze: tuple[tuple[str, Any], ...] = ()  # input name, a number, a list or an array
+    freeze_weights: bool = False
+    start_at: tuple[str, ...] = ()
+    end_at: tuple[str, ...] = ()
+    expose: tuple[str, ...] = ()
+    append: tuple[str, ...] = ()  # each as `NAME = EXPR`
+    retype: tuple[tuple[str, Any], ...] = ()  # an input's or output's name, an element type
+    rename: tuple[tuple[str, str], ...] = ()  # old, new
     allow_partial: bool = False
     time_limit: float = 480  # seconds a model, for the search on a back end
 
@@ -71,7 +78,12 @@ class Job:
     @property
     def edits(self) -> bool:
         """Whether it changes the model's interface or types. With no rules, `simplify` follows."""
-        return bool(self.shapes or self.freeze)
+        return bool(self.shapes) or self.edits_interface
+
+    @property
+    def edits_interface(self) -> bool:
+        ends = self.start_at or self.end_at or self.expose or self.append
+        return bool(ends or self.freeze or self.freeze_weights or self.retype or self.rename)
 
     @property
     def has_goal(self) -> bool:
@@ -79,7 +91,15 @@ class Job:
 
 
 def _names(keyword: str, given: Any) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f"`{keyword}` must be a string or a list of them, not {given!r}")
     return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _appended(keyword: str, given: Any) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f'"{name}" = {expression}' for name, expression in given.items())
+    return _names(keyword, given)
 
 
 def _pairs(keyword: str, given: Any) -> tuple[tuple[str, Any], ...]:
@@ -96,9 +116,10 @@ def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
 
 # The keywords that a caller gives in another form than the field has.
 _READERS: dict[str, Callable[[str, Any], Any]] = {
-    "without": _names,
+    **dict.fromkeys(("without", "start_at", "end_at", "expose"), _names),
+    **dict.fromkeys(("freeze", "retype", "rename"), _pairs),
+    "append": _appended,
     "target": lambda keyword, given: os.fspath(given),
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),
-    "freeze": _pairs,
     "inputs": _inputs,
 }

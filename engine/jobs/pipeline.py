@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from ..errors import GoalError
-from ..goals.freezing import freeze
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
 from ..graph.mending import loadable_copy, name_apart
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from ..goals.sizes import Resizing
 
 _Inputs: TypeAlias = Mapping[str, np.ndarray] | None
+_Shapes: TypeAlias = Sequence[tuple[str, Sequence[int | str]]]
 
 _LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
 
@@ -33,10 +33,17 @@ class Pipeline:
     def __init__(self, job: Job, given: Sequence[Rules] | None = None) -> None:
         """The rules that are `given` stand in for the job's packs, paths and texts."""
         self.job = job
+        self._request = None
+        if job.edits_interface:
+            from .editing import request_of
+
+            self._request = request_of(job)
         offered = join(_load(job) if given is None else list(map(book_of, given)))
         if not (job.rules or job.texts or given) and (job.edits or not job.has_goal):
             offered = read("simplify")
-        elif job.edits:  # these fold what follows from the new sizes and values
+        elif (
+            job.shapes or job.freeze or job.freeze_weights
+        ):  # these fold what follows from the new sizes and values
             offered = join([offered, read("simplify/passes")])
         target = None
         if job.target is not None:
@@ -69,48 +76,61 @@ class Pipeline:
 
     def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
+        if self._request is None:
+            return self._run(model, self.job.shapes, inputs)
+        from .editing import Editing
+
+        job, course, checked = self.job, self._course, None
+        given = job.inputs if inputs is None else inputs
+        editing = Editing(model, self._request, course.declared, course.opset_for(model))
+        editing.run(keeps_copies=job.verify or given is not None)
+        if job.verify or given is not None:
+            from .edit_checks import check
+
+            checked = check(editing.stages, job, given)
+        editing.stages.clear()
+        report = self._run(model, editing.shapes, checked.feed if checked else None)
+        if checked and report.verification:
+            report.verification = checked.added_to(report.verification)
+        return _after(editing.report, report)
+
+    def _run(self, model: ir.Model, shapes: _Shapes, inputs: _Inputs) -> Report:
         job, opset = self.job, self._course.opset_for(model)
         renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
-        frozen = freeze(model, job.freeze)
         backup = copy_of(model) if job.allow_partial and opset is not None else None
-        report, verifier = self._rewrite(self._course, model, inputs)
+        report, verifier = self._rewrite(self._course, model, shapes, inputs)
         if report.unreached and not job.allow_partial:
             raise GoalError(_missed(report))
         if backup and any(map(awaits_move, model_nodes(model))):
             # A model has one opset, and under the new one these nodes would mean something else.
             take_graphs(model, backup)
             unreached = report.unreached
-            report, verifier = self._rewrite(self._course.keeping_opset(), model, inputs)
+            report, verifier = self._rewrite(self._course.keeping_opset(), model, shapes, inputs)
             report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
             report.notices.append(
                 f"the model keeps its opset, as not all of it can move to {opset}"
             )
         report.notices += renamed
-        report.firings[:0] = frozen
         if verifier:
             report.verification = verifier.finish(model, report)
         return report
 
     def _rewrite(
-        self, course: Course, model: ir.Model, inputs: _Inputs
+        self, course: Course, model: ir.Model, shapes: _Shapes, inputs: _Inputs
     ) -> tuple[Report, Verifier | None]:
-        if not self.job.shapes:
+        if not shapes:
             verifier = self._verifier(model, inputs)
             return course.run(model, verifier, inputs), verifier
         from ..goals.sizes import Resizing
 
         job, first = self.job, Report(operators_before=count_operators(model_nodes(model)))
-        resizing = Resizing(model, job.shapes, first, course.declared)
+        resizing = Resizing(model, shapes, first, course.declared)
         original = loadable_copy(model) if resizing.needs_trial else None
         verifier = self._resize(resizing, model, inputs, first)
         resized = (
             [loadable_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
         )
-        report = course.run(model, verifier, inputs)
-        report.operators_before = first.operators_before
-        report.firings[:0] = first.firings
-        report.notices[:0] = first.notices
-        report.assumptions = first.assumptions | report.assumptions
+        report = _after(first, course.run(model, verifier, inputs))
         if original and (job.allow_partial or not report.unreached):
             from .trying import try_new_sizes
 
@@ -146,6 +166,15 @@ class Pipeline:
         return Verifier(
             model, job.provider, job.inputs if inputs is None else inputs, job.tolerance
         )
+
+
+def _after(first: Report, report: Report) -> Report:
+    """`report`, with what an earlier step did ahead of its own."""
+    report.operators_before = first.operators_before
+    report.firings[:0] = first.firings
+    report.notices[:0] = first.notices
+    report.assumptions = first.assumptions | report.assumptions
+    return report
 
 
 def _load(job: Job) -> list[Rulebook]:

@@ -18,6 +18,7 @@ from ..graph.functions import CallSite, called_functions, callers_first, copy_fo
 from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
+from ..graph.overridable import blocking_weights
 from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, count_operators, model_nodes, root_graphs, subgraphs
@@ -81,6 +82,8 @@ class Program:
             if domains - {""}:
                 _drop_imports(model, domains - {"", *(node.domain for node in nodes)})
             _note_versions(model, report)
+            if any(step.name == "fold_constants" for step in self.passes):
+                _note_weights(model, report)
             for node in nodes if run.unreached or run.skipped or run.undecided else ():
                 report.undecided += [run.undecided[node]] if node in run.undecided else []
                 report.unreached += [run.unreached[node]] if node in run.unreached else []
@@ -214,6 +217,15 @@ def _note_versions(model: ir.Model, report: Report) -> None:
         report.notices.append(
             f"opset {opset} is newer than the installed onnx knows ({NEWEST_OPSET}), "
             "so standard operators were left alone"
+        )
+
+
+def _note_weights(model: ir.Model, report: Report) -> None:
+    if weights := blocking_weights(model):
+        others = f" and {len(weights) - 1} more" * (len(weights) > 1)
+        report.notices.append(
+            f"weights that are listed as inputs block folding ({weights[0].name}{others}); "
+            "--freeze-weights makes constants of them"
         )
 
 

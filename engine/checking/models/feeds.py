@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,9 +31,18 @@ class Input:
     rows: int | None  # of the smallest table that it indexes
 
 
-def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Values:
-    """The user's inputs, checked against the model's and cast to their types."""
-    feed = dict(given) if isinstance(given, Mapping) else _read_npz(given)
+def read_arrays(given: str | Mapping[str, Any]) -> Values:
+    return dict(given) if isinstance(given, Mapping) else _read_npz(given)
+
+
+def read_feed(
+    given: str | Mapping[str, Any], graph: ir.Graph, spare: Container[str | None] = ()
+) -> Values:
+    """The user's inputs, checked against the model's and cast to their types.
+
+    The `spare` ones may be missing.
+    """
+    feed = read_arrays(given)
     inputs = {str(value.name): value for value in graph.inputs}
     for name in feed.keys() & graph.initializers.keys() - inputs.keys():  # as after --freeze
         stored = graph.initializers[name].const_value
@@ -42,7 +51,7 @@ def read_feed(given: str | Mapping[str, Any], graph: ir.Graph) -> Values:
     needed = [name for name, value in inputs.items() if not value.is_initializer()]
     if unknown := [name for name in feed if name not in inputs]:
         raise UsageError(f"the model has no input {unknown[0]!r}; it takes {', '.join(needed)}")
-    if missing := [name for name in needed if name not in feed]:
+    if missing := [name for name in needed if name not in feed and name not in spare]:
         raise UsageError(f"the inputs to verify on lack {', '.join(missing)}")
     return {name: _cast(name, data, inputs[name]) for name, data in feed.items()}
 

@@ -21,7 +21,7 @@ _WORD = re.compile(r"[^\W\d][\w.]*")
 
 def stated(value: ir.Value) -> Stated | None:
     shape = of_input(value).shape
-    return None if shape is None else tuple(map(_spelled, shape))
+    return None if shape is None else tuple(map(spelled, shape))
 
 
 def state(value: ir.Value, shape: Iterable[int | str | None]) -> None:
@@ -81,17 +81,17 @@ def _restated(
 ) -> int | str | None:
     if isinstance(found, int):
         return found
-    spelled = None if found is None else _spelled(found)
+    word = None if found is None else spelled(found)
     if isinstance(old, int):
-        return spelled or (None if is_stale else old)
+        return word or (None if is_stale else old)
     if old.value is None:
-        return spelled
+        return word
     if old.value in names:
         return names[old.value]
     return _WORD.sub(lambda word: str(names.get(word[0], word[0])), old.value)
 
 
-def _spelled(dim: Dim) -> int | str | None:
+def spelled(dim: Dim) -> int | str | None:
     if isinstance(dim, int):
         return dim
     return str(dim) if all(atom.label and not atom.operands for atom in dim.atoms()) else None
