@@ -56,6 +56,30 @@ class TargetRun:
     learned: tuple[str, ...]  # the lines of a target file
 
 
+@dataclass(frozen=True)
+class Kept:
+    """A node that stays in float."""
+
+    operator: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Float16:
+    """What was measured of a conversion, with each float16 value rounded."""
+
+    deviation: float  # of the worst output, as a share of its largest magnitude
+    tolerance: float
+    inputs: str  # in words
+    kept: tuple[Kept, ...]
+
+    @property
+    def summary(self) -> str:
+        off = f"the outputs deviate by at most {self.deviation:.1e} of their largest magnitudes"
+        return f"in true float16 {off} ({self.tolerance:g} is allowed), on {self.inputs}"
+
+
 @dataclass
 class Report:
     """Says what fired where. Counts go through subgraphs and functions, without Constant."""
@@ -72,6 +96,7 @@ class Report:
     notices: list[str] = field(default_factory=list)
     verification: Verification | None = None
     target: TargetRun | None = None  # None if nothing was run
+    float16: Float16 | None = None
     _sketches: dict[str, Sketch] = field(default_factory=dict, repr=False)  # one site a rule
 
     @property

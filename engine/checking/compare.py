@@ -11,6 +11,7 @@ from .arrays import Array, is_float, same, wide
 from .rounding import approximation
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
+_NOTHING = 1e-7  # an output that is all zeros has no scale of its own
 
 
 @dataclass(frozen=True)
@@ -96,3 +97,15 @@ def excess_of(
     excess = np.where(np.isfinite(want) & np.isfinite(got), excess, np.inf)
     alike = (want == got) | (np.isnan(want) & np.isnan(got)) | np.isinf(slack)
     return np.where(alike, 0.0, excess)
+
+
+@np.errstate(all="ignore")
+def gap_of(expected: Array, actual: Array) -> float:
+    """The largest difference between as many numbers, as a share of the largest expected."""
+    want, got = wide(expected).ravel(), wide(actual).ravel()
+    finite = np.isfinite(want) & np.isfinite(got)
+    if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return np.inf
+    gap = np.abs(want - got)[finite].max(initial=0)
+    scale = np.abs(want[finite]).max(initial=0)
+    return float(gap / scale) if scale else 0.0 if gap < _NOTHING else 1.0

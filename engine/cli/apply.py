@@ -128,6 +128,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @click.option("--append", multiple=True, metavar="'NAME = EXPR'", help="Compute a new output.")
 @_by_name("--retype", metavar="NAME=TYPE", help="Change an input's or output's element type.")
 @_by_name("--rename", metavar="OLD=NEW", help="Rename an input or an output.")
+@click.option("--float16", is_flag=True, help="Convert to float16 where the outputs bear it.")
 @click.option("--allow-partial", is_flag=True, help="Write a model that misses its goal.")
 @click.option("--verify", is_flag=True, help="Compare with the original before writing.")
 @options.provider
@@ -155,7 +156,7 @@ def command(
     """
     job = Job(**settings)
     if job.has_idle_options:
-        mend = "--target takes the first two as well"
+        mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     if page is not None and not page.lower().endswith((".html", ".htm")):
         raise click.UsageError("--report writes a web page, so its name must end in .html")

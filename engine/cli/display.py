@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from ..errors import ModelError
-from ..report import Report
+from ..report import Kept, Report
 from .terminal import complain, plain, say, say_json
 
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ def _show_report(result: FileResult, report: Report) -> None:
         say(line, color="red")
     for line in _grouped("unsure of", [(u.operator, u.node, u.reason) for u in report.undecided]):
         say(line, color="yellow")
+    if half := report.float16:
+        for line in _kept(half.kept):
+            say(line)
+        say(plain(f"  {half.summary}"), color="green")
     if run := report.target:
         if run.learned:
             say("  learned, as a target file:")
@@ -64,7 +68,7 @@ def _show_report(result: FileResult, report: Report) -> None:
         where = " ".join(filter(None, [run.name, run.version]))
         say(plain(f"  on {where}: {run.summary}"), color="green" if run.ran_right else "red")
     if report.verification is None:
-        if not run:
+        if not (run or half):
             say("  not verified; --verify compares it with the original")
     else:
         verdict, summary = report.verification.verdict, report.verification.summary
@@ -82,6 +86,18 @@ def _grouped(title: str, entries: list[tuple[str, str, str]]) -> Iterator[str]:
         yield plain(f"  {title} {subject} at {nodes[0] or 'an unnamed node'}{others}: {reason}")
     if rest := sum(len(nodes) for _, nodes in largest[_SHOWN:]):
         yield f"  {title} {rest} more; --json lists them"
+
+
+def _kept(kept: Sequence[Kept]) -> Iterator[str]:
+    """One line for each reason, with its operators and the first of its nodes."""
+    groups = defaultdict(list)
+    for item in kept:
+        groups[item.reason].append(item)
+    for reason, items in groups.items():
+        counts = Counter(item.operator for item in items).most_common()
+        listed = [f"{count} {operator}" for operator, count in counts[:_SHOWN]]
+        operators = ", ".join(listed + ["..."] * (len(counts) > _SHOWN))
+        yield plain(f"  kept in float {operators}, first at {items[0].node}: {reason}")
 
 
 def _record(result: FileResult) -> dict[str, object]:
@@ -105,6 +121,8 @@ def _record(result: FileResult) -> dict[str, object]:
     }
     if report.undecided:
         record["undecided"] = [asdict(node) for node in report.undecided]
+    if report.float16:
+        record["float16"] = asdict(report.float16)
     if report.target:
         record["target"] = asdict(report.target)
     return record

@@ -41,6 +41,7 @@ def rewrite(
     retype: Mapping[str, DTypeLike | int] | None = None,
     rename: Mapping[str, str] | None = None,
     keep_functions: bool = False,
+    float16: bool = False,
     verify: bool = False,
     provider: str = "cpu",
     inputs: _Path | Mapping[str, np.ndarray] | None = None,

@@ -53,6 +53,7 @@ def rewrite_files(
     append: str | Sequence[str] | Mapping[str, str] = (),
     retype: Mapping[str, DTypeLike | int] | None = None,
     rename: Mapping[str, str] | None = None,
+    float16: bool = False,
     verify: bool = False,
     provider: str = "cpu",
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,

@@ -38,6 +38,7 @@ class Job:
     append: tuple[str, ...] = ()  # each as `NAME = EXPR`
     retype: tuple[tuple[str, Any], ...] = ()  # an input's or output's name, an element type
     rename: tuple[tuple[str, str], ...] = ()  # old, new
+    float16: bool = False
     allow_partial: bool = False
     time_limit: float = 480  # seconds a model, for the search on a back end
 
@@ -65,7 +66,7 @@ class Job:
         }
         job = cls(rules, **given)
         if job.has_idle_options:
-            mend = "a target takes the first two as well"
+            mend = "a target takes the first two as well, and float16=True all three"
             raise UsageError(f"`tolerance`, `inputs` and `provider` need verify=True; {mend}")
         return job
 
@@ -73,12 +74,12 @@ class Job:
     def has_idle_options(self) -> bool:
         """Whether it says how to run a model, and runs none."""
         says_how = self.target is None and (self.inputs is not None or self.tolerance is not None)
-        return not self.verify and (says_how or self.provider != Job.provider)
+        return not (self.verify or self.float16) and (says_how or self.provider != Job.provider)
 
     @property
     def edits(self) -> bool:
         """Whether it changes the model's interface or types. With no rules, `simplify` follows."""
-        return bool(self.shapes) or self.edits_interface
+        return bool(self.shapes) or self.float16 or self.edits_interface
 
     @property
     def edits_interface(self) -> bool:

@@ -61,6 +61,7 @@ class Pipeline:
         if offered.demands:
             self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
         self._course = Course(job, self.rules, target)
+        self._target = target
         self._runner = target and target.runner
         #: Unlike onnxruntime, such a back end may not read external data.
         self.has_own_runner = bool(target and target.is_advice)
@@ -113,6 +114,11 @@ class Pipeline:
         report.notices += renamed
         if verifier:
             report.verification = verifier.finish(model, report)
+        if job.float16:
+            from .halving import halve
+
+            given = job.inputs if inputs is None else inputs
+            halve(model, job, self._target, self._course.declared, given, report)
         return report
 
     def _rewrite(

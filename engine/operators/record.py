@@ -70,6 +70,8 @@ class Trait(enum.Flag):
     WEIGHS = enum.auto()  # by coefficients of its own, so it errs relative to the largest term
     RELATIVE = enum.auto()  # its error is relative even near zero, as that of sums and products
     POLE = enum.auto()  # a zero operand gives an infinity that has the zero's sign
+    EXPLODES = enum.auto()  # it grows exponentially
+    PERIODIC = enum.auto()  # of a large operand, the last digits decide
     UNDERFLOWS = enum.auto()  # operands that are not zero may give one that is
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..checking.arrays import Array, arrays_in, is_float, wide
+from ..checking.arrays import Array, arrays_in, is_float
+from ..checking.compare import gap_of
 
 # Back ends sum in other orders, and approximate functions such as Exp.
 _TOLERANCE = 1e-3
 _NARROW_TOLERANCE = 2e-2  # for floats of 16 bits or fewer
-_NOTHING = 1e-7  # an output that is all zeros has no scale of its own
 
 
 def disagreement(
@@ -33,7 +33,7 @@ def deviation(expected: Sequence[Any], actual: Sequence[Any]) -> float:
     """The largest gap between outputs that agree, as a share of each one's largest magnitude."""
     outputs = zip(expected, actual, strict=True)
     pairs = (pair for a, b in outputs for pair in zip(arrays_in(a), arrays_in(b), strict=False))
-    return max((_gap(a, b) for a, b in pairs if a.dtype.kind not in "OSU"), default=0.0)
+    return max((gap_of(a, b) for a, b in pairs if a.dtype.kind not in "OSU"), default=0.0)
 
 
 def _difference(expected: Array, actual: Array, tolerance: float | None) -> str:
@@ -48,18 +48,7 @@ def _difference(expected: Array, actual: Array, tolerance: float | None) -> str:
         return f"differs in {wrong} of {expected.size} elements" if wrong else ""
     if tolerance is None:
         tolerance = _TOLERANCE if expected.dtype.itemsize > 2 else _NARROW_TOLERANCE
-    gap = _gap(expected, actual)
+    gap = gap_of(expected, actual)
     if gap == np.inf:
         return "has NaN or infinity in other places"
     return f"is off by {gap:.2g} of its largest magnitude" if gap > tolerance else ""
-
-
-@np.errstate(all="ignore")
-def _gap(expected: Array, actual: Array) -> float:
-    want, got = wide(expected).ravel(), wide(actual).ravel()
-    finite = np.isfinite(want) & np.isfinite(got)
-    if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
-        return np.inf
-    gap = np.abs(want - got)[finite].max(initial=0)
-    scale = np.abs(want[finite]).max(initial=0)
-    return float(gap / scale) if scale else 0.0 if gap < _NOTHING else 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -67,8 +68,13 @@ def _verdict(result: FileResult, brief: bool) -> str:
         summary = "" if brief else f": {_text(run.summary)}"
         missed += f'<span class="good">runs on {_text(run.name)}{summary}</span>'
         missed += "; " * bool(verification)
+    if half := result.report.float16:
+        missed += "; " * bool(run and run.ran_right and not verification)
+        measured = "measured in float16" if brief else _text(half.summary)
+        missed += f'<span class="good">{measured}</span>'
+        missed += "; " * bool(verification)
     if verification is None:
-        return missed if run and run.ran_right else f"{missed}not verified"
+        return missed if half or (run and run.ran_right) else f"{missed}not verified"
     details = "" if brief else f": {_text(verification.summary)}"
     if verification.verdict != "verified":
         return f"{missed}{verification.verdict}{details}"
@@ -87,6 +93,8 @@ def _section(number: int, result: FileResult) -> str:
         )
         unreached = [(u.operator, u.node, u.reason) for u in report.unreached]
         parts.append(_listing("In the way of the goal", ("Operator", "Node", "Reason"), unreached))
+        kept = list(map(astuple, report.float16.kept if report.float16 else ()))
+        parts.append(_listing("Kept in float", ("Operator", "Node", "Reason"), kept))
         skipped = [(skip.rule, skip.node, skip.reason) for skip in report.skipped]
         parts.append(_listing("Matched and not applied", ("Rule", "Node", "Reason"), skipped))
     return f'<section id="model{number}">{"".join(parts)}</section>'

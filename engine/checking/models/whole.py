@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from ...backends.runtime import Provider, Session, scratch_folder
 from ...graph.traversal import model_nodes
 from ...storage import write_scratch
 from ..arrays import Array, Values, arrays_in, is_float, same, wide
-from ..compare import compare
+from ..compare import compare, gap_of
 from . import results
 
 _LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
@@ -42,6 +43,19 @@ class Loaded:
             with tempfile.TemporaryDirectory(dir=self._home, ignore_cleanup_errors=True) as folder:
                 self._session = self._provider.session(write_scratch(self._model, folder))
         return self._session
+
+
+def gap(expected: Any, actual: Any) -> float:
+    """The least tolerance that outputs meet: infinite where shapes, NaN or texts differ."""
+    if _shapes(expected) != _shapes(actual):
+        return math.inf
+    pairs = zip(arrays_in(expected), arrays_in(actual), strict=True)
+    gaps = (
+        gap_of(want, got) if {want.dtype.kind, got.dtype.kind}.isdisjoint("OSUc") else math.inf
+        for want, got in pairs
+        if not same(want, got)
+    )
+    return max(gaps, default=0.0)
 
 
 def beyond(

@@ -65,10 +65,14 @@ def _real(
     define(name, traits, shape=like_first, kernel=on_elements(function, real=True), **parts)
 
 
-for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    _real(_name.title(), getattr(np, _name))
+for _name, _traits in {
+    **dict.fromkeys(("sin", "cos", "tan"), Trait.PERIODIC),
+    **dict.fromkeys(("sinh", "cosh"), Trait.EXPLODES),
+    "tanh": Trait.NONE,
+}.items():
+    _real(_name.title(), getattr(np, _name), _traits)
     _real(f"A{_name}", getattr(np, f"arc{_name}"))
-_real("Exp", np.exp, Trait.RELATIVE | Trait.UNDERFLOWS)
+_real("Exp", np.exp, Trait.RELATIVE | Trait.UNDERFLOWS | Trait.EXPLODES)
 _real("Expm1", np.expm1)
 _real("Log", np.log)
 _real("Log1p", np.log1p)

@@ -1,0 +1,80 @@
+"""Finds the stretches of a model whose rounding the outputs feel most.
+
+Each stretch is rounded alone, in a run of its own. Errors of separate stretches are roughly
+independent, so their squares add up. A stretch is contiguous, so keeping it takes few Casts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..goals.retyping import Unit
+
+_FIRST_STRETCHES = 4
+_NEGLIGIBLE = 0.02  # of the total cost: splitting what costs less to keep is not worth a run
+_AIM = 0.7  # of the tolerance, as the estimate is rough and other inputs differ
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    units: Sequence[Unit]
+    cost: float
+    square: float  # of its error
+
+
+class Blame:
+    """`costs` says what is lost by keeping each unit, in the model's order.
+
+    `error` gives the outputs' deviation with some units rounded; it is asked about `runs` times.
+    """
+
+    def __init__(
+        self, costs: Mapping[Unit, float], error: Callable[[Sequence[Unit]], float], runs: int
+    ) -> None:
+        self._costs, self._error, self._runs = costs, error, runs
+        self._total, self._spent = sum(costs.values()), 0.0
+        self._stretches = self._split(list(costs), _FIRST_STRETCHES)
+
+    def next(self, deviation: float, tolerance: float) -> list[Unit]:
+        """More units to keep, now that the rest gave this deviation. None once all are kept."""
+        while True:
+            worst = self._worst(deviation, tolerance)
+            whole = [stretch for stretch in worst if len(stretch.units) > 1]
+            if not whole or self._runs <= 0 or _cost(worst) <= _NEGLIGIBLE * self._total:
+                break
+            largest = max(whole, key=lambda stretch: stretch.cost)
+            place = self._stretches.index(largest)
+            self._stretches[place : place + 1] = self._split(largest.units, 2)
+        self._stretches = [stretch for stretch in self._stretches if stretch not in worst]
+        self._spent += _cost(worst)
+        return [unit for stretch in worst for unit in stretch.units]
+
+    def _worst(self, deviation: float, tolerance: float) -> list[_Stretch]:
+        """The cheapest to keep for the others' errors to add up to little enough."""
+        ranked = sorted(self._stretches, key=lambda stretch: -stretch.square / stretch.cost)
+        allowed = (_AIM * tolerance) ** 2
+        predicted = sum(stretch.square for stretch in ranked)
+        if predicted < deviation**2 < math.inf:  # the errors add up to more than if independent
+            allowed *= predicted / deviation**2
+        count, rest = len(ranked), 0.0
+        while count > 1 and (rest := rest + ranked[count - 1].square) <= allowed:
+            count -= 1
+        # Where the estimate keeps failing, the steps grow, so that few attempts are needed.
+        while count < len(ranked) // 2 and _cost(ranked[:count]) < self._spent / 2:
+            count += 1
+        return ranked[:count]
+
+    def _split(self, units: Sequence[Unit], parts: int) -> list[_Stretch]:
+        size = max(1, math.ceil(len(units) / parts))
+        pieces = [units[start : start + size] for start in range(0, len(units), size)]
+        self._runs -= len(pieces)
+        return [
+            _Stretch(piece, sum(self._costs[unit] for unit in piece), self._error(piece) ** 2)
+            for piece in pieces
+        ]
+
+
+def _cost(stretches: Sequence[_Stretch]) -> float:
+    return sum(stretch.cost for stretch in stretches)

@@ -1,0 +1,166 @@
+"""Converts a copy, measures it, and keeps more in float until the outputs are close enough."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from .. import progress
+from ..backends.runtime import CannotRun
+from ..checking.models import whole
+from ..checking.models.cases import Case
+from ..errors import GoalError
+from ..goals.retyping import Unit, Units, retype
+from ..goals.retyping.editing import converted
+from ..graph.backup import copy_of
+from ..graph.body import Body
+from ..graph.facts import FindRecord
+from ..graph.traversal import label, operator_name
+from ..report import Float16, Kept
+from .blame import Blame
+from .choice import Choice
+from .limits import FLOAT, HALF
+from .runs import NodeFails, Run, Survey
+from .samples import surveyed
+from .suspects import Suspects
+
+#: What a goal has against a node of the result.
+Veto = Callable[[ir.Node, Body], str | None]
+
+_RUNS = 64  # in the search for what to keep,
+_FEWEST_RUNS = 16
+_BYTES_IN_ALL = 1 << 35  # or fewer, if they would read more weights than this
+
+
+class Conversion:
+    """The model stays as it is. `run` gives its conversion."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        inputs: str | Mapping[str, Any] | None,
+        tolerance: float,
+        declared: FindRecord,
+        veto: Veto,
+    ) -> None:
+        self._model, self._tolerance, self._declared, self._veto = model, tolerance, declared, veto
+        self._units = Units(model, FLOAT, HALF, declared)
+        survey = Survey(model)
+        self.cases = surveyed(model, survey, inputs)
+        self._origin = "generated inputs" if inputs is None else "the given inputs"
+        if inputs is not None and self.cases[1:]:
+            self._origin += ", and generated ones for the subgraphs that those do not enter"
+        suspects = Suspects(self._units, survey)
+        self._reasons, self._peaks = suspects.reasons, suspects.constants
+        self._exact: set[Unit] = set()
+        self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
+
+    def run(self) -> tuple[ir.Model, list[str], Float16]:
+        """The result, the nodes that were converted, and the account. Raises `GoalError`."""
+        blame, tolerance, least = None, self._tolerance, math.inf
+        while True:
+            choice = Choice(self._units, self._peaks, self._reasons, self._exact)
+            if blame and not choice.converts:
+                raise GoalError(_nothing_helps(tolerance, least, self._origin))
+            result, nodes = self._converted(choice)
+            deviations = self._measured(result, nodes)
+            if deviations is None:
+                continue
+            deviation = max(deviations)
+            if deviation <= tolerance:
+                names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
+                return result, names, self._account(choice, deviation)
+            least = min(least, deviation)
+            progress.tell(f"in float16 the outputs are off by {deviation:.1e}; looking for why")
+            blame = blame or self._blame(choice, deviations)
+            if not (guilty := blame.next(deviation, tolerance)):
+                raise GoalError(_nothing_helps(tolerance, least, self._origin))
+            self._exact.update(guilty)
+            reason = f"its rounding would take the outputs beyond {tolerance:g}"
+            self._reasons = dict.fromkeys(guilty, reason) | self._reasons
+
+    def _converted(self, choice: Choice) -> tuple[ir.Model, dict[ir.Node, Unit]]:
+        """With the original's unit for each node that changed."""
+        copy = copy_of(self._model)
+        units = Units(copy, FLOAT, HALF, self._declared)
+        pairs = zip(units, self._units, strict=True)
+        chosen = {unit: own for unit, own in pairs if own in choice.chosen}
+        values = zip(units.values, self._units.values, strict=True)
+        narrowed = {value for value, own in values if own in choice.narrowed}
+        retype(units, chosen, narrowed, self._half)
+        return copy, {unit.node: own for unit, own in chosen.items()}
+
+    def _half(self, tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
+        if id(tensor) not in self._halves:  # the tensor is kept, so that its id stays its own
+            self._halves[id(tensor)] = tensor, converted(tensor, dtype)
+        return self._halves[id(tensor)][1]
+
+    def _measured(self, result: ir.Model, nodes: Mapping[ir.Node, Unit]) -> list[float] | None:
+        """The deviation in each case; None if nodes were found that cannot be float16 at all."""
+        bodies = Units(result, HALF, FLOAT, self._declared).bodies
+        refused = {
+            nodes[node]: f"in float16, {reason}"
+            for body in bodies
+            for node in body.nodes()
+            if node in nodes and (reason := self._veto(node, body))
+        }
+        if not refused:
+            run, deviations = Run(result), []
+            for case in self.cases:
+                try:
+                    deviations.append(whole.gap(case.expected, run.outputs(case.feed)))
+                except NodeFails as failure:
+                    if failure.node not in nodes or not failure.lacks_kernel:
+                        deviations.append(math.inf)
+                        continue
+                    alike = (u for n, u in nodes.items() if _kind(n) == _kind(failure.node))
+                    refused = dict.fromkeys(alike, "onnxruntime does not run it in float16")
+                    break
+            else:
+                return deviations
+        self._reasons |= refused
+        return None
+
+    def _blame(self, choice: Choice, deviations: Sequence[float]) -> Blame:
+        run = Run(self._model)
+        # Cases that are well within the tolerance have little to say, and take as long.
+        pairs = zip(self.cases, deviations, strict=True)
+        cases = [case for case, deviation in pairs if deviation > self._tolerance / 2]
+
+        def error(units: Sequence[Unit], case: Case) -> float:
+            try:
+                return whole.gap(case.expected, run.outputs(case.feed, choice.rounding(units)))
+            except CannotRun:  # as when a size was rounded
+                return math.inf
+
+        tensors = filter(None, map(self._units.stored, self._peaks))
+        runs = _BYTES_IN_ALL // (len(cases) * sum(tensor.nbytes for tensor in tensors) + 1)
+        return Blame(
+            choice.costs(),
+            lambda units: max(error(units, case) for case in cases),
+            min(max(runs, _FEWEST_RUNS), _RUNS),
+        )
+
+    def _account(self, choice: Choice, deviation: float) -> Float16:
+        reasons = dict(self._units.obstacles)
+        for unit in self._units:
+            if unit not in choice.chosen and not unit.is_junction:
+                reasons[unit.node] = self._reasons.get(unit, "converting it would add Casts")
+        kept = tuple(Kept(operator_name(node), label(node), why) for node, why in reasons.items())
+        return Float16(deviation, self._tolerance, self._origin, kept)
+
+
+def _kind(node: ir.Node) -> object:
+    modes = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.STRING)
+    return node.op_identifier(), *modes
+
+
+def _nothing_helps(tolerance: float, least: float, origin: str) -> str:
+    nearest = f"; the nearest attempt was off by {least:.1e}" * math.isfinite(least)
+    return (
+        f"no part of the model could be float16 with the outputs within {tolerance:g} of their "
+        f"largest magnitudes on {origin}{nearest}. --tolerance allows more"
+    )

@@ -1,0 +1,106 @@
+"""`--float16` in a job: the last step, which must leave every goal met."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from ..backends.runtime import CannotRun, Provider, release
+from ..backends.targets import Target
+from ..checking.frozen import Copier, randomness
+from ..checking.models import whole
+from ..checking.models.cases import Case
+from ..errors import GoalError
+from ..float16 import TOLERANCE, Conversion
+from ..goals.goal import is_judged
+from ..graph.backup import take_graphs
+from ..graph.body import Body, opsets_of
+from ..graph.facts import FindRecord
+from ..graph.traversal import count_operators, label, model_nodes
+from ..report import Firing, Report
+from ..search.bench import Bench, OutOfTime
+from ..search.specimens import Specimen
+from .job import Job
+
+
+def halve(
+    model: ir.Model,
+    job: Job,
+    target: Target | None,
+    declared: FindRecord,
+    inputs: str | Mapping[str, Any] | None,
+    report: Report,
+) -> None:
+    """Convert in place, or raise `GoalError` and change nothing."""
+    tolerance = TOLERANCE if job.tolerance is None else job.tolerance
+
+    def veto(node: ir.Node, body: Body) -> str | None:
+        objection = target.objection(node, body) if target and is_judged(node, body) else None
+        return objection.reason if objection else None
+
+    conversion = Conversion(model, inputs, tolerance, declared, veto)
+    result, converted, account = conversion.run()
+    _require_casts_allowed(model, result, job, target)
+    for provider in dict.fromkeys(map(Provider.open, ("cpu", job.provider))):
+        _run_whole(result, provider, conversion.cases, tolerance)
+    if target and report.target and report.target.ran_right:
+        summary = _run_on_target(result, target, conversion.cases, job.time_limit, tolerance)
+        report.target = replace(report.target, summary=summary)
+    if found := report.verification:
+        then = f"then in float16 they deviate from that by {account.deviation:.1e}"
+        report.verification = replace(found, summary=f"before float16, {found.summary}; {then}")
+    take_graphs(model, result)
+    report.firings += [Firing("float16", node) for node in converted]
+    report.operators_after, report.float16 = count_operators(model_nodes(model)), account
+
+
+def _require_casts_allowed(
+    model: ir.Model, result: ir.Model, job: Job, target: Target | None
+) -> None:
+    needs = "float16 needs Casts, as the inputs and outputs keep their types"
+    old = {node.name for node in model_nodes(model)}
+    casts = [n for n in model_nodes(result) if n.op_type == "Cast" and n.name not in old]
+    if casts and any(name.replace(":", ".").split(".")[-1] == "Cast" for name in job.without):
+        raise GoalError(f"{needs}, and Cast is to be removed")
+    body = Body(result)
+    for node in casts if target and not target.is_advice else ():
+        if node.graph is result.graph and (objection := target and target.objection(node, body)):
+            raise GoalError(f"{needs}; at {label(node)}, {objection.reason}")
+
+
+def _run_whole(result: ir.Model, provider: Provider, cases: list[Case], tolerance: float) -> None:
+    """As its users will run it."""
+    copier = Copier(result)
+    is_random = randomness(copier.graph(result.graph, opsets_of(result.graph)), copier.constants)
+    try:
+        loaded = whole.Loaded(result, provider)
+        for case in cases:
+            actual = loaded.run(case.feed)
+            if not is_random and (gap := whole.gap(case.expected, actual)) > tolerance:
+                raise GoalError(f"on {provider.name}, the float16 model is off by {gap:.1e}")
+    except CannotRun as error:
+        raise GoalError(f"{provider.name} does not run the float16 model: {error}") from None
+    finally:
+        release()
+
+
+def _run_on_target(
+    result: ir.Model, target: Target, cases: list[Case], seconds: float, tolerance: float
+) -> str:
+    assert target.runner is not None
+    bench, deviation = Bench(target.runner, seconds, tolerance), 0.0
+    try:
+        for case in cases:
+            specimen = Specimen(result, case.feed)
+            steady = bench.reference(specimen)  # None for an output that is random
+            pairs = zip(case.expected, steady, strict=True)
+            if failure := bench.judge(specimen, [None if s is None else e for e, s in pairs]):
+                raise GoalError(f"{target.name} runs the model in float, not in float16: {failure}")
+            deviation = max(deviation, bench.deviation)
+    except (OutOfTime, CannotRun) as error:
+        raise GoalError(f"{target.name} did not run the float16 model: {error}") from None
+    count = f"{len(cases)} input{'s' * (len(cases) > 1)}"
+    return f"in float16 it agrees with onnxruntime's float on {count}, within {deviation:.1e}"
