@@ -129,6 +129,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @_by_name("--retype", metavar="NAME=TYPE", help="Change an input's or output's element type.")
 @_by_name("--rename", metavar="OLD=NEW", help="Rename an input or an output.")
 @click.option("--float16", is_flag=True, help="Convert to float16 where the outputs bear it.")
+@click.option("--int32", is_flag=True, help="Narrow int64 to int32 where the values fit.")
 @click.option("--allow-partial", is_flag=True, help="Write a model that misses its goal.")
 @click.option("--verify", is_flag=True, help="Compare with the original before writing.")
 @options.provider

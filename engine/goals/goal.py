@@ -71,7 +71,7 @@ class Goal:
         body, firings = rewriter.body, rewriter.run.report.firings
         count = len(firings)
         if self._planner is None or self._planner.rewriter is not rewriter:
-            self._planner = Planner(rewriter, lambda node: self._objection(node, body), self._tiers)
+            self._planner = Planner(rewriter, lambda node: self.objection(node, body), self._tiers)
         plain = Constants(body.model, body.opsets)  # also those that are left to the runtime
         # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
         stack = body.nodes()
@@ -80,7 +80,7 @@ class Goal:
             if node.graph is None:
                 continue
             rewriter.run.unreached.pop(node, None)
-            objection = self._respell(node, rewriter) or self._objection(node, body)
+            objection = self._respell(node, rewriter) or self.objection(node, body)
             if objection and not _remove_trivially(node, rewriter, plain):
                 try:
                     stack += self._planner.lower(node, objection)
@@ -117,7 +117,7 @@ class Goal:
             return Objection(decline.reason)
         return None
 
-    def _objection(self, node: ir.Node, body: Body) -> Objection | None:
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
         if awaits_move(node):
             return Objection(f"opset {body.opset} cannot say it")
         if self._is_unwanted(node.domain, node.op_type):
@@ -143,13 +143,13 @@ class Goal:
 
     def _veto(self, nodes: Sequence[ir.Node], body: Body) -> None:
         for node in nodes:
-            if objection := self._objection(node, body):
+            if objection := self.objection(node, body):
                 reason = f"it would build {operator_name(node)}: {objection.reason}"
                 raise Decline(Cause.GOAL, reason)
 
     def _veto_readers(self, site: Site) -> None:
         after = dict.fromkeys(node for value in site.old for node in readers(value))
-        taken = [node for node in after if not self._objection(node, site.body)]
+        taken = [node for node in after if not self.objection(node, site.body)]
         with site.tried_on():
             self._veto(taken, site.body)
 

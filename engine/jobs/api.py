@@ -42,6 +42,7 @@ def rewrite(
     rename: Mapping[str, str] | None = None,
     keep_functions: bool = False,
     float16: bool = False,
+    int32: bool = False,
     verify: bool = False,
     provider: str = "cpu",
     inputs: _Path | Mapping[str, np.ndarray] | None = None,

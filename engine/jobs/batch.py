@@ -54,6 +54,7 @@ def rewrite_files(
     retype: Mapping[str, DTypeLike | int] | None = None,
     rename: Mapping[str, str] | None = None,
     float16: bool = False,
+    int32: bool = False,
     verify: bool = False,
     provider: str = "cpu",
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,

@@ -61,7 +61,7 @@ class Course:
         """Rewrite in place."""
         job, target = self._job, self._target
         if target is None or target.runner is None:
-            report = self._program_for(self.opset_for(model)).run(model, observer)
+            report = self._run(self._program_for(self.opset_for(model)), model, observer)
             report.notices += [target.notice] if target and target.notice else []
             return report
         from ..search.bench import Bench, Deadline
@@ -95,7 +95,15 @@ class Course:
         target = target.rejecting(settings.rejections)
         more = [read("simplify").select((), job.skip)] if settings.simplifies else []
         rules = join([self._rules, *more]).select((), list(settings.skipped))
-        return self._program(rules, target, opset).run(model, observer)
+        return self._run(self._program(rules, target, opset), model, observer)
+
+    def _run(self, program: Program, model: ir.Model, observer: Observer | None) -> Report:
+        report = program.run(model, observer)
+        if self._job.int32:  # in each attempt of a search, so that the back end runs the result
+            from .narrowing import narrow_after
+
+            narrow_after(program, model, report)
+        return report
 
     def _program(self, rules: Rulebook, target: Target | None, opset: int | None) -> Program:
         job = self._job

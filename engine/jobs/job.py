@@ -39,6 +39,7 @@ class Job:
     retype: tuple[tuple[str, Any], ...] = ()  # an input's or output's name, an element type
     rename: tuple[tuple[str, str], ...] = ()  # old, new
     float16: bool = False
+    int32: bool = False
     allow_partial: bool = False
     time_limit: float = 480  # seconds a model, for the search on a back end
 
@@ -79,7 +80,7 @@ class Job:
     @property
     def edits(self) -> bool:
         """Whether it changes the model's interface or types. With no rules, `simplify` follows."""
-        return bool(self.shapes) or self.float16 or self.edits_interface
+        return bool(self.shapes) or self.float16 or self.int32 or self.edits_interface
 
     @property
     def edits_interface(self) -> bool:

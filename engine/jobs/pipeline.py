@@ -112,7 +112,11 @@ class Pipeline:
                 f"the model keeps its opset, as not all of it can move to {opset}"
             )
         report.notices += renamed
-        if verifier:
+        if verifier and job.int32:
+            from .narrowing import verify_narrowed
+
+            report.verification = verify_narrowed(verifier, model, report)
+        elif verifier:
             report.verification = verifier.finish(model, report)
         if job.float16:
             from .halving import halve
