@@ -1,182 +1,175 @@
-"""Reads a list of supported operators: names by line or comma, or a table with a yes/no column."""
+"""Reads a list of supported operators, as a user writes one or a vendor publishes it."""
 
-import csv
 import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
+
+import onnx_ir as ir
 
 from onnx_rules.dsl.diagnostics import nearest, printable
 from onnx_rules.dsl.signatures import operator_names
 from onnx_rules.dsl.source import Source
 
 from ..errors import UsageError
+from ..graph.body import Body
+from .lists.documents import Passage, Table, outline
+from .lists.entries import Entry, Part, some
+from .lists.lines import read_lines
+from .lists.prose import read_prose
+from .lists.tables import read_table
+from .lists.words import Operator, is_known, is_standard, operator
+from .objection import Objection
 
-_YES = re.compile(
-    r"(?i)(y|yes|true|supported|ok|partial(ly)?|limited)\b|1$|[\u2705\u2713\u2714\u2611]"
+_HAS_TABLES = re.compile(r"^(?![ \t]*#).*(\||<table\b)", re.M | re.I)
+_HAS_MARKUP = re.compile(r"^(#+|[-*+]) |<(ul|ol|p)>", re.M)
+_OTHER_FRAMEWORK = re.compile(
+    r"(?i)(?!.*(onnx|export))[\d. ]*(supported )?"
+    r"(pytorch|torch|caffe2?|tensorflow|tf|tflite|darknet|keras|paddle(paddle)?|mxnet|nnef)\b"
 )
-_NO = re.compile(r"(?i)(n|no|false|unsupported|not)\b|[-0\u2013\u2014]$|[\u274c\u2715-\u2718]")
-_NAME = re.compile(r"(?:([\w.-]+?)(?:::|:|\.))?([A-Za-z]\w*)")
-_DECORATION = re.compile(r"\]\([^)]*\)|<[^>]*>|[`*\[\]\"'\u201c\u201d\u2018\u2019\\\u200b]")
-_BULLET = re.compile(r"^\s*(?:[-*+\u2022]|\d+[.)])\s+")
-_TABLE_RULE = re.compile(r"[\s|:-]*-[\s|:-]*")
-_DENIAL = re.compile(r"\b(un|not |non-?)(yet )?supported", re.I)
-
-_Row = tuple[int, list[str]]  # the line's number and its cells
+_WITH_DIMENSIONS = re.compile(r"(\w+)([123])[dD]")
+_MOST_HINTS = 300  # unknown names that are looked up, as each takes a millisecond
 
 
 @dataclass
 class OperatorList:
-    operators: set[tuple[str | None, str]] = field(default_factory=set)  # domain None: any
+    name: str
+    operators: set[Operator] = field(default_factory=set)
+    #: Of the operators that are listed for some opsets only, or as `MaxPool1d` and `MaxPool2d`.
+    opsets: dict[Operator, list[range]] = field(default_factory=dict)
+    dimensions: dict[Operator, set[int]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    summary: str = ""
 
     def has(self, domain: str, name: str) -> bool:
         return (domain, name) in self.operators or (None, name) in self.operators
 
+    def objection(self, node: ir.Node, body: Body) -> Objection | None:
+        key = node.domain, node.op_type
+        if not self.has(*key):
+            return Objection(f"{self.name} does not list it")
+        opset = body.opsets.get(node.domain, 1)
+        if key in self.opsets and not any(opset in listed for listed in self.opsets[key]):
+            return Objection(f"{self.name} does not list it for opset {opset}")
+        if key in self.dimensions and node.inputs and node.inputs[0] is not None:
+            shape = body.facts.shape(node.inputs[0])
+            if shape is not None and len(shape) - 2 not in self.dimensions[key]:
+                return Objection(f"{self.name} does not list it in {len(shape) - 2}-D")
+        return None
+
 
 def read_operator_list(path: Path) -> OperatorList:
-    lines = list(enumerate(Source.read(path).text.split("\n"), 1))
-    reader = _Reader(path)
-    if any("|" in text and not text.lstrip().startswith("#") for _, text in lines):
-        reader.markdown(lines)
-    else:
-        reader.plain(lines)
-    if not any(domain is not None for domain, _ in reader.found.operators):
+    found = OperatorList(path.name)
+    parts = _of_onnx(_parts(path, Source.read(path).text))
+    _enter(found, parts)
+    found.warnings = [warning for part in parts for warning in part.warnings]
+    if not any(domain is not None for domain, _ in found.operators):
         mend = "give names by line or comma, or a Markdown table"
         raise UsageError(f"{path}: this lists no supported ONNX operator; {mend}")
-    return reader.found
+    found.summary = _summary(found, parts)
+    return found
 
 
-@cache
-def _standard() -> dict[str, tuple[str, str]]:
-    """By lower-case name, as vendors misspell the case (`Argmax`)."""
-    return {
-        name.lower(): (domain, name)
-        for domain in ("ai.onnx.ml", "")
-        for name in operator_names(domain)
-    }
+def _parts(path: Path, text: str) -> list[Part]:
+    if _HAS_TABLES.search(text):
+        return _of_page(path, text)
+    try:
+        return read_lines(path, text)
+    except UsageError:
+        is_page = path.suffix.lower() in (".md", ".html") or _HAS_MARKUP.search(text)
+        if is_page and _count(parts := _of_page(path, text)):
+            return parts
+        raise
 
 
-def _operator(text: str) -> tuple[str | None, str] | None:
-    found = _NAME.fullmatch(text)
-    if not found:
-        return None
-    domain, name = found.groups()
-    if domain not in (None, "ai.onnx", "onnx"):
-        return domain, name
-    return _standard().get(name.lower(), ("" if domain else None, name))
+def _of_page(path: Path, text: str) -> list[Part]:
+    """Paragraphs and bullets count only where no table is about operators."""
+    blocks = outline(text)
+    tables = [p for block in blocks if isinstance(block, Table) for p in read_table(path, block)]
+    passages = [block for block in blocks if isinstance(block, Passage)]
+    prose = [part for part in read_prose(path, passages) if not part.is_incidental]
+    if _count(prose) > _count(tables) and not _count([p for p in tables if not p.is_incidental]):
+        return [*prose, *(part for part in tables if not part.is_incidental)]
+    listed = {operator(e.name): e.supported for part in tables for e in part.entries}
+    for part in _of_onnx(prose) if tables else ():
+        unread = [e for e in part.entries if listed.get(operator(e.name), False) != e.supported]
+        if unread := [entry for entry in unread if is_known(entry.name)]:
+            names = some([entry.name for entry in unread])
+            tables[0].warn(unread[0].line, f"only the tables count, not what this says of {names}")
+    return tables
 
 
-def _is_known(text: str) -> bool:
-    operator = _operator(text)
-    return operator is not None and operator[0] is not None
+def _count(parts: list[Part]) -> int:
+    return sum(entry.supported and is_known(entry.name) for part in parts for entry in part.entries)
 
 
-def _names_in(cell: str) -> list[str]:
-    """`Add, Sub` are two; a remark in brackets is none."""
-    return re.split(r"\s*[,/;]\s*", re.sub(r"\s*\(.*?\)", "", cell).strip())
+def _of_onnx(parts: list[Part]) -> list[Part]:
+    """Without the sections on other frameworks, if there is one on ONNX."""
+    frameworks = [_framework_heading(part) for part in parts]
+    ours = [p for p, title in zip(parts, frameworks, strict=True) if "onnx" in title.lower()]
+    if not _count(ours):
+        return parts
+    kept, skipped = [], {}
+    for part, title in zip(parts, frameworks, strict=True):
+        if not _OTHER_FRAMEWORK.match(title):
+            kept.append(part)
+        elif part.entries:
+            skipped.setdefault(repr(title), part.entries[0].line)
+    if skipped:
+        ours[0].warn(min(skipped.values()), f"not read, as not about ONNX: {some(list(skipped))}")
+    return kept
 
 
-def _answer(cell: str) -> bool | None:
-    if _is_known(cell):  # the operator Not
-        return None
-    return True if _YES.match(cell) else False if _NO.match(cell) else None
+def _framework_heading(part: Part) -> str:
+    titles = reversed(part.place.headings)
+    return next((t for t in titles if "onnx" in t.lower() or _OTHER_FRAMEWORK.match(t)), "")
 
 
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.found = OperatorList()
+def _enter(found: OperatorList, parts: list[Part]) -> None:
+    entries = [(part, e, key) for part in parts for e in part.entries if (key := operator(e.name))]
+    named = {key for _, _, key in entries}
+    stems = Counter(m[1] for _, name in named if (m := _WITH_DIMENSIONS.fullmatch(name)))
+    opsets: dict[Operator, list[tuple[range, ...]]] = defaultdict(list)
+    hints = _MOST_HINTS
+    for part, entry, key in (item for item in entries if item[1].supported):
+        found.operators.add(key)
+        opsets[key].append(entry.opsets)
+        if key[0] is not None or (part.is_table and _enter_variant(found, part, entry, named, stems)):
+            continue
+        if (hints := hints - 1) >= 0 and (hint := nearest(entry.name, operator_names())):
+            part.warn(entry.line, f"onnx has no {entry.name}; {hint}")
+    found.opsets = {key: [r for rs in each for r in rs] for key, each in opsets.items() if all(each)}
+    both = [(p, e) for p, e, key in entries if not e.supported and key in found.operators]
+    if both:
+        names = some([entry.name for _, entry in both])
+        both[0][0].warn(both[0][1].line, f"listed as supported elsewhere, which counts: {names}")
 
-    def markdown(self, lines: list[tuple[int, str]]) -> None:
-        """Tables alone count. One under a heading such as "Unsupported" lists what is not."""
-        rows: list[_Row] = []
-        denied = False
-        for number, text in [*lines, (0, "#")]:
-            if "|" in text and not text.lstrip().startswith("#"):
-                if not _TABLE_RULE.fullmatch(text):
-                    cells = text.strip().removeprefix("|").split("|")
-                    rows.append((number, [_DECORATION.sub("", cell).strip() for cell in cells]))
-            elif text.strip():
-                self._table(rows, denied)
-                rows = []
-                if text.lstrip().startswith("#") or text.rstrip().endswith(":"):
-                    denied = bool(_DENIAL.search(text))
 
-    def plain(self, lines: list[tuple[int, str]]) -> None:
-        rows: list[_Row] = []
-        for number, text in lines:
-            text = _BULLET.sub("", text.partition("#")[0])
-            delimiter = max(",;\t", key=text.count)
-            cells = next(csv.reader([text[: csv.field_size_limit()]], delimiter=delimiter), [])
-            rows.append((number, [_DECORATION.sub("", cell).strip() for cell in cells]))
-        if any(_answer(cell) is not None for _, cells in rows for cell in cells[1:]):
-            self._table([row for row in rows if any(row[1])], denied=False)
-            return
-        for number, cells in rows:
-            words = [word for cell in cells for name in _names_in(cell) for word in name.split()]
-            if _DENIAL.search(" ".join(cells)):
-                raise self._error(
-                    number, "a plain list holds only what is supported; remove the rest"
-                )
-            prose = [word for word in words if not (_is_known(word) or word[0].isupper())]
-            if prose and any(map(_is_known, words)) and any(" " in cell for cell in cells):
-                raise self._error(number, f"{prose[0]!r} is no operator; start a remark with #")
-            for word in words:
-                self._add(number, word)
+def _enter_variant(
+    found: OperatorList, part: Part, entry: Entry, named: set[Operator], stems: Counter[str]
+) -> bool:
+    """A link, or a sibling, shows that `Conv2d` is meant as Conv, and `ReduceL` as both of those."""
+    if spatial := _WITH_DIMENSIONS.fullmatch(entry.name):
+        is_meant = entry.is_linked or stems[spatial[1]] > 1
+        meant = [operator(spatial[1])] * is_meant
+    else:
+        meant = [operator(f"{entry.name}{digit}") for digit in "12"] * entry.is_linked
+    keys = [key for key in meant if key and is_standard(key) and key not in named]
+    if new := [key[1] for key in keys if key not in found.operators]:
+        limit = ", in the dimensions that are listed" * bool(spatial)
+        part.warn(entry.line, f"{entry.name} is read as {' and '.join(new)}{limit}")
+    for key in keys:
+        found.operators.discard((None, entry.name))
+        found.operators.add(key)
+        if spatial:
+            found.dimensions.setdefault(key, set()).add(int(spatial[2]))
+    return bool(keys)
 
-    def _table(self, rows: list[_Row], denied: bool) -> None:
-        width = max((len(cells) for _, cells in rows), default=0)
-        rows = [(number, [*cells, *[""] * (width - len(cells))]) for number, cells in rows]
-        known = [[_is_known(_names_in(cells[i])[0]) for _, cells in rows] for i in range(width)]
-        if not any(map(any, known)):
-            return
-        names = known.index(max(known, key=sum))
-        first = known[names].index(True)
-        above = (cells for _, cells in rows[:first])
-        header = next((cells for cells in above if sum(map(bool, cells)) > 1), [""] * width)
-        body = []
-        for position, (number, cells) in enumerate(rows):
-            if cells is not header and _operator(_names_in(cells[names])[0]):
-                body.append((number, cells))
-            elif position > first and cells[names]:
-                self._warn(number, f"{cells[names]!r} is not an operator's name")
-        column = self._answer_column(header, body, names)
-        for number, cells in body:
-            supported = not denied
-            if column is not None:
-                answer = _answer(cells[column]) if cells[column] else False
-                if answer is None:
-                    raise self._error(number, f"{cells[column]!r} is neither yes nor no")
-                supported = answer != bool(_DENIAL.search(header[column]))
-            for name in _names_in(cells[names]) if supported else ():
-                self._add(number, name)
 
-    def _answer_column(self, header: list[str], body: list[_Row], names: int) -> int | None:
-        columns = []
-        for index, title in enumerate(header):
-            filled = [cells[index] for _, cells in body if cells[index]]
-            answers = sum(_answer(cell) is not None for cell in filled)
-            is_remark = re.search("note|remark|comment|restrict|limit|constraint", title, re.I)
-            is_status = re.fullmatch(r"(is )?(supported|support|status)\??", title, re.I)
-            if index != names and not is_remark and (is_status or answers * 2 > len(filled)):
-                columns.append(index)
-        titled = [index for index in columns if re.search("support|status", header[index], re.I)]
-        if len(columns) > 1 and len(titled) != 1:
-            raise self._error(body[0][0], 'several columns say yes or no; name one "Supported"')
-        return min(titled or columns, default=None)
-
-    def _add(self, number: int, text: str) -> None:
-        operator = _operator(text)
-        if operator is None:
-            return
-        self.found.operators.add(operator)
-        hint = nearest(text, operator_names()) if operator[0] is None else ""
-        if hint:
-            self._warn(number, f"onnx has no {text}; {hint}")
-
-    def _warn(self, number: int, message: str) -> None:
-        self.found.warnings.append(printable(f"{self._path}:{number}: {message}"))
-
-    def _error(self, number: int, message: str) -> UsageError:
-        return UsageError(f"{self._path}:{number}: {message}")
+def _summary(found: OperatorList, parts: list[Part]) -> str:
+    standard = sum(map(is_standard, found.operators))
+    others = len(found.operators) - standard
+    text = f"read {standard} operator{'s' * (standard != 1)} of ONNX"
+    text += f" and {others} other name{'s' * (others != 1)}" * bool(others)
+    columns = some([repr(part.column) for part in parts if part.column])
+    return printable(f"{text} as supported from {found.name}" + f", by the column {columns}" * bool(columns))

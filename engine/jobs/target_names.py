@@ -110,7 +110,7 @@ def _quoted(path: Path) -> str:
 
 def _listed(name: str, path: Path) -> Target:
     found = read_operator_list(path)
-    return Target(name, (Listing(name, found.has),), warnings=tuple(found.warnings))
+    return Target(name, (found,), warnings=tuple(found.warnings), notice=found.summary)
 
 
 def _onnxruntime_list(name: str) -> Path:
