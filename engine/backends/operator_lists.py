@@ -134,11 +134,15 @@ def _enter(found: OperatorList, parts: list[Part]) -> None:
     for part, entry, key in (item for item in entries if item[1].supported):
         found.operators.add(key)
         opsets[key].append(entry.opsets)
-        if key[0] is not None or (part.is_table and _enter_variant(found, part, entry, named, stems)):
+        if key[0] is not None or (
+            part.is_table and _enter_variant(found, part, entry, named, stems)
+        ):
             continue
         if (hints := hints - 1) >= 0 and (hint := nearest(entry.name, operator_names())):
             part.warn(entry.line, f"onnx has no {entry.name}; {hint}")
-    found.opsets = {key: [r for rs in each for r in rs] for key, each in opsets.items() if all(each)}
+    found.opsets = {
+        key: [r for rs in each for r in rs] for key, each in opsets.items() if all(each)
+    }
     both = [(p, e) for p, e, key in entries if not e.supported and key in found.operators]
     if both:
         names = some([entry.name for _, entry in both])
@@ -148,7 +152,7 @@ def _enter(found: OperatorList, parts: list[Part]) -> None:
 def _enter_variant(
     found: OperatorList, part: Part, entry: Entry, named: set[Operator], stems: Counter[str]
 ) -> bool:
-    """A link, or a sibling, shows that `Conv2d` is meant as Conv, and `ReduceL` as both of those."""
+    """A link, or a sibling, shows that `Conv2d` is meant as Conv, and `ReduceL` as L1 and L2."""
     if spatial := _WITH_DIMENSIONS.fullmatch(entry.name):
         is_meant = entry.is_linked or stems[spatial[1]] > 1
         meant = [operator(spatial[1])] * is_meant
@@ -172,4 +176,6 @@ def _summary(found: OperatorList, parts: list[Part]) -> str:
     text = f"read {standard} operator{'s' * (standard != 1)} of ONNX"
     text += f" and {others} other name{'s' * (others != 1)}" * bool(others)
     columns = some([repr(part.column) for part in parts if part.column])
-    return printable(f"{text} as supported from {found.name}" + f", by the column {columns}" * bool(columns))
+    return printable(
+        f"{text} as supported from {found.name}" + f", by the column {columns}" * bool(columns)
+    )

@@ -27,7 +27,7 @@ STYLES = {
     ),
     "importer and library": (
         "|OP|Import Support|Library Support|\n|-|-|-|\n|[Add][1]|✅|✅|\n|[Erf][2]|❌|✅|\n"
-        "|[Not][3]|✅|✅|\n|Relu|✅|✅|\n\n[1]: https://example.org/Add \"Add\"",
+        '|[Not][3]|✅|✅|\n|Relu|✅|✅|\n\n[1]: https://example.org/Add "Add"',
         "'Import Support' counts, and not 'Library Support'",
     ),
     "empty version": (
@@ -88,14 +88,17 @@ STYLES = {
         "not about ONNX",
     ),
     "sentence": (f"{DEVICES}It supports `Add`, `Not` and `Relu`, but not Erf or Exp.", None),
-    "labels": (f"{DEVICES}**Supported**: Add, Not, Relu, Mean (planned)\n**Missing**: Erf, Exp", None),
+    "labels": (
+        f"{DEVICES}**Supported**: Add, Not, Relu, Mean (planned)\n**Missing**: Erf, Exp",
+        None,
+    ),
     "page without tables": ("# Chip\n\nIt is fast, as Relu is free.\n\nAdd, Not, Relu", None),
     "bullets": (
         f"{DEVICES}## Operators\n\n- [Add](a): no broadcasting\n- Erf (not supported)\n"
         "- Logic: Not, Relu\n\n## Unsupported\n\n### Math\n\n- Exp",
         None,
     ),
-    "check boxes": ("- [x] Add\n- [ ] Erf\n- [x] Not\n- [X] Relu - 3×3", None),
+    "check boxes": ("- [x] Add\n- [ ] Erf\n- [x] Not\n- [X] Relu - 3\u00d73", None),
     "marked bullets": ("* ✅ Add\n* ❌ Erf\n* Not ✔️\n* Relu :white_check_mark:", None),
     "headings over lines": ("## Supported\nAdd\nNot\nRelu\n## Unsupported\nErf", "Erf, under"),
     "headings over headings": (
@@ -106,7 +109,10 @@ STYLES = {
     "since": ("|Op|Since|\n|-|-|\n|Add||\n|Not|2.1|\n|Relu||", "'Since' may mean"),
     "empty types": ("|Op|Types|\n|-|-|\n|Add|int8|\n|Not||\n|Relu|int8|", "'Types' may mean"),
     "doubtful remark": ("|Op|Notes|\n|-|-|\n|Add|Not supported for int8|\n|Not, Relu||", "'Notes'"),
-    "one device": ("|Op|CPU|GPU|\n|-|-|-|\n|Add|fp32|Not supported|\n|Not|b|b|\n|Relu|f|f|", "'GPU'"),
+    "one device": (
+        "|Op|CPU|GPU|\n|-|-|-|\n|Add|fp32|Not supported|\n|Not|b|b|\n|Relu|f|f|",
+        "'GPU'",
+    ),
     "yes wins": ("|Op|Supported|Opset|\n|-|-|-|\n|Add|Y||\n|Not|Y|1+|\n|Relu|Y|6+|", None),
     "no restrictions": ("|Op|Restrictions|\n|-|-|\n|Add|No|\n|Not|none|\n|Relu|-|", None),
     "tables win": ("|Op|\n|-|\n|Add|\n|Not|\n|Relu|\n\nErf, Exp, Mean", "only the tables count"),

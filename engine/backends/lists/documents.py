@@ -90,7 +90,9 @@ def outline(text: str) -> list[Table | Passage]:
         elif token.type != "inline":
             page.feed(f"<{'/' * (token.nesting < 0)}{token.tag}>" if token.tag else token.content)
         elif "|" in token.content and opener.tag not in ("td", "th") and "#" not in opener.markup:
-            loose("- " * bool(re.match(r"\s*- *\|", source)) + token.content)  # a cell, not a bullet
+            loose(
+                "- " * bool(re.match(r"\s*- *\|", source)) + token.content
+            )  # a cell, not a bullet
         else:
             page.feed(markdown.renderer.render([token], markdown.options, links))
     page.feed("<p>")

@@ -50,12 +50,15 @@ def _side_by_side(rows: list[Row], width: int) -> list[slice]:
 
 
 def _name_column(rows: list[Row]) -> int | None:
-    columns = [[names_in(cell)[0] for cell in cells] for cells in zip(*(r.cells for r in rows), strict=True)]
+    columns = [
+        [names_in(cell)[0] for cell in cells]
+        for cells in zip(*(r.cells for r in rows), strict=True)
+    ]
     counts = [sum(map(is_known, names)) for names in columns]
     for index, (title, *names) in enumerate(columns):
-        if any(names) and not any(map(operator, names)):  # a title such as `Size`, above numbers
-            counts[index] = 0
-        elif re.fullmatch("domain", title, re.I):
+        if (any(names) and not any(map(operator, names))) or re.fullmatch(
+            "domain", title, re.I
+        ):  # a title such as `Size`, above numbers
             counts[index] = 0
         elif re.search("onnx", title, re.I):  # beside another framework's names, which are alike
             counts[index] *= 2
@@ -97,7 +100,9 @@ class _Reader:
             for name in names_in(row.cells[self._names]):
                 for full, opsets in self._in_domains(name, row):
                     is_linked = self._names in row.linked
-                    part.entries.append(Entry(row.line, full, id(row) not in lines, opsets, is_linked))
+                    part.entries.append(
+                        Entry(row.line, full, id(row) not in lines, opsets, is_linked)
+                    )
 
     def _name(self, row: Row) -> str:
         return names_in(row.cells[self._names])[0]
@@ -114,7 +119,9 @@ class _Reader:
             found = _DOMAIN_OPSETS.findall(cells[0])
             return [(f"{domain}:{name}", _ranges(opsets)) for domain, opsets in found]
         domain = "" if self._domains is None else row.cells[self._domains]
-        return [(f"{domain}:{name}" if _DOMAIN.fullmatch(domain) and name.isidentifier() else name, ())]
+        return [
+            (f"{domain}:{name}" if _DOMAIN.fullmatch(domain) and name.isidentifier() else name, ())
+        ]
 
     def _holds_versions(self, column: int) -> bool:
         """Beside them may stand words for none."""
@@ -172,7 +179,7 @@ class _Reader:
         return lacking
 
     def _lists_support(self, column: int) -> bool:
-        """An empty cell under "Since" may as well mean "always", and a number need be no version."""
+        """An empty cell under "Since" may mean "always", and a number need be no version."""
         title = self._titles[column]
         is_titled = re.search("opset|version|support|backend", title, re.I)
         has_ranges = any(re.search(r"\d\+", cell) for cell in self._filled(column))
@@ -191,10 +198,13 @@ class _Reader:
             rows = [
                 row
                 for row in supported
-                if DOUBTFUL.match(row.cells[column]) or (counts_voids and _is_void(row.cells[column]))
+                if DOUBTFUL.match(row.cells[column])
+                or (counts_voids and _is_void(row.cells[column]))
             ]
             if rows:
-                cell = repr(rows[0].cells[column][:40]) if rows[0].cells[column] else "an empty cell"
+                cell = (
+                    repr(rows[0].cells[column][:40]) if rows[0].cells[column] else "an empty cell"
+                )
                 names = some([self._name(row) for row in rows])
                 doubt = f'may mean "not supported" by {cell}, but {names} count as supported'
                 mend = 'a yes/no column named "Supported" decides'
