@@ -94,10 +94,13 @@ def _dequantizes(node: ir.Node, body: Body) -> bool:
     if not record_of(node).has(Trait.CASTS) or not node.inputs or node.inputs[0] is None:
         return False
     before, after = body.facts.dtype(node.inputs[0]), body.facts.dtype(node.outputs[0])
+    if before is None or not before.is_integer() or before.bitwidth > 8:
+        return False
+    narrows = after is not None and after.is_integer() and after.bitwidth < before.bitwidth
     return (
-        before in (ir.DataType.INT8, ir.DataType.UINT8)
+        not narrows
         and after not in (before, ir.DataType.BOOL)
-        and _bytes(node.inputs[0], body) >= _QUANTIZED_FROM
+        and _bytes(node.inputs[0], body) / before.itemsize >= _QUANTIZED_FROM
     )
 
 

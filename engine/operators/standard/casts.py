@@ -15,15 +15,17 @@ from ..computation import Computation, evaluate, is_float, widened
 from ..contents import equal, holding, negated
 from ..edits import refuse
 from ..inference import Inference, ShapeRule
+from ..numbers import limits
 from ..record import Change, Trait, define
 from ..shapes.fact import Fact, followed_size
 from ..sizing import ANY_SIZE, Sizing
 from ..ties import Labelled, beside_axis, tied
 
-# The narrower types have rounding and saturation modes of their own.
+# The narrower floats have rounding and saturation modes of their own.
 _CASTABLE = {"bool", "bfloat16", "float16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)
 }
+_PACKED = {"int2", "uint2", "int4", "uint4"}
 
 
 def _cast_shape(site: Inference) -> Fact:
@@ -58,6 +60,13 @@ def _cast(call: Computation) -> Any:
     if dtype == x.dtype:
         return x
     require(x.dtype.name in _CASTABLE and dtype.name in _CASTABLE)
+    if x.dtype.name in _PACKED:
+        x = x.astype(np.int8)
+    if dtype.name in _PACKED:
+        # Runtimes round and wrap in their own ways, so only what the type holds is folded.
+        low, high = limits(ir.DataType.from_numpy(dtype))
+        require(((x >= low) & (x <= high) & (x == x.astype(np.int8))).all())
+        return x.astype(np.int8).astype(dtype)
     if is_float(x) and dtype.kind in "iu":
         whole, span = np.trunc(widened(x)), np.iinfo(dtype)
         require(((whole >= span.min) & (whole < float(span.max + 1))).all())
