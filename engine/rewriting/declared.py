@@ -44,11 +44,14 @@ class Declarations:
 
 
 @cache
-def _shipped() -> _Records:
+def shipped_declarations() -> list[Declaration]:
     files = sorted((ROOT / "_operators").glob("*.rule"))
-    return _records(
-        declaration for path in files for declaration in shipped_file(path).declarations
-    )
+    return [declaration for path in files for declaration in shipped_file(path).declarations]
+
+
+@cache
+def _shipped() -> _Records:
+    return _records(shipped_declarations())
 
 
 def _records(declarations: Iterable[Declaration]) -> _Records:

@@ -70,7 +70,19 @@ class Clues:
         possible = {opset for opset in found if all(_exists(s, opset) for s in built)}
         if possible and possible <= set(away):
             return [opset for opset in away if opset in possible]
-        return [None] * (4 * len(away) or 1) + away
+        return [None] * (4 * len(away) or 1) + away + self._last_opsets
+
+    @cached_property
+    def _last_opsets(self) -> list[int]:
+        """Those that a guard such as `opset < 13` admits last. They may lack the form at hand."""
+        found = set()
+        for term in self._guards:
+            match term:
+                case t.Apply(
+                    function="<", arguments=(t.Apply(function="opset"), t.Literal(value=int(bound)))
+                ) if moving.OLDEST_OPSET < bound <= LANGUAGE_OPSET:
+                    found.add(bound - 1)
+        return sorted(found)
 
     def _can_match(self, opset: int) -> bool:
         heads = (p.head_nodes(root) for root in self.rule.roots)

@@ -75,7 +75,7 @@ def _einsum(form: NodeForm) -> None:
     form.operands(shape_of, len(terms))
 
 
-def _image(form: NodeForm) -> Shape:
+def image_shape(form: NodeForm) -> Shape:
     listed = written_length(form, "kernel_shape", "strides", "dilations")
     rank = 2 + (listed or (written_length(form, "pads") or 0) // 2)
     rank = rank if rank > 2 else form.pick("rank", (4, 3, 4, 4, 4, 5))
@@ -84,7 +84,7 @@ def _image(form: NodeForm) -> Shape:
     return (min(batch, 2), min(channels, 6), *(min(size, 4) + more for size in spatial))
 
 
-def _window(form: NodeForm, kernel: Shape) -> None:
+def window(form: NodeForm, kernel: Shape) -> None:
     def each(name: str, options: tuple[int, ...], times: int = 1) -> list[int]:
         return [form.pick(f"{name} {i}", options) for i in range(len(kernel) * times)]
 
@@ -99,7 +99,7 @@ def _window(form: NodeForm, kernel: Shape) -> None:
 
 @recipe("Conv ConvTranspose ConvInteger")
 def _convolution(form: NodeForm) -> None:
-    image, weights = _image(form), form.ports[1]
+    image, weights = image_shape(form), form.ports[1]
     transposed = form.operator == "ConvTranspose"
     group = form.known("group") or 1
     if form.is_free(form.patterns.get(form.ports[0])) and (given := form.pinned(weights)):
@@ -126,19 +126,19 @@ def _convolution(form: NodeForm) -> None:
     form.setting("kernel_shape", list(shape[2:]))
     for name in form.ports[2:]:
         form.tensor(name, ())
-    _window(form, shape[2:])
+    window(form, shape[2:])
 
 
 @recipe("MaxPool AveragePool LpPool")
 def _pool(form: NodeForm) -> None:
-    spatial = form.data(_image(form), 3)[2:]
+    spatial = form.data(image_shape(form), 3)[2:]
     sizes = [min(form.pick(f"kernel {i}", (2, 1, 3, n)), n) for i, n in enumerate(spatial)]
-    _window(form, tuple(form.setting("kernel_shape", sizes)))
+    window(form, tuple(form.setting("kernel_shape", sizes)))
 
 
 @recipe("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def _global_pool(form: NodeForm) -> None:
-    form.data(_image(form), 3)
+    form.data(image_shape(form), 3)
 
 
 @recipe("MaxRoiPool RoiAlign")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,8 +100,19 @@ class NodeForm:
             self._inputs[name] = self._operand(port, pattern, tuple(shape), name, wishes)
         return self._shape_of(self._inputs.get(name, ""), tuple(shape))
 
+    def settle(self, name: str, *, present: bool) -> None:
+        """Decide on an input that the pattern leaves optional, where a kernel takes no other."""
+        if isinstance(pattern := self.patterns.get(name), p.Maybe):
+            if present:
+                self.patterns[name] = pattern.pattern
+            else:
+                del self.patterns[name]
+
     def operands(
-        self, shape_of: Callable[[int, list[Shape]], Shape], count: int = 0
+        self,
+        shape_of: Callable[[int, list[Shape]], Shape],
+        count: int = 0,
+        wishes_for: Callable[[int], Mapping[str, Any]] = lambda index: {},
     ) -> list[Shape]:
         """Make the variadic inputs. `shape_of` gets a position and the shapes made so far."""
         port, slots = self.target.variadic, self.slots(count)
@@ -109,7 +120,8 @@ class NodeForm:
         made, shapes = [""] * len(slots), list[Shape]()
         for index in sorted(range(len(slots)), key=lambda i: self.is_free(slots[i][0])):
             pattern, label, run = slots[index]
-            shape, wishes = shape_of(index, shapes), self._share(index, len(slots))
+            shape = shape_of(index, shapes)
+            wishes = {**self._share(index, len(slots)), **wishes_for(index)}
             made[index] = self._operand(port, pattern, shape, label, wishes, run)
             shapes += [self._shape_of(made[index], shape)] if made[index] else []
         self._run = list(filter(None, made))

@@ -7,25 +7,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.signatures import Signature
 
 from ...operators import Trait, having
+from ...rewriting.declared import shipped_declarations
 from ..frozen import Step
-from . import layer_recipes, shape_recipes
+from . import layer_recipes, onnxruntime_recipes, quantized_recipes, shape_recipes
 from .case import TYPES, NoCase, Shape, Want
-from .domains import RECIPES, axes, axis, broadcasting, fill_attributes, recipe
+from .domains import RECIPES, Recipe, axes, axis, broadcasting, fill_attributes, recipe
 from .node_form import NodeForm
 
 if TYPE_CHECKING:
     from .case_maker import CaseMaker
 
 # Importing these fills RECIPES.
-_RECIPE_MODULES = (layer_recipes, shape_recipes)
+_RECIPE_MODULES = (layer_recipes, onnxruntime_recipes, quantized_recipes, shape_recipes)
 
 
 def make(maker: CaseMaker, node: p.Node, want: Want) -> Step:
     form = NodeForm(maker, node, want)
     try:
-        if special := node.signature.has_schema and RECIPES.get(form.operator):
+        if special := _recipe_for(node.signature):
             special(form)
     except (IndexError, TypeError, ValueError, ZeroDivisionError):
         # Recipes compute with whatever a rule or an example has written.
@@ -33,6 +35,17 @@ def make(maker: CaseMaker, node: p.Node, want: Want) -> Step:
     shapes = _elementwise(form)
     fill_attributes(form, len(shapes[0]) if shapes else 0)
     return form.step()
+
+
+def _recipe_for(operator: Signature) -> Recipe | None:
+    """That of a declared operator goes by the names which the shipped declaration gives."""
+    if operator.has_schema:
+        return RECIPES.get(operator.name)
+    if (found := RECIPES.get(str(operator)) if operator.domain else None) is None:
+        return None
+    shipped = (stated.signature for stated in shipped_declarations())
+    is_alike = any(s.name == operator.name and s.inputs == operator.inputs for s in shipped)
+    return found if is_alike else None
 
 
 def _elementwise(form: NodeForm) -> list[Shape]:
@@ -112,15 +125,6 @@ def _top(form: NodeForm) -> None:
     count = form.pick("K", range(1, shape[axis(form, len(shape))] + 1) or [0])
     form.setting("K", [count] if form.maker.opset >= 10 else count)
     form.option("sorted", 1)  # otherwise the order is not defined
-
-
-@recipe("QuantizeLinear DequantizeLinear")
-def _quantize(form: NodeForm) -> None:
-    shape = form.data(form.shape(1))
-    along = form.maker.opset >= 13 and len(shape) > 1 and form.pick("per axis", (False, True))
-    size = (shape[axis(form, len(shape))],) if along else ()
-    form.tensor(form.ports[2], form.tensor(form.ports[1], size, bounds=(1e-3, 100)))
-    form.done.add("axis")
 
 
 @recipe("Range")
