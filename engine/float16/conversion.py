@@ -12,6 +12,7 @@ from .. import progress
 from ..backends.runtime import CannotRun
 from ..checking.models import whole
 from ..checking.models.cases import Case
+from ..checking.models.stepwise import NodeFails, Stepwise
 from ..errors import GoalError
 from ..goals.retyping import Unit, Units, retype
 from ..goals.retyping.editing import converted
@@ -23,13 +24,14 @@ from ..report import Float16, Kept
 from .blame import Blame
 from .choice import Choice
 from .limits import FLOAT, HALF
-from .runs import NodeFails, Run, Survey
+from .runs import Rounded, Survey
 from .samples import surveyed
 from .suspects import Suspects
 
 #: What a goal has against a node of the result.
 Veto = Callable[[ir.Node, Body], str | None]
 
+_ROWS_ARE_OPEN = "assumes that no row of an Attention's mask is fully masked"
 _RUNS = 64  # in the search for what to keep,
 _FEWEST_RUNS = 16
 _BYTES_IN_ALL = 1 << 35  # or fewer, if they would read more weights than this
@@ -55,7 +57,9 @@ class Conversion:
             self._origin += ", and generated ones for the subgraphs that those do not enter"
         suspects = Suspects(self._units, survey)
         self._reasons, self._peaks = suspects.reasons, suspects.constants
-        self._exact: set[Unit] = set()
+        self._exact, self._masked = suspects.exact, suspects.masked
+        #: What the result takes for granted, once there is one.
+        self.assumption = ""
         self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
 
     def run(self) -> tuple[ir.Model, list[str], Float16]:
@@ -71,6 +75,7 @@ class Conversion:
                 continue
             deviation = max(deviations)
             if deviation <= tolerance:
+                self.assumption = _ROWS_ARE_OPEN * bool(self._masked & choice.chosen)
                 names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
                 return result, names, self._account(choice, deviation)
             least = min(least, deviation)
@@ -108,7 +113,7 @@ class Conversion:
             if node in nodes and (reason := self._veto(node, body))
         }
         if not refused:
-            run, deviations = Run(result), []
+            run, deviations = Stepwise(result), []
             for case in self.cases:
                 try:
                     deviations.append(whole.gap(case.expected, run.outputs(case.feed)))
@@ -125,14 +130,15 @@ class Conversion:
         return None
 
     def _blame(self, choice: Choice, deviations: Sequence[float]) -> Blame:
-        run = Run(self._model)
+        run = Rounded(self._model)
         # Cases that are well within the tolerance have little to say, and take as long.
         pairs = zip(self.cases, deviations, strict=True)
         cases = [case for case, deviation in pairs if deviation > self._tolerance / 2]
 
         def error(units: Sequence[Unit], case: Case) -> float:
+            run.rounding = choice.rounding(units)
             try:
-                return whole.gap(case.expected, run.outputs(case.feed, choice.rounding(units)))
+                return whole.gap(case.expected, run.outputs(case.feed))
             except CannotRun:  # as when a size was rounded
                 return math.inf
 

@@ -6,16 +6,17 @@ with padding, a longer sequence, a silent frame.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import signature
 
 from ..goals.retyping import Unit, Units
-from ..graph.traversal import readers
-from ..operators import Trait, record_of
-from .limits import HUGE, SETTINGS, TINY, peak
+from ..operators import Trait
+from . import digits
+from .flow import Flow, has
+from .limits import HUGE, TINY, peak
 from .runs import Survey
 
 _STEPS_TO_POLE = 6  # from a square or an epsilon to the division that it ends in
@@ -28,8 +29,12 @@ class Suspects:
     """`reasons` has the units to keep, each with the first reason that was found."""
 
     def __init__(self, units: Units, survey: Survey) -> None:
-        self._units, self._peaks = units, survey.peaks
+        self._units, self._flow, self._peaks = units, Flow(units), survey.peaks
         self.reasons: dict[Unit, str] = {}
+        #: Those of them whose weights must not be rounded either.
+        self.exact = set(digits.sizing(self._flow))
+        #: The Attention nodes whose masks are too large for float16.
+        self.masked: set[Unit] = set()
         #: The largest magnitude in each constant.
         self.constants = {
             value: peak(tensor.numpy())
@@ -41,22 +46,15 @@ class Suspects:
         for unit in units:
             if not unit.is_junction:
                 self._by_operator(unit)
-                if unit.node not in survey.reached and not _has(unit, Trait.EXACT):
+                if unit.node not in survey.reached and not has(unit, Trait.EXACT):
                     self._keep([unit], "no input reached it, so it could not be measured")
-        self._by_counting()
+        counting = digits.counting(self._flow)
+        self._keep(counting, "float16 has too few digits for sizes, positions and angles")
+        self._keep(self.exact, "a size is computed from it, which rounding could change")
 
     def _keep(self, units: Iterable[Unit | None], reason: str) -> None:
         for unit in filter(None, units):
             self.reasons.setdefault(unit, reason)
-
-    def _takers(self, value: ir.Value) -> Iterator[Unit]:
-        """The units that the value's numbers flow into, Casts from float to float among them."""
-        units = self._units
-        yield from filter(None, map(units.taker.get, units.slots_of(value)))
-        for node in readers(value):
-            is_cast = record_of(node).has(Trait.CASTS) and node.inputs[0] is value
-            if is_cast and node.outputs[0] in units.maker:
-                yield units.maker[node.outputs[0]]
 
     def _by_constants(self) -> None:
         fills: Mapping[ir.Value, float] = {
@@ -78,35 +76,41 @@ class Suspects:
         found: dict[Unit, None] = {}
         huge = [constant]
         for value in huge:  # grows meanwhile
-            for unit in self._takers(value):
+            for unit in self._overflowing(value):
                 if unit not in found and self._passes_size_on(unit, value is constant):
                     huge += unit.results
                 found[unit] = None
         return list(found)
+
+    def _overflowing(self, huge: ir.Value) -> list[Unit]:
+        takers = list(self._flow.takers(huge))
+        masked = {unit for unit in takers if _is_mask_of_attention(unit, huge)}
+        self.masked |= masked
+        return [unit for unit in takers if unit not in masked]
 
     def _passes_size_on(self, unit: Unit, is_direct: bool) -> bool:
         if unit.is_junction:
             return True
         if unit.node.op_type in _BOUNDING:
             return not is_direct
-        if _has(unit, Trait.MULTIPLIES) and _has(unit, Trait.ARITHMETIC):
+        if has(unit, Trait.MULTIPLIES) and has(unit, Trait.ARITHMETIC):
             # Times a mask it gives 0 or stays huge. Anything between was a change of scale.
             return not any(0 < self._peaks.get(value, 0) <= HUGE for value in unit.results)
-        return _has(unit, _LIGHT)
+        return has(unit, _LIGHT)
 
     def _up_to_pole(self, start: ir.Value) -> list[Unit]:
         """Its readers, and the short way from it to a root or a division that magnifies it."""
-        found = list(self._takers(start))
+        found = list(self._flow.takers(start))
         ways, seen = [(start, list[Unit]())], set()
         for value, way in ways:  # grows meanwhile
-            for unit in self._takers(value):
+            for unit in self._flow.takers(value):
                 operator, longer = unit.node.op_type, [*way, unit]
                 is_divisor = operator == "Div" and unit.node.inputs[1] is value
                 if is_divisor or operator in _ROOTS:
                     found += longer
                 elif operator == "Reciprocal" or self._exponent(unit) < 1:
-                    found += [*longer, *self._takers(unit.results[0])]
-                goes_on = unit.is_junction or operator == "Sqrt" or _has(unit, _LIGHT)
+                    found += [*longer, *self._flow.takers(unit.results[0])]
+                goes_on = unit.is_junction or operator == "Sqrt" or has(unit, _LIGHT)
                 if goes_on and not is_divisor and len(way) < _STEPS_TO_POLE and unit not in seen:
                     seen.add(unit)
                     ways += [(result, longer) for result in unit.results]
@@ -127,17 +131,18 @@ class Suspects:
             if value in self._units.values and (largest > HUGE or 0 < largest < TINY):
                 size = "large" if largest > HUGE else "small"
                 reason = f"its values were measured, and are too {size} for float16"
-                self._keep([self._units.maker.get(value), *self._takers(value)], reason)
+                takers = self._overflowing(value) if largest > HUGE else self._flow.takers(value)
+                self._keep([self._units.maker.get(value), *takers], reason)
 
     def _by_operator(self, unit: Unit) -> None:
         node = unit.node
-        if _has(unit, Trait.RANDOM):
+        if has(unit, Trait.RANDOM):
             self._keep([unit], "it would draw other random numbers")
         elif node.op_type.endswith("QuantizeLinear") or node.op_type == "DequantizeLinear":
             self._keep([unit], "rounding would move the steps of its quantization")
         elif not unit.results:
             return
-        elif _has(unit, Trait.EXPLODES):
+        elif has(unit, Trait.EXPLODES):
             self._keep_to_pole(unit, "an exponential overflows on inputs a little larger")
         elif self._sums_squares(unit):
             self._keep_to_pole(unit, "a sum of squares overflows from elements of 256 on")
@@ -149,17 +154,17 @@ class Suspects:
 
     def _sums_squares(self, unit: Unit) -> bool:
         node, result = unit.node, unit.results[0]
-        if _has(unit, Trait.REDUCTION):
-            return _has(unit, Trait.MULTIPLIES)
-        if _has(unit, Trait.NORMALIZES):
+        if has(unit, Trait.REDUCTION):
+            return has(unit, Trait.MULTIPLIES)
+        if has(unit, Trait.NORMALIZES):
             # Those with an epsilon, and Attention, are layers whose kernels sum in float.
             found = signature("", node.op_type)
             is_layer = found and not found.attributes.keys().isdisjoint(("epsilon", "scale"))
             stash = node.attributes.get("stash_type")
             return not is_layer or (stash is not None and stash.value == 0)
         sums = (
-            _has(taker, Trait.ADDS) and _has(taker, Trait.REDUCTION)
-            for taker in self._takers(result)
+            has(taker, Trait.ADDS) and has(taker, Trait.REDUCTION)
+            for taker in self._flow.takers(result)
         )
         return self._exponent(unit) == 2 and any(sums)
 
@@ -179,58 +184,8 @@ class Suspects:
         open_before, open_after = (sum(not isinstance(d, int) for d in s) for s in (before, after))
         return open_before > open_after
 
-    def _by_counting(self) -> None:
-        """Keep the arithmetic from inputs, positions and sizes to what needs their every digit.
 
-        Behind a layer the digits are lost anyway, and measuring decides.
-        """
-        units, mixed = self._units, self._behind_layers()
-        needy = [value for value in units.values if value not in mixed and self._is_needy(value)]
-        reason = "float16 has too few digits for sizes, positions and angles"
-        for value in needy:
-            self._keep((u for u in self._takers(value) if _minds_digits(u.node, value)), reason)
-        seen = set(needy)
-        for value in needy:  # grows meanwhile
-            if maker := units.maker.get(value):
-                self._keep([maker], reason)
-                sources = [v for v in (*maker.reads, *maker.node.inputs[:1]) if v in units.values]
-                needy += [v for v in sources if v and v not in seen]
-                seen.update(needy[-len(sources) :])
-
-    def _is_needy(self, value: ir.Value) -> bool:
-        return any(_minds_digits(node, value) for node in readers(value))
-
-    def _behind_layers(self) -> set[ir.Value]:
-        units = self._units
-        pending = [v for v in self.constants if (t := units.stored(v)) and t.size > SETTINGS]
-        pending += [value for unit in units if self._is_layer(unit) for value in unit.results]
-        pending += [v for v in units.values if v.producer() in units.obstacles]
-        found = set(pending)
-        while pending:
-            results = {v for unit in self._takers(pending.pop()) for v in unit.results}
-            pending += results - found
-            found |= results
-        return found
-
-    def _is_layer(self, unit: Unit) -> bool:
-        """An outer product, as of positions and frequencies, sums nothing and is none."""
-        if unit.is_junction or not _has(unit, Trait.LAYER) or not unit.results:
-            return False
-        shapes = [self._units.values[value].facts.shape(value) for value in unit.reads]
-        if unit.node.op_type == "MatMul":
-            return not ((shapes[0] and shapes[0][-1] == 1) or (shapes[1] or ())[-2:-1] == (1,))
-        return unit.node.op_type != "Einsum" or any(s is None or len(s) > 1 for s in shapes)
-
-
-def _has(unit: Unit, traits: Trait) -> bool:
-    return not unit.is_junction and record_of(unit.node).has(traits)
-
-
-def _minds_digits(node: ir.Node, value: ir.Value) -> bool:
-    record = record_of(node)
-    if node.op_type == "Cast":
-        to = node.attributes.get("to")
-        return to is not None and not to.is_ref() and ir.DataType(to.value).is_integer()
-    if record.has(Trait.PERIODIC) or (record.has(Trait.JUMPS) and record.has(Trait.ELEMENTWISE)):
-        return True
-    return any(node.inputs[i] is value for i in record.truncates if i < len(node.inputs))
+def _is_mask_of_attention(unit: Unit, value: ir.Value) -> bool:
+    """Such a mask may become -inf, as Attention gives a row that is all masked zeros, not NaN."""
+    inputs = unit.node.inputs
+    return unit.node.op_type == "Attention" and value in inputs[3:4] and value not in inputs[:3]

@@ -10,17 +10,18 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, Provider, release
 from ..backends.targets import Target
-from ..checking.frozen import Copier, randomness
 from ..checking.models import whole
 from ..checking.models.cases import Case
+from ..checking.models.stepwise import Stepwise
 from ..errors import GoalError
-from ..float16 import TOLERANCE, Conversion
+from ..float16 import FLOAT, HALF, TOLERANCE, Conversion
 from ..goals.goal import is_judged
+from ..goals.retyping import Units
 from ..graph.backup import take_graphs
-from ..graph.body import Body, opsets_of
+from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import count_operators, label, model_nodes
-from ..report import Firing, Report
+from ..report import Firing, Report, Unreached
 from ..search.bench import Bench, OutOfTime
 from ..search.specimens import Specimen
 from .job import Job
@@ -34,7 +35,26 @@ def halve(
     inputs: str | Mapping[str, Any] | None,
     report: Report,
 ) -> None:
-    """Convert in place, or raise `GoalError` and change nothing."""
+    """Convert in place. Where that fails, the model stays as it is."""
+    if not Units(model, FLOAT, HALF, declared).values:
+        report.notices.append("the model has no float tensor to convert to float16")
+        return
+    try:
+        _halve(model, job, target, declared, inputs, report)
+    except GoalError as error:
+        if not job.allow_partial:
+            raise
+        report.unreached.append(Unreached("float", "the whole model", str(error)))
+
+
+def _halve(
+    model: ir.Model,
+    job: Job,
+    target: Target | None,
+    declared: FindRecord,
+    inputs: str | Mapping[str, Any] | None,
+    report: Report,
+) -> None:
     tolerance = TOLERANCE if job.tolerance is None else job.tolerance
 
     def veto(node: ir.Node, body: Body) -> str | None:
@@ -52,6 +72,11 @@ def halve(
     if found := report.verification:
         then = f"then in float16 they deviate from that by {account.deviation:.1e}"
         report.verification = replace(found, summary=f"before float16, {found.summary}; {then}")
+    if conversion.assumption:
+        report.assumptions["float16"] = conversion.assumption
+    listed = (value for value in result.graph.inputs if value.is_initializer())
+    if result.ir_version >= 4 and any(value.dtype == FLOAT for value in listed):
+        report.notices.append("weights that are listed as inputs stay float; see --freeze-weights")
     take_graphs(model, result)
     report.firings += [Firing("float16", node) for node in converted]
     report.operators_after, report.float16 = count_operators(model_nodes(model)), account
@@ -73,8 +98,7 @@ def _require_casts_allowed(
 
 def _run_whole(result: ir.Model, provider: Provider, cases: list[Case], tolerance: float) -> None:
     """As its users will run it."""
-    copier = Copier(result)
-    is_random = randomness(copier.graph(result.graph, opsets_of(result.graph)), copier.constants)
+    is_random = Stepwise(result).is_random
     try:
         loaded = whole.Loaded(result, provider)
         for case in cases:

@@ -1,0 +1,92 @@
+"""The values that need more than float16's three digits, whatever the samples say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from ..goals.retyping import Unit
+from ..graph.traversal import readers
+from ..operators import Trait, record_of
+from .flow import Flow, has
+from .limits import SETTINGS
+
+
+def counting(flow: Flow) -> Iterator[Unit]:
+    """The arithmetic from inputs, positions and sizes to what truncates, compares or is periodic.
+
+    Behind a layer the digits are lost anyway, and measuring decides.
+    """
+    mixed = _behind_layers(flow)
+    plain = (value for value in flow.units.values if value not in mixed)
+    needy = [value for value in plain if any(_minds_digits(n, value) for n in readers(value))]
+    for value in needy:
+        yield from (unit for unit in flow.takers(value) if _minds_digits(unit.node, value))
+    yield from flow.upstream(needy)
+
+
+def sizing(flow: Flow) -> Iterator[Unit]:
+    """All that computes a float which becomes a size, as the durations of speech do."""
+    pending = [
+        value
+        for body in flow.units.bodies
+        for node in body.nodes()
+        for index, value in enumerate(node.inputs)
+        if value and (node.op_type == "Range" or index == record_of(node).sized_by)
+    ]
+    seen, floats = set(pending), []
+    while pending:
+        value = pending.pop()
+        if value in flow.units.values:
+            floats.append(value)
+        elif (node := value.producer()) and _carries_numbers(node):
+            unread = record_of(node).unread
+            sources = [v for i, v in enumerate(node.inputs) if v and i != unread and v not in seen]
+            seen.update(sources)
+            pending += sources
+    return flow.upstream(floats)
+
+
+def _carries_numbers(node: ir.Node) -> bool:
+    """A count of what was picked, as by NonZero or TopK, is no rounded number."""
+    record = record_of(node)
+    passes = record.has(Trait.EXACT | Trait.ARITHMETIC | Trait.ADDS | Trait.REDUCTION)
+    return passes and not record.has(Trait.JUMPS | Trait.DECIDES)
+
+
+def _behind_layers(flow: Flow) -> set[ir.Value]:
+    units = flow.units
+    pending = [v for v in units.values if (t := units.stored(v)) is not None and t.size > SETTINGS]
+    pending += [value for unit in units if _is_layer(unit, flow) for value in unit.results]
+    pending += [v for v in units.values if (node := v.producer()) and _is_opaque(node, flow)]
+    found = set(pending)
+    while pending:
+        results = {value for unit in flow.takers(pending.pop()) for value in unit.results}
+        pending += results - found
+        found |= results
+    return found
+
+
+def _is_opaque(node: ir.Node, flow: Flow) -> bool:
+    return node in flow.units.obstacles and node.op_type != "Range"
+
+
+def _is_layer(unit: Unit, flow: Flow) -> bool:
+    """An outer product, as of positions and frequencies, sums nothing and is none."""
+    if not has(unit, Trait.LAYER):
+        return False
+    shapes = [flow.facts(value).shape(value) for value in unit.reads]
+    if unit.node.op_type == "MatMul":
+        return (shapes[0] or ())[-1:] != (1,) and (shapes[1] or ())[-2:-1] != (1,)
+    return unit.node.op_type != "Einsum" or any(s is None or len(s) > 1 for s in shapes)
+
+
+def _minds_digits(node: ir.Node, value: ir.Value) -> bool:
+    record = record_of(node)
+    if node.op_type == "Cast":
+        to = node.attributes.get("to")
+        return to is not None and not to.is_ref() and ir.DataType(to.value).is_integer()
+    if record.has(Trait.PERIODIC) or (record.has(Trait.JUMPS) and record.has(Trait.ELEMENTWISE)):
+        return True
+    return any(node.inputs[i] is value for i in record.truncates if i < len(node.inputs))
