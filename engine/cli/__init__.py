@@ -11,7 +11,18 @@ from ..errors import GoalError, ModelError, RewriteError, TerminationError, Veri
 from . import process, terminal
 
 # Each module holds a click command named `command`, and imports onnx only inside it.
-COMMANDS = ("apply", "check", "diagnose", "explain", "find", "show", "list", "fmt", "lsp")
+COMMANDS = (
+    "apply",
+    "check",
+    "compare",
+    "diagnose",
+    "explain",
+    "find",
+    "show",
+    "list",
+    "fmt",
+    "lsp",
+)
 _DEFAULT = "apply"
 _INTERRUPTED = 130
 _MODEL_FAULTS = (ModelError, GoalError, TerminationError, VerificationError)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import UsageError
 from ..jobs.batch_plan import Task, plan
 from ..jobs.job import Job
 from . import display, options, terminal
+from .pages import write_page
 from .process import usable_cores
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @click.option("--dry-run", is_flag=True, help="Write nothing.")
 @options.jobs(help="Models at a time.  [default: the usable cores]")
 @options.as_json
-@click.option("--report", "page", metavar="FILE.html", help="Write a page about the run.")
+@options.page
 def command(
     paths: tuple[str, ...],
     output: str | None,
@@ -159,8 +159,6 @@ def command(
     if job.has_idle_options:
         mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
-    if page is not None and not page.lower().endswith((".html", ".htm")):
-        raise click.UsageError("--report writes a web page, so its name must end in .html")
     tasks = plan(paths, output, in_place, dry_run)
 
     from ..jobs.batch import readable_models
@@ -181,20 +179,11 @@ def command(
     if len(results) > 1 and not as_json:
         display.show_total(results)
     if page is not None:
-        _write_page(results, Path(page))
+        from ..tools.html_report import html_report
+
+        write_page(html_report(results), Path(page))
     if not all(result.ok for result in results):
         click.get_current_context().exit(1)
-
-
-def _write_page(results: list[FileResult], path: Path) -> None:
-    from ..storage import atomic
-    from ..tools.html_report import html_report
-
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write([html_report(results).encode(errors="backslashreplace")], path)
-    except OSError as error:
-        raise UsageError(f"{path}: the report cannot be written: {error.strerror}") from None
 
 
 def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generator[FileResult]:

@@ -44,3 +44,14 @@ time_limit = click.option(
     metavar="SECONDS",
     help="How long to search on a back end, for one model.",
 )
+
+
+def _page_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not name.lower().endswith((".html", ".htm")):
+        raise click.UsageError("--report writes a web page, so its name must end in .html")
+    return name
+
+
+page = click.option(
+    "--report", "page", metavar="FILE.html", callback=_page_name, help="Write a page about the run."
+)

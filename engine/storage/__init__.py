@@ -1,5 +1,6 @@
 """Model files. Large weights stay where they are on disk until they are read or copied."""
 
+from .layout import model_digest
 from .protos import from_proto, to_proto
 from .read import StoredModel, load
 from .spilling import spill
@@ -11,6 +12,7 @@ __all__ = [
     "digest",
     "from_proto",
     "load",
+    "model_digest",
     "sample",
     "save",
     "spill",

@@ -1,5 +1,6 @@
 """Lays a model out as the pieces of its files, which hold no large weights until written."""
 
+import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,14 @@ Piece = bytes | Region | _Deferred
 
 def write_pieces(pieces: Iterable[Piece], file: BinaryIO) -> None:
     file.writelines(_chunks(pieces))
+
+
+def model_digest(model: ir.Model) -> bytes:
+    """Equal for models that would be written as the same file."""
+    hasher = hashlib.sha256()
+    for chunk in _chunks(model_file(model)):
+        hasher.update(chunk)
+    return hasher.digest()
 
 
 def _chunks(pieces: Iterable[Piece]) -> Iterator[bytes]:

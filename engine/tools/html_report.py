@@ -12,6 +12,7 @@ from .drawing import draw
 
 if TYPE_CHECKING:
     from ..jobs.batch import FileResult
+    from .compare import Outcome
 
 _LISTED = 50  # skipped or unreached nodes for one model
 _HEAD = """<!doctype html>
@@ -49,6 +50,25 @@ def html_report(results: Sequence[FileResult]) -> str:
     )
     overview = f"<table><tr><th>Model<th>Nodes<th>Result{''.join(rows)}</table>"
     return _HEAD + overview + "\n".join(map(_section, range(len(ordered)), ordered)) + "</html>\n"
+
+
+def html_comparison(a: str, b: str, outcome: Outcome) -> str:
+    tone = {"agree": "good", "differ": "bad"}.get(outcome.verdict, "mind")
+    lines = [(tone, f"{outcome.verdict}: {outcome.summary}")]
+    lines += [("bad", str(line)) for line in (outcome.parting, *outcome.interface) if line]
+    lines += [("mind", note) for note in outcome.notes]
+    outputs = [
+        (o.name, "" if o.deviation is None else f"{o.deviation:.1e}", o.difference or "agrees")
+        for o in outcome.outputs
+    ]
+    totals = ("all", *(counts.total() for counts in outcome.operators))
+    parts = [
+        f"<h2>A is {_text(a)}, B is {_text(b)}</h2>",
+        *(f'<p class="{tone}">{_text(line)}</p>' for tone, line in lines),
+        f"<h3>Outputs</h3>{_table(('Output', 'Deviation', 'Result'), outputs)}" * bool(outputs),
+        f"<h3>Operators</h3>{_table(('Operator', 'A', 'B'), [totals, *outcome.counts])}",
+    ]
+    return f"{_HEAD}{''.join(parts)}</html>\n"
 
 
 def _text(value: object) -> str:

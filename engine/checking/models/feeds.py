@@ -32,7 +32,7 @@ class Input:
 
 
 def read_arrays(given: str | Mapping[str, Any]) -> Values:
-    return dict(given) if isinstance(given, Mapping) else _read_npz(given)
+    return dict(given) if isinstance(given, Mapping) else read_npz(given)
 
 
 def read_feed(
@@ -56,7 +56,7 @@ def read_feed(
     return {name: _cast(name, data, inputs[name]) for name, data in feed.items()}
 
 
-def _read_npz(path: str) -> Values:
+def read_npz(path: str) -> Values:
     try:
         with open(path, "rb") as file:
             if not zipfile.is_zipfile(file):

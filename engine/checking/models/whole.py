@@ -67,13 +67,13 @@ def beyond(
         if len(wanted) != len(found):
             return f"in the output {name}, there are {len(found)} tensors, not {len(wanted)}"
         for one, other in zip(wanted, found, strict=True):
-            if not same(one, other) and (how := _beyond(tolerance, one, other)):
+            if not same(one, other) and (how := tensor_beyond(tolerance, one, other)):
                 return f"in the output {name}, {how}"
     return None
 
 
 @np.errstate(all="ignore")
-def _beyond(tolerance: float, expected: Array, actual: Array) -> str | None:
+def tensor_beyond(tolerance: float, expected: Array, actual: Array) -> str | None:
     alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
     if not alike or expected.dtype.kind in "bOSUc":
         return str(compare(expected, actual) or "") or None
