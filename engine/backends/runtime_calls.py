@@ -137,6 +137,7 @@ def _from_runtime(value: Any) -> Any:
 @functools.cache
 def _open(name: str) -> _Provider:
     ort = _runtime(name)
+    ort.set_default_logger_severity(_SILENT)  # some kernels warn past their session's logger
     if name == "cpu":
         return _Provider("the CPU", False, _CPU, lambda _: [_CPU])
     return _webgpu(ort) if name == "webgpu" else _built_in(ort, name)

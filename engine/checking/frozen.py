@@ -47,6 +47,11 @@ class Step:
         return bool(self.domain) or not versions("", self.operator)
 
     @cached_property
+    def is_seeded(self) -> bool:
+        """Each new session of it then draws the same numbers."""
+        return any(attribute.name == "seed" for attribute in self.attributes)
+
+    @cached_property
     def key(self) -> Hashable:
         """Equal for steps that compute the same function."""
         present = tuple(map(bool, self.inputs)), tuple(map(bool, self.outputs))

@@ -97,7 +97,7 @@ class Machine:
         """Or why there is none."""
         key = self._provider.name, step.key, tuple(map(_type_key, arguments))
         session = _sessions.get(key)
-        if session is None:
+        if session is None or step.is_seeded:  # a kept session would draw on
             try:
                 session = self._provider.session(_model(step, arguments), fall_back=False)
             except CannotRun as error:

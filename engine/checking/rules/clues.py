@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, cast
 
 from onnx_ir import DataType
@@ -16,7 +16,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
 
 from ...goals import moving
-from ..claims import signatures_in, terms_in
+from ..claims import hold, signatures_in, terms_in, variables
 from ..machine import OLDEST_OPSET
 from .case import TYPES
 
@@ -61,6 +61,8 @@ class Clues:
 
         None is to stay. It comes first, unless pattern and replacement have no opset in common.
         """
+        if later := self._later_opsets:
+            return [*later, None]
         result = self.rule.replacement
         if isinstance(result, t.Build) and any(result.signature is n.signature for n in self.nodes):
             return [None]
@@ -83,6 +85,20 @@ class Clues:
                 ) if moving.OLDEST_OPSET < bound <= LANGUAGE_OPSET:
                     found.add(bound - 1)
         return sorted(found)
+
+    @cached_property
+    def _later_opsets(self) -> list[int]:
+        """Those that a guard on `opset` wants, if it rules out the version that is matched."""
+        tests = [guard for guard in t.conjuncts(*self.rule.guards) if not variables(guard)]
+        newest = max((node.signature.version for node in self.nodes), default=LANGUAGE_OPSET)
+        superseded = all(
+            node.signature is not signature(node.signature.domain, node.signature.name)
+            for node in self.nodes
+        )
+        allows = partial(hold, tests, lambda name: None)
+        if not superseded or allows(newest) is not False:
+            return []
+        return [opset for opset in sorted(self._changes) if opset > newest and allows(opset)]
 
     def _can_match(self, opset: int) -> bool:
         heads = (p.head_nodes(root) for root in self.rule.roots)

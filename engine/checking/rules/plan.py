@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...backends.runtime import CannotRun
 from ...graph.body import opsets_of
 from ..arrays import Array, Values, arrays_in
-from ..frozen import Copier, Step, array_of, ops_in, randomness
+from ..frozen import Copier, Step, array_of, is_random, ops_in, randomness
 from ..interpreter import Interpreter, Runner, Scope
 
 
@@ -24,6 +24,7 @@ class Plan:
         self.steps = [op.step for op in ops_in(self.block) if stored.keys().isdisjoint(op.outputs)]
         self.constants = {str(value.name): array_of(tensor) for value, tensor in stored.items()}
         self.is_random = randomness(self.block, stored) is not None
+        self.is_seeded = all(step.is_seeded for step in self.steps if is_random(step, step.inputs))
         self._inputs = {str(value.name): value for value in self.block.inputs}
 
     def run(self, feed: Values, runner: Runner) -> Trace:

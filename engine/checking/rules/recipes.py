@@ -145,7 +145,7 @@ def _multinomial(form: NodeForm) -> None:
 
 @recipe("DFT STFT")
 def _fourier(form: NodeForm) -> None:
-    length = form.data((form.size("batch"), form.pick("length", (4, 8, 6)), 1), 3)[1]
+    length = form.data((form.size("batch"), form.pick("length", (4, 8, 6)), 1), 2)[1]
     frame = form.pick("frame", (2, length))
     form.option("frame_step", 1, 2)
     form.setting("frame_length", form.tensor("window", (frame,))[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from onnx_ir import DataType
 
 from .case import Shape
 from .domains import axes, axis, broadcasting, recipe, some, spelled, written_length
@@ -288,17 +289,42 @@ def _blocks(form: NodeForm) -> None:
         form.data((batch, depth, height * block, width * block))
 
 
+_COORDINATES = "coordinate_transformation_mode"
+_POLICIES = ("stretch", "not_larger", "not_smaller")
+
+
+def _origins(form: NodeForm) -> list[str]:
+    found = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
+    found += ["tf_crop_and_resize"] * ("roi" in form.patterns)
+    found += ["tf_half_pixel_for_nn"] * (form.maker.opset in (11, 12))
+    return found + ["half_pixel_symmetric"] * (form.maker.opset >= 19)
+
+
 @recipe("Resize Upsample")
 def _resize(form: NodeForm) -> None:
     shape = form.data(tuple(size or 1 for size in form.shape(4, 4)))
-    factors = (1, 2, 2, 3, 1.5, 0.5)
-    scales = [1 if i < 2 else form.pick(f"scale {i}", factors) for i in range(len(shape))]
-    if form.maker.opset in (11, 12) or "roi" in form.patterns:
+    named = axes(form, len(shape), range(2, len(shape))) if "axes" in form.patterns else []
+    listed = named or range(len(shape))
+    factors = (1, 2, 2, 3, 1.5, 0.5, 0.7, 1.2)
+    scales = [1 if i < 2 else form.pick(f"scale {i}", factors) for i in listed]
+    if form.option(_COORDINATES, *_origins(form)) == "tf_crop_and_resize":
+        starts = [0 if i < 2 else form.pick(f"start {i}", (0.25, 0, -0.5)) for i in listed]
+        ends = [1 if i < 2 else form.pick(f"end {i}", (0.75, 1, 1.5)) for i in listed]
+        form.setting("roi", starts + ends, needed=True, dtype=DataType.FLOAT)
+    elif form.maker.opset in (11, 12) or "roi" in form.patterns:
         form.setting("roi", [], dtype=form.maker.dtype)
-    sizes = [math.ceil(size * scale) for size, scale in zip(shape, scales, strict=True)]
+    sizes = [math.ceil(shape[i] * scale) for i, scale in zip(listed, scales, strict=True)]
     sized = form.maker.resolve(form.patterns.get("sizes")) is not None
     if not sized or form.setting("sizes", sizes) is None:
         form.setting("scales", scales, needed=True)
+    elif form.maker.opset in (11, 12):
+        form.setting("scales", [], dtype=DataType.FLOAT)
+    # Runtimes refuse these options in the other modes.
+    modes = ("nearest", "linear") * 2 + ("cubic",) * (form.maker.opset > 10)
+    mode = form.option("mode", *modes)
+    smooths = form.option("antialias", 0, int(mode != "nearest"))
+    form.option("exclude_outside", 0, int(mode == "cubic" or bool(smooths)))
+    form.option("keep_aspect_ratio_policy", "stretch", *_POLICIES * bool(named))
     form.done.update(("roi", "scales", "sizes", "axes"))
 
 

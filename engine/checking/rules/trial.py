@@ -170,7 +170,8 @@ class Trial:
         if outcome.fault or not outcome.plans:
             return outcome
         outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
-        if all(plan.is_random for plan in outcome.plans):
+        is_seeded = all(plan.is_seeded for plan in outcome.plans)
+        if all(plan.is_random for plan in outcome.plans) and not is_seeded:
             outcome.obstacle = "both sides draw random numbers"
             return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
