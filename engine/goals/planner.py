@@ -211,7 +211,8 @@ class Planner:
                     self._drafts += len(outcome.nodes) // _NODES_A_DRAFT if weighing else 0
                     yield outcome
                 elif not (weighing and rule in weighing.detours):  # most are for other cases
-                    reasons.append(_reason(rule, outcome))
+                    place = 0 if _came_close(rule, outcome) else len(reasons)
+                    reasons.insert(place, _reason(rule, outcome))
 
     def _start(self, site: Site, tier: Tier, reasons: list[str]) -> float:
         return self._price(site, _Way(tier, self._ancestry.get(site.node, frozenset())), reasons)
@@ -258,6 +259,11 @@ def _released(site: Site | None) -> bool:
     if site:
         release(site.nodes)
     return site is not None
+
+
+def _came_close(rule: Rule, decline: Decline) -> bool:
+    """A rule's first guard tends to say which nodes it is for, and a later one what they lack."""
+    return decline.cause is Cause.GUARD and decline.span in (g.span for g in rule.guards[1:])
 
 
 def _reason(rule: Rule, decline: Decline) -> str:
