@@ -18,13 +18,16 @@ def model(text, opset=18, ir_version=10, domains=()):
     return onnx.parser.parse_model(text)
 
 
-def run(proto, feed):
+def session(proto):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-    return session.run(None, feed)
+    return ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def run(proto, feed):
+    return session(proto).run(None, feed)
 
 
 def random_feed(proto, seed=0, symbolic=3):

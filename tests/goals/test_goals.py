@@ -85,12 +85,12 @@ def test_what_is_out_of_reach_is_listed_by_operator_node_and_reason():
 
 
 def test_a_partial_move_keeps_the_opset_and_reaches_the_rest():
-    text = "g (float[2,3] x) => (float[2,3] y) { s = Softsign(x) y = Bernoulli(s) }"
+    text = "g (float[2,3] x) => (bfloat16[2,3] y) { s = Softsign(x) y = Cast<to=16>(s) }"
     subject = ir.from_proto(model(text))
     report = Pipeline(Job(opset=11, without=("Softsign",), allow_partial=True)).run(subject)
     onnx.checker.check_model(ir.to_proto(subject), full_check=True)
     assert subject.opset_imports[""] == 18 and "keeps its opset" in report.notices[0]
-    assert [item.operator for item in report.unreached] == ["Bernoulli"]
+    assert [item.operator for item in report.unreached] == ["Cast"]
     assert "Softsign" not in report.operators_after
 
 

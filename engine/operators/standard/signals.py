@@ -18,7 +18,8 @@ from ..sizing import ANY_SIZE, Sizing
 
 
 def _stft_shape(site: Inference) -> Fact:
-    batch, length, _ = site.inputs[0].shape or unknowns(3)
+    # onnxruntime also takes a real signal without the last axis.
+    batch, length, *_ = site.inputs[0].shape or unknowns(3)
     step, frame = site.maybe_scalar(1), site.maybe_scalar(3)
     if frame is None and site.input(2).shape:
         frame = site.shape(2)[0]
