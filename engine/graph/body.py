@@ -16,6 +16,7 @@ from ..operators import record_of
 from ..operators.numbers import as_array
 from ..operators.shapes import Fact
 from ..storage import spill
+from .calls import Calls
 from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
 from .hazards import Exposed, Hazard, Hazards
@@ -32,6 +33,7 @@ from .traversal import (
     subgraphs,
     with_nested,
 )
+from .wiring import Rewiring, detach, set_inputs, unlink
 
 _SHARED_BYTES = 256  # equal new constants up to this size are stored once
 
@@ -46,17 +48,19 @@ class Body:
         given: Mapping[ir.Value, Fact] | None = None,
         declared: FindRecord = record_of,
         exposed: Exposed = (),
+        calls: Calls | None = None,
     ) -> None:
         self.model = model
         self.function = function
         self.graph = function.graph if function is not None else model.graph
         self.opsets = {**opsets_of(model.graph), **opsets_of(self.graph)}
         self.opsets.setdefault("", _oldest_opset(model.ir_version))
-        self.facts = Facts(model, self.opsets, given or {}, declared)
+        self.facts = Facts(model, self.opsets, given or {}, declared, calls)
         self.hazards = Hazards(self.graph, self.facts.beside(given or {}), exposed)
         self.facts.constants.exposure = self.hazards
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
+        self.rewiring = Rewiring()
         self.unsorted = False
         self.edited = False
         # While a goal is planned, a node that the opset lacks may be built, to be lowered next.
@@ -147,9 +151,7 @@ class Body:
             self.facts.forget(dropped)
             changed = changed or bool(dropped.name)
         with keeping_sharding(node):
-            node.resize_inputs(len(inputs))
-            for index, value in enumerate(inputs):
-                node.replace_input_with(index, value)
+            set_inputs(node, tuple(inputs))
         node.attributes.clear()
         for attribute in attributes:
             node.attributes.add(attribute)
@@ -203,7 +205,7 @@ class Body:
         self.hazards.replaced(old, new)
         self.facts.replaced(old, new)
         self.touched += readers(old)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.rewiring.move_uses(old, new)
 
     def remove_unused(self, values: Iterable[ir.Value]) -> list[ir.Node]:
         """Remove what makes these values if nothing reads them, and so on upstream."""
@@ -223,9 +225,8 @@ class Body:
 
     def _remove(self, node: ir.Node) -> None:
         for part in with_nested(node):
-            assert part.graph is not None
-            part.resize_inputs(0)
-            part.graph.remove(part)
+            detach(part)
+            unlink(part)
             for value in part.outputs:
                 self.facts.forget(value)
 

@@ -1,4 +1,4 @@
-"""If, Loop, Scan and calls of model-local functions, inferred through their bodies."""
+"""If, Loop and Scan, inferred through their bodies."""
 
 from __future__ import annotations
 
@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from ..operators.arguments import UndefinedError, axis_in
-from ..operators.inference import ABSENT, Inference, NotKnownError
+from ..operators.inference import Inference, NotKnownError
 from ..operators.shapes import dims
-from ..operators.shapes.fact import UNKNOWN, Fact, either, filled
+from ..operators.shapes.fact import Fact, either, filled
 from ..operators.shapes.polynomial import Dim, unknown
-from .constants import Constants
 from .traversal import root_graphs, subgraphs
 
 if TYPE_CHECKING:
     from .facts import Facts
 
 
-_MAX_CALL_DEPTH = 32
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
 
 
@@ -196,28 +194,6 @@ def _scan(facts: Facts, site: Inference) -> list[Fact]:
             shape.insert(axis_in(axis, len(shape) + 1), length)
         found.append(Fact(fact.dtype, None if shape is None else tuple(shape)))
     return found
-
-
-def call(facts: Facts, site: Inference) -> list[Fact]:
-    """Each call is inferred anew: two calls must not share the unknowns of one body."""
-    node = site.node
-    function = facts.model.functions[node.op_identifier()]
-    if function in facts.callers or len(facts.callers) >= _MAX_CALL_DEPTH:
-        return [UNKNOWN]
-    arguments = {name: a for name, a in function.attributes.items() if a.value is not None}
-    for name, attribute in node.attributes.items():
-        if (resolved := facts.constants.resolved(attribute)) is not None:
-            arguments[name] = resolved
-    given = dict.fromkeys(function.inputs, ABSENT)
-    given.update(zip(function.inputs, site.inputs, strict=False))
-    opsets = {**facts.opsets, **function.opset_imports}
-    inner = facts.beside(given, opsets)
-    inner.callers = (*facts.callers, function)
-    inner.constants = Constants(facts.model, opsets, arguments)
-    for formal, actual in zip(function.inputs, node.inputs, strict=False):
-        if actual is not None:
-            inner.constants.known[formal] = facts.constants.contents(actual)
-    return [inner.of(value)._replace() for value in function.outputs]
 
 
 RULES = {"If": _if, "Loop": _loop, "Scan": _scan}

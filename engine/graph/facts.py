@@ -20,7 +20,9 @@ from ..operators.record import Operator
 from ..operators.shapes.fact import INTEGER_RANGES, UNKNOWN, Fact, Shape, both, followed_size
 from ..operators.shapes.polynomial import Symbolic
 from . import control, fallback, value_info
+from .calls import Calls
 from .constants import Constants
+from .wiring import use_count
 
 _NOTHING: Mapping[ir.Value, Fact] = MappingProxyType({})
 _SIZED_BY_DATA = having(Trait.SIZED_BY_DATA)
@@ -47,7 +49,9 @@ class Facts:
         opsets: Mapping[str, int],
         given: Mapping[ir.Value, Fact] = _NOTHING,
         declared: FindRecord = record_of,
+        calls: Calls | None = None,
     ) -> None:
+        self.calls = calls or Calls(model)
         self.declared = declared
         self.model = model
         self.opsets = opsets
@@ -63,7 +67,8 @@ class Facts:
         self, given: Mapping[ir.Value, Fact], opsets: Mapping[str, int] | None = None
     ) -> Facts:
         """Another inference in the same model, from other premises."""
-        return Facts(self.model, self.opsets if opsets is None else opsets, given, self.declared)
+        opsets = self.opsets if opsets is None else opsets
+        return Facts(self.model, opsets, given, self.declared, self.calls)
 
     def of(self, value: ir.Value) -> Fact:
         fact = self._known.get(value)
@@ -119,7 +124,7 @@ class Facts:
         stale = [old, *now_constant] if merged != before or now_constant else []
         # What was learnt inside a branch need not hold outside it.
         if new.graph is None or new.graph is old.graph:
-            if not new.uses():
+            if not use_count(new):
                 self._known[new] = merged
             elif (gained := both(offered, before)) and gained != offered:
                 self._known[new] = gained
@@ -224,7 +229,7 @@ class Facts:
         record = (RECORDS.get(name) if not domain else None) or self.declared(node)
         rule = record.shape
         if self.model.functions and node.op_identifier() in self.model.functions:
-            rule = partial(control.call, self)
+            rule = partial(self.calls.infer, self)
         elif not domain and (node.version or self.opsets.get("", 0)) > LANGUAGE_OPSET:
             rule = fallback.declared_only
         elif name in control.RULES and not domain:

@@ -16,6 +16,7 @@ from ..errors import ModelError
 from ..operators.shapes import Fact
 from ..operators.shapes.fact import either
 from .body import Body
+from .calls import Calls
 from .facts import FindRecord
 from .hazards import Exposed, Hazard
 from .names import Namespace
@@ -72,7 +73,11 @@ def callers_first(model: ir.Model) -> list[ir.Function]:
 
 @contextmanager
 def function_body(
-    model: ir.Model, function: ir.Function, calls: Sequence[CallSite], declared: FindRecord
+    model: ir.Model,
+    function: ir.Function,
+    calls: Sequence[CallSite],
+    declared: FindRecord,
+    known: Calls | None = None,
 ) -> Iterator[Body]:
     """The body with all that its calls agree on, attributes that refer to theirs included.
 
@@ -91,7 +96,8 @@ def function_body(
         elif calls:
             omitted += [(node, position, formal) for node, position in formal.uses()]
     resolved = _resolve_references(function, calls)
-    body = Body(model, function, given, declared, [x for call in calls for x in call.exposed])
+    exposed = [x for call in calls for x in call.exposed]
+    body = Body(model, function, given, declared, exposed, known)
     body.maybe_absent = maybe_absent
     for node, position, _ in omitted:
         if _is_optional(node, position, body):

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 import onnx_ir as ir
 
 from ..operators import Trait, having
+from .wiring import detach, each_reader, has_mark, is_read
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 # Standard operators that have bodies. Looking at these alone keeps a walk cheap.
@@ -51,14 +52,11 @@ def reads(node: ir.Node) -> list[ir.Value]:
 
 def readers(value: ir.Value) -> list[ir.Node]:
     """The nodes that read a value, without those of a replacement still being built."""
-    return [node for node in value.consumers() if node.graph is not None]
+    return list(dict.fromkeys(each_reader(value)))
 
 
 def is_used(value: ir.Value) -> bool:
-    for node, _ in value._uses:  # `uses()` copies them all, however many there are
-        if node.graph is not None:
-            return True
-    return value.is_graph_output() or (value._metadata is not None and HELD in value._metadata)
+    return is_read(value) or value.is_graph_output() or has_mark(value, HELD)
 
 
 def ancestors(values: Iterable[ir.Value], ends: Container[ir.Value] = ()) -> Iterator[ir.Node]:
@@ -77,7 +75,7 @@ def ancestors(values: Iterable[ir.Value], ends: Container[ir.Value] = ()) -> Ite
 def release(nodes: Iterable[ir.Node]) -> None:
     """Make nodes that are being thrown away stop counting as readers."""
     for node in all_nodes(nodes):
-        node.resize_inputs(0)
+        detach(node)
 
 
 def root_graphs(model: ir.Model) -> list[ir.Graph]:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
+from ..graph.wiring import use_count
 from ..rewriting.worklist import Rewriter
 from ..storage import digest, sample
 from .editing import PerBody, is_understood, reuse, scopes
@@ -92,5 +93,5 @@ def _share(rewriter: Rewriter, group: list[ir.Value]) -> None:
     else:
         kept, group = first, [value for value in group[1:] if value.graph is first.graph]
     for value in group:
-        if value.uses():
+        if use_count(value):
             reuse(rewriter, NAME, value, kept)

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import is_used, readers, subgraphs
+from ..graph.wiring import use_count
 from ..operators.inference import all_numbers
 from ..operators.shapes import Fact, dims
 from ..operators.shapes.fact import Elements, Shape, filled
@@ -130,7 +131,7 @@ def _cheapen_target(rewriter: Rewriter, node: ir.Node, offers: _Offers) -> None:
     if len(node.inputs) != 2 or len(node.outputs) != 1:
         return
     data, target = node.inputs
-    if data is None or target is None or len(target.uses()) > 1 or facts.is_constant(target):
+    if data is None or target is None or use_count(target) > 1 or facts.is_constant(target):
         return
     old, new, given = facts.shape(data), facts.shape(node.outputs[0]), facts.of(target).elements
     if new is None or given is None or len(given) != len(new):

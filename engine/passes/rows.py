@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from ..graph.body import Body
 from ..graph.traversal import readers
+from ..graph.wiring import use_count
 from ..operators import Trait, having
 from ..operators.decline import Decline
 from ..operators.inference import all_numbers, numbers
@@ -60,7 +61,7 @@ def _adds_to_product(node: ir.Node, body: Body) -> ir.Node | None:
         product = value and value.producer()
         if value and product and product.op_type == "MatMul" and product.graph is node.graph:
             sizes = _sizes(value, body)
-            alone = len(value.uses()) == 1 and not value.is_graph_output()
+            alone = use_count(value) == 1 and not value.is_graph_output()
             fits = sizes and len(sizes) > 2 and sizes == _sizes(node.outputs[0], body)
             if not (alone and fits and body.facts.dtype(value) in _GEMM_TYPES):
                 continue
@@ -96,7 +97,7 @@ def _lines_up(operand: ir.Value, result: list[int], body: Body) -> bool:
     if sizes is None or math.prod(sizes[:-1]) not in (1, math.prod(result[:-1])):
         return False
     # A second copy of a shared constant would make the file larger.
-    shared = body.facts.is_constant(operand) and len(operand.uses()) > 1
+    shared = body.facts.is_constant(operand) and use_count(operand) > 1
     return not shared or len(sizes) <= 2 or math.prod(sizes) == 1
 
 

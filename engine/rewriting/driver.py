@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Declaration, Rule
 
 from ..graph.body import Body, set_ir_version
+from ..graph.calls import Calls
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
 from ..graph.mending import mend
 from ..graph.names import unshadow
@@ -100,11 +101,11 @@ class _ModelWalk:
 
     def __post_init__(self) -> None:
         self._calls: dict[ir.OperatorIdentifier, list[CallSite]] = {}
+        self._known = Calls(self.model)
 
     def rewrite(self) -> None:
-        self._add_calls(
-            self._calls_in(self._body(Body(self.model, declared=self.program.declared)))
-        )
+        main = Body(self.model, declared=self.program.declared, calls=self._known)
+        self._add_calls(self._calls_in(self._body(main)))
         done: set[ir.Function] = set()
         while todo := [f for f in callers_first(self.model) if f not in done]:
             for function in todo:
@@ -130,7 +131,7 @@ class _ModelWalk:
         kinds: dict[object, list[CallSite]] = {}
         for call in calls:
             kinds.setdefault(call.kind, []).append(call)
-        with function_body(self.model, function, calls, self.program.declared) as body:
+        with function_body(self.model, function, calls, self.program.declared, self._known) as body:
             inner_calls = self._calls_in(self._body(body))
         copies = self._specialize(function, list(kinds.values())) if len(kinds) > 1 else []
         if not copies:
@@ -144,7 +145,9 @@ class _ModelWalk:
         for calls in kinds:
             copies.append(copy_for(function, self.model))
             self.run.lineage.copy(all_nodes(function), all_nodes(copies[-1]))
-            with function_body(self.model, copies[-1], calls, self.program.declared) as body:
+            with function_body(
+                self.model, copies[-1], calls, self.program.declared, self._known
+            ) as body:
                 inner_calls += self._calls_in(self._body(body))
         passes_on = len({(call.node.op_identifier(), call.kind) for call in inner_calls}) > len(
             {call.node.op_identifier() for call in inner_calls}

@@ -2,6 +2,8 @@
 
 LIST_ITEMS = 1_000_000  # with those of the lists inside it
 MATCHING_STEPS = 100_000  # nodes and layouts that one pattern may try at one node
+# The search for a run among the same siblings is given up once both of these are reached.
+RUN_SEARCHES, RUN_CANDIDATES = 8, 5_000
 INTEGER_BITS = 4096
 EVALUATION_STEPS = 1_000_000  # at one node: 1 for a turn of a comprehension, 50 for a `def` call
 NODES_PER_REPLACEMENT = 100_000

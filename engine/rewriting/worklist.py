@@ -15,6 +15,7 @@ from ..errors import TerminationError
 from ..graph.body import Body
 from ..graph.hazards import why_delicate
 from ..graph.traversal import label, readers, release
+from ..graph.wiring import WIDE, use_count
 from ..operators import record_of
 from ..operators.decline import Cause, Decline
 from ..report import Firing, Report, Skip, Unreached
@@ -31,6 +32,7 @@ from .templates import Templates
 _Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
 # A false guard is a rule saying no; the report is for what stood in a rule's way.
 _UNREMARKABLE = (Cause.GUARD, Cause.STRUCTURE)
+_VARIADIC = frozenset(("Concat", "Max", "Mean", "Min", "Sum"))
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,16 @@ class Rewriter:
     def __init__(self, body: Body, run: Run) -> None:
         self.body = body
         self.run = run
-        self._matching = Matching(body)
+        self._matching = Matching(body, prunes=True)
         self._templates = Templates(body, run.keep_functions)
         self._unsayable: set[Rule] = set()
 
     def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
         """Rewrite to a fixed point."""
+        with self.body.rewiring.in_bulk():
+            self._settle(index, passes)
+
+    def _settle(self, index: RuleIndex, passes: Sequence[Pass]) -> None:
         firings = self.run.report.firings
         pending = self.body.nodes()
         waiting: dict[ir.Node, None] = {}
@@ -128,7 +134,7 @@ class Rewriter:
         removed = splice(site, stem)
         run.lineage.record(site, stem, width, removed)
         for value in upstream:
-            if len(value.uses()) == 1:
+            if use_count(value) == 1:
                 self.body.touched += readers(value)
 
     def replace(self, step: str, old: ir.Value, new: ir.Value, *, takes_name: bool = False) -> bool:
@@ -214,13 +220,23 @@ class Rewriter:
         return len(self.run.report.firings) > count
 
     def _drain(self, index: RuleIndex, nodes: list[ir.Node], waiting: dict[ir.Node, None]) -> None:
-        """Look at the nodes in order, and after each rewrite at what it touched."""
+        """Look at the nodes in order, and after each rewrite at what it touched.
+
+        Wide nodes wait, the narrower first. One that is looked at after each change among its
+        inputs, or that swallows a chain link by link, would cost the square of its width.
+        """
         touched = self.body.touched
         touched.clear()
         stack = list(dict.fromkeys(nodes))[::-1]
         queued = set(stack)
-        while stack:
+        widest, later = WIDE, list[ir.Node]()
+        while stack or later:
+            if not stack:
+                widest, stack, later = 2 * widest, later[::-1], []
             node = stack.pop()
+            if len(node.inputs) > widest or (node.op_type in _VARIADIC and _width(node) > widest):
+                later.append(node)
+                continue
             queued.remove(node)
             rules = index.candidates(node) if node.graph is not None else ()
             if not rules:
@@ -278,3 +294,10 @@ class Rewriter:
             release(site.nodes)
             return decline
         return None
+
+
+def _width(node: ir.Node) -> int:
+    """Its inputs, with those of its likes among their producers."""
+    makers = {value.producer() for value in node.inputs if value is not None}
+    alike = (maker for maker in makers if maker and maker.op_type == node.op_type)
+    return len(node.inputs) + sum(len(maker.inputs) for maker in alike)

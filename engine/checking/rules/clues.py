@@ -170,7 +170,7 @@ class Clues:
                 left, right = term.arguments
                 among = term.function == "in"
                 for one, other in [(left, right)] if among else [(left, right), (right, left)]:
-                    if subject := _subject(one):
+                    if (subject := _subject(one)) and _stands_alone(other):
                         found.setdefault(subject, []).append(Wish(other, among))
         return found
 
@@ -212,6 +212,15 @@ def _subject(term: t.Term) -> tuple[str, str] | None:
         case t.Apply(function="shape" | "rank" | "size", arguments=(t.Variable(name=name),)):
             return name, term.function
     return None
+
+
+def _stands_alone(term: t.Term) -> bool:
+    """Whether it needs no variable of a comprehension around it."""
+    parts = list(t.walk(term))
+    loops = (loop for part in parts if isinstance(part, t.Comprehension) for loop in part.loops)
+    own = {name for loop in loops for name in loop.names}
+    own |= {part.name for part in parts if isinstance(part, t.Fold)}
+    return all(part.name in own for part in parts if isinstance(part, t.Local))
 
 
 def _exists(written: Signature, opset: int) -> bool:

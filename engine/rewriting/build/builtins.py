@@ -136,9 +136,25 @@ def _const(e: Evaluator, value: Any) -> bool:
 
 
 def _used_once(e: Evaluator, value: Any) -> bool:
+    return e.surroundings().has_one_user(_tensor(value))
+
+
+def _times_read(e: Evaluator, value: Any) -> int:
+    return e.surroundings().times_read(_tensor(value))
+
+
+def _alike(e: Evaluator, value: Any, other: Any) -> bool:
+    a, b = (e.surroundings().maker(_tensor(item)) for item in (value, other))
+    if a is None or b is None or (a.op_identifier(), a.version) != (b.op_identifier(), b.version):
+        return False
+    written = ({k: (x.value, x.ref_attr_name) for k, x in n.attributes.items()} for n in (a, b))
+    return bool(operator.eq(*written))
+
+
+def _tensor(value: Any) -> ir.Value:
     if not is_tensor(value):
         raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
-    return e.surroundings().uses(value) <= 1
+    return value
 
 
 def _unshared(e: Evaluator, *values: Any) -> bool:
@@ -154,10 +170,8 @@ def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
 
 
 def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
-    if not is_tensor(value):
-        raise Decline(Cause.VALUE, f"{describe(value)} is not a tensor")
     e.surroundings()  # what lies upstream differs from match to match
-    return e.builder.body.upstream(value, name)
+    return e.builder.body.upstream(_tensor(value), name)
 
 
 def _rest(e: Evaluator, value: Any) -> Rest:
@@ -283,6 +297,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "const": _const,
     "present": lambda e, value: value is not None,
     "used_once": _used_once,
+    "times_read": _times_read,
+    "alike": _alike,
     "unshared": _unshared,
     "inputs": _inputs,
     "upstream": _upstream,

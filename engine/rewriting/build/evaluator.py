@@ -17,7 +17,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 
 from ...graph.body import Body
 from ...graph.facts import Facts
-from ...graph.traversal import readers
+from ...graph.wiring import each_reader, use_count
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
 from .. import limits
@@ -45,8 +45,14 @@ class Neighbourhood:
     matched: Sequence[ir.Node]
     replaced: Sequence[ir.Value | None]
 
-    def uses(self, value: ir.Value) -> int:
-        return len(readers(value)) + value.is_graph_output()
+    def has_one_user(self, value: ir.Value) -> bool:
+        """Or none."""
+        nodes = each_reader(value)
+        first = None if value.is_graph_output() else next(nodes, None)
+        return all(node is first for node in nodes)
+
+    def times_read(self, value: ir.Value) -> int:
+        return use_count(value)
 
     def maker(self, value: ir.Value) -> ir.Node | None:
         return value.producer()
@@ -58,7 +64,10 @@ class Neighbourhood:
 
     def keeps_to_itself(self, values: Iterable[ir.Value]) -> bool:
         matched = set(self.matched)
-        return all(not v.is_graph_output() and matched.issuperset(readers(v)) for v in values)
+        return all(
+            not v.is_graph_output() and all(node in matched for node in each_reader(v))
+            for v in values
+        )
 
 
 class Evaluator:

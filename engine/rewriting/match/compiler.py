@@ -21,6 +21,7 @@ from onnx_rules.dsl.terms import Kind
 
 from .equality import Place
 from .matching import Match, Matching
+from .pruning import early_guards
 
 _MOST_LOOPS = 18  # Python nests no more than 20 blocks
 
@@ -35,6 +36,7 @@ def compile_matcher(rule: Rule) -> Matcher:
     compiler = _Compiler()
     source = compiler.rule(rule)
     namespace: dict[str, Any] = {"Place": Place, **compiler.constants}
+    namespace["GUARDS"] = early_guards(rule) if len(rule.roots) > 1 else ()
     exec(compile(source, "<matcher>", "exec"), namespace)
     return Matcher(source, namespace["match"])
 
@@ -116,7 +118,7 @@ class _Compiler:
             return
         known = {name for part in p.walk(*earlier) for name in p.names(part)}
         links = sorted(((n, d) for n, d in _depths(root).items() if n in known), key=lambda x: x[1])
-        near = f"m.near({self._constant(root)}, {links!r}, {f.bound})"
+        near = f"m.near({self._constant(root)}, {links!r}, {f.bound}, GUARDS)"
         if not isinstance(root, p.Siblings):
             f.loop(values[root], near)
             self._test(f, root, values[root], "None")
@@ -126,7 +128,8 @@ class _Compiler:
         self._test(each, root.pattern, "value", "None")
         each.line(f"yield {each.bound}")
         given = ", ".join([name, name.lower(), near, f.bound, *_results(f, values, earlier)])
-        f.line(f"{values[root]}, with_run = m.siblings({given})")
+        f.require(f"(run := m.siblings({given}))")
+        f.line(f"{values[root]}, with_run = run")
         f.bound = "with_run"
 
     def _test(self, f: _Function, pattern: p.Pattern, value: str, place: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
 
 import onnx_ir as ir
@@ -19,6 +19,7 @@ from ...graph.body import Body
 from ...graph.reading import read_call
 from ...graph.translate import no_such_choice, translate
 from ...graph.traversal import is_used
+from ...graph.wiring import reader_batches, use_count
 from ...operators import Trait, record_of
 from ...operators.call import Call
 from ...operators.choices import unknown_choices
@@ -31,10 +32,13 @@ from ..build.evaluator import Evaluator
 from ..build.values import Rest, read
 from .equality import Place, equals, same
 from .layouts import lay_out, reorderings
+from .pruning import EarlyGuards
 
 # What is bound so far, by name. The matcher keeps its own notes under these keys.
 Bindings = dict[Any, Any]
 NODES, COMPARISONS = "#nodes", "#comparisons"
+# Among more, trying every choice of further roots costs more than asking the guards early.
+_MANY_READERS = 8
 
 
 class Miss(enum.Enum):
@@ -60,8 +64,11 @@ class Match:
 
 
 class Matching:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, *, prunes: bool = False) -> None:
+        """If it `prunes`, it may leave out matches whose guards do not hold."""
         self.body = body
+        self._prunes = prunes
+        self._searched: dict[object, tuple[int, int]] = {}  # for runs, by their first candidate
         self._steps = 0
 
     def start(self) -> Bindings:
@@ -183,39 +190,47 @@ class Matching:
         return self._layouts(pattern, pattern.items, orders, value, bound)
 
     def near(
-        self, pattern: p.Pattern, links: Sequence[tuple[str, int]], bound: Bindings
-    ) -> list[ir.Value]:
+        self,
+        pattern: p.Pattern,
+        links: Sequence[tuple[str, int]],
+        bound: Bindings,
+        guards: EarlyGuards,
+    ) -> Iterator[ir.Value]:
         """Where a further root may be: at most so many nodes after a value that is bound."""
         for name, depth in links:
             given = bound.get(name)
             front = [v for v in (given if type(given) is list else [given]) if is_tensor(v)]
-            if not front:
-                continue
-            makers = (value.producer() for value in front if depth == 0)
-            found = dict.fromkeys(value for node in makers if node for value in node.outputs)
-            for _ in range(depth):
-                nodes = dict.fromkeys(node for value in front for node in value.consumers())
-                front = [
-                    value for node in nodes if node.graph is not None for value in node.outputs
-                ]
-                found |= dict.fromkeys(front)
-            if found:
-                return list(found)
+            if self._prunes and sum(map(use_count, front)) > _MANY_READERS:
+                ready = [guard for names, guard in guards if names <= bound.keys()]
+                if not self._settles({**bound, COMPARISONS: ()}, ready):
+                    return
+            seen: set[ir.Value] = set()
+            for value in _after(front, depth):
+                if value not in seen:
+                    seen.add(value)
+                    yield value
+            if seen:
+                return
         self.miss(pattern, Miss.UNCONNECTED, None, bound)
-        return []
 
     def siblings(
         self,
         pattern: p.Siblings,
         matcher: Callable[[Matching, ir.Value, Bindings], Iterator[Bindings]],
-        candidates: list[ir.Value],
+        candidates: Iterator[ir.Value],
         bound: Bindings,
         *roots: Any,
-    ) -> tuple[list[ir.Value], Bindings]:
+    ) -> tuple[list[ir.Value], Bindings] | None:
         """The values of a run, and the bindings with its rows. `roots` are matched already."""
+        first = tuple(islice(candidates, 1))
+        searches, tried = self._searched.get((pattern, first), (0, 0))
+        if searches >= limits.RUN_SEARCHES and tried >= limits.RUN_CANDIDATES:
+            return None
+        listed = [*first, *candidates]
+        self._searched[pattern, first] = searches + 1, tried + len(listed)
         taken, steps, found = _flat(roots), self._steps, []
         scope = next(value.graph for value in taken if value)
-        for value in candidates:
+        for value in listed:
             self._steps = steps
             if value not in taken and value.graph is scope:
                 found += [(value, own) for own in matcher(self, value, {**bound, NODES: ()})]
@@ -335,6 +350,21 @@ def _in_terms_of(pattern: p.Node, call: Call, node: ir.Node, body: Body) -> Call
 
 def _asks(pattern: p.Pattern) -> bool:
     return not isinstance(pattern, p.Anything | p.Maybe)
+
+
+def _after(values: list[ir.Value], depth: int) -> Iterator[ir.Value]:
+    """The results of the nodes that follow, the nearer first. At depth 0, of their own nodes.
+
+    The first readers of a much-read value come early, so that a match among them ends the search.
+    """
+    if depth == 0:
+        yield from (output for v in values if (node := v.producer()) for output in node.outputs)
+        return
+    for batches in zip_longest(*map(reader_batches, values), fillvalue=()):
+        front = [output for batch in batches for node in batch for output in node.outputs]
+        yield from front
+        if depth > 1:
+            yield from _after(list(dict.fromkeys(front)), depth - 1)
 
 
 def _flat(roots: Sequence[Any]) -> list[Any]:

@@ -1,0 +1,136 @@
+"""Edits and questions that cost the same however wide the graph is at that place.
+
+onnx-ir's own copy all of a node's inputs, a value's uses or a graph's outputs each time. Only this
+module reaches past its public interface.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import onnx_ir as ir
+
+WIDE = 32  # inputs, or readers
+
+
+def use_count(value: ir.Value) -> int:
+    return len(value._uses)
+
+
+def is_read(value: ir.Value) -> bool:
+    """By a node of a graph, and not just by a draft."""
+    for node, _ in value._uses:  # noqa: SIM110 (a generator would treble the time)
+        if node.graph is not None:
+            return True
+    return False
+
+
+def each_reader(value: ir.Value) -> Iterator[ir.Node]:
+    """A node comes once for each input that reads the value. No use may change meanwhile."""
+    return (node for node, _ in value._uses if node.graph is not None)
+
+
+def reader_batches(value: ir.Value) -> Iterator[list[ir.Node]]:
+    """The readers in ever larger parts, between which drafts may come and go."""
+    seen: set[ir.Node] = set()
+    count = WIDE
+    while True:
+        first = list(islice(each_reader(value), count))
+        yield [node for node in dict.fromkeys(first) if node not in seen]
+        if len(first) < count:
+            return
+        seen.update(first)
+        count *= 2
+
+
+def has_mark(value: ir.Value, key: str) -> bool:
+    """`meta` would make a store for every value that is asked."""
+    return value._metadata is not None and key in value._metadata
+
+
+def detach(node: ir.Node) -> None:
+    """Take all inputs from a node."""
+    if node.device_configurations:
+        node.resize_inputs(0)
+        return
+    for index, value in enumerate(node._inputs):
+        if value is not None:
+            value._remove_usage(node, index)
+    node._inputs = ()
+
+
+def unlink(node: ir.Node) -> None:
+    """Take a node out of its graph."""
+    assert node.graph is not None
+    node.graph._nodes.remove(node)
+    node.graph = None
+
+
+class Rewiring:
+    """Moves uses from one value to another."""
+
+    def __init__(self) -> None:
+        self._places: dict[ir.Value, list[int]] = {}  # among their graph's outputs
+        self._opened: list[ir.Node] | None = None
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Meanwhile a wide node's inputs are a list that changes in place, not a tuple."""
+        outer, self._opened = self._opened, []
+        try:
+            yield
+        finally:
+            for node in self._opened:
+                node._inputs = tuple(node._inputs)
+            self._opened = outer
+
+    def move_uses(self, old: ir.Value, new: ir.Value) -> None:
+        if old.is_graph_output():
+            self._move_outputs(old, new)
+        for node, index in old.uses():
+            self.set_input(node, index, new)
+
+    def set_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
+        inputs: Any = node._inputs
+        if len(inputs) <= WIDE or self._opened is None or node.device_configurations:
+            node.replace_input_with(index, value)
+            return
+        if type(inputs) is tuple:
+            inputs = node._inputs = list(inputs)  # type: ignore[assignment]
+            self._opened.append(node)
+        inputs[index]._remove_usage(node, index)
+        inputs[index] = value
+        value._add_usage(node, index)
+
+    def _move_outputs(self, old: ir.Value, new: ir.Value) -> None:
+        assert old.graph is not None
+        outputs = old.graph.outputs
+        places = self._places.pop(old, [])
+        for place in places:
+            if place < len(outputs) and outputs[place] is old:
+                outputs[place] = new
+        if not old.is_graph_output():
+            self._places[new] = places
+            return
+        found: dict[ir.Value, list[int]] = {}  # for the first time, or after others changed them
+        for place, value in enumerate(outputs.data):
+            found.setdefault(value, []).append(place)
+        self._places |= found
+        self._move_outputs(old, new)
+
+
+def set_inputs(node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> None:
+    if len(inputs) <= WIDE or node.device_configurations:
+        node._inputs = tuple(node._inputs)
+        node.resize_inputs(len(inputs))
+        for index, value in enumerate(inputs):
+            node.replace_input_with(index, value)
+        return
+    detach(node)
+    node._inputs = inputs
+    for index, value in enumerate(inputs):
+        if value is not None:
+            value._add_usage(node, index)
