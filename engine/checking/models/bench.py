@@ -16,7 +16,7 @@ from ..frozen import Block, Step, is_random
 from ..interpreter import Interpreter, Scope
 from ..machine import Machine, NoKernel
 from ..rerun import Rerun
-from . import results, samples
+from . import results, samples, ties
 from .pieces import History, Piece
 
 _MOST_ELEMENTS = 1 << 27  # that one node may be asked to make
@@ -60,6 +60,9 @@ class Bench:
         self._on_provider = Interpreter(self.rerun, history.constants)
         #: Each piece's `within`: the widest on the values that reached it in the original.
         self.within = {piece: self._tolerance(piece, Scope()) for piece in history.pieces}
+        self._leaning = [Interpreter(r, history.constants) for r in ties.leaning(self._run_on_cpu)]
+        #: The largest share of a piece's integers that lay next to a tie, and went the other way.
+        self.tipped: dict[Piece, float] = {}
         self.provider_differs = False  # from the CPU, in a way that is not held against a rule
 
     def on_generated(self, piece: Piece) -> Finding:
@@ -133,7 +136,20 @@ class Bench:
             return None
         # Cancellation and steps make much of rounding. The old side shows where, and how much.
         shaken = list(self._shaken(piece.before, scope))
-        return differ(expected, actual, slack=partial(results.slack, shaken))
+        slack = partial(results.slack, shaken)
+        how = differ(expected, actual, slack=slack)
+        return how and differ(expected, self._settled(piece, scope, expected, actual), slack=slack)
+
+    def _settled(
+        self, piece: Piece, scope: Scope, expected: list[Any], actual: list[Any]
+    ) -> list[Any]:
+        if not any(str(op.step) == "QuantizeLinear" for op in piece.after.ops):
+            return actual
+        leaned = (side.run(piece.after, scope.inner({})) for side in self._leaning)
+        settled = list(map(ties.settled, expected, actual, *leaned))
+        shares = map(ties.share_tipped, actual, settled)
+        self.tipped[piece] = max(self.tipped.get(piece, 0.0), *shares)
+        return settled
 
     def _shaken(self, block: Block, scope: Scope) -> Iterable[list[Any]]:
         for draw in range(results.DRAWS):

@@ -57,14 +57,14 @@ def deviation(expected: Any, actual: Any) -> float:
     return max(gaps)
 
 
-def disturbed(value: Any, draw: int, within: float = 0.0, salt: int = 0) -> Any:
+def disturbed(value: Any, draw: int, within: float = 0.0, salt: int = 0, floor: float = 0.0) -> Any:
     """Floats moved as by rounding, or by an approximation: all up, all down, then at random."""
     if not floating(value):
         return value
     random = np.random.default_rng([draw, salt])
     signs = (1, -1)[draw] if draw < 2 else random.choice((1, -1), value.shape)
     error = signs * _NOISE * tolerance_of(value.dtype)
-    return moved(value, error, more=signs * approximation(value, within))
+    return moved(value, error, floor, more=signs * approximation(value, within))
 
 
 def slack(shaken: Sequence[Any], index: int, steady: Array) -> Array:

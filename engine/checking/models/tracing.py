@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...backends.runtime import CannotRun
 from ..frozen import Block, Op, ops_in
 from ..interpreter import Interpreter, Scope
-from . import results
+from . import results, ties
 from .bench import Bench, Differs, Finding, NotCompared
 from .pieces import History, Piece
 
@@ -117,10 +117,12 @@ class Shake(_Run):
         super().__init__(history, bench, set())
         self._draw = draw
         self._within: dict[ir.Value, float] = defaultdict(float)
+        self._tipped: dict[ir.Value, float] = defaultdict(float)
         called = [value for op in ops_in(history.original) if op.function for value in op.outputs]
         for piece in history.pieces:
             for value in piece.places or called:  # it lies in a copy of a function
                 self._within[value] += bench.within[piece]
+                self._tipped[value] = max(self._tipped[value], bench.tipped.get(piece, 0.0))
 
     def apply(self, op: Op, scope: Scope) -> None:
         super().apply(op, scope)
@@ -130,7 +132,7 @@ class Shake(_Run):
                 moved = results.disturbed(
                     scope.values[value], self._draw, self._within[value], salt
                 )
-                scope.values[value] = moved
+                scope.values[value] = ties.tipped(moved, self._tipped[value], self._draw, salt)
         self.release(op, scope)
 
 
