@@ -64,6 +64,7 @@ def _kernels(report: Report) -> list[Veto]:
 class _Trial:
     def __init__(self, model: ir.Model, declared: FindRecord, refused: dict[int, str]) -> None:
         self.model, self._declared = model, declared
+        self._notices: list[str] = []
         self._shortened = _shorten_slices(Units(model, INT64, INT32, declared))
         self._units = units = Units(model, INT64, INT32, declared, apart=True)
         magnitudes = Magnitudes(units)
@@ -100,12 +101,9 @@ class _Trial:
         takers = {v: [at_slot[s] for s in units.slots_of(v) if s in at_slot] for v in units.values}
         objected = [dict(_objections(units.bodies, touched.__contains__, j)) for j in judges]
         old = set(model_nodes(self.model))
-        self._notices: list[str] = []
         with following_annotations(self.model, self._notices):
             retype(units, self.chosen)
-            bodies = Units(self.model, INT32, INT64, self._declared).bodies
-            for body in bodies:
-                _drop_idle_casts(body)
+        bodies = Units(self.model, INT32, INT64, self._declared).bodies  # which know the new types
         for node in (node for node in model_nodes(self.model) if node not in old):
             source = node.inputs[0] if node.inputs else None
             touched[node] = (makers.get(source) or takers.get(source, [])) if source else []
@@ -179,14 +177,3 @@ def _shortened(body: Body, value: ir.Value | None) -> ir.Value | None:
     # Going backwards, onnxruntime reads either type's largest number as "down to the first".
     is_largest = (array == np.iinfo(np.int64).max) | (array == HIGHEST)
     return body.constant(np.where(is_largest, HIGHEST, np.clip(array, -HIGHEST, HIGHEST - 1)))
-
-
-def _drop_idle_casts(body: Body) -> None:
-    """Such as the one that `--retype` put before an output."""
-    for node in body.nodes():
-        if node.op_type == "Cast" and not node.domain and node.graph is not None:
-            source, result = node.inputs[0], node.outputs[0]
-            is_idle = source and body.facts.dtype(source) == body.facts.dtype(result) == INT32
-            if source and is_idle and result.is_graph_output() and body.can_replace(result, source):
-                body.replace(result, source)
-                body.remove_unused([result])

@@ -106,17 +106,20 @@ class _Editor:
                 node.resize_inputs(1)
                 node.attributes.add(ir.AttrInt64("to", int(self._type(result, body) or 0)))
                 body.remove_unused([like] if like else [])
-            if source is None or result.is_graph_output():
+            if source is None:
                 continue
             is_touched = source in self._changed or result in self._changed
             if is_touched and self._type(source, body) == self._type(result, body):
                 self._bypass(source, result, body)
 
     def _bypass(self, source: ir.Value, result: ir.Value, body: Body) -> None:
-        if is_unshadowed(source, body):
+        if not is_unshadowed(source, body):
+            return
+        if not result.is_graph_output():
             result.replace_all_uses_with(source)
-            body.remove_unused([result])
-            self.casts -= 1
+        elif body.can_replace(result, source):  # as after `--retype`
+            body.replace(result, source)
+        self.casts -= len(body.remove_unused([result]))
 
     def _type(self, value: ir.Value, body: Body) -> ir.DataType | None:
         if value in self._changed or value in self._casts:
