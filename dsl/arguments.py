@@ -18,6 +18,7 @@ _ATTRIBUTE_KINDS = {
     AttributeType.INTS: ("a list of integers", {Kind.LIST, Kind.TENSOR}),
     AttributeType.FLOATS: ("a list of numbers", {Kind.LIST, Kind.TENSOR}),
     AttributeType.STRINGS: ("a list of strings", {Kind.LIST}),
+    AttributeType.GRAPH: ("a bound name or graph(...)", {Kind.GRAPH}),
     AttributeType.TENSOR: ("a constant", {Kind.NUMBER, Kind.TRUTH, Kind.LIST, Kind.TENSOR}),
 }
 
@@ -94,7 +95,7 @@ def check_kind(term: Term, parameter: Port | Attribute | None) -> None:
             raise mistake(term.span, f"{parameter.name} takes {wanted}, not {what}", mend)
     elif isinstance(parameter, Port):
         takes_text = DataType.STRING in (parameter.element_types or [DataType.STRING])
-        if term.kind in (Kind.TYPE, Kind.ATTRIBUTES) or (
+        if term.kind in (Kind.TYPE, Kind.ATTRIBUTES, Kind.GRAPH) or (
             term.kind is Kind.STRING and not takes_text
         ):
             message = f"{parameter.name} takes a tensor, not {term.kind.value}"

@@ -23,7 +23,7 @@ class Builtin:
 FUNCTIONS = {
     "rank": Builtin("v", Kind.NUMBER, "The number of dimensions."),
     "shape": Builtin("v", Kind.LIST, "The dimensions; some may be symbolic."),
-    "size": Builtin("v", Kind.NUMBER, "The number of elements."),
+    "size": Builtin("v", Kind.NUMBER, "The number of elements; of a subgraph, that of its nodes."),
     "dtype": Builtin("v", Kind.TYPE, "The element type."),
     "const": Builtin("v", Kind.TRUTH, "Whether the value is a constant."),
     "known": Builtin("e", Kind.TRUTH, "Whether `e` has a definite value at rewrite time."),
@@ -35,7 +35,9 @@ FUNCTIONS = {
     "unshared": Builtin(
         "*vs", Kind.TRUTH, "Whether only the match reads these; with none given, its inner values."
     ),
-    "inputs": Builtin("v", Kind.LIST, "The inputs of the node that computes it, in their order."),
+    "inputs": Builtin("v", Kind.LIST, "The inputs of the node that computes it, or of a subgraph."),
+    "outputs": Builtin("g", Kind.LIST, "The outputs of a subgraph."),
+    "operator": Builtin("v", Kind.ANY, "The operator of the node that computes it, or `none`."),
     "upstream": Builtin("v, name", Kind.LIST, "The results of that operator which `v` depends on."),
     "written": Builtin("rest", Kind.LIST, "The names of those of `**rest` that are written out."),
     "with_defaults": Builtin("rest", Kind.ANY, "`**rest` with every known default written out."),
@@ -60,6 +62,11 @@ FUNCTIONS = {
     "fold": Builtin(
         "y=START, NEXT for ...", Kind.ANY, "`y` is START, then NEXT of the `y` so far at each turn."
     ),
+    "accumulate": Builtin(
+        "y=START, NEXT for ...", Kind.LIST, "Every `y` of that `fold`. A NEXT of `none` ends it."
+    ),
+    "graph": Builtin("[inputs], results", Kind.GRAPH, "A [subgraph](#subgraphs)."),
+    "call": Builtin("g, inputs", Kind.LIST, "The results of a subgraph, written out in place."),
     "all": Builtin("items", Kind.TRUTH, "As in Python."),
     "any": Builtin("items", Kind.TRUTH, "As in Python."),
     "min": Builtin("a, *others", Kind.NUMBER, "The least of a list, a constant or the arguments."),

@@ -113,8 +113,7 @@ def check_definition(definition: Definition, findings: Findings) -> None:
     parts = list(_walk(item.body, *item.clauses))
     known = {"_", "opset", *LITERALS, *CONSTANTS, *(p.name for p in item.parameters)}
     known |= {part.name for part in parts if isinstance(part, s.Target)}
-    folds = [p for p in parts if isinstance(p, s.Invocation) and p.callee.name == "fold"]
-    known |= {str(a.name) for call in folds for a in call.arguments if isinstance(a, s.Keyword)}
+    known |= {name for part in parts if isinstance(part, s.Invocation) for name in _bound_by(part)}
     for part in parts:
         with findings.collecting():
             if isinstance(part, s.Invocation):
@@ -127,6 +126,16 @@ def check_definition(definition: Definition, findings: Findings) -> None:
                 raise mistake(
                     part.span, f"{part.name} is not bound", "make it a parameter of the `def`"
                 )
+
+
+def _bound_by(call: s.Invocation) -> list[str]:
+    """The names that a built-in brings in for its other arguments."""
+    match call.callee.name, call.arguments:
+        case "fold" | "accumulate", arguments:
+            return [str(a.name) for a in arguments if isinstance(a, s.Keyword)]
+        case "graph", (inputs, *_):
+            return [part.name for part in _walk(inputs) if isinstance(part, s.Name)]
+    return []
 
 
 def _walk(*roots: s.Syntax) -> Iterator[s.Syntax]:

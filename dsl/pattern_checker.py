@@ -387,6 +387,7 @@ def _with_outputs(node: p.Pattern, outputs: tuple[p.OutputName, ...], where: s.W
     if sum(not output.run for output in outputs) > len(formal) and not formal[-1].variadic:
         message = f"{node.signature} has no {len(outputs)} outputs"
         raise mistake(where.span, message, f"it gives {', '.join(o.name for o in formal)}")
-    if any(output.run for output in outputs[:-1]):
+    node = replace(node, outputs=outputs)
+    if any(output.run for output in outputs[:-1]) and not node.picks_output:
         raise mistake(where.span, "a run of outputs comes last", "move the * name to the end")
-    return replace(node, outputs=outputs)
+    return node

@@ -95,6 +95,11 @@ class Node(Pattern):
         variadic = [self.signature.variadic.name] if self.signature.variadic else []
         self.mentioned = frozenset([*(name for name, _ in self.arguments), *variadic])
 
+    @property
+    def picks_output(self) -> bool:
+        """`where *before, y, *after = Op(...)`, in which y may be any of the outputs."""
+        return [output.run for output in self.outputs] == [True, False, True]
+
 
 @dataclass(slots=True, eq=False)
 class Output(Pattern):

@@ -9,13 +9,13 @@ from . import syntax as s
 from . import terms as t
 from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, FUNCTIONS, LITERALS
-from .diagnostics import mistake, nearest
+from .diagnostics import RuleError, mistake, nearest
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import PythonFunction, Signature
 from .terms import Kind, Term
 
 Locals = Mapping[str, Term]
-_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES)
+_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES, Kind.GRAPH)
 
 
 class TermChecker:
@@ -167,12 +167,13 @@ class TermChecker:
             named = tuple((str(k.name), self.check(k.value, local)) for k in keywords)
             items = self._list(call, tuple(positional), local)
             return t.PythonCall(call.span, Kind.ANY, callee, items, named)
-        if callee == "fold":
-            return self._fold(call, local)
+        if callee in ("fold", "accumulate"):
+            return self._fold(call, callee, local)
+        if callee == "graph":
+            return self._subgraph(call, local)
         builtin = FUNCTIONS[callee]
         if keywords or not builtin.accepts(len(positional)):
-            usage = f"it is {callee}({builtin.parameters})"
-            raise mistake(call.span, f"wrong arguments for {callee}", usage)
+            raise _misused(call, callee)
         if runs := [argument for argument in positional if isinstance(argument, s.Star)]:
             if callee not in ("min", "max"):
                 raise mistake(runs[0].span, f"{callee} takes no run", "write its arguments out")
@@ -180,18 +181,33 @@ class TermChecker:
         operands = tuple(self.check(argument, local) for argument in positional)
         return t.Apply(call.span, builtin.kind, callee, operands)
 
-    def _fold(self, call: s.Invocation, local: Locals) -> Term:
+    def _fold(self, call: s.Invocation, callee: str, local: Locals) -> Term:
         match call.arguments:
             case (s.Keyword(name=str(name)) as first, s.Comprehension() as steps):
                 check_variable(first.span, name)
                 so_far = t.Local(first.span, Kind.ANY, f"{name}#{first.span.start}")
                 checked = self._comprehension(steps, local, {name: so_far})
-                return t.Fold(
-                    call.span, Kind.ANY, so_far.name, self.check(first.value, local), checked
-                )
-        raise mistake(
-            call.span, "wrong arguments for fold", f"it is fold({FUNCTIONS['fold'].parameters})"
-        )
+                start, kind = self.check(first.value, local), FUNCTIONS[callee].kind
+                return t.Fold(call.span, kind, so_far.name, start, checked, callee != "fold")
+        raise _misused(call, callee)
+
+    def _subgraph(self, call: s.Invocation, local: Locals) -> Term:
+        match call.arguments:
+            case (s.List() as inputs, results) if not isinstance(results, s.Keyword):
+                names, runs, inner = [], [], dict(local)
+            case _:
+                raise _misused(call, "graph")
+        for place, item in enumerate(inputs.items):
+            name = item.operand if isinstance(item, s.Star) else item
+            runs += [place] * (name is not item)
+            if not (isinstance(name, s.Name) and name.is_plain) or len(runs) > 1:
+                message = "a graph's inputs are names, of which one may take a run"
+                raise mistake(item.span, message, "write [a, b, *others]")
+            check_variable(name.span, name.name)
+            names.append(f"{name.name}#{name.span.start}")
+            inner[name.name] = t.Local(name.span, Kind.ANY, names[-1])
+        checked = as_list(self._iterable(results, inner), 1)
+        return t.Subgraph(call.span, Kind.GRAPH, tuple(names), min(runs, default=None), checked)
 
     def _body(self, call: s.Invocation, definition: Definition) -> Term:
         if definition in self._callers:
@@ -314,6 +330,11 @@ def as_list(term: Term, count: int) -> Term:
     if term.kind not in (Kind.LIST, Kind.ANY, Kind.TENSOR):
         raise mistake(term.span, f"expected several values, not {term.kind.value}", "write (a, b)")
     return term
+
+
+def _misused(call: s.Invocation, builtin: str) -> RuleError:
+    usage = f"it is {builtin}({FUNCTIONS[builtin].parameters})"
+    return mistake(call.span, f"wrong arguments for {builtin}", usage)
 
 
 def _common_kind(*terms: Term) -> Kind:

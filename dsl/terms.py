@@ -24,6 +24,7 @@ class Kind(enum.Enum):
     TYPE = "an element type"
     NONE = "none"
     ATTRIBUTES = "a set of attributes"
+    GRAPH = "a graph"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -133,6 +134,16 @@ class Fold(Term):
     name: str
     start: Term
     steps: Comprehension
+    keeps_all: bool = False  # `accumulate`: it gives each value, up to the first that is none
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Subgraph(Term):
+    """`graph([a, *bs], RESULTS)`. The local at `run` takes the inputs that are left over."""
+
+    names: tuple[str, ...]
+    run: int | None
+    results: Term
 
 
 @dataclass(frozen=True, slots=True, eq=False)

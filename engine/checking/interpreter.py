@@ -102,8 +102,8 @@ class Interpreter:
         while going and (trips is None or len(rows) < trips):
             if len(rows) == _MOST_ITERATIONS:
                 raise CannotRun(f"a Loop runs more than {_MOST_ITERATIONS:,} times")
-            counter = np.array(len(rows), np.int64)
-            going, *results = self._call(body, [counter, going, *carried], scope)
+            first = map(_as_declared, (np.array(len(rows), np.int64), going), body.inputs)
+            going, *results = self._call(body, [*first, *carried], scope)
             carried, row = results[: len(carried)], results[len(carried) :]
             rows.append(row)
         if not rows:
@@ -131,6 +131,11 @@ class Interpreter:
             raise NoKernel("a Scan of no elements gathers nothing that has a shape")
         gathered = zip(zip(*rows, strict=True), layout("output"), strict=False)
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
+
+
+def _as_declared(number: Any, formal: ir.Value) -> Any:
+    """A Loop's body may take its counter and its condition as vectors of one."""
+    return number if formal.shape is None else np.reshape(number, [1] * len(formal.shape))
 
 
 def _no_rows(row: ir.Value) -> Any:

@@ -201,6 +201,8 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
     if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
+    if step.has(Trait.RECURRENT) and operator != "RNN" and 0 in arguments[0].shape[:2]:
+        raise Undefined(f"{operator} has no steps, or an empty batch")
     if not _elements(operator, arguments) <= most:
         raise Undefined(f"{operator} would give more than {most:,} elements")
 

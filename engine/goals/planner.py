@@ -20,7 +20,7 @@ from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter
 from . import steps
 
-_DRAFTS_PER_NODE = 5_000
+_DRAFTS_PER_NODE, _NODES_A_PLAIN_DRAFT = 5_000, 50
 _DRAFTS_PER_WAY, _NODES_A_DRAFT = 250, 4  # where ways are weighed, each gets a share
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on
 _NODES_AHEAD = 12  # how far behind a node a formula that holds it may end
@@ -104,6 +104,12 @@ class Planner:
             sites = (absorbing(user) for user in users if user.graph is not None)
             if built := [self._apply(site) for site in sites if site]:
                 return [new for nodes in built for new in nodes]
+        # A sequence that a Loop carries shows its members once that is written out.
+        for loop in (
+            user for user in users if steps.carries_sequence(user, node, self.rewriter.body)
+        ):
+            if site := self._plan(partial(self._opening, loop), []):
+                return self._apply(site)
         why = "; ".join(list(dict.fromkeys(reasons))[:3]) or NO_RULE
         self._stuck[node] = around, why
         raise Decline(Cause.GOAL, why)
@@ -118,6 +124,9 @@ class Planner:
 
         held = None if moves_on else node
         return self._plan(lambda tier: _only(self._sites_at(user, tier, [], held), gives_way), [])
+
+    def _opening(self, loop: ir.Node, tier: Tier) -> Iterator[Site]:
+        return _only(self._sites_at(loop, tier, []), steps.only_writes_out)
 
     def _plan(self, sites: Callable[[Tier], Iterator[Site]], reasons: list[str]) -> Site | None:
         """The best of these first steps from which a way leads on."""
@@ -208,7 +217,8 @@ class Planner:
             for outcome in self.rewriter.drafts(rule, index, node, holding):
                 self._drafts += 1
                 if not isinstance(outcome, Decline):
-                    self._drafts += len(outcome.nodes) // _NODES_A_DRAFT if weighing else 0
+                    share = _NODES_A_DRAFT if weighing else _NODES_A_PLAIN_DRAFT
+                    self._drafts += len(outcome.nodes) // share
                     yield outcome
                 elif not (weighing and rule in weighing.detours):  # most are for other cases
                     place = 0 if _came_close(rule, outcome) else len(reasons)
@@ -221,8 +231,10 @@ class Planner:
         """Of the nodes that it ends in, once all are made to fit. Infinite if one cannot be."""
         way = way.after(site.rule)
         price, known = steps.surcharge(site.rule), dict[object, float]()
+        inherited = steps.inherited_operators(site)  # if in the way, they were so before
         for node in all_nodes(site.nodes):
-            objection = self._objection(node) if way.depth <= _DEPTH else None
+            is_judged = way.depth <= _DEPTH and node.op_identifier() not in inherited
+            objection = self._objection(node) if is_judged else None
             if objection is None or (objection.is_to_value and steps.ends_in_seam(site, node)):
                 price += steps.effort(node, site) if way.tier.weighing else 0
                 continue

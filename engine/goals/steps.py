@@ -9,7 +9,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Literal
 
 from ..graph.body import Body
-from ..graph.traversal import ancestors, readers, reads, subgraphs
+from ..graph.traversal import all_nodes, ancestors, readers, reads, subgraphs
 from ..operators import Trait, record_of
 from ..operators.shapes import dims
 from ..rewriting.observer import Site
@@ -37,6 +37,24 @@ def nodes_saved(site: Site) -> int:
     matched = set(site.matched)
     going = (n for n in matched if all(matched.issuperset(readers(v)) for v in n.outputs))
     return len({site.node, *going})
+
+
+def inherited_operators(site: Site) -> set[ir.OperatorIdentifier]:
+    """What a step only copies: the plain nodes of a body, and a loop that it passes through."""
+    holders = [node for node in site.matched if subgraphs(node)]
+    inside = (node for node in all_nodes(holders) if not subgraphs(node))
+    return {node.op_identifier() for node in (*inside, *holders) if node is not site.node}
+
+
+def carries_sequence(loop: ir.Node, maker: ir.Node, body: Body) -> bool:
+    given = (value for value in maker.outputs if value in loop.inputs)
+    return bool(subgraphs(loop)) and any(body.facts.of(value).members for value in given)
+
+
+def only_writes_out(site: Site) -> bool:
+    """Whether its nodes with bodies are all of kinds that the replaced node held."""
+    nested = {node.op_type for node in all_nodes([site.node])[1:]}
+    return all(node.op_type in nested for node in site.nodes if subgraphs(node))
 
 
 def kind(node: ir.Node, body: Body) -> object:

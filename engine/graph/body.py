@@ -175,7 +175,7 @@ class Body:
             return not old.is_graph_output() and not are_annotated_apart(old, new)
         if not old.is_graph_output() or self._can_take_name(old, new):
             return True
-        if not self._can_copy(new):
+        if not self.can_copy(new):
             return False
         if producer.domain:
             return True
@@ -247,7 +247,7 @@ class Body:
             return False
         return new.const_value is None and not self.names.values.is_reused(old.name)
 
-    def _can_copy(self, source: ir.Value) -> bool:
+    def can_copy(self, source: ir.Value) -> bool:
         """An early Identity takes neither sequences nor the newer element types."""
         identity, fact = signature("", "Identity", self.opset), self.facts.of(source)
         if identity is None:

@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from ..operators.arguments import UndefinedError, axis_in
 from ..operators.inference import Inference, NotKnownError
+from ..operators.kinds import graph_in
 from ..operators.shapes import dims
-from ..operators.shapes.fact import Fact, either, filled
+from ..operators.shapes.fact import Fact, Members, either, filled
 from ..operators.shapes.polynomial import Dim, unknown
 from .traversal import root_graphs, subgraphs
 
@@ -47,6 +48,11 @@ class Owners:
         self._model = model
         self._owners: dict[object, ir.Node | None] = {}
 
+    def note(self, node: ir.Node) -> None:
+        """Tell it of a new node, which is in no graph yet."""
+        if node.op_type in RULES:
+            self._owners.update(dict.fromkeys(subgraphs(node), node))
+
     def of(self, graph: object) -> ir.Node | None:
         if graph not in self._owners:
             graphs = root_graphs(self._model)
@@ -70,6 +76,19 @@ def _if(facts: Facts, site: Inference) -> list[Fact]:
     return [either(a, b)._replace(invalid=False) for a, b in pairs]
 
 
+def taken_branch(node: ir.Node, inputs: Sequence[ir.Value | None], facts: Facts) -> ir.Graph | None:
+    """The branch that an If takes on these inputs, if that is known."""
+    if node.op_type != "If" or node.domain or len(inputs) != 1 or inputs[0] is None:
+        return None
+    match facts.of(inputs[0]).elements:
+        case (int(condition),):
+            branch = graph_in(node.attributes.get("then_branch" if condition else "else_branch"))
+        case _:
+            return None
+    fits = branch is not None and not branch.inputs and len(branch.outputs) == len(node.outputs)
+    return branch if fits else None
+
+
 def _body(site: Inference, name: str = "body") -> ir.Graph:
     attribute = site.node.attributes.get(name)
     if attribute is None or not isinstance(attribute.value, ir.Graph):
@@ -78,7 +97,7 @@ def _body(site: Inference, name: str = "body") -> ir.Graph:
 
 
 def _settle(
-    facts: Facts, site: Inference, before: list[Fact], carried: list[Fact], after: list[Fact]
+    facts: Facts, site: Inference, before: list[Fact], initial: list[Fact], after: list[Fact]
 ) -> tuple[list[Fact], list[Fact]]:
     """Facts of the body's inputs that hold in every iteration, and of its outputs under them.
 
@@ -86,7 +105,7 @@ def _settle(
     """
     body = _body(site)
     outside = {value: facts.of(value) for value in _captured(site.node)}
-    guesses = [Fact(fact.dtype, fact.shape) for fact in carried]
+    guesses = list(map(carried, initial))
     varying: set[Dim] = set()
     while True:
         inputs = [*before, *guesses, *after]
@@ -100,7 +119,16 @@ def _settle(
         guesses = wider
 
 
+def carried(initial: Fact) -> Fact:
+    """What a body may keep of a value that it carries. A sequence keeps only its type."""
+    if initial.members:
+        return Fact(members=Members(unknown(), None, initial.members.dtype, None))
+    return Fact(initial.dtype, initial.shape)
+
+
 def _widened(guess: Fact, result: Fact, varying: set[Dim]) -> Fact:
+    if guess.members:
+        return guess
     if guess.shape is None or result.shape is None or len(guess.shape) != len(result.shape):
         return Fact(guess.dtype)
     shape = list(guess.shape)
@@ -114,7 +142,7 @@ def _widened(guess: Fact, result: Fact, varying: set[Dim]) -> Fact:
 def _settle_loop(facts: Facts, site: Inference) -> tuple[list[Fact], list[Fact]]:
     # Runtimes pass the counter and the condition as scalars or as vectors of one, as declared.
     counter, condition = (
-        () if value.shape is not None and len(value.shape) == 0 else None
+        (1,) * len(value.shape) if value.shape is not None and len(value.shape) <= 1 else None
         for value in _body(site).inputs[:2]
     )
     return _settle(
@@ -126,15 +154,20 @@ def _settle_scan(facts: Facts, site: Inference) -> tuple[list[Fact], list[Fact],
     if site.version < 9:
         raise NotKnownError
     count = site.get("num_scan_inputs")
-    axes = site.get("scan_input_axes") or (0,) * count
+    slices, length = scanned(site.inputs[-count:], site.get("scan_input_axes"))
+    return *_settle(facts, site, [], site.inputs[:-count], slices), length
+
+
+def scanned(inputs: Sequence[Fact], axes: Sequence[int] | None) -> tuple[list[Fact], Dim]:
+    """One slice of each of a Scan's scanned inputs, and how many there are."""
     length: Dim = unknown()
     slices = []
-    for fact, axis in zip(site.inputs[-count:], axes, strict=True):
+    for fact, axis in zip(inputs, axes or (0,) * len(inputs), strict=True):
         shape = None if fact.shape is None else list(fact.shape)
         if shape is not None:
-            length = shape.pop(axis_in(axis, len(shape)))
+            length = min(shape.pop(axis_in(axis, len(shape))), length, key=dims.vagueness)
         slices.append(Fact(fact.dtype, None if shape is None else tuple(shape)))
-    return *_settle(facts, site, [], site.inputs[:-count], slices), length
+    return slices, length
 
 
 def body_inputs(facts: Facts, site: Inference) -> list[Fact]:
@@ -150,7 +183,7 @@ def body_inputs(facts: Facts, site: Inference) -> list[Fact]:
 
 def _loop(facts: Facts, site: Inference) -> list[Fact]:
     inputs, results = _settle_loop(facts, site)
-    carried, trips = inputs[2:], site.maybe_scalar(0)
+    final, trips = inputs[2:], site.maybe_scalar(0)
     starts = not site.has(1) or site.maybe_scalar(1) == 1
     runs = starts and (not site.has(0) or (trips is not None and dims.at_least(trips, 1)))
     body = _body(site)
@@ -158,10 +191,10 @@ def _loop(facts: Facts, site: Inference) -> list[Fact]:
     if starts and trips is not None and _never_stops(facts, body):
         length = dims.maximum(trips, 0)
     stacks = []
-    for fact, value in zip(results[len(carried) :], body.outputs[len(carried) + 1 :], strict=True):
+    for fact, value in zip(results[len(final) :], body.outputs[len(final) + 1 :], strict=True):
         shape = fact.shape if runs else _even_if_empty(fact, value)
         stacks.append(Fact(fact.dtype, None if shape is None else (length, *shape)))
-    return carried + stacks
+    return final + stacks
 
 
 def _never_stops(facts: Facts, body: ir.Graph) -> bool:

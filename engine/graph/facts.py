@@ -61,7 +61,7 @@ class Facts:
         self._given = given
         self._known = dict(given)
         self._results: dict[tuple[object, ...], tuple[Fact, list[Fact]]] = {}
-        self._owners = control.Owners(model)
+        self.owners = control.Owners(model)
 
     def beside(
         self, given: Mapping[ir.Value, Fact], opsets: Mapping[str, int] | None = None
@@ -145,7 +145,7 @@ class Facts:
         while queue:
             value = queue.popleft()
             users = list(value.consumers())
-            if value.is_graph_output() and (owner := self._owners.of(value.graph)):
+            if value.is_graph_output() and (owner := self.owners.of(value.graph)):
                 users.append(owner)
             for node in users:
                 if not any(output in known for output in node.outputs):
@@ -204,7 +204,7 @@ class Facts:
         graph = value.graph
         if graph is None or graph is self.model.graph:
             return value_info.of_input(value)
-        owner = self._owners.of(graph)
+        owner = self.owners.of(graph)
         if owner is not None:
             self._known[value] = UNKNOWN  # Ends a cycle.
             found = control.body_inputs(self, self.site(owner))

@@ -16,3 +16,9 @@ else:
     is_tensor = partial(type.__instancecheck__, ir.Value)
     is_attribute = partial(type.__instancecheck__, ir.Attr)
     is_graph = partial(type.__instancecheck__, ir.Graph)
+
+
+def graph_in(value: object) -> ir.Graph | None:
+    """A subgraph is the attribute of a matched node, or the graph itself where it is new."""
+    found = value.value if is_attribute(value) else value
+    return found if is_graph(found) else None

@@ -35,6 +35,7 @@ class Trait(enum.Flag):
     RANDOM = enum.auto()
     DECLARED_PURE = enum.auto()  # a standard operator is pure unless it is random
     HAS_BODIES = enum.auto()
+    RECURRENT = enum.auto()  # it repeats one step along a sequence
     CASTS = enum.auto()
     MATRIX = enum.auto()  # a product of its first two inputs
     SOFTMAX = enum.auto()  # along `axis`; before opset 13, along all axes from there on

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
+from ..graph.control import taken_branch
 from ..graph.traversal import is_used
 from ..rewriting.worklist import Rewriter
 from .editing import insert_copies, is_understood, reuse
@@ -23,17 +24,7 @@ def run(rewriter: Rewriter) -> None:
 
 
 def _taken(node: ir.Node, body: Body) -> ir.Graph | None:
-    if not is_understood(node, body) or len(node.inputs) != 1 or node.inputs[0] is None:
-        return None
-    match body.facts.of(node.inputs[0]).elements:
-        case (int(condition),):
-            attribute = node.attributes.get("then_branch" if condition else "else_branch")
-        case _:
-            return None
-    branch = attribute and attribute.value
-    if not isinstance(branch, ir.Graph) or branch.inputs:
-        return None
-    return branch if len(branch.outputs) == len(node.outputs) else None
+    return taken_branch(node, node.inputs, body.facts) if is_understood(node, body) else None
 
 
 def _inline(rewriter: Rewriter, node: ir.Node, branch: ir.Graph) -> list[ir.Node]:

@@ -11,6 +11,7 @@ FOLD_GROWTH = 65_536  # elements that a computed constant may have beyond twice 
 FOLDED_ELEMENTS = 50_000_000  # that one replacement may compute beyond 50 times those it reads
 REBUILDS = 1_000  # times in a row that rules may rewrite their own results
 BUILT_PER_NODE = 2_000  # nodes that a whole run may build for each that the model had
+WRITTEN_OUT = 500_000  # further nodes, for a run that rewrites loops or recurrent layers
 ROUNDS = 200  # turns between rules and passes
 
 

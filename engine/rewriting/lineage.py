@@ -11,6 +11,7 @@ from onnx_rules.dsl.rules import Rule
 
 from ..errors import TerminationError
 from ..graph.traversal import all_nodes, label
+from ..operators import Trait, record_of
 from . import limits
 from .observer import Site
 
@@ -31,6 +32,7 @@ class Lineage:
     def __init__(self, original_nodes: int) -> None:
         self._built_by: dict[ir.Node, _Application] = {}
         self._budget = limits.REBUILDS * 20 + limits.BUILT_PER_NODE * original_nodes
+        self._reserve = limits.WRITTEN_OUT
 
     def is_own_work(self, rule: Rule, nodes: Sequence[ir.Node]) -> bool:
         """Whether one application of this rule, or of its family, built all these nodes."""
@@ -56,6 +58,8 @@ class Lineage:
         for node in site.nodes if functions else ():
             built += all_nodes(functions.get(node.op_identifier(), ()))
         self._built_by.update(dict.fromkeys(built, application))
+        if record_of(site.node).has(Trait.HAS_BODIES | Trait.RECURRENT):
+            self._budget, self._reserve = self._budget + self._reserve, 0
         self._budget -= 1 + len(site.nodes)
         if fuel < 0 or self._budget < 0:
             raise _endless(application)

@@ -151,7 +151,7 @@ def _recurrent(name: str, *activations: str) -> None:
 
     define(
         name,
-        Trait.LAYER | Trait.SPARE_OUTPUTS,
+        Trait.LAYER | Trait.RECURRENT | Trait.SPARE_OUTPUTS,
         shape=_recurrent_shape,
         sizing=Sizing(Rebuild.LENGTHS, lengths=_recurrent_lengths),
         ties=_recurrent_ties,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..call import Call
 from ..edits import either_way, never, refuse
 from ..inference import Inference
+from ..kinds import graph_in
 from ..record import Change, Trait, define
 from ..shapes import dims
 from ..sizing import ANY_SIZE, Rebuild, Sizing
@@ -12,8 +13,8 @@ from ..ties import Labelled, tied
 
 
 def _same_branch_shapes(call: Call) -> None:
-    branches = (call.arguments[name].value.outputs for name in ("then_branch", "else_branch"))
-    for first, second in zip(*branches, strict=False):
+    branches = (graph_in(call.arguments[name]) for name in ("then_branch", "else_branch"))
+    for first, second in zip(*(b.outputs for b in branches if b is not None), strict=False):
         a, b = call.body.facts.shape(first), call.body.facts.shape(second)
         if a is None or b is None:
             continue

@@ -7,7 +7,7 @@ from onnx_ir import AttributeType, DataType
 
 from ...operators.call import Call
 from ...operators.decline import Cause, Decline
-from ...operators.kinds import is_attribute
+from ...operators.kinds import graph_in
 from ...operators.numbers import as_array
 from .. import limits
 from .values import describe
@@ -63,9 +63,9 @@ def settle_outputs(call: Call) -> None:
         elif "num_outputs" in operator.attributes:
             call.outputs = arguments.setdefault("num_outputs", call.outputs)
     elif operator.outputs[-1].variadic:
-        branch = arguments.get("then_branch")
-        if is_attribute(branch):
-            call.outputs = len(branch.value.outputs)
+        graph = graph_in(arguments.get("then_branch", arguments.get("body")))
+        if graph is not None and operator.has_schema:
+            call.outputs = len(graph.outputs) - (operator.name == "Loop")  # less its condition
     else:
         call.outputs = max(call.outputs, sum(not port.optional for port in operator.outputs))
     if not 0 < call.outputs <= limits.NODES_PER_REPLACEMENT:

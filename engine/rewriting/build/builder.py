@@ -99,6 +99,16 @@ class Builder:
             raise Decline(Cause.VALUE, "an absent value stands where a tensor is needed")
         return self.body.literal(numbers, dtype or natural_type(numbers))
 
+    def add(self, node: ir.Node) -> None:
+        """Take a node as it is."""
+        self.nodes.append(node)
+        self._made.update(node.outputs)
+        self.body.facts.owners.note(node)
+        if len(self.nodes) > limits.NODES_PER_REPLACEMENT:
+            raise limits.OverLimit(
+                f"a replacement is limited to {limits.NODES_PER_REPLACEMENT:,} nodes"
+            )
+
     def keep_only(self, results: Iterable[ir.Value]) -> list[ir.Node]:
         """Release the nodes that the results do not need, and return the others in order."""
         needed = set(results)
@@ -253,13 +263,8 @@ class Builder:
                 if operator.domain or not body.defers_moves:
                     raise
                 version = operator.version
-        if len(self.nodes) >= limits.NODES_PER_REPLACEMENT:
-            raise limits.OverLimit(
-                f"a replacement is limited to {limits.NODES_PER_REPLACEMENT:,} nodes"
-            )
         node = call.node(version)
-        self.nodes.append(node)
-        self._made.update(node.outputs)
+        self.add(node)
         fact = body.facts.of(node.outputs[0])
         if fact.invalid:
             raise Decline(Cause.MISFIT, f"the inputs of the new {operator} do not fit together")

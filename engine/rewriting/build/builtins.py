@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
-from ...operators.kinds import is_tensor
+from ...operators.kinds import graph_in, is_tensor
 from ...operators.shapes import Symbolic, dims
 from .. import limits
 from . import attributes
@@ -162,7 +162,24 @@ def _unshared(e: Evaluator, *values: Any) -> bool:
     return around.keeps_to_itself(filter(is_tensor, values or around.inner_values()))
 
 
+def _size(e: Evaluator, value: Any) -> Any:
+    graph = graph_in(value)
+    return dims.product(_shape(e, value)) if graph is None else sum(1 for _ in graph.all_nodes())
+
+
+def _operator(e: Evaluator, value: Any) -> str | None:
+    return e.surroundings().operator(value) if is_tensor(value) else None
+
+
+def _outputs(e: Evaluator, value: Any) -> list[ir.Value]:
+    if (graph := graph_in(value)) is None:
+        raise Decline(Cause.VALUE, f"{describe(value)} is no subgraph of the model")
+    return list(graph.outputs)
+
+
 def _inputs(e: Evaluator, value: Any) -> list[ir.Value | None]:
+    if (graph := graph_in(value)) is not None:
+        return list(graph.inputs)
     node = e.surroundings().maker(value) if is_tensor(value) else None
     if node is None:
         raise Decline(Cause.VALUE, f"no node computes {describe(value)}")
@@ -292,7 +309,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "opset": lambda e: e.builder.body.opset,
     "rank": lambda e, value: len(_shape(e, value)),
     "shape": _shape,
-    "size": lambda e, value: dims.product(_shape(e, value)),
+    "size": _size,
     "dtype": _dtype,
     "const": _const,
     "present": lambda e, value: value is not None,
@@ -301,6 +318,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "alike": _alike,
     "unshared": _unshared,
     "inputs": _inputs,
+    "outputs": _outputs,
+    "operator": _operator,
+    "call": lambda e, graph, inputs: e.inliner.call(e.builder, graph, items_of(inputs, e.facts)),
     "upstream": _upstream,
     "written": lambda e, rest: attributes.written(_rest(e, rest)),
     "with_defaults": lambda e, rest: attributes.with_defaults(_rest(e, rest), e.builder.body),

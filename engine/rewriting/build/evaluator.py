@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from onnx_rules.dsl.signatures import LANGUAGE_OPSET
 
 from ...graph.body import Body
 from ...graph.facts import Facts
+from ...graph.traversal import operator_name
 from ...graph.wiring import each_reader, use_count
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
@@ -24,9 +25,11 @@ from .. import limits
 from .builder import Builder
 from .builtins import FUNCTIONS
 from .python_calls import call_python
+from .subgraphs import Formula, Inliner, call_with_formulas
 from .values import Rest, decide, definite, describe, items_of, now, truth
 
-# The variables of comprehensions and of a `def` call, and that call's `where` values.
+# The variables of comprehensions and of a `def` call, and that call's `where` values. Inside a
+# subgraph it also holds that subgraph's builder, under the key `Builder`.
 Frame = dict[object, Any]
 
 
@@ -57,6 +60,10 @@ class Neighbourhood:
     def maker(self, value: ir.Value) -> ir.Node | None:
         return value.producer()
 
+    def operator(self, value: ir.Value) -> str | None:
+        node = value.producer()
+        return None if node is None else operator_name(node)
+
     def inner_values(self) -> list[ir.Value]:
         replaced = set(self.replaced)
         made = (v for node in self.matched if node.op_type != "Constant" for v in node.outputs)
@@ -80,7 +87,7 @@ class Evaluator:
         keep_functions: bool = False,
         on_looking_around: Callable[[], None] | None = None,
     ) -> None:
-        self.builder = builder
+        self.builder = self._outermost = builder
         self.facts = builder.body.facts
         self._matched = matched
         self._replaced = replaced
@@ -111,6 +118,10 @@ class Evaluator:
             self._locate(decline, term)
             raise
 
+    @cached_property
+    def inliner(self) -> Inliner:
+        return Inliner()
+
     def assuming(self, facts: Facts) -> Evaluator:
         """An evaluator for the same match that knows more."""
         other = copy(self)
@@ -138,6 +149,14 @@ class Evaluator:
         except Decline as decline:
             return decline
 
+    def _where_written(self, term: t.Term, frame: Frame) -> Any:
+        """A name that a subgraph is the first to use is still built outside it."""
+        current, self.builder = self.builder, frame.get(Builder, self._outermost)
+        try:
+            return self._postponed(term, frame)
+        finally:
+            self.builder = current
+
     def _literal(self, term: t.Literal, frame: Frame) -> Any:
         return term.value
 
@@ -147,19 +166,22 @@ class Evaluator:
     def _local(self, term: t.Local, frame: Frame) -> Any:
         found = frame[term.name]
         if type(found) is _Argument:
-            found = frame[term.name] = self._postponed(found.term, found.frame)
+            found = frame[term.name] = self._where_written(found.term, found.frame)
         return _raising(found)
 
     def _where(self, term: t.Shared, frame: Frame) -> Any:
         home = frame[_Argument] if term.in_definition else self._shared
         if term not in home:
-            home[term] = self._postponed(term.value, home)
+            home[term] = self._where_written(term.value, home)
         return _raising(home[term])
 
     def _build(self, term: t.Build, frame: Frame) -> Any:
         arguments = {name: self.value(value, frame) for name, value in term.arguments}
         for spread in term.spread:
             _spread(self.value(spread, frame), term, arguments)
+        if Formula in map(type, arguments.values()):
+            results = call_with_formulas(self.builder, term.signature, arguments, term.outputs or 1)
+            return results[0] if term.outputs is None else results
         if term.outputs is None:
             return self.builder.first(term.signature, arguments)
         return self.builder.call(term.signature, arguments, term.outputs or len(self._replaced))
@@ -237,9 +259,29 @@ class Evaluator:
 
     def _fold(self, term: t.Fold, frame: Frame) -> Any:
         so_far = self.value(term.start, frame)
+        kept = [so_far]
         for turn in self._turns(term.steps.loops, frame):
             so_far = self.value(term.steps.element, {**turn, term.name: so_far})
-        return so_far
+            if term.keeps_all:
+                if so_far is None:
+                    break
+                kept.append(so_far)
+        return self._measure(kept) if term.keeps_all else so_far
+
+    def _subgraph(self, term: t.Subgraph, frame: Frame) -> Formula:
+        def results(builder: Builder, inputs: list[Any]) -> list[Any]:
+            given, surplus = list(inputs), len(inputs) - len(term.names)
+            if surplus < -1 or (surplus and term.run is None):
+                raise Decline(Cause.VALUE, f"this graph is given {len(inputs)} inputs", term.span)
+            if term.run is not None:
+                run = slice(term.run, term.run + surplus + 1)
+                given[run] = [given[run]]
+            inner = {**frame, **dict(zip(term.names, given, strict=True)), Builder: builder}
+            self.spend(50)
+            found = items_of(_raising(self._where_written(term.results, inner)), self.facts)
+            return list(map(_raising, found))
+
+        return Formula(results)
 
     def _turns(self, loops: Sequence[t.Loop], frame: Frame) -> Iterator[Frame]:
         if not loops:
@@ -262,6 +304,7 @@ class Evaluator:
     def _definition_call(self, term: t.DefinitionCall, frame: Frame) -> Any:
         self.spend(50)
         inner: Frame = {name: _Argument(value, frame) for name, value in term.arguments}
+        inner[Builder] = self.builder
         inner[_Argument] = inner  # so that copies made by comprehensions find the call's own
         return self.value(term.body, inner)
 
@@ -301,6 +344,7 @@ _EVALUATE: dict[type, Callable[..., Any]] = {
     t.Unpack: Evaluator._unpack,
     t.Comprehension: Evaluator._comprehension,
     t.Fold: Evaluator._fold,
+    t.Subgraph: Evaluator._subgraph,
     t.DefinitionCall: Evaluator._definition_call,
     t.PythonCall: Evaluator._python_call,
 }

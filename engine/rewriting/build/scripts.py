@@ -11,9 +11,9 @@ from onnx_rules.dsl import signatures
 
 from ...graph.reading import attribute_value
 from ...operators.call import read_inputs
-from ...operators.decline import Decline
 from ...operators.kinds import is_tensor
 from .builder import Builder
+from .subgraphs import enclose
 from .values import definite
 
 
@@ -90,18 +90,10 @@ class _Inliner:
         return attribute_value(attribute)
 
     def _subgraph(self, graph: ir.Graph) -> ir.Graph:
-        builder = Builder(self.builder.body)
         inputs = [ir.Value(type=value.type, shape=value.shape) for value in graph.inputs]
         values = self.values | dict(zip(graph.inputs, inputs, strict=True))
-        try:
-            outputs: list[ir.Value] = []
-            for result in replace(self, builder=builder, values=values).graph(graph):
-                output = builder.tensor(result)
-                if output in outputs or output.producer() not in builder.nodes:
-                    builder.nodes.append(ir.Node("", "Identity", [output]))
-                    output = builder.nodes[-1].outputs[0]
-                outputs.append(output)
-        except Decline:
-            builder.discard()
-            raise
-        return ir.Graph(inputs, outputs, nodes=builder.keep_only(outputs), name=graph.name)
+
+        def results(builder: Builder) -> list[Any]:
+            return replace(self, builder=builder, values=values).graph(graph)
+
+        return enclose(self.builder, inputs, results, graph.name or "body")

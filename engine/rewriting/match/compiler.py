@@ -116,6 +116,9 @@ class _Compiler:
             isinstance(other, p.Output) and other.node is root.node for other in earlier
         ):
             return
+        if isinstance(root, p.Output) and root.node.picks_output and root.node in p.walk(*earlier):
+            f.require(f"{_output(root).name!r} in {f.bound}")
+            return
         known = {name for part in p.walk(*earlier) for name in p.names(part)}
         links = sorted(((n, d) for n, d in _depths(root).items() if n in known), key=lambda x: x[1])
         near = f"m.near({self._constant(root)}, {links!r}, {f.bound}, GUARDS)"
@@ -169,7 +172,11 @@ class _Compiler:
                 self._test(f, pattern.pattern, "value", "place")
             case p.Output():
                 self._recall(f, constant, str(_output(pattern).name))
-                f.each_extension(f"{self._function(pattern.node)}(m, value, {pattern.index}, b)")
+                index = str(pattern.index)
+                if pattern.node.picks_output:
+                    f.require(f"(b := m.pick({constant}, value, b))")
+                    index = "value.index()"
+                f.each_extension(f"{self._function(pattern.node)}(m, value, {index}, b)")
             case p.Maybe():
                 self._maybe(f, pattern)
             case p.Items():

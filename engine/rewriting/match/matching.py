@@ -87,6 +87,17 @@ class Matching:
         self.miss(pattern, Miss.OPERATOR, value, bound)
         return None
 
+    def pick(self, pattern: p.Output, value: Any, bound: Bindings) -> Bindings | None:
+        """The bindings with the value as the output between two runs, and with those runs."""
+        node = value.producer() if is_tensor(value) and pattern.index == 1 else None
+        if node is None:
+            self.miss(pattern.node, Miss.OPERATOR, value, bound)
+            return None
+        outputs, place = _named_outputs(node), value.index()
+        parts = outputs[:place], value, outputs[place + 1 :]
+        named = zip(pattern.node.outputs, parts, strict=True)
+        return {**bound, **{output.name: part for output, part in named if output.name}}
+
     def enter(
         self, pattern: p.Node, node: ir.Node, bound: Bindings
     ) -> tuple[Call, Bindings] | None:
@@ -290,7 +301,9 @@ class Matching:
         return False
 
     def _outputs(self, pattern: p.Node, node: ir.Node, bound: Bindings) -> bool:
-        outputs = [None if value.name == "" else value for value in node.outputs]
+        if pattern.picks_output:
+            return True
+        outputs = _named_outputs(node)
         for index, output in enumerate(pattern.outputs):
             value: Any = outputs[index:] if output.run else (outputs[index:] or [None])[0]
             if value is None and output.name and not output.optional:
@@ -346,6 +359,10 @@ def _in_terms_of(pattern: p.Node, call: Call, node: ir.Node, body: Body) -> Call
             raise
         return written
     return call
+
+
+def _named_outputs(node: ir.Node) -> list[ir.Value | None]:
+    return [None if value.name == "" else value for value in node.outputs]
 
 
 def _asks(pattern: p.Pattern) -> bool:
