@@ -1,17 +1,22 @@
 """What a long job is doing, as records of the logger `onnx_rules`. The command prints them."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+QUIET_SECONDS = 5.0
+
 logger = logging.getLogger("onnx_rules")
 _subject = ContextVar("subject", default="the model")
+_last_word = ContextVar("last_word", default=0.0)
 
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
     token = _subject.set(subject)
+    _last_word.set(time.monotonic())
     try:
         yield
     finally:
@@ -19,4 +24,11 @@ def about(subject: str) -> Iterator[None]:
 
 
 def tell(text: str) -> None:
+    _last_word.set(time.monotonic())
     logger.info("%s: %s", _subject.get(), text)
+
+
+def pulse(template: str, *values: object) -> None:
+    """Tell it only after a long silence. This is cheap enough to call for every node."""
+    if time.monotonic() - _last_word.get() >= QUIET_SECONDS:
+        tell(template.format(*values))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..jobs.batch_plan import Task, plan
+from ..jobs.batch_plan import Task, plan, plan_others
 from ..jobs.job import Job
 from . import display, options, terminal
 from .pages import write_page
@@ -136,6 +136,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @options.inputs
 @options.tolerance
 @options.time_limit
+@click.option("--copy-others", is_flag=True, help="Take a folder's other files along.")
 @click.option("--in-place", is_flag=True, help="Replace the input files.")
 @click.option("--dry-run", is_flag=True, help="Write nothing.")
 @options.jobs(help="Models at a time.  [default: the usable cores]")
@@ -144,6 +145,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 def command(
     paths: tuple[str, ...],
     output: str | None,
+    copy_others: bool,
     in_place: bool,
     dry_run: bool,
     jobs: int | None,
@@ -160,8 +162,9 @@ def command(
         mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     tasks = plan(paths, output, in_place, dry_run)
+    rest = plan_others(paths, output, tasks, copy_others)
 
-    from ..jobs.batch import readable_models
+    from ..jobs.batch import readable_models, settle_others
     from ..jobs.pipeline import Pipeline
 
     pipeline = Pipeline(job)
@@ -178,11 +181,16 @@ def command(
             show(result)
     if len(results) > 1 and not as_json:
         display.show_total(results)
+    notice, failures = settle_others(rest, tasks, copy_others)
+    if notice:
+        terminal.warn(terminal.plain(f"note: {notice}"))
+    for failure in failures:
+        display.show(failure, as_json)
     if page is not None:
         from ..tools.html_report import html_report
 
         write_page(html_report(results), Path(page))
-    if not all(result.ok for result in results):
+    if failures or not all(result.ok for result in results):
         click.get_current_context().exit(1)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import ModelError
 from ..report import Kept, Report
-from .terminal import complain, plain, say, say_json
+from .terminal import complain, plain, say, say_json, show_progress
 
 if TYPE_CHECKING:
     from ..jobs.batch import FileResult
@@ -155,5 +155,12 @@ def progress(total: int, as_json: bool) -> Iterator[Callable[[FileResult], None]
         bar.advance(counter)
         bar.start()
 
-    with bar:
-        yield advance
+    def above(line: str) -> None:
+        bar.console.print(line, markup=False, highlight=False, emoji=False)
+
+    show_progress(above)
+    try:
+        with bar:
+            yield advance
+    finally:
+        show_progress()

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import click
 
@@ -31,14 +32,16 @@ def warn(text: str) -> None:
     say(text, color="yellow", err=True)
 
 
-def show_progress() -> None:
-    progress.logger.handlers[:] = [_Progress()]
+def show_progress(write: Callable[[str], None] | None = None) -> None:
+    """By default on standard error."""
+    put = write or partial(say, err=True)
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            put(plain(record.getMessage()))
+
+    progress.logger.handlers[:] = [Handler()]
     progress.logger.setLevel(logging.INFO)
-
-
-class _Progress(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(plain(record.getMessage()), err=True)
 
 
 def say_json(record: Mapping[str, object]) -> None:

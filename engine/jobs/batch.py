@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..report import Report
-from .batch_plan import StrPath, Task, plan
+from .batch_plan import StrPath, Task, plan, plan_others
 from .job import Job
 from .packs import is_pack
 from .pipeline import Pipeline
@@ -60,6 +60,7 @@ def rewrite_files(
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,
     tolerance: float | None = None,
     time_limit: float = Job.time_limit,
+    copy_others: bool = False,
     in_place: bool = False,
     dry_run: bool = False,
     executor: Executor | None = None,
@@ -71,12 +72,27 @@ def rewrite_files(
     """
     job = Job.of_call(locals(), _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run)
+    rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(job)) as pipeline:
         pipeline.check_unwanted(readable_models(tasks))
-        if executor is None:
-            return [rewrite_file(pipeline, task) for task in tasks]
-    results = dict(run_on(executor, job, tasks))
-    return [results[task] for task in tasks]
+        done = {task: rewrite_file(pipeline, task) for task in tasks if executor is None}
+    done |= {} if executor is None else dict(run_on(executor, job, tasks))
+    results = [done[task] for task in tasks]
+    notice, failures = settle_others(rest, tasks, copy_others)
+    if notice and (reports := [result.report for result in results if result.report]):
+        reports[-1].notices.append(notice)
+    return results + failures
+
+
+def settle_others(
+    rest: Sequence[Task], tasks: Sequence[Task], copies: bool
+) -> tuple[str | None, list[FileResult]]:
+    if not rest:
+        return None, []
+    from .others import settle
+
+    notice, failures = settle(rest, tasks, copies)
+    return notice, [_failed(*failure) for failure in failures]
 
 
 def readable_models(tasks: Sequence[Task]) -> Iterator[ir.Model]:

@@ -43,13 +43,35 @@ def plan(
     return [Task(task.source, None) for task in tasks] if dry_run else tasks
 
 
+def plan_others(
+    paths: Sequence[StrPath], output: StrPath | None, models: list[Task], copies: bool
+) -> list[Task]:
+    """The other files of the folders among `paths`, with the places where they would go."""
+    given = [Path(path) for path in paths]
+    folders = [path for path in dict.fromkeys(given) if path.is_dir()]
+    if copies and not folders:
+        raise UsageError("--copy-others takes a folder's other files along, so name the folder")
+    if output is None or not any(task.destination for task in models):
+        return []
+    target, named = Path(output), {_entry(task.source) for task in models}
+    others = [
+        _mirror(source, folder, given, target)
+        for folder in folders
+        for source in _walk(folder, _real(target))
+        if _entry(source) not in named
+    ]
+    if copies:
+        _check_destinations([*models, *others])
+    return others
+
+
 def find_models(paths: Sequence[StrPath], skip: Path | None = None) -> list[Path]:
     """The files in `paths` and the models in its folders, each once, outside the folder `skip`."""
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not os.path.lexists(path):
             raise UsageError(f"{path}: no such file or folder")
-        models = list(_walk(path, skip)) if path.is_dir() else [path]
+        models = list(filter(_is_model, _walk(path, skip))) if path.is_dir() else [path]
         if not models:
             raise UsageError(f"{path}: no .onnx or .onnxtxt file is in this folder")
         for model in models:
@@ -67,9 +89,11 @@ def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
             for name in sorted(folders)
             if not name.startswith(".") and _real(Path(folder, name)) != skip
         ]
-        for name in sorted(names):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                yield Path(folder, name)
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _is_model(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
 
 
 def _mirrored(paths: list[Path], output: str) -> Iterator[Task]:
@@ -82,11 +106,14 @@ def _mirrored(paths: list[Path], output: str) -> Iterator[Task]:
         raise UsageError(f"{target} is a file, but the results need a folder")
     for path in dict.fromkeys(paths):
         for source in find_models([path], skip=_real(target)):
-            if source == path:
-                yield Task(source, target / source.name)
-            else:
-                own_folder = os.path.basename(os.path.abspath(path)) if len(paths) > 1 else ""
-                yield Task(source, target / own_folder / source.relative_to(path))
+            yield _mirror(source, path, paths, target)
+
+
+def _mirror(source: Path, path: Path, paths: Sequence[Path], target: Path) -> Task:
+    if source == path:
+        return Task(source, target / source.name)
+    own_folder = os.path.basename(os.path.abspath(path)) if len(paths) > 1 else ""
+    return Task(source, target / own_folder / source.relative_to(path))
 
 
 def _check_destinations(tasks: list[Task]) -> None:

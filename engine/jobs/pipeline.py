@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from ..backends.old_faults import attention_notices
 from ..errors import GoalError
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
@@ -41,9 +42,8 @@ class Pipeline:
         offered = join(_load(job) if given is None else list(map(book_of, given)))
         if not (job.rules or job.texts or given) and (job.edits or not job.has_goal):
             offered = read("simplify")
-        elif (
-            job.shapes or job.freeze or job.freeze_weights
-        ):  # these fold what follows from the new sizes and values
+        elif job.shapes or job.freeze or job.freeze_weights:
+            # These fold what follows from the new sizes and values.
             offered = join([offered, read("simplify/passes")])
         target = None
         if job.target is not None:
@@ -112,6 +112,8 @@ class Pipeline:
                 f"the model keeps its opset, as not all of it can move to {opset}"
             )
         report.notices += renamed
+        if report.operators_after["Attention"] > report.operators_before["Attention"]:
+            report.notices += attention_notices(model_nodes(model))
         if verifier and job.int32:
             from .narrowing import verify_narrowed
 

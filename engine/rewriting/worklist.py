@@ -11,6 +11,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.terms import surely_built
 
+from .. import progress
 from ..errors import TerminationError
 from ..graph.body import Body
 from ..graph.hazards import why_delicate
@@ -123,7 +124,7 @@ class Rewriter:
     def apply(self, site: Site) -> None:
         run, rule, node = self.run, site.rule, site.node
         run.observer.rewriting(site)
-        run.report.firings.append(Firing(rule.name, label(node)))
+        self.note(rule.name, label(node))
         if rule.name not in run.report._sketches:
             self._sketch(rule.name, node, (site.matched, site.old), (site.nodes, site.new))
         if rule.assumptions or rule.tolerance is not None:
@@ -186,7 +187,9 @@ class Rewriter:
             self.note(step, str(value.name))
 
     def note(self, step: str, node: str) -> None:
-        self.run.report.firings.append(Firing(step, node))
+        firings = self.run.report.firings
+        firings.append(Firing(step, node))
+        progress.pulse("{:,} rewrites so far", len(firings))
 
     def note_assumption(self, step: str, text: str) -> None:
         assumptions = self.run.report.assumptions
@@ -242,6 +245,7 @@ class Rewriter:
             if not rules:
                 continue
             waiting[node] = None
+            progress.pulse("{:,} nodes still to look at", len(stack))
             if self._rewrite(rules, index, node):
                 for neighbour in reversed(touched):
                     if neighbour not in queued:

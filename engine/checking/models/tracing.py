@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ... import progress
 from ...backends.runtime import CannotRun
 from ..frozen import Block, Op, ops_in
 from ..interpreter import Interpreter, Scope
@@ -22,7 +23,7 @@ class _Run(Interpreter):
 
     def __init__(self, history: History, bench: Bench, kept: set[ir.Value]) -> None:
         super().__init__(bench.cpu.run, history.constants)
-        self._original = history.original
+        self._original, self._count = history.original, 0
         last_use = {value: op for op in self._original.ops for value in op.reads}
         self._ends: dict[Op, list[ir.Value]] = defaultdict(list)
         for value in last_use.keys() - kept - set(self._original.outputs):
@@ -32,6 +33,8 @@ class _Run(Interpreter):
         return self.run(self._original, Scope(dict(feed)))
 
     def release(self, op: Op, scope: Scope) -> None:
+        self._count += 1
+        progress.pulse("verifying: {:,} nodes run one by one", self._count)
         for value in self._ends.get(op, ()):
             scope.values.pop(value, None)
 
@@ -77,7 +80,9 @@ class Follow(_Run):
         finally:
             self._visits[block.graph] += 1
             if self._visits[block.graph] <= _MOST_VISITS:
-                for piece in self._pieces[block.graph]:
+                pieces = self._pieces[block.graph]
+                for place, piece in enumerate(pieces):
+                    progress.pulse("verifying: piece {:,} of {:,}", place + 1, len(pieces))
                     self._compare(piece, scope)
 
     def _compare(self, piece: Piece, scope: Scope) -> None:
