@@ -2,10 +2,10 @@
 
     python benchmarks/lowered_layers.py CORPUS FOLDER [NAME...]
 
-CORPUS comes from corpus.py. FOLDER keeps the variants that are made of its models. A deviation is the
-largest difference on two sets of inputs, as a share of the output's largest magnitude. Exits 1 if
-an operator is left, or if the lowering deviates more than is allowed: `ROUNDING`, or where a value is
-quantized on the way, so that a rounding error can become a whole step, as much as quantizing did.
+CORPUS comes from corpus.py. FOLDER keeps the variants that are made of its models. A deviation is
+the largest difference on two sets of inputs, as a share of the output's largest magnitude. Exits 1
+if an operator is left, or if a result deviates by more than `ROUNDING`. Where values are quantized
+on the way, a rounding error can become a whole step, so the limit is what quantizing itself did.
 """
 
 import logging
@@ -51,17 +51,14 @@ def dynamic(source, result, feeds):
 
 def static(form, source, result, feeds):
     onnx.save(onnx_rules.rewrite(onnx.load(source), "simplify", opset=13), result)
-    layers = ["Conv", "MatMul", "Gemm"]
-    if form is quantization.QuantFormat.QOperator:
-        layers += ["Softmax", "Sigmoid", "GlobalAveragePool"]
-        # A transformer adds its mask, whose range leaves no step for the scores.
-        layers += [] if "attention_mask" in feeds[0] else ["Add", "Mul", "Relu", "MaxPool"]
+    # A transformer adds a mask to its scores, whose range would leave them no step.
+    layers = ["MatMul"] if "attention_mask" in feeds[0] else None
     quantization.quantize_static(
         result,
         result,
         Samples(feeds),
         form,
-        [name for name in layers if name != "Softmax" or "attention_mask" not in feeds[0]],
+        layers,
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
     )
@@ -150,7 +147,8 @@ def main(corpus, folder, names):
     folder.mkdir(parents=True, exist_ok=True)
     print("| Model | Without | MB | Deviation | The variant's own | Layers |")
     print("|---|---|--:|--:|--:|---|")
-    return not all([ok for name in names or VARIANTS for ok in measure(name, corpus, folder)])
+    verdicts = [ok for name in names or VARIANTS for ok in measure(name, corpus, folder)]
+    return not all(verdicts)
 
 
 if __name__ == "__main__":

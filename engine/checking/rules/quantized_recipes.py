@@ -11,6 +11,7 @@ from .node_form import NodeForm
 
 _BYTES = (DataType.UINT8, DataType.INT8)
 _SCALES = (0.02, 4)
+_EVERY_BYTE = {"dtype": DataType.UINT8, "bounds": (0, 255)}
 
 
 def in_runtime(names: str) -> str:
@@ -180,8 +181,8 @@ def _few_bits(form: NodeForm) -> None:
     bits, block, length, count = _blocks(form)
     columns = form.setting("N", form.size("columns"))
     form.data((*_solid(form, 1, 3)[:-1], form.setting("K", length)))
-    real, every_byte = form.type_of_data(), {"dtype": DataType.UINT8, "bounds": (0, 255)}
-    form.tensor("b", (columns, count, block * bits // 8), **every_byte)
+    real = form.type_of_data()
+    form.tensor("b", (columns, count, block * bits // 8), **_EVERY_BYTE)
     is_flat = form.pick("flat", (False, True))
 
     def table(width: int) -> Shape:
@@ -189,7 +190,7 @@ def _few_bits(form: NodeForm) -> None:
 
     form.tensor("scales", table(count), dtype=real, bounds=(-4, 4))
     if form.pick("packed zeros", (True, True, False)):
-        form.tensor("zeros", table(-(-count * bits // 8)), **every_byte)
+        form.tensor("zeros", table(-(-count * bits // 8)), **_EVERY_BYTE)
     else:
         form.tensor("zeros", table(count), dtype=real, bounds=(0, 2**bits))
     form.settle("groups", present=False)  # with them the kernel may read past its weights
@@ -197,13 +198,23 @@ def _few_bits(form: NodeForm) -> None:
     form.option("accuracy_level", 0, 1, 4)
 
 
+@recipe(in_runtime("MatMulBnb4"))
+def _coded(form: NodeForm) -> None:
+    columns, length = form.setting("N", 2 * form.size("columns")), form.option("K", 16, 8, 32)
+    form.option("transB", 1)  # otherwise the kernel reads past its operand
+    form.data((*_solid(form, 2, 3)[:-1], length))
+    form.tensor("b", (columns * length // 2,), **_EVERY_BYTE)
+    blocks = columns * length // form.setting("block_size", 16)
+    form.tensor("absmax", (blocks,), dtype=form.type_of_data(), bounds=_SCALES)
+
+
 @recipe(in_runtime("GatherBlockQuantized"))
 def _few_bits_table(form: NodeForm) -> None:
     bits, _, length, count = _blocks(form)
-    rows, every_byte = form.size("rows"), {"dtype": DataType.UINT8, "bounds": (0, 255)}
-    form.data((rows, length * bits // 8), **every_byte)
+    rows = form.size("rows")
+    form.data((rows, length * bits // 8), **_EVERY_BYTE)
     form.tensor("indices", _solid(form, 1, 2), dtype=DataType.INT64, bounds=(-rows, rows - 1))
     form.tensor("scales", (rows, count), dtype=form.maker.dtype)
-    form.tensor("zeros", (rows, -(-count * bits // 8)), **every_byte)
+    form.tensor("zeros", (rows, -(-count * bits // 8)), **_EVERY_BYTE)
     form.option("gather_axis", 0)
     form.option("quantize_axis", 1, -1)
