@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -72,8 +71,8 @@ class Listing:
     """Rejects the operators that a list lacks."""
 
     name: str
-    has: Callable[[str, str], bool]  # by domain and name
+    operators: frozenset[tuple[str, str]]  # by domain and name
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
-        listed = self.has(node.domain, node.op_type)
+        listed = (node.domain, node.op_type) in self.operators
         return None if listed else Objection(f"{self.name} does not list it")

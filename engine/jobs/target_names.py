@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import re
@@ -22,23 +21,21 @@ from ..backends.targets import Listing, Target
 from ..errors import UsageError
 from .rulebook import Rulebook, read
 
-_LISTED = {"coreml": "coreml_supported_mlprogram_ops.md", "nnapi": "nnapi_supported_ops.md"}
+_BEFORE_FILES = ("coreml", "nnapi")
 _PROVIDERS = ("cpu", "cuda", "webgpu")
 _SPEAKS_THE_LANGUAGE = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
 
 
 def open_target(spec: str, allow_python: bool = True) -> Target:
-    """A provider or a list of onnxruntime's wins over a file, and a file over other names."""
+    """The name of one of onnxruntime's providers wins over a file, and a file over other names."""
     if spec in _PROVIDERS:
         provider = Provider.open(spec)
         return Target(spec, (ProviderJudge(provider),), runner=ProviderRunner(provider))
-    if spec in _LISTED:
-        return _listed(spec, _onnxruntime_list(spec))
     path = Path(spec)
     if versions := shipped_versions(spec):
         return _shipped(versions)
     if not os.path.exists(spec):
-        names = ", ".join([*_LISTED, *_PROVIDERS, *dict.fromkeys(map(_family, shipped_targets()))])
+        names = ", ".join([*dict.fromkeys(map(_family, shipped_targets())), *_PROVIDERS])
         raise UsageError(f"the target {spec!r} is neither a file nor one of {names}")
     if path.suffix.lower() == ".py":
         return _of_runner(path, allow_python)
@@ -48,7 +45,8 @@ def open_target(spec: str, allow_python: bool = True) -> Target:
         except RuleError:
             if _SPEAKS_THE_LANGUAGE.search(Source.read(path).text):
                 raise  # or else it is an operator list, which may have any name
-    return _listed(path.name, path)
+    found = read_operator_list(path)
+    return Target(path.name, (found,), warnings=tuple(found.warnings), notice=found.summary)
 
 
 def _family(name: str) -> str:
@@ -57,7 +55,7 @@ def _family(name: str) -> str:
 
 def shipped_versions(spec: str) -> list[str]:
     """The shipped targets that a name may stand for, as `opencv` for `opencv4` and `opencv5`."""
-    names = () if os.path.isfile(spec) else shipped_targets()
+    names = () if os.path.isfile(spec) and spec not in _BEFORE_FILES else shipped_targets()
     return [name for name in names if spec in (name, _family(name))]
 
 
@@ -66,6 +64,8 @@ def _shipped(names: list[str]) -> Target:
     books = ((name, read(f"targets/{name}", as_pack=True)) for name in reversed(names))
     targets = (_of_file(name, book, f'include "{name}"') for name, book in books)
     newest = next(targets)
+    if not read(f"targets/{newest.name}", as_pack=True).demands.runner:
+        return replace(newest, notice=f"judged on paper, and nothing was run: {_title(newest.name)}")
     if newest.runner is None or newest.name == _family(newest.name):
         return newest
     installed = _family(newest.name) + newest.runner.version.partition(".")[0]
@@ -75,13 +75,18 @@ def _shipped(names: list[str]) -> Target:
     return newest.on_paper(f"version {newest.runner.version} is installed")
 
 
+def _title(name: str) -> str:
+    """A shipped target's first line, which names the version that it describes."""
+    return Source.read(shipped_targets()[name]).line(1).strip("# .")
+
+
 def _of_file(name: str, book: Rulebook, heading: str) -> Target:
     demands = book.demands
     if not demands:
         raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
     target = Target(name, (), book.rules, demands.opsets, heading=heading, warnings=book.warnings)
     if (listed := demands.operators) is not None:
-        target = replace(target, judges=(Listing(name, lambda *operator: operator in listed),))
+        target = replace(target, judges=(Listing(name, listed),))
     target = target.rejecting(demands.rejections)
     if demands.runner is None:
         return replace(target, notice=f"nothing was run: {name} has no runner")
@@ -106,15 +111,3 @@ def _of_runner(path: Path, allow_python: bool) -> Target:
 
 def _quoted(path: Path) -> str:
     return json.dumps(os.path.abspath(path), ensure_ascii=False)
-
-
-def _listed(name: str, path: Path) -> Target:
-    found = read_operator_list(path)
-    return Target(name, (found,), warnings=tuple(found.warnings), notice=found.summary)
-
-
-def _onnxruntime_list(name: str) -> Path:
-    package = importlib.util.find_spec("onnxruntime")
-    if package is None or package.origin is None:
-        raise UsageError(f"the list for {name} comes with onnxruntime; install the extra `cpu`")
-    return Path(package.origin).parent / "tools" / "mobile_helpers" / _LISTED[name]
