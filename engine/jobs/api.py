@@ -61,6 +61,7 @@ def rewrite(
         )
     job = Job.of_call(locals())
     with closing(Pipeline(job, [] if rules is None else [rules])) as pipeline:
+        pipeline.log_target_warnings()
         return _run(pipeline, model)
 
 

@@ -74,6 +74,7 @@ def rewrite_files(
     tasks = plan(_strings(paths), output, in_place, dry_run)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(job)) as pipeline:
+        pipeline.log_target_warnings()
         pipeline.check_unwanted(readable_models(tasks))
         done = {task: rewrite_file(pipeline, task) for task in tasks if executor is None}
     done |= {} if executor is None else dict(run_on(executor, job, tasks))

@@ -14,6 +14,7 @@ from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
 from ..graph.mending import loadable_copy, name_apart
 from ..graph.traversal import count_operators, model_nodes
+from ..progress import logger
 from ..report import Report
 from .course import Course
 from .job import Job
@@ -57,7 +58,8 @@ class Pipeline:
             shipped = (read(name, as_pack=True) for name in packs)
             join([offered, own, *shipped]).check_names([*job.only, *job.skip])
         self.rules = offered.select(job.only, job.skip)
-        self.warnings = [*offered.warnings, *(target.warnings if target else ())]
+        self._target_warnings = target.warnings if target else ()
+        self.warnings = [*offered.warnings, *self._target_warnings]
         if offered.demands:
             self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
         self._course = Course(job, self.rules, target)
@@ -69,6 +71,11 @@ class Pipeline:
     def check_unwanted(self, models: Iterable[ir.Model]) -> None:
         """A name in `--without` that neither a rule nor one of the models knows is a wrong call."""
         self._course.check_unwanted(models)
+
+    def log_target_warnings(self) -> None:
+        """A library's caller has no other way to learn what was guessed of a list."""
+        for warning in self._target_warnings:
+            logger.warning("%s", warning)
 
     def close(self) -> None:
         """End the back end's process. Another run would start it again."""

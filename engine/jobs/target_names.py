@@ -65,7 +65,9 @@ def _shipped(names: list[str]) -> Target:
     targets = (_of_file(name, book, f'include "{name}"') for name, book in books)
     newest = next(targets)
     if not read(f"targets/{newest.name}", as_pack=True).demands.runner:
-        return replace(newest, notice=f"judged on paper, and nothing was run: {_title(newest.name)}")
+        return replace(
+            newest, notice=f"judged on paper, and nothing was run: {_title(newest.name)}"
+        )
     if newest.runner is None or newest.name == _family(newest.name):
         return newest
     installed = _family(newest.name) + newest.runner.version.partition(".")[0]

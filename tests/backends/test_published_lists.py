@@ -166,3 +166,10 @@ def test_names_with_dimensions(tmp_path, kernel, reasons):
     graph = f"g (float[1,1,{kernel}] x) => (float[1,1,{kernel.replace('2', '1')}] y) {{ {pool} }}"
     report = judged(tmp_path, "|Op|\n|-|\n|MaxPool1d|\n|MaxPool2d|\n|Neg|", graph, 18)
     assert ["in 3-D" in item.reason for item in report.unreached] == [True] * reasons
+
+
+def test_the_library_logs_what_it_guessed(tmp_path, caplog):
+    read(tmp_path, "|Op|Opset|\n|-|-|\n|Relu|6+|\n|Erf||")
+    model = support.model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    onnx_rules.rewrite(model, target=tmp_path / "ops")
+    assert "'Opset' has no version for Erf" in caplog.text

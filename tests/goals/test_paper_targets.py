@@ -70,7 +70,9 @@ def test_files_of_the_same_names(tmp_path, monkeypatch):
     assert support.op_types(onnx_rules.rewrite(model, target="nnapi")) == ["Abs", "Relu"]
 
 
-@pytest.mark.parametrize(("kind", "zero", "pairs"), [("int8", 0, 2), ("int8", -9, 1), ("uint8", 99, 0)])
+@pytest.mark.parametrize(
+    ("kind", "zero", "pairs"), [("int8", 0, 2), ("int8", -9, 1), ("uint8", 99, 0)]
+)
 def test_tensorrt_gets_the_qdq_form(kind, zero, pairs):
     before = support.model(f"""g (float[1,1,4,4] x) => (float[1,8] y)
         <float s = {{0.25}}, {kind} z = {{{zero}}}, int8[2,1,1,1] w = {{3,-5}}, int8 o = {{0}}, int32[2] b = {{7,9}}> {{
@@ -82,5 +84,7 @@ def test_tensorrt_gets_the_qdq_form(kind, zero, pairs):
     after = onnx_rules.rewrite(before, target="tensorrt")
     support.assert_equivalent(before, after)
     found = support.operators(after)
-    assert (found["Conv"], found["QuantizeLinear"]) == (1, pairs) and found["DequantizeLinear"] > pairs
+    assert (found["Conv"], found["QuantizeLinear"]) == (1, pairs) and found[
+        "DequantizeLinear"
+    ] > pairs
     assert not report_on(after, "tensorrt").firings
