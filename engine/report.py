@@ -111,3 +111,11 @@ class Report:
     @property
     def nodes_after(self) -> int:
         return self.operators_after.total()
+
+
+def plain(text: object) -> str:
+    """`text` on one line, with whatever a terminal or a browser would act on spelled out."""
+    line = str(text)
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)

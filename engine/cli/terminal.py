@@ -8,14 +8,7 @@ from functools import partial
 import click
 
 from .. import progress
-
-
-def plain(text: object) -> str:
-    """`text` on one line, with whatever a terminal would act on spelled out."""
-    line = str(text)
-    if line.isprintable():
-        return line
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+from ..report import plain as plain
 
 
 def say(text: str = "", *, color: str | None = None, bold: bool = False, err: bool = False) -> None:

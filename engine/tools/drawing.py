@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
+from ..report import plain
 from ..sketch import Box
 
 _LETTER, _PADDING, _HEIGHT, _GAP, _ROW = 7.3, 9, 24, 14, 50  # in pixels, for 12px monospace
@@ -12,7 +13,7 @@ _LONGEST = 22
 def draw(boxes: Sequence[Box], title: str) -> str:
     layers = _layers(boxes)
     texts = [
-        text if len(text := box.text) <= _LONGEST else f"\u2026{text[1 - _LONGEST :]}"
+        text if len(text := plain(box.text)) <= _LONGEST else f"\u2026{text[1 - _LONGEST :]}"
         for box in boxes
     ]
     widths = [len(text) * _LETTER + 2 * _PADDING for text in texts]
@@ -28,13 +29,13 @@ def draw(boxes: Sequence[Box], title: str) -> str:
     for index, (x, y) in centres.items():
         kind = "operator" if boxes[index].is_operator else "value"
         parts.append(
-            f'<g class="{kind}"><title>{escape(boxes[index].text)}</title>'
+            f'<g class="{kind}"><title>{escape(plain(boxes[index].text))}</title>'
             f'<rect x="{x - widths[index] / 2:.0f}" y="{y - _HEIGHT / 2:.0f}" '
             f'width="{widths[index]:.0f}" height="{_HEIGHT}" rx="5"/>'
             f'<text x="{x:.0f}" y="{y + 4:.0f}">{escape(texts[index])}</text></g>'
         )
     size = f'width="{width:.0f}" height="{(len(layers) - 1) * _ROW + _HEIGHT + 2}"'
-    return f'<svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+    return f'<svg {size} role="img" aria-label="{escape(plain(title))}">{"".join(parts)}</svg>'
 
 
 def _layers(boxes: Sequence[Box]) -> list[list[int]]:

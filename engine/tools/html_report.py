@@ -7,7 +7,8 @@ from dataclasses import astuple
 from html import escape
 from typing import TYPE_CHECKING
 
-from ..report import Report
+from ..errors import ModelError
+from ..report import Report, plain
 from .drawing import draw
 
 if TYPE_CHECKING:
@@ -72,7 +73,13 @@ def html_comparison(a: str, b: str, outcome: Outcome) -> str:
 
 
 def _text(value: object) -> str:
-    return escape(str(value).encode(errors="backslashreplace").decode())
+    return escape(plain(value))
+
+
+def _error(error: object) -> str:
+    """A ModelError is one line, which may hold names. The others are laid out in lines."""
+    lines = [error] if isinstance(error, ModelError) else str(error).split("\n")
+    return "\n".join(map(_text, lines))
 
 
 def _nodes(report: Report | None) -> str:
@@ -81,7 +88,7 @@ def _nodes(report: Report | None) -> str:
 
 def _verdict(result: FileResult, brief: bool) -> str:
     if result.report is None:
-        return f'<span class="bad">{"failed" if brief else _text(result.error)}</span>'
+        return f'<span class="bad">{"failed" if brief else _error(result.error)}</span>'
     missed = '<span class="bad">misses its goal</span>; ' if result.report.unreached else ""
     verification, run = result.report.verification, result.report.target
     if run and run.ran_right:

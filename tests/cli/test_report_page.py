@@ -37,6 +37,17 @@ def test_the_page_stands_alone_and_names_stay_text(page):
     assert not re.search(r"<(script|link|img)|https?://", page)
 
 
+def test_control_characters_in_names_are_spelled_out(rewrite, make):
+    proto = make("m.onnx")
+    name = "a\x1b[2J\r\u202eb"
+    proto.graph.node[0].name = proto.graph.node[0].input[0] = proto.graph.input[0].name = name
+    onnx.save(proto, "m.onnx")
+    rewrite("m.onnx", "-o", "out.onnx", "-r", "variants/softmax_clipped", "--report", "run.html")
+    page = Path("run.html").read_bytes().decode()
+    assert page.replace("\n", "").isprintable()
+    assert all(rf"{start}a\x1b[2J\r\u202eb" in page for start in ("first at ", "<title>"))
+
+
 def test_the_page_in_a_browser(page, tmp_path):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None and not os.environ.get("CI"):
