@@ -125,5 +125,5 @@ def drop_idle_arguments(call: Call, mentioned: Container[str] = ()) -> None:
             continue
         if length == 0 and (name == "axes" or call.signature.version >= 13):
             del arguments[name]
-        elif length:
+        elif length and "noop_with_empty_axes" not in mentioned:
             arguments.pop("noop_with_empty_axes", None)

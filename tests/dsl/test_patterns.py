@@ -263,3 +263,28 @@ def test_a_declared_operator_has_defaults_and_a_version():
     after = rewritten(graph("y = my.Leaky(x)"), rules, compare=False, domains=["my"])
     assert after.graph.node[0].attribute[0].f == 0.25
     assert ("your", 3) in {(o.domain, o.version) for o in after.opset_import}
+
+
+@pytest.mark.parametrize(
+    ("written", "asked", "fires"),
+    [
+        (1, ", noop_with_empty_axes=1)", True),
+        (1, ", noop_with_empty_axes=0)", True),
+        (1, ")", True),
+        (0, ", noop_with_empty_axes=1)", False),
+    ],
+)
+def test_a_reduction_with_axes_shows_its_idle_attribute_when_asked(written, asked, fires):
+    text = f"""g (float[2,1] x) => (float[2,1] y) <int64[1] axes = {{1}}> {{
+        y = ReduceSum<noop_with_empty_axes = {written}>(x, axes) }}"""
+    rule = onnx_rules.parse(f"ReduceSum(x, axes=[1]{asked} => Identity(x)")
+    assert op_types(onnx_rules.rewrite(model(text), rule)) == ["Identity" if fires else "ReduceSum"]
+
+
+@pytest.mark.parametrize("outputs", ["n", "n, mean"])
+def test_an_optional_output_of_an_inner_node_may_be_absent(outputs):
+    rule = """(-n, mean) => (LayerNormalization(x, -scale), ReduceMean(x, axes=[-1]))
+        where n, mean? = LayerNormalization(x, scale)"""
+    body = f"{outputs} = LayerNormalization(x, s)  y = Neg(n)"
+    text = graph(body, constants="float[3] s = {1, 2, 3}")
+    assert op_types(rewritten(text, rule)) == ["LayerNormalization"]

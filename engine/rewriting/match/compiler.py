@@ -112,9 +112,7 @@ class _Compiler:
 
     def _further_root(self, f: _Function, root: p.Pattern, values: dict[p.Pattern, str]) -> None:
         earlier = [other for other in values if other is not root]
-        if isinstance(root, p.Output) and any(
-            isinstance(other, p.Output) and other.node is root.node for other in earlier
-        ):
+        if isinstance(root, p.Output) and root.node in _surely_matched(earlier):
             return
         if isinstance(root, p.Output) and root.node.picks_output and root.node in p.walk(*earlier):
             f.require(f"{_output(root).name!r} in {f.bound}")
@@ -238,6 +236,16 @@ class _Compiler:
             name = f"{re.sub('[^A-Za-z]', '', word).upper()[:30] or 'PART'}_{len(self._names) + 1}"
             self._names[pattern], self.constants[name] = name, pattern
         return self._names[pattern]
+
+
+def _surely_matched(roots: Sequence[p.Pattern]) -> set[p.Pattern]:
+    """The parts that every match of these roots has been through."""
+    found, stack = set(), list(roots)
+    while stack:
+        if (part := stack.pop()) not in found:
+            found.add(part)
+            stack += () if isinstance(part, p.Either | p.Maybe | p.Siblings) else p.children(part)
+    return found
 
 
 def _results(f: _Function, values: dict[p.Pattern, str], roots: Sequence[p.Pattern]) -> list[str]:

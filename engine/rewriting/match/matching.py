@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
@@ -123,7 +123,7 @@ class Matching:
         except Decline as decline:
             self.miss(pattern, Miss.OPSET, decline, bound)
             return None
-        drop_idle_arguments(call, pattern.mentioned)
+        drop_idle_arguments(call, _read_as_written(pattern))
         rest = {}
         for name in call.arguments.keys() - pattern.mentioned:
             if pattern.rest and not isinstance(call.signature.parameters.get(name), Port):
@@ -363,6 +363,15 @@ def _in_terms_of(pattern: p.Node, call: Call, node: ir.Node, body: Body) -> Call
 
 def _named_outputs(node: ir.Node) -> list[ir.Value | None]:
     return [None if value.name == "" else value for value in node.outputs]
+
+
+def _read_as_written(pattern: p.Node) -> Container[str]:
+    """The arguments that are mentioned. `noop_with_empty_axes=0` asks no more than silence does."""
+    if "noop_with_empty_axes" in pattern.mentioned:
+        match dict(pattern.arguments).get("noop_with_empty_axes"):
+            case p.Equals(value=Literal(value=0)):
+                return pattern.mentioned - {"noop_with_empty_axes"}
+    return pattern.mentioned
 
 
 def _asks(pattern: p.Pattern) -> bool:
