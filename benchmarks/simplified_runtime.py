@@ -1,6 +1,6 @@
-"""Run time of simplified models on onnxruntime, as a ratio to their originals'.
+"""Run time of simplified or fused models on onnxruntime, as a ratio to their originals'.
 
-    python benchmarks/simplified_runtime.py FOLDER... [--rules PACK]... [--seconds 4]
+    python benchmarks/simplified_runtime.py FOLDER... [--rules PACK]... [--opset N] [--seconds 4]
 
 Each folder holds `model.onnx` and `feeds-0.npz`. The two models take turns on one thread, and the
 figure is the median ratio of their CPU times, with its 95% interval. Exits 1 if a model is slower
@@ -68,6 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--rules", action="append", help="the default is simplify")
+    parser.add_argument("--opset", type=int, help="move there first; Attention needs 23")
     parser.add_argument("--seconds", type=float, default=4, help="of CPU time for each figure")
     options = parser.parse_args()
     print("model", "nodes", "after", *LEVELS, sep="\t")
@@ -76,7 +77,8 @@ def main():
         source, feed = folder / "model.onnx", dict(np.load(folder / "feeds-0.npz"))
         with tempfile.TemporaryDirectory() as scratch:
             target = Path(scratch, "model.onnx")
-            (result,) = onnx_rules.rewrite_files(source, target, rules=options.rules or "simplify")
+            rules = options.rules or "simplify"
+            (result,) = onnx_rules.rewrite_files(source, target, rules=rules, opset=options.opset)
             if result.report is None:
                 sys.exit(f"{source}: {result.error}")
             counts = result.report.operators_before, result.report.operators_after

@@ -8,6 +8,8 @@ from . import (
     duplicates,
     folding,
     known_sizes,
+    made_up_sizes,
+    quantized_parts,
     rebuilding,
     rows,
     views,
@@ -23,11 +25,11 @@ _IN_ORDER = (
     folding,
     views,
     rebuilding,
-    rows,
 )
+_LAST = (rows, made_up_sizes, quantized_parts)
 PASSES = {
     module.NAME: Pass(
-        module.NAME, str(module.__doc__).partition("\n")[0], module.run, module is rows
+        module.NAME, str(module.__doc__).partition("\n")[0], module.run, module in _LAST
     )
-    for module in _IN_ORDER
+    for module in (*_IN_ORDER, *_LAST)
 }

@@ -1,45 +1,15 @@
 """What checking each rule alone cannot show: round trips, whole layers and near misses."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 import support
+from fusing import BOTH, edited, either_call, example, fused
 
 import onnx_rules
-from onnx_rules import rules
 from onnx_rules.jobs.job import Job
 from onnx_rules.jobs.pipeline import Pipeline
-
-EXAMPLES = Path(rules.__file__).parent / "fuse" / "examples"
-BOTH = ["simplify", "fuse"]
-either_call = pytest.mark.parametrize("packs", [["fuse"], BOTH], ids=["alone", "with simplify"])
-
-
-def fused(before, packs=BOTH, **goal):
-    """The operators of the result, which must compute the same with no more nodes."""
-    after = onnx_rules.rewrite(before, packs, **goal)
-    half = before.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
-    tolerances = {"rtol": 4e-3, "atol": 4e-3} if half else {}
-    for size in (1, 3):
-        feed = support.random_feed(before, symbolic=size)
-        support.assert_equivalent(before, after, feed, **tolerances)
-    assert support.operators(after).total() <= support.operators(before).total()
-    return support.operators(after)
-
-
-def edited(text, *changes):
-    for old, new in zip(changes[::2], changes[1::2], strict=True):
-        assert old in text
-        text = text.replace(old, new)
-    return text
-
-
-def example(name):
-    return (EXAMPLES / f"{name}.onnxtxt").read_text()
-
 
 ROWS = "T[N,3,4] x"
 HEADS = "T[N,2,3,4] x, T[N,2,5,4] k, T[N,2,5,4] v"
@@ -84,7 +54,8 @@ def round_trip(inputs, call, dtype, packs, opset=24):
 @pytest.mark.parametrize(("inputs", "call"), ROUND_TRIPS, ids=[call for _, call in ROUND_TRIPS])
 def test_a_lowered_operator_comes_back_alone(inputs, call, dtype, packs):
     op, found = round_trip(inputs, call, dtype, packs)
-    assert found == {op: 1}
+    splits_heads = dtype == "float16" and inputs == FLAT  # the flat form is slower there
+    assert found == {op: 1} | ({"Reshape": 4, "Transpose": 4} if splits_heads else {})
 
 
 @either_call
@@ -383,6 +354,22 @@ def test_attention_is_not_fused_where_that_would_add_nodes():
     assert "Attention" not in fused(support.model("\n".join(lines)), ["fuse"])
 
 
+def test_made_up_sizes_lose_their_names_only_around_attention():
+    def inner_names(packs):
+        text = edited(LAYER, "float[B,S,16] query", "float[unk__0,S,16] query", "[B,", "[unk__0,")
+        before = support.model(edited(text, "(query, split)", "(active, split)"), 23)
+        before.graph.node.insert(0, onnx.helper.make_node("Relu", ["query"], ["active"]))
+        before.graph.value_info.append(
+            onnx.helper.make_tensor_value_info("active", 1, ["unk__0", "unk__1", 16])
+        )
+        declared = onnx_rules.rewrite(before, packs).graph.value_info
+        (active,) = (value for value in declared if value.name == "active")
+        return [dim.dim_param for dim in active.type.tensor_type.shape.dim[:2]]
+
+    assert inner_names(["fuse/passes"]) == ["unk__0", "unk__1"]
+    assert inner_names(["fuse"]) == ["unk__0", ""]
+
+
 def test_a_masked_key_has_no_weight():
     before = support.model(LAYER, 23)
     feed = support.random_feed(before)
@@ -395,6 +382,7 @@ def test_an_old_opset_gets_what_it_has():
     assert fused(support.model(PADDLE, 11)) == {"Conv": 1, "HardSigmoid": 1, "Mul": 1}
 
 
-def test_only_attention_assumes_anything():
+def test_only_attention_and_groups_assume_anything():
     assuming = [rule.name for rule in onnx_rules.load("fuse").describe() if rule.assumption]
-    assert {name[: len("fuse_attention")] for name in assuming} == {"fuse_attention"}
+    others = {name for name in assuming if not name.startswith("fuse_attention")}
+    assert others == {"fuse_groups_of_one", "fuse_group_normalization"}

@@ -1,0 +1,37 @@
+"""What the tests of the `fuse` pack share."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+import support
+
+import onnx_rules
+from onnx_rules import rules
+
+EXAMPLES = Path(rules.__file__).parent / "fuse" / "examples"
+BOTH = ["simplify", "fuse"]
+either_call = pytest.mark.parametrize("packs", [["fuse"], BOTH], ids=["alone", "with simplify"])
+
+
+def fused(before, packs=BOTH, **goal):
+    """The operators of the result, which must compute the same with no more nodes."""
+    after = onnx_rules.rewrite(before, packs, **goal)
+    half = before.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    tolerances = {"rtol": 4e-3, "atol": 4e-3} if half else {}
+    for size in (1, 3):
+        feed = support.random_feed(before, symbolic=size)
+        support.assert_equivalent(before, after, feed, **tolerances)
+    assert support.operators(after).total() <= support.operators(before).total()
+    return support.operators(after)
+
+
+def edited(text, *changes):
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+def example(name):
+    return (EXAMPLES / f"{name}.onnxtxt").read_text()
