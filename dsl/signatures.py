@@ -82,7 +82,9 @@ class Signature:
 
     @property
     def commutative(self) -> bool:
-        return not self.domain and self.name in CLASSES["commutative"].members
+        """Before opset 7 only the second operand could be broadcast."""
+        is_member = not self.domain and self.name in CLASSES["commutative"].members
+        return is_member and "broadcast" not in self.attributes
 
 
 @dataclass(frozen=True)

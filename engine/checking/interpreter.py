@@ -82,9 +82,10 @@ class Interpreter:
                 return self.run(op.bodies["then_branch" if inputs[0] else "else_branch"], scope)
             case "Loop":
                 return self._loop(op.bodies["body"], inputs, scope)
-            case "Scan" if step.opset >= 9:
+            case "Scan":
                 settings = {name: attribute.value for name, attribute in given.items()}
-                return self._scan(op.bodies["body"], inputs, settings, scope)
+                scan = self._scan if step.opset >= 9 else self._scan_with_batch
+                return scan(op.bodies["body"], inputs, settings, scope)
             case "SequenceMap":
                 body = op.bodies["body"]
                 runs = [x if isinstance(x, list) else [x] * len(inputs[0]) for x in inputs]
@@ -131,6 +132,27 @@ class Interpreter:
             raise NoKernel("a Scan of no elements gathers nothing that has a shape")
         gathered = zip(zip(*rows, strict=True), layout("output"), strict=False)
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
+
+    def _scan_with_batch(
+        self, body: Block, inputs: list[Any], settings: Mapping[str, Any], scope: Scope
+    ) -> list[Any]:
+        """That of opset 8. As in onnxruntime, the rows after a sample's end are zeros."""
+        lengths, *batches = inputs
+        states, steps = len(batches) - settings["num_scan_inputs"], batches[-1].shape[1]
+        newer = {**settings, "scan_input_directions": settings.get("directions", ())}
+        samples = []
+        ends = [steps] * len(batches[0]) if lengths is None else lengths
+        for length, *sample in zip(ends, *batches, strict=True):
+            if not 0 < length <= steps:
+                raise CannotRun("a length of a Scan is out of range")
+            cut = [*map(np.array, sample[:states]), *(x[:length] for x in sample[states:])]
+            results = self._scan(body, cut, newer, scope)
+            padding = (0, steps - length)
+            rows = [np.pad(x, [padding, *[(0, 0)] * (x.ndim - 1)]) for x in results[states:]]
+            samples.append([*results[:states], *rows])
+        if not samples:
+            raise NoKernel("a Scan of an empty batch gathers nothing that has a shape")
+        return [*map(np.stack, zip(*samples, strict=True))]
 
 
 def _as_declared(number: Any, formal: ir.Value) -> Any:

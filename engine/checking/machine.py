@@ -25,6 +25,7 @@ from ..errors import UsageError
 from ..operators import Trait, record_of
 from ..rewriting.python_functions import resolve
 from .arrays import Array, arrays_in, converted
+from .early_steps import at_opset_7
 from .frozen import Step
 
 OLDEST_OPSET = 7  # onnxruntime loads nothing older
@@ -78,6 +79,7 @@ class Machine:
     def run(self, step: Step, arguments: list[Any]) -> list[Any]:
         if self.defines(step):
             return _by_meaning(self._declared[step.domain, step.operator], step, arguments)
+        step, arguments = at_opset_7(step, arguments) or (step, arguments)
         _refuse_undefined(step, arguments, self._most_elements)
         if step.operator in self._distrusted and _reference_knows(step):
             with suppress(CannotRun):

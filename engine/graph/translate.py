@@ -17,6 +17,7 @@ from ..operators.call import MALFORMED, Call
 from ..operators.choices import unknown_choices
 from ..operators.decline import Cause, Decline
 from ..operators.defaults import index_type, is_default
+from ..operators.early import EARLY_CHANGES
 from ..operators.numbers import Single, type_name
 from ..operators.record import Change, Edit
 from ..operators.shapes import Fact
@@ -114,6 +115,8 @@ def _change_to(newer: Signature) -> Change:
     name, version = newer.name, newer.version
     if change := record_of(name, newer.domain).changes.get(version):
         return change
+    if not newer.domain and (name, version) in EARLY_CHANGES:
+        return EARLY_CHANGES[name, version]
     if newer.domain or is_unchanged(name, version):
         return Change()
     if version <= OLDEST_OPSET:

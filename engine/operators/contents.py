@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rules.dsl.signatures import OLDEST_OPSET
+
 from .computation import Array, evaluate
 from .inference import ABSENT, Inference, all_numbers, broadcast_shapes, numbers
 from .shapes import dims
@@ -79,6 +81,8 @@ def broadcast(site: Inference, dtype: ir.DataType | None, function: OnSizes | No
     """The result of an elementwise operator, with `function` of its inputs' elements."""
     first = site.inputs[0]
     shape = first.shape
+    if len(site.inputs) == 2 and site.version < OLDEST_OPSET and not site.node.domain:
+        return Fact(dtype, shape)  # the second operand lined up otherwise, and never enlarged it
     for fact in site.inputs[1:]:
         if shape is None or fact.shape is None:
             return Fact(dtype)

@@ -3,7 +3,7 @@
 They differ only in what their schemas show and `graph.translate` carries over: element types,
 defaults, attributes that became inputs, and new arguments whose default is the old meaning. Each
 was compared with its forerunner by text, arguments and function body. A version that is neither
-here nor among its record's `changes` is never crossed; up to opset 7, that is most of them.
+here, nor among its record's `changes`, nor in `early.py` is never crossed.
 """
 
 _UNCHANGED = {

@@ -15,6 +15,7 @@ from onnx_rules.graph import translate
 from onnx_rules.operators import record_of, unchanged
 from onnx_rules.operators.choices import choices
 from onnx_rules.operators.computation import evaluate
+from onnx_rules.operators.early import EARLY_CHANGES
 
 STEPS = [(name, *pair) for name in operator_names() for pair in pairwise(versions("", name))]
 VERSIONS = [signature("", name, v) for name in operator_names() for v in versions("", name)]
@@ -25,7 +26,8 @@ def test_every_version_is_a_change_or_is_listed_as_unchanged():
     changed = {(name, new) for name, _, new in STEPS if new in record_of(name).changes}
     listed = {(name, v) for v, names in unchanged._UNCHANGED.items() for name in names.split()}
     steps = {(name, new) for name, _, new in STEPS}
-    assert {step for step in steps - changed - listed if step[1] > OLDEST_OPSET} == set()
+    assert steps - changed - listed - EARLY_CHANGES.keys() == {("Pad", 2)}
+    assert EARLY_CHANGES.keys() <= steps - changed - listed
     assert listed <= steps - changed
 
 

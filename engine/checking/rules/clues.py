@@ -49,6 +49,10 @@ class Clues:
     @cached_property
     def opsets(self) -> list[int]:
         """A recent one, then each at which an operator, or what the rule does, may change."""
+        early = OLDEST_OPSET - 1
+        written = (node.signature for node in self.nodes)
+        if any(s.version <= early and OLDEST_OPSET in versions(s.domain, s.name) for s in written):
+            return [early]
         oldest = max(OLDEST_OPSET, self._first_opset)
         found = {max(version, oldest) for version in (oldest, *self._changes)}
         plain = max(_PLAIN_OPSET, oldest)

@@ -15,6 +15,7 @@ from ..arguments import require
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..contents import OnSizes, broadcast, equal, folding, less, like_operands, negated, strict
+from ..early import add_trailing_axes
 from ..edits import refuse
 from ..inference import Inference
 from ..record import Change, Trait, define
@@ -91,7 +92,11 @@ def _integer_remainder(call: Call) -> None:
 
 def _slope_from_the_end(call: Call) -> None:
     slope = call.shape("slope")
-    if any(size != 1 for size in slope) and len(slope) not in (call.rank() - 1, call.rank()):
+    if all(size == 1 for size in slope):
+        return
+    if len(slope) == 1:
+        add_trailing_axes(call, "slope", call.rank() - 2)
+    elif len(slope) not in (call.rank() - 1, call.rank()):
         refuse(call, "has a slope for each channel before opset 7")
 
 
