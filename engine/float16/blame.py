@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ..goals.retyping import Unit
 
 _FIRST_STRETCHES = 4
-_NEGLIGIBLE = 0.02  # of the total cost: splitting what costs less to keep is not worth a run
+_NEGLIGIBLE = 0.005  # of the total cost: splitting what costs less to keep is not worth a run
 _AIM = 0.7  # of the tolerance, as the estimate is rough and other inputs differ
 
 
@@ -41,8 +41,8 @@ class Blame:
         """More units to keep, now that the rest gave this deviation. None once all are kept."""
         while True:
             worst = self._worst(deviation, tolerance)
-            whole = [stretch for stretch in worst if len(stretch.units) > 1]
-            if not whole or self._runs <= 0 or _cost(worst) <= _NEGLIGIBLE * self._total:
+            whole = [s for s in worst if s.units[1:] and s.cost > _NEGLIGIBLE * self._total]
+            if not whole or self._runs <= 0:
                 break
             largest = max(whole, key=lambda stretch: stretch.cost)
             place = self._stretches.index(largest)

@@ -34,7 +34,7 @@ Veto = Callable[[ir.Node, Body], str | None]
 _ROWS_ARE_OPEN = "assumes that no row of an Attention's mask is fully masked"
 _RUNS = 64  # in the search for what to keep,
 _FEWEST_RUNS = 16
-_BYTES_IN_ALL = 1 << 35  # or fewer, if they would read more weights than this
+_BYTES_IN_ALL = 1 << 34  # or fewer, if their nodes would read more than this
 
 
 class Conversion:
@@ -52,6 +52,7 @@ class Conversion:
         self._units = Units(model, FLOAT, HALF, declared)
         survey = Survey(model)
         self.cases = surveyed(model, survey, inputs)
+        self._work = survey.work // len(self.cases)
         self._origin = "generated inputs" if inputs is None else "the given inputs"
         if inputs is not None and self.cases[1:]:
             self._origin += ", and generated ones for the subgraphs that those do not enter"
@@ -142,8 +143,7 @@ class Conversion:
             except CannotRun:  # as when a size was rounded
                 return math.inf
 
-        tensors = filter(None, map(self._units.stored, self._peaks))
-        runs = _BYTES_IN_ALL // (len(cases) * sum(tensor.nbytes for tensor in tensors) + 1)
+        runs = _BYTES_IN_ALL // (len(cases) * self._work + 1)
         return Blame(
             choice.costs(),
             lambda units: max(error(units, case) for case in cases),

@@ -40,6 +40,8 @@ class Survey(Stepwise):
         self.peaks: dict[ir.Value, float] = {}
         self.ran: set[Block] = set()
         self.reached: set[ir.Node | None] = set()
+        #: The bytes that the nodes have read: a measure of cost that is the same each time.
+        self.work = 0
 
     def run(self, block: Block, scope: Scope) -> list[Any]:
         self.ran.add(block)
@@ -50,6 +52,11 @@ class Survey(Stepwise):
         super().compute(node, op, scope)
         self.reached.add(node)
         self._note(op.outputs, scope)
+
+    def read(self, value: ir.Value | None, scope: Scope) -> Any:
+        data = super().read(value, scope)
+        self.work += getattr(data, "nbytes", 0)
+        return data
 
     def _note(self, values: Sequence[ir.Value], scope: Scope) -> None:
         for value in values:
