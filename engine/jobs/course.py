@@ -53,7 +53,9 @@ class Course:
         """The opset to move to, if any."""
         if self._job.opset is not None or self._target is None:
             return self._job.opset
-        return self._target.opset_for(opsets_of(model.graph).get(""))
+        nearest = self._target.opset_for(opsets_of(model.graph).get(""))
+        can_go_higher = OLDEST_OPSET in (self._target.opsets or ())
+        return nearest and (max(nearest, OLDEST_OPSET) if can_go_higher else nearest)
 
     def run(
         self, model: ir.Model, observer: Observer | None, inputs: Mapping[str, Any] | None
