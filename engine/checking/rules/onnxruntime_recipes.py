@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from .domains import broadcasting, recipe
 from .layer_recipes import image_shape, window
 from .node_form import NodeForm
-from .quantized_recipes import byte, each_or_one, in_runtime, parameters
+from .quantized_recipes import byte, each_or_one, in_runtime, parameters, together, weight_bounds
 
 _CONV_ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Silu", "HardSwish"), ()),
@@ -20,14 +20,6 @@ _GEMM_ACTIVATIONS = """Relu Tanh Sigmoid Softplus Softsign LeakyRelu Elu Thresho
 Selu ScaledTanh ParametricSoftplus""".split()
 _TURNS = (-1, 1)  # of cosines and sines
 _TABLE_ROWS = 12
-
-
-def _together(form: NodeForm, names: str, *, possible: bool = True) -> bool:
-    """Whether these optional inputs are there: all, or none."""
-    present = possible and form.pick(f"with {names}", (False, True))
-    for name in names.split():
-        form.settle(name, present=present)
-    return present
 
 
 def _plain(form: NodeForm, names: str) -> None:
@@ -43,7 +35,7 @@ def _fused_conv(form: NodeForm) -> None:
     form.data((batch or 1, channels, *spatial))
     group = form.option("group", 1, channels) or 1
     filters = group * form.pick("filters", (2, 1, 3))
-    is_added = _together(form, "z")
+    is_added = together(form, "z")
     sizes = (min(form.pick(f"kernel {i}", (2, 1, 3)), n) for i, n in enumerate(spatial))
     kernel = tuple(1 if is_added else size for size in sizes)
     form.tensor("w", (filters, channels // group, *kernel))
@@ -74,7 +66,7 @@ def _embedding(form: NodeForm) -> None:
     tokens, width = (form.size("batch"), form.size("length")), form.size("width") + 1
     is_quantized = form.operator.startswith("Q")
     dtype = byte(form) if is_quantized else form.maker.dtype
-    _together(form, "segment_ids segments segments_scale segments_zero")
+    together(form, "segment_ids segments segments_scale segments_zero")
     for name in ("ids", "segment_ids", "position_ids", "mask"):
         rows = form.pick("shared", (tokens[0], 1)) if name == "position_ids" else tokens[0]
         bounds = (0, 1 if name == "mask" else _TABLE_ROWS - 1)
@@ -109,14 +101,14 @@ def _attention(form: NodeForm) -> None:
     size, inner = form.size("head"), form.size("inner")
     is_quantized, real = form.operator == "QAttention", DataType.FLOAT
     widths = [heads * size] * 3
-    is_cached = _together(form, "past")
+    is_cached = together(form, "past")
     form.run_length = 2 if is_cached else form.pick("outputs", (1, 2))
     if form.run_length == 1 and not is_quantized and form.pick("other values", (False, True)):
         form.settle("qkv_hidden_sizes", present=True)
         widths = form.setting("qkv_hidden_sizes", [*widths[:2], heads * 2], needed=True)
     weights = byte(form) if is_quantized else real
     form.data((batch, length, inner), dtype=DataType.UINT8 if is_quantized else real)
-    form.tensor("w", (inner, sum(widths)), dtype=weights)
+    form.tensor("w", (inner, sum(widths)), dtype=weights, bounds=weight_bounds(weights))
     form.settle("bias", present=True)  # the kernel reads it without looking
     form.tensor("bias", (sum(widths),), dtype=real)
     parameters(form, "x", DataType.UINT8)
@@ -130,7 +122,7 @@ def _attention(form: NodeForm) -> None:
 @recipe(in_runtime("MultiHeadAttention"))
 def _multi_head(form: NodeForm) -> None:
     batch, heads, length, past = _sizes(form)
-    size, is_cached = form.size("head"), _together(form, "past_k past_v")
+    size, is_cached = form.size("head"), together(form, "past_k past_v")
     keys = length if is_cached else form.pick("keys", (length, 4, 1))
     value_size = size if is_cached else form.pick("value", (size, 2))
     heads_first = not is_cached and form.pick("heads first", (False, False, True))
@@ -166,10 +158,10 @@ def _grouped(form: NodeForm) -> None:
     batch, length, past = (min(form.size(label), 3) for label in "BLP")
     shared = form.setting("kv_num_heads", form.pick("shared", (1, 2)))
     heads, size = form.setting("num_heads", shared * form.pick("group", (2, 1))), 32
-    is_cached = _together(form, "past_k past_v")
+    is_cached = together(form, "past_k past_v")
     past *= is_cached and form.pick("later call", (True, True, False))
     batch = 1 if past and length > 1 else batch  # the kernel takes no other
-    is_apart, total = _together(form, "k v"), past + length
+    is_apart, total = together(form, "k v"), past + length
     form.data((batch, length, size * (heads if is_apart else heads + 2 * shared)))
     capacity = form.pick("capacity", (past, total + 2))
     for name in "kv":
@@ -179,11 +171,11 @@ def _grouped(form: NodeForm) -> None:
     ends = [max(total - shorter * row, 1) - 1 for row in range(batch)]
     form.setting("lengths", ends, dtype=DataType.INT32)
     form.setting("total_length", total, dtype=DataType.INT32)
-    turns = _together(form, "cos sin do_rotary")
+    turns = together(form, "cos sin do_rotary")
     form.setting("do_rotary", 1)
     for name in ("cos", "sin"):
         form.tensor(name, (_TABLE_ROWS, form.pick("turned", (16, 8))), bounds=_TURNS)
-    _together(form, "position_ids", possible=turns)
+    together(form, "position_ids", possible=turns)
     places = (0, _TABLE_ROWS - length)
     form.tensor("position_ids", (batch, length), dtype=DataType.INT64, bounds=places)
     outer = form.pick("bias", ((batch, heads), (1, heads), (batch, 1)))

@@ -18,6 +18,14 @@ def in_runtime(names: str) -> str:
     return " ".join(f"com.microsoft.{name}" for name in names.split())
 
 
+def together(form: NodeForm, names: str, *, possible: bool = True) -> bool:
+    """Whether these optional inputs are there: all, or none."""
+    present = possible and form.pick(f"with {names}", (False, True))
+    for name in names.split():
+        form.settle(name, present=present)
+    return present
+
+
 def byte(form: NodeForm, label: str = "") -> DataType:
     return form.pick(f"byte {label}", _BYTES)
 
@@ -25,6 +33,11 @@ def byte(form: NodeForm, label: str = "") -> DataType:
 def weight_byte(form: NodeForm, data: DataType) -> DataType:
     """onnxruntime lacks most kernels for signed data under unsigned weights."""
     return data if data == DataType.INT8 else byte(form, "weights")
+
+
+def weight_bounds(dtype: DataType) -> tuple[int, int] | None:
+    """Processors without VNNI saturate the sum of two products with larger signed weights."""
+    return (-64, 63) if dtype == DataType.INT8 else None
 
 
 def parameters(form: NodeForm, name: str, dtype: DataType, shape: Shape = ()) -> None:
@@ -85,7 +98,9 @@ def _convolution(form: NodeForm) -> None:
     group = form.option("group", 1, channels) or 1
     kernel = tuple(min(form.pick(f"kernel {i}", (2, 1, 3)), n) for i, n in enumerate(spatial))
     filters, weights = group * form.pick("filters", (2, 1, 3)), weight_byte(form, dtype)
-    form.tensor("w", (filters, channels // group, *kernel), dtype=weights)
+    form.tensor(
+        "w", (filters, channels // group, *kernel), dtype=weights, bounds=weight_bounds(weights)
+    )
     form.tensor("w_scale", each_or_one(form, filters), dtype=DataType.FLOAT, bounds=_SCALES)
     parameters(form, "w", weights)
     parameters(form, "y", dtype)
@@ -101,7 +116,7 @@ def _product(form: NodeForm) -> None:
     dtype = DataType.FLOAT if is_dynamic else byte(form)
     _operand(form, "a", (*batch, inner), dtype)
     outer, weights = form.pick("outer", ((), (), batch[:-1])), weight_byte(form, dtype)
-    form.tensor("b", (*outer, inner, columns), dtype=weights)
+    form.tensor("b", (*outer, inner, columns), dtype=weights, bounds=weight_bounds(weights))
     stacked = form.pick("stacked scales", ((), (*outer, 1, columns)))
     parameters(form, "b", weights, stacked if outer else each_or_one(form, columns))
     parameters(form, "y", dtype)
@@ -114,10 +129,11 @@ def _gemm(form: NodeForm) -> None:
     left, right = (-1 if form.option(name, 0, 1) else 1 for name in ("transA", "transB"))
     weights = weight_byte(form, dtype := byte(form))
     _operand(form, "a", (rows, inner)[::left], dtype)
-    form.tensor("b", (inner, columns)[::right], dtype=weights)
+    form.tensor("b", (inner, columns)[::right], dtype=weights, bounds=weight_bounds(weights))
     parameters(form, "b", weights, each_or_one(form, columns))
     bias = broadcasting(form, "c", (rows, columns))
     form.tensor("c", bias, dtype=DataType.INT32, bounds=(-500, 500))
+    together(form, "y_scale y_zero")  # with one alone, the kernel writes past its result
     parameters(form, "y", dtype)
     form.option("alpha", 1.0, 0.5, 2.0)
 
