@@ -16,6 +16,7 @@ from ..jobs.batch_plan import Task, plan, plan_others
 from ..jobs.job import Job
 from . import display, options, terminal
 from .pages import write_page
+from .late_sympy import import_onnx_ir
 from .process import usable_cores
 
 if TYPE_CHECKING:
@@ -163,6 +164,7 @@ def command(
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     tasks = plan(paths, output, in_place, dry_run)
     rest = plan_others(paths, output, tasks, copy_others)
+    import_onnx_ir()
 
     from ..jobs.batch import readable_models, settle_others
     from ..jobs.pipeline import Pipeline

@@ -18,6 +18,7 @@ from ..machine import Machine, NoKernel
 from ..rerun import Rerun
 from . import results, samples, ties
 from .pieces import History, Piece
+from .recall import Recall
 
 _MOST_ELEMENTS = 1 << 27  # that one node may be asked to make
 
@@ -54,6 +55,7 @@ class Bench:
         declared = [signature for rule in rules for signature in claims.signatures_in(rule)]
         machine = partial(Machine, declared=declared, most_elements=_MOST_ELEMENTS)
         self.cpu = machine(Provider.open("cpu"))
+        self.run = Recall(self.cpu.run)
         self._provider, self._machine = provider, machine(provider)
         self._on_cpu = Interpreter(self._run_on_cpu, history.constants)
         self.rerun = Rerun(self._machine, self.cpu, NoKernel)
@@ -183,6 +185,6 @@ class Bench:
         if is_random(step, inputs):
             raise _Random(f"{step} is random")
         try:
-            return self.cpu.run(step, inputs)
+            return self.run(step, inputs)
         except NoKernel:
             return self._machine.run(step, inputs)  # some kernels exist only there

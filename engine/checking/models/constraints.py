@@ -107,9 +107,9 @@ def _of_node(node: ir.Node, facts: Facts) -> Iterator[Constraint]:
     site, record = facts.site(node), record_of(node)
     results = [shape for value in node.outputs if (shape := facts.shape(value)) is not None]
     for group in ties(site):
-        for one, other in itertools.combinations(group, 2):
-            left, right = (site.shape(member.input)[member.axis] for member in (one, other))
-            broadcasts = one.broadcasts or other.broadcasts
+        sizes = dict.fromkeys((site.shape(m.input)[m.axis], m.broadcasts) for m in group)
+        for (left, one), (right, other) in itertools.combinations(sizes, 2):
+            broadcasts = one or other
             if left != right and not (broadcasts and 1 in (left, right)):
                 yield Relation(left, right, broadcasts=broadcasts)
     for dim in itertools.chain(*results):  # an empty tensor may run, but shows nothing

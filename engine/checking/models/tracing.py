@@ -22,7 +22,7 @@ class _Run(Interpreter):
     """Drops each value of the main graph after its last use, unless it is to be kept."""
 
     def __init__(self, history: History, bench: Bench, kept: set[ir.Value]) -> None:
-        super().__init__(bench.cpu.run, history.constants)
+        super().__init__(bench.run, history.constants)
         self._original, self._count = history.original, 0
         last_use = {value: op for op in self._original.ops for value in op.reads}
         self._ends: dict[Op, list[ir.Value]] = defaultdict(list)
