@@ -36,7 +36,7 @@ def check_appendix(source: Source) -> Appendix:
     if not (head and any(names)):
         whole = Span(source, 0, len(source.text))
         raise mistake(whole, "expected NAME = EXPR", "such as label = ArgMax(logits, axis=-1)")
-    findings, scope, query = Findings(), Scope(FileScope()), parse_query(source, head.end())
+    findings, scope, query = Findings(), Scope(FileScope()), _parsed(source, head.end())
     for clause in (clause for clause in query.clauses if not isinstance(clause, s.Where)):
         raise mistake(clause.span, "`when` is for rules", "write A if COND else B")
     scope.add_wheres(query.clauses)
@@ -52,6 +52,17 @@ def check_appendix(source: Source) -> Appendix:
     if term.kind in (Kind.TYPE, Kind.NONE):
         raise mistake(term.span, f"an output is a tensor, not {term.kind.value}", "quote the name")
     return Appendix(names, as_list(term, len(names)) if names[1:] else term, tuple(checker.reads))
+
+
+def _parsed(source: Source, start: int) -> s.Rule:
+    try:
+        return parse_query(source, start)
+    except RuleError as error:
+        (found,) = error.diagnostics
+        if not found.message.startswith("unexpected"):
+            raise
+        mend = f'{found.mend}; a tensor\'s name may need quotes, as in "/head/Conv_output_0"'
+        raise mistake(found.span, found.message, mend) from None
 
 
 class _ModelTerms(TermChecker):

@@ -62,11 +62,14 @@ class Editing:
         self.stages: list[Edit] = []
 
     def run(self, keeps_copies: bool) -> None:
-        """In two stages, as a tensor that the cut makes an input may be frozen or retyped."""
+        """In two stages, as a tensor that the cut makes an input may be frozen or retyped.
+
+        `stages` is of use only with `keeps_copies`.
+        """
         model, request = self._model, self._request
         sort_if_needed(model.graph, all_nodes(model.graph))
         self._check_names()
-        copy = partial(copy_of, model) if keeps_copies else lambda: model
+        copy: Callable[[], ir.Model] = partial(copy_of, model) if keeps_copies else lambda: model
         early = [pair for pair in request.freeze if pair[0] not in request.start_at]
         late = [pair for pair in request.freeze if pair[0] in request.start_at]
         if early or request.freeze_weights or request.cuts or request.expose or request.append:
@@ -111,14 +114,13 @@ class Editing:
         request, known = self._request, naming.tensors(self._model.graph)
         starts = [known[name] for name in request.start_at]
         ahead = {value for node in ancestors(starts) for value in reads(node)} - set(starts)
-        pins = [(n, dims) for n, dims in self.shapes if known[n] in ahead and _pins(known[n], dims)]
+        shapes = [(name, dims) for name, dims in self.shapes if known[name] in ahead]
+        pins = [(name, dims) for name, dims in shapes if _pins(known[name], dims)]
         if pins:
             resizing = Resizing(self._model, pins, self.report, self._declared)
             resizing.loosen(None)
             resizing.settle()
-        self._unpinned = {name for name, _ in self.shapes if known[name] in ahead} - dict(
-            pins
-        ).keys()
+        self._unpinned = {name for name, _ in shapes}.difference(name for name, _ in pins)
 
     def _choose_ends(self) -> None:
         model, request, graph = self._model, self._request, self._model.graph
@@ -154,13 +156,19 @@ class Editing:
         for name in sorted(self._unpinned - fed.keys()):
             mend = f"give --shape for {naming.listed(starts)} instead"
             raise GoalError(f"{name} is cut off, so its fixed sizes cannot be changed; {mend}")
-        if starts and (others := [name for name in fed if name not in starts]):
-            notices.append(f"the outputs still need {naming.listed(others)}, which stay inputs")
+        others = [name for name in fed if name not in starts]
+        if starts and others:
+            notices.append(f"kept among the inputs, as still needed: {naming.listed(others)}")
         if idle := [name for name in starts if not is_used(fed[name])]:
-            notices.append(f"no output depends on {naming.listed(idle)}")
+            problem = f"no output depends on {naming.listed(idle)}"
+            if others and len(idle) == len(starts):
+                raise GoalError(f"{problem}, so the model cannot start there")
+            notices.append(problem)
         shapeless = (v for v in new if v.shape is None and isinstance(v.type, ir.TensorType))
         if names := [str(v.name) for v in shapeless if v.name not in dict(self.shapes)]:
-            notices.append(f"the rank of {naming.listed(names)} is unknown, so none is declared")
+            notices.append(
+                f"the rank of {naming.listed(names)} is unknown; onnx's checker wants one"
+            )
 
     def _append(self) -> None:
         for appendix in self._request.append:
@@ -215,7 +223,7 @@ def _explained(failure: str) -> Iterator[None]:
     except Decline as decline:
         mend = {
             Cause.OPSET: "; --opset moves the model to a newer one",
-            Cause.UNKNOWN: "; on tensors, only operators and + - * / build nodes",
+            Cause.UNKNOWN: "; at run time only operators compute, such as Shape and Greater",
         }.get(decline.cause, "")
         place = (
             [f"    {printable(line)}" for line in underline(decline.span)] if decline.span else []

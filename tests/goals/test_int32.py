@@ -114,6 +114,13 @@ def test_positions_from_a_mask_and_a_range():
     assert wide(after) == ["Size"] and "sizes" in report.assumptions["int32"]
 
 
+def test_a_range_up_to_a_known_size_loads():
+    text = """g (int64[4] x) => (int64[?] y, int64[1] z) <int64 zero = {0}, int64 one = {1}> {
+        s = Shape(x)  t = Add(s, s)  n = Squeeze(t)  r = Range(zero, n, one)  y = Neg(r)  z = Abs(s) }"""
+    after, _ = narrowed(text, only=("remove_dead_code",))
+    assert wide(after) == ["Shape", "Squeeze"]
+
+
 def test_a_kernel_that_onnxruntime_lacks():
     text = """g (int64[N] x) => (int64[N,4] y) <int64 depth = {4}, int64[2] v = {0, 5}> {
         a = Abs(x)  y = OneHot(a, depth, v) }"""

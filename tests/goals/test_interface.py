@@ -62,7 +62,7 @@ def test_the_names_give_the_order():
 
 def test_an_input_that_is_still_needed_stays_and_is_named():
     assert ends(edited(start_at="a")) == "a: FLOAT, Nx4; k: FLOAT, Nx2 -> y: FLOAT, Nx2"
-    assert report(start_at="a").notices == ["the outputs still need k, which stay inputs"]
+    assert report(start_at="a").notices == ["kept among the inputs, as still needed: k"]
 
 
 @pytest.mark.parametrize("ir_version", [3, 10])
@@ -156,6 +156,22 @@ def test_the_cut_combines_with_shapes_freezing_and_goals():
     assert ends(after) == "b: FLOAT, 5x4; k: FLOAT, 5x2 -> y: FLOAT, 5x2"
 
 
+def test_the_cut_combines_with_both_changes_of_type():
+    after = edited(
+        start_at="a",
+        append="z = Gather(y, ArgMax(k, axis=0, keepdims=0) * 0 + 1)",
+        rename={"a": "b"},
+        opset=13,
+        inputs={"x": X, "k": K},
+        float16=True,
+        int32=True,
+    )
+    types = {onnx.TensorProto.DataType.Name(t.data_type) for t in after.graph.initializer}
+    assert types == {"FLOAT16", "INT32"}
+    y, z = run(after, {"b": np.abs(X), "k": K})
+    np.testing.assert_allclose([*y, *z], np.tanh(M * K)[[0, 1, 2, 1, 1]], atol=1e-2)
+
+
 @pytest.mark.parametrize("feed", [{"x": X, "k": K}, {"a": X, "k": K}])
 def test_given_inputs_have_the_original_names(feed, tmp_path):
     (tmp_path / "chip.py").write_text(
@@ -215,6 +231,7 @@ def test_an_unknown_operator_can_be_cut_off():
     [
         ({"end_at": "m/out"}, "no tensor 'm/out'; did you mean /m/out:0"),
         ({"start_at": "first"}, "is a node, not a tensor; it computes a"),
+        ({"start_at": "S", "end_at": "a"}, "no output depends on S"),
         ({"expose": "zzz"}, "its inputs and outputs are x, k, y"),
         ({"append": "z = Relu(yy)"}, "no tensor 'yy'; did you mean y"),
         ({"append": "a = Relu(y)"}, "named 'a' already"),
@@ -251,6 +268,7 @@ def test_a_tensor_in_a_branch_is_out_of_reach():
         ({"retype": {"x": "flaot16"}}, "did you mean float16"),
         ({"retype": {"x": "string"}}, "cannot be retyped"),
         ({"append": "Relu(y)"}, "expected NAME = EXPR"),
+        ({"append": "z = Relu(/m/out:0)"}, "may need quotes"),
         ({"append": "z = Rleu(y)"}, "did you mean Relu"),
         ({"start_at": "a", "inputs": {"k": K}}, "lack a, or else x"),
     ],

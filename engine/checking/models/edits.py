@@ -111,7 +111,7 @@ class SharedParts:
 
     def _cases(self, taps: list[str], given: Sequence[Values]) -> list[Case]:
         """From the whole original, or else from the part of it that these tensors need."""
-        problems = []
+        problems: list[str] = []
         for is_pruned in (False, True):
             model = self._tapped(taps, is_pruned)
             try:

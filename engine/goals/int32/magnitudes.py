@@ -76,7 +76,9 @@ class Magnitudes:
             return UNBOUNDED
         name, record = node.op_type, record_of(node)
         port = found.outputs[min(value.index() or 0, len(found.outputs) - 1)]
-        if port.element_types == {ir.DataType.INT64}:  # such as Shape, ArgMax and NonZero
+        if port.element_types == frozenset(
+            [ir.DataType.INT64]
+        ):  # such as Shape, ArgMax and NonZero
             return A_SIZE
         if record.has(Trait.CASTS):
             return self._of_cast(value, node.inputs[0], body)

@@ -17,7 +17,7 @@ from ...graph.backup import copy_of, take_graphs
 from ...graph.body import Body
 from ...graph.facts import FindRecord
 from ...graph.quantization import following_annotations
-from ...graph.traversal import count_operators, label, model_nodes, readers
+from ...graph.traversal import ancestors, count_operators, label, model_nodes, readers
 from ...operators import Trait, record_of
 from ...operators.shapes.fact import followed_size
 from ...report import Firing, Report, Skip
@@ -74,7 +74,18 @@ class _Trial:
         }
         self._kept = {units[number]: reason for number, reason in refused.items()}
         self._kept |= {unit: why for unit in units if (why := _misfit(self._bounds[unit]))}
-        self.chosen = fewest_casts(units, self._kept, self._weight)
+        self.chosen = fewest_casts(units, {*self._kept, *self._limits_of_ranges()}, self._weight)
+
+    def _limits_of_ranges(self) -> Iterator[Unit]:
+        """onnxruntime takes a known size that these pick for int64, and then rejects the Range."""
+        units = self._units
+        limits = (value for unit in units if unit.node.op_type == "Range" for value in unit.reads)
+        for node in ancestors(limits):
+            value = node.outputs[0]
+            if node.op_type in ("Gather", "Squeeze") and (unit := units.maker.get(value)):
+                is_size = SIZES in self._bounds[unit][value].sources
+                if is_size and not units.values[value].facts.rank(value):
+                    yield unit
 
     def _weight(self, unit: Unit) -> float:
         """What only passes sizes on, as from Shape to Reshape, is not worth a Cast."""
