@@ -1,6 +1,6 @@
 """`--float16`: converts what can bear it, and measures the result in true float16."""
 
-from .conversion import Conversion
+from .conversion import Conversion, Veto, objections
 from .limits import FLOAT, HALF, TOLERANCE
 
-__all__ = ["FLOAT", "HALF", "TOLERANCE", "Conversion"]
+__all__ = ["FLOAT", "HALF", "TOLERANCE", "Conversion", "Veto", "objections"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -46,7 +46,7 @@ class Conversion:
         inputs: str | Mapping[str, Any] | None,
         tolerance: float,
         declared: FindRecord,
-        veto: Veto,
+        veto: Veto | None,
     ) -> None:
         self._model, self._tolerance, self._declared, self._veto = model, tolerance, declared, veto
         self._units = Units(model, FLOAT, HALF, declared)
@@ -106,13 +106,8 @@ class Conversion:
 
     def _measured(self, result: ir.Model, nodes: Mapping[ir.Node, Unit]) -> list[float] | None:
         """The deviation in each case; None if nodes were found that cannot be float16 at all."""
-        bodies = Units(result, HALF, FLOAT, self._declared).bodies
-        refused = {
-            nodes[node]: f"in float16, {reason}"
-            for body in bodies
-            for node in body.nodes()
-            if node in nodes and (reason := self._veto(node, body))
-        }
+        found = objections(result, self._veto, self._declared) if self._veto else ()
+        refused = {nodes[node]: f"in float16, {reason}" for node, reason in found if node in nodes}
         if not refused:
             run, deviations = Stepwise(result), []
             for case in self.cases:
@@ -157,6 +152,13 @@ class Conversion:
                 reasons[unit.node] = self._reasons.get(unit, "converting it would add Casts")
         kept = tuple(Kept(operator_name(node), label(node), why) for node, why in reasons.items())
         return Float16(deviation, self._tolerance, self._origin, kept)
+
+
+def objections(model: ir.Model, veto: Veto, declared: FindRecord) -> Iterator[tuple[ir.Node, str]]:
+    for body in Units(model, HALF, FLOAT, declared).bodies:
+        for node in body.nodes():
+            if reason := veto(node, body):
+                yield node, reason
 
 
 def _kind(node: ir.Node) -> object:

@@ -14,7 +14,7 @@ from ..checking.models import whole
 from ..checking.models.cases import Case
 from ..checking.models.stepwise import Stepwise
 from ..errors import GoalError
-from ..float16 import FLOAT, HALF, TOLERANCE, Conversion
+from ..float16 import FLOAT, HALF, TOLERANCE, Conversion, Veto, objections
 from ..goals.goal import is_judged
 from ..goals.retyping import Units
 from ..graph.backup import take_graphs
@@ -61,9 +61,11 @@ def _halve(
         objection = target.objection(node, body) if target and is_judged(node, body) else None
         return objection.reason if objection else None
 
-    conversion = Conversion(model, inputs, tolerance, declared, veto)
+    conversion = Conversion(model, inputs, tolerance, declared, veto if target else None)
     result, converted, account = conversion.run()
-    _require_casts_allowed(model, result, job, target)
+    if not report.unreached:
+        is_firm = target is not None and not target.is_advice
+        _require_goal(result, job, veto if is_firm else None, declared)
     for provider in dict.fromkeys(map(Provider.open, ("cpu", job.provider))):
         _run_whole(result, provider, conversion.cases, tolerance)
     if target and report.target and report.target.ran_right:
@@ -74,6 +76,8 @@ def _halve(
         report.verification = replace(found, summary=f"before float16, {found.summary}; {then}")
     if conversion.assumption:
         report.assumptions["float16"] = conversion.assumption
+    if not converted:
+        report.notices.append("no node computes in float16")
     listed = (value for value in result.graph.inputs if value.is_initializer())
     if result.ir_version >= 4 and any(value.dtype == FLOAT for value in listed):
         report.notices.append("weights that are listed as inputs stay float; see --freeze-weights")
@@ -82,18 +86,14 @@ def _halve(
     report.operators_after, report.float16 = count_operators(model_nodes(model)), account
 
 
-def _require_casts_allowed(
-    model: ir.Model, result: ir.Model, job: Job, target: Target | None
-) -> None:
+def _require_goal(result: ir.Model, job: Job, veto: Veto | None, declared: FindRecord) -> None:
+    """A node that is refused in float16 was kept, but there is no doing without the Casts."""
     needs = "float16 needs Casts, as the inputs and outputs keep their types"
-    old = {node.name for node in model_nodes(model)}
-    casts = [n for n in model_nodes(result) if n.op_type == "Cast" and n.name not in old]
-    if casts and any(name.replace(":", ".").split(".")[-1] == "Cast" for name in job.without):
+    bans_cast = any(name.replace(":", ".").split(".")[-1] == "Cast" for name in job.without)
+    if bans_cast and count_operators(model_nodes(result))["Cast"]:
         raise GoalError(f"{needs}, and Cast is to be removed")
-    body = Body(result)
-    for node in casts if target and not target.is_advice else ():
-        if node.graph is result.graph and (objection := target and target.objection(node, body)):
-            raise GoalError(f"{needs}; at {label(node)}, {objection.reason}")
+    for node, reason in objections(result, veto, declared) if veto else ():
+        raise GoalError(f"{needs}; then at {label(node)}, {reason}")
 
 
 def _run_whole(result: ir.Model, provider: Provider, cases: list[Case], tolerance: float) -> None:

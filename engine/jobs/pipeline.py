@@ -121,18 +121,24 @@ class Pipeline:
         report.notices += renamed
         if report.operators_after["Attention"] > report.operators_before["Attention"]:
             report.notices += attention_notices(model_nodes(model))
+        # With a tolerance, the verifier judges outputs alone, and so can judge float16 too.
+        if job.float16 and job.tolerance is not None:
+            self._halve(model, inputs, report)
         if verifier and job.int32:
             from .narrowing import verify_narrowed
 
             report.verification = verify_narrowed(verifier, model, report)
         elif verifier:
             report.verification = verifier.finish(model, report)
-        if job.float16:
-            from .halving import halve
-
-            given = job.inputs if inputs is None else inputs
-            halve(model, job, self._target, self._course.declared, given, report)
+        if job.float16 and job.tolerance is None:
+            self._halve(model, inputs, report)
         return report
+
+    def _halve(self, model: ir.Model, inputs: _Inputs, report: Report) -> None:
+        from .halving import halve
+
+        given = self.job.inputs if inputs is None else inputs
+        halve(model, self.job, self._target, self._course.declared, given, report)
 
     def _rewrite(
         self, course: Course, model: ir.Model, shapes: _Shapes, inputs: _Inputs

@@ -246,6 +246,18 @@ def test_goals_still_hold(tmp_path):
         halved(before, target=tmp_path / "plain.rule")
 
 
+def test_with_a_tolerance_the_written_model_is_verified_against_the_original():
+    """The rule alone is within the tolerance, and so is the conversion alone."""
+    before = weighted("g(float[2] x) => (float[2] y) { y = Softsign(x) }")
+    rule = onnx_rules.parse("Softsign(x) => x / (1 + Abs(x)) * 1.0008")
+    options = {"verify": True, "tolerance": 1e-3, "inputs": {"x": np.float32([1, 1])}}
+    onnx_rules.rewrite(before, rule, **options)
+    after = onnx_rules.rewrite(before, rule, float16=True, **options)
+    assert_close(before, after, options["inputs"], 1e-3)
+    with pytest.raises(onnx_rules.VerificationError):
+        onnx_rules.rewrite(before, rule, float16=True, **options | {"tolerance": 9e-4})
+
+
 def test_a_back_end_runs_the_float16_model_itself(tmp_path):
     (tmp_path / "chip.py").write_text("""import onnxruntime
 def run(path, feeds):
