@@ -64,6 +64,7 @@ def test_boxes_of_any_size_keep_their_half_pixel(mode, ratio):
         y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=3, output_width=2,
             spatial_scale=0.5>(x, boxes, images) }}"""
     corners = RANDOM.uniform(-4, 30, (400, 2))
+    corners[::2] = corners[::2].round()  # so that samples fall on the very edge
     sizes = RANDOM.choice([-1, 0, 0.3, 1, 2, 4, 6, 7.7, 12, 18], (400, 2))
     boxes = np.hstack([corners, corners + sizes]).astype(np.float32)
     feed = {"x": floats(2, 3, 16, 18), "boxes": boxes, "images": RANDOM.integers(0, 2, 400)}

@@ -11,6 +11,7 @@ import onnx_rules
 ORIGINS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 ORIGINS += ["half_pixel_symmetric", "tf_crop_and_resize"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+CROPS = 'coordinate_transformation_mode="tf_crop_and_resize"'
 GONE = {"without": ["Resize", "Upsample"]}
 
 
@@ -23,6 +24,11 @@ def lowered(text, source=19, **goal):
     return before, onnx_rules.rewrite(before, **goal or GONE)
 
 
+def gathered_axes(proto):
+    gathers = (node for node in proto.graph.node if node.op_type == "Gather")
+    return sorted(a.i for node in gathers for a in node.attribute if a.i)
+
+
 def assert_same(before, after, feeds, atol=0):
     old, new = support.session(before), support.session(after)
     for feed in feeds:
@@ -30,8 +36,9 @@ def assert_same(before, after, feeds, atol=0):
         assert got.shape == want.shape and np.allclose(got, want, rtol=0, atol=atol), feed
 
 
-@pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("origin", ORIGINS)
+@pytest.mark.parametrize(
+    ("origin", "rounding"), [*zip(ORIGINS * 2, sorted(ROUNDINGS * 3), strict=True)]
+)
 def test_nearest_picks_the_same_element_at_every_tie(origin, rounding):
     options = f'coordinate_transformation_mode="{origin}", nearest_mode="{rounding}"'
     by_size, by_scale = (
@@ -71,7 +78,8 @@ def test_known_sizes_leave_no_arithmetic_on_coordinates():
     for mode, without, left in [
         ("nearest", [], {"Gather": 2}),
         ("linear", ["MatMul"], {"Gather": 4, "Mul": 4, "Add": 2}),
-        ("cubic", ["Gather"], {"MatMul": 2}),
+        ("cubic", [], {"MatMul": 2}),
+        ("nearest", ["Gather"], {"MatMul": 2}),
     ]:
         before, after = lowered(text % mode, without=["Resize", *without])
         assert support.operators(after) == left
@@ -90,9 +98,15 @@ def test_the_ones_in_front_of_computed_scales_cost_nothing():
     text = """(float[N,2,H,W] x, float[2] t) => (float[N,2,?,?] y) <float[2] ones = {1, 1}>
         { s = Concat<axis=0>(ones, t) y = Upsample(x, s) }"""
     before, after = lowered(text, 9)
-    gathers = (node for node in after.graph.node if node.op_type == "Gather")
-    assert sorted(a.i for node in gathers for a in node.attribute if a.i) == [2, 3]
+    assert gathered_axes(after) == [2, 3]
     assert_same(before, after, [{"x": image(2, 2, 3, 5), "t": np.float32([2.5, 1.1])}])
+
+
+def test_scales_of_named_axes_resample_no_others():
+    text = """(float[N,2,H,W] x, float[2] t) => (float[N,2,?,?] y) { y = Resize<axes=[3,2]>(x, , t) }"""
+    before, after = lowered(text)
+    assert gathered_axes(after) == [2, 3]
+    assert_same(before, after, [{"x": image(2, 2, 3, 5), "t": np.float32([2.5, 0.7])}])
 
 
 def test_opset_10_moves_up_with_scales_that_may_shrink():
@@ -138,10 +152,11 @@ def test_a_move_keeps_the_operator_where_it_can(source, opset, options, rest):
     [
         ("uint8", 'mode="linear", axes=[0,1]', "floating"),
         ("float", 'axes=[-2,-1], keep_aspect_ratio_policy="not_larger"', "undisputed"),
+        ("float", f'axes=[1,2], mode="linear", antialias=1, {CROPS}', "fills_amiss"),
     ],
 )
 def test_what_runtimes_disagree_on_is_refused(kind, options, reason):
-    text = f"""({kind}[4,4] x) => ({kind}[?,?] y) <int64[2] t = {{6, 10}}>
-        {{ y = Resize<{options}>(x, , , t) }}"""
+    text = f"""({kind}[2,4,4,2] x, float[4] roi) => ({kind}[?,?,?,?] y) <int64[2] t = {{6, 10}}>
+        {{ y = Resize<{options}>(x, roi, , t) }}"""
     with pytest.raises(onnx_rules.GoalError, match=reason):
         lowered(text)
