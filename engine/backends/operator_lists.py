@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import onnx_ir as ir
@@ -62,6 +63,7 @@ def read_operator_list(path: Path) -> OperatorList:
     found = OperatorList(path.name)
     parts = _of_onnx(_parts(path, Source.read(path).text))
     _enter(found, parts)
+    _warn_of_rivals(parts)
     found.warnings = [warning for part in parts for warning in part.warnings]
     if not any(domain is not None for domain, _ in found.operators):
         mend = "give names by line or comma, or a Markdown table"
@@ -109,7 +111,8 @@ def _of_onnx(parts: list[Part]) -> list[Part]:
     ours = [p for p, title in zip(parts, frameworks, strict=True) if "onnx" in title.lower()]
     if not _count(ours):
         return parts
-    kept, skipped = [], {}
+    kept = []
+    skipped: dict[str, int] = {}  # the first line, by heading
     for part, title in zip(parts, frameworks, strict=True):
         if not _OTHER_FRAMEWORK.match(title):
             kept.append(part)
@@ -168,6 +171,15 @@ def _enter_variant(
         if spatial:
             found.dimensions.setdefault(key, set()).add(int(spatial[2]))
     return bool(keys)
+
+
+def _warn_of_rivals(parts: list[Part]) -> None:
+    """Tables that name much the same operators may be those of different devices."""
+    tables = [(p, {e.name for e in p.entries if e.supported}) for p in parts if p.is_table]
+    for (_, first), (part, second) in pairwise(tables):
+        if first != second and len(first & second) * 2 > max(len(first), len(second)):
+            mend = "if they are for different devices, keep one"
+            part.warn(part.entries[0].line, f"this table and the one before it both count; {mend}")
 
 
 def _summary(found: OperatorList, parts: list[Part]) -> str:

@@ -44,6 +44,19 @@ STYLES = {
         "||Erf||13, 9|\n||Not|1|1|\n||Relu|1||\n|com.microsoft|Gelu|1|1|",
         "'Supported Version' has no version for Erf",
     ),
+    "domain rows": (
+        "|Op Name|OpSet Version|\n|-|-|\n|**Operator Domain:** *ai.onnx*||\n|Add|14+|\n||[7, 13]|\n"
+        "|Not|1+|\n|Relu|6+|\n|**Operator Domain:** *com.microsoft*||\n|Gelu|1+|",
+        None,
+    ),
+    "two devices": (
+        "# CPU\n|Op|\n|-|\n|Add|\n|Not|\n|Relu|\n# GPU\n|Op|\n|-|\n|Add|\n|Not|",
+        "for different devices",
+    ),
+    "in Chinese": (
+        "|算子|说明|\n|-|-|\n|Add|支持|\n|Erf|不支持|\n|Not|支持|\n|Relu|支持|",
+        "'说明' says",
+    ),
     "versions as CSV": ("Op,Opset\nAdd,7\nErf,\nNot,1\nRelu,6", "'Opset' has no version for Erf"),
     "remarks as CSV": ("Op;Note\nAdd;\nErf;unimplemented\nNot;\nRelu;", "the column 'Note' says"),
     "implemented": (
@@ -173,3 +186,8 @@ def test_the_library_logs_what_it_guessed(tmp_path, caplog):
     model = support.model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
     onnx_rules.rewrite(model, target=tmp_path / "ops")
     assert "'Opset' has no version for Erf" in caplog.text
+
+
+def test_a_table_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(onnx_rules.UsageError, match="ops:1: a table is limited to 500 columns"):
+        read(tmp_path, "|Add" * 501)

@@ -15,6 +15,7 @@ _FOOTNOTE = re.compile(r"\[\^\w+\]")
 _HIDDEN = frozenset({"s", "del", "strike", "sup", "script", "style"})
 _BLOCKS = frozenset("p li ul ol div pre summary caption dt dd h1 h2 h3 h4 h5 h6".split())
 _WIDEST_SPAN = 100
+MOST_COLUMNS = 500
 
 
 class Row(NamedTuple):
@@ -187,6 +188,8 @@ class _Page(HTMLParser):
         text, cells = self._take_text(), self._row.cells
         if _REFERENCE.search(text):
             self._row = self._row._replace(linked=self._row.linked | {len(cells)})
+        if len(cells) > MOST_COLUMNS:  # it will be refused
+            return
         if self._span:
             (columns, rows), self._span = self._span, None
             text = undecorated(_REFERENCE.sub("", text))
@@ -201,7 +204,7 @@ class _Page(HTMLParser):
         if self._row and isinstance(table := self.blocks[-1], Table):
             self._end_cell()
             table.rows.append(self._row)
-        self._row = None
+        self._row = self._span = None
 
 
 def _count(span: str | None) -> int:

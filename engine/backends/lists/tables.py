@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .documents import Row, Table
+from .documents import MOST_COLUMNS, Row, Table
 from .entries import Entry, Part, some
 from .words import DENIAL, DOUBTFUL, LACKING, answer, is_known, is_standard, names_in, operator
 
@@ -18,13 +18,18 @@ _OF_OPERATORS = re.compile(r"\b(ops?|operat\w*|layers?)\b", re.I)
 _LOWER_BOUND = re.compile(r"^(?!.*support).*\b(since|from|added|introduced|min\w*|defined)\b", re.I)
 _VERSIONS = re.compile(r"(?i)(opsets?|since|all|to|[v\d\s.,;+*~<>=\[\]()\u2013\u2264\u2265-])+")
 _DOMAIN = re.compile(r"[a-z]\w*(\.\w+)+")
+_DOMAIN_ROW = re.compile(rf"(?i)(?:operator )?domain: *({_DOMAIN.pattern})")
 # As onnxruntime writes them: `ai.onnx(7-12, 13+); com.microsoft(1+)`.
 _DOMAIN_OPSETS = re.compile(r"(?<![\w.])([a-z]\w*(?:\.\w+)+) ?\(([\d\s,+-]+)\)")
 _OPSETS = re.compile(r"(\d{1,9})\s*(?:-\s*(\d{1,9})|(\+))?")
+_MOST_CELLS = 1_000_000
 
 
 def read_table(path: Path, table: Table) -> Iterator[Part]:
     width = max((len(row.cells) for row in table.rows), default=0)
+    if width > MOST_COLUMNS or width * len(table.rows) > _MOST_CELLS:
+        limit = f"a table is limited to {MOST_COLUMNS} columns and {_MOST_CELLS:,} cells"
+        raise Part(path).error(table.rows[0].line, limit)
     rows = [r._replace(cells=[*r.cells, *[""] * (width - len(r.cells))]) for r in table.rows]
     for columns in _side_by_side(rows, width):
         part = Part(path, table.place, is_table=True)
@@ -75,9 +80,14 @@ class _Reader:
         blank = [""] * len(rows[0].cells)
         self._titles = [" ".join(cell.split()) for cell in header.cells] if header else blank
         self._body: list[Row] = []
+        self._domain_above: dict[int, str] = {}  # by the id of a row
+        domain = ""
         for position, row in enumerate(rows):
-            if row is not header and operator(self._name(row)):
+            if section := _DOMAIN_ROW.fullmatch(row.cells[names]):
+                domain = section[1]
+            elif row is not header and operator(self._name(row)):
                 self._body.append(row)
+                self._domain_above[id(row)] = domain
             elif position > first and row.cells[names]:
                 part.warn(row.line, f"{row.cells[names]!r} is not an operator's name")
         known = sum(is_known(self._name(row)) for row in self._body)
@@ -94,14 +104,14 @@ class _Reader:
             part.column = self._titles[column]
         else:
             lacking = self._body if part.place.denies else self._marked_otherwise()
-        lines = {id(row) for row in lacking}
-        self._warn_of_doubts([row for row in self._body if id(row) not in lines], column)
+        gone = set(map(id, lacking))
+        self._warn_of_doubts([row for row in self._body if id(row) not in gone], column)
         for row in self._body:
             for name in names_in(row.cells[self._names]):
                 for full, opsets in self._in_domains(name, row):
                     is_linked = self._names in row.linked
                     part.entries.append(
-                        Entry(row.line, full, id(row) not in lines, opsets, is_linked)
+                        Entry(row.line, full, id(row) not in gone, opsets, is_linked)
                     )
 
     def _name(self, row: Row) -> str:
@@ -118,7 +128,7 @@ class _Reader:
         if cells and name.isidentifier():
             found = _DOMAIN_OPSETS.findall(cells[0])
             return [(f"{domain}:{name}", _ranges(opsets)) for domain, opsets in found]
-        domain = "" if self._domains is None else row.cells[self._domains]
+        domain = self._domain_above[id(row)] if self._domains is None else row.cells[self._domains]
         return [
             (f"{domain}:{name}" if _DOMAIN.fullmatch(domain) and name.isidentifier() else name, ())
         ]

@@ -29,7 +29,7 @@ _LOOSE_NO = re.compile(r"(?i)(none|missing|unimplemented|planned|todo|wip|help w
 DENIAL = re.compile(r"\b(un|not |non-?)(yet )?supported", re.I)
 _LACKING = r"(currently )?(un|not |non-?)(yet |currently )?(support(ed)?|implemented)( yet)?"
 #: A cell or a remark that says so of the whole operator, and nothing else.
-LACKING = re.compile(rf"(?i){_LACKING}[.!]?")
+LACKING = re.compile(rf"(?i){_LACKING}[.!]?|暂?不支持。?")
 #: A heading that says so of all that is under it.
 LACKING_TITLE = re.compile(
     rf"(?i)[\d. ]*((onnx )?(op\w*|layers) )?({_LACKING}|missing|planned)( onnx)?( op\w*| layers)?:?"
