@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import tempfile
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,9 @@ class _Pickler(pickle.Pickler):
         """Signatures from schemas are compared by identity, so they are looked up again."""
         if type(value) is signatures.Signature and value.has_schema:
             return signatures.signature, (value.domain, value.name, value.version)
+        if is_dataclass(kind := type(value)) and hasattr(kind, "__slots__"):
+            # Building them anew is quicker than the way in which dataclasses restore slots.
+            return kind, tuple(getattr(value, part.name) for part in fields(kind) if part.init)
         return NotImplemented
 
 

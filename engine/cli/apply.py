@@ -15,8 +15,8 @@ import click
 from ..jobs.batch_plan import Task, plan, plan_others
 from ..jobs.job import Job
 from . import display, options, terminal
-from .pages import write_page
 from .late_sympy import import_onnx_ir
+from .pages import write_page
 from .process import usable_cores
 
 if TYPE_CHECKING:

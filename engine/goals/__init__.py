@@ -1,5 +1,1 @@
 """Making a model fit a back end."""
-
-from .goal import Goal
-
-__all__ = ["Goal"]

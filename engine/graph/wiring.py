@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import onnx_ir as ir
 
@@ -95,14 +95,17 @@ class Rewiring:
 
     def set_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
         inputs: Any = node._inputs
-        if len(inputs) <= WIDE or self._opened is None or node.device_configurations:
+        if node.device_configurations:
             node.replace_input_with(index, value)
             return
-        if type(inputs) is tuple:
-            inputs = node._inputs = list(inputs)  # type: ignore[assignment]
-            self._opened.append(node)
         inputs[index]._remove_usage(node, index)
-        inputs[index] = value
+        if type(inputs) is list:
+            inputs[index] = value
+        elif len(inputs) > WIDE and self._opened is not None:
+            node._inputs = cast(Any, [*inputs[:index], value, *inputs[index + 1 :]])
+            self._opened.append(node)
+        else:
+            node._inputs = (*inputs[:index], value, *inputs[index + 1 :])
         value._add_usage(node, index)
 
     def _move_outputs(self, old: ir.Value, new: ir.Value) -> None:
@@ -116,7 +119,7 @@ class Rewiring:
             self._places[new] = places
             return
         found: dict[ir.Value, list[int]] = {}  # for the first time, or after others changed them
-        for place, value in enumerate(outputs.data):
+        for place, value in enumerate(outputs):
             found.setdefault(value, []).append(place)
         self._places |= found
         self._move_outputs(old, new)

@@ -13,7 +13,6 @@ from onnx_rules.dsl.rules import Rule
 
 from ..backends.objection import Judge
 from ..backends.targets import Target
-from ..goals import Goal
 from ..goals.moving import OLDEST_OPSET
 from ..goals.unwanted import check_unwanted
 from ..graph.backup import take_graphs
@@ -111,7 +110,11 @@ class Course:
         job = self._job
         weighs = target is not None and target.looks_closely
         own = [rule for rule in rules.rules if not (weighs and only_optimizes(rule))]
-        goal = Goal(job.without, target, opset, own, self._pack) if job.has_goal else None
+        goal = None
+        if job.has_goal:
+            from ..goals.goal import Goal
+
+            goal = Goal(job.without, target, opset, own, self._pack)
         return rules.program(goal, job.only, job.keep_functions)
 
     def _read_pack(self, name: str) -> Sequence[Rule]:

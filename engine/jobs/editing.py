@@ -12,8 +12,8 @@ import onnx_ir as ir
 from onnx_rules.dsl.diagnostics import printable, underline
 
 from ..errors import GoalError
-from ..goals import Goal
 from ..goals.freezing import freeze, freeze_weights
+from ..goals.goal import Goal
 from ..goals.interface import building, cutting, naming
 from ..goals.interface.describing import describe
 from ..goals.interface.request import Edit, Request, appendices, element_type

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from ..errors import VerificationError
-from ..goals import Goal
+from ..goals.goal import Goal
 from ..goals.int32 import NAME, Veto, narrow
 from ..goals.moving import awaits_move
 from ..graph.traversal import model_nodes

@@ -230,7 +230,8 @@ class Rewriter:
         """
         touched = self.body.touched
         touched.clear()
-        stack = list(dict.fromkeys(nodes))[::-1]
+        roots = index.operators
+        stack = [node for node in dict.fromkeys(nodes) if node.op_type in roots][::-1]
         queued = set(stack)
         widest, later = WIDE, list[ir.Node]()
         while stack or later:
@@ -248,7 +249,7 @@ class Rewriter:
             progress.pulse("{:,} nodes still to look at", len(stack))
             if self._rewrite(rules, index, node):
                 for neighbour in reversed(touched):
-                    if neighbour not in queued:
+                    if neighbour not in queued and neighbour.op_type in roots:
                         queued.add(neighbour)
                         stack.append(neighbour)
                 touched.clear()

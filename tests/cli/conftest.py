@@ -16,7 +16,9 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def rewrite():
     """Run the command in this process."""
-    return lambda *args: CliRunner().invoke(cli, args, catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # click does so by itself from 8.2 on
+    return lambda *args: runner.invoke(cli, args, catch_exceptions=False)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from onnx_rules.dsl.terms import conjuncts
 
 from ...backends.runtime import CannotRun, Provider
 from ...errors import RewriteError
-from ...goals import Goal
+from ...goals.goal import Goal
 from ...operators.decline import Cause, Decline
 from ...rewriting.driver import Program
 from ...rewriting.observer import Observer, Site

@@ -1,6 +1,6 @@
 """Finds the few rules that can match at a node, from its operator and its producers' alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
@@ -21,6 +21,11 @@ class RuleIndex:
         for rule, skeleton in self._skeletons.items():
             for operator in skeleton:
                 self._by_root.setdefault(operator, []).append(rule)
+
+    @property
+    def operators(self) -> Container[str]:
+        """Those at which some rule starts."""
+        return self._by_root
 
     def candidates(self, node: ir.Node) -> tuple[Rule, ...]:
         rooted = self._by_root.get(node.op_type)
