@@ -158,7 +158,7 @@ class Planner:
         for site in (*(site for site in found if site.rule in preferred), *others):
             gain = steps.nodes_saved(site)
             if steps.surcharge(site.rule) + len(site.nodes) * steps.LEAST_EFFORT - gain < least:
-                self._drafts = _DRAFTS_PER_NODE - _DRAFTS_PER_WAY
+                self._drafts = _DRAFTS_PER_NODE - max(_DRAFTS_PER_WAY, 2 * len(site.nodes))
                 if (price := self._start(site, tier, reasons) - gain) < least:
                     best, least = site, -math.inf if site.rule in preferred else price
         for site in (site for site in found if site is not best):

@@ -25,7 +25,7 @@ DECLARED = {
     for path in (ROOT / "_operators").glob("*.rule")
     for stated in shipped_file(path).declarations
 }
-EXPERIMENTAL = {"Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus"}
+EXPERIMENTAL = {"Affine", "Crop", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus"}
 SIZES = {"B": 2, "S": 3, "P": 5, "H": 9, "W": 7}
 TYPES = {"f": "FLOAT", "h": "FLOAT16", "d": "DOUBLE", "u": "UINT8", "s": "INT8", "i": "INT32"}
 TYPES |= {"l": "INT64", "b": "BOOL", "t": "STRING", "n": "UINT4"}
@@ -60,6 +60,8 @@ RUNS = [
     ("Affine<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
     ("Scale<scale=2.0>", "f[B,4]", "2"),
     ("ImageScaler<scale=2.0, bias=[1.0, 2.0]>", "f[B,2,H,W]", "4"),
+    ("Crop<border=[1, 2, 0, 1]>", "f[B,2,5,4]", "4"),
+    ("Crop<border=[1, 2, 0, 0], scale=[2, 3]>", "f[B,2,5,4]", "4"),
     ("ScaledTanh<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
     ("ParametricSoftplus<alpha=2.0, beta=1.0>", "f[B,4]", "2"),
     ("Gelu", "f[B,S,4]", "3"),

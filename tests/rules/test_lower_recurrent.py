@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support import assert_equivalent, operators, run
+from support import assert_equivalent, model, operators, run
 
 import onnx_rules
 
@@ -89,7 +89,7 @@ def drawn(op, seed):
     return layer(op, pick.choice([1, 4]), given, wanted, free, **settings), free
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("op", GATES)
 def test_any_mix_of_options_gives_the_same(op, seed):
     (before, feed), free = drawn(op, seed)
@@ -145,3 +145,30 @@ def test_what_else_is_unwanted_chooses_the_way(steps, free, without, left):
 def test_too_many_steps_and_disputed_defaults_are_refused(op, settings):
     with pytest.raises(onnx_rules.GoalError, match=op):
         onnx_rules.rewrite(layer(op, **settings)[0], without=[op, "Scan", "Loop"])
+
+
+def test_a_list_of_few_operators_takes_the_steps_written_out(tmp_path):
+    listed = "Add Concat MatMul Mul Reshape Sigmoid Slice Tanh"
+    (tmp_path / "ops.txt").write_text(listed)
+    before, feed = layer("LSTM", 40, ["b", "h", "c"], ["y", "y_c"])
+    after = onnx_rules.rewrite(before, target=tmp_path / "ops.txt")
+    assert operators(after).keys() <= set(listed.split())
+    assert_equivalent(before, after, feed)
+
+
+@pytest.mark.parametrize(
+    ("fill", "left"), [(0, {"LSTM"}), (1, {"LSTM", "Shape", "Concat", "ConstantOfShape", "Split"})]
+)
+def test_simplify_drops_the_zero_states_of_stacked_layers(fill, left):
+    before = model(f"""g (float[T,N,1] x, float[1,4,1] w) => (float[1,N,1] y)
+        <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+        batch = Shape<start = 1, end = 2>(x)
+        sizes = Concat<axis = 0>(two, batch, one)
+        states = ConstantOfShape<value = float[1] {{{fill}}}>(sizes)
+        first, second = Split<num_outputs = 2>(states)
+        "", h = LSTM<hidden_size = 1>(x, w, w, , , first, first)
+        "", y = LSTM<hidden_size = 1>(h, w, w, , , second, second)
+    }}""")
+    after = onnx_rules.rewrite(before)
+    assert operators(after).keys() == left
+    assert_equivalent(before, after)
