@@ -276,7 +276,8 @@ class Evaluator:
             if term.run is not None:
                 run = slice(term.run, term.run + surplus + 1)
                 given[run] = [given[run]]
-            inner = {**frame, **dict(zip(term.names, given, strict=True)), Builder: builder}
+            inner: Frame = {**frame, Builder: builder}
+            inner.update(zip(term.names, given, strict=True))
             self.spend(50)
             found = items_of(_raising(self._where_written(term.results, inner)), self.facts)
             return list(map(_raising, found))
