@@ -6,7 +6,7 @@ with padding, a longer sequence, a silent frame.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -16,12 +16,13 @@ from ..goals.retyping import Unit, Units
 from ..operators import Trait
 from . import digits
 from .flow import Flow, has
-from .limits import HUGE, TINY, peak
+from .limits import HUGE, TINY, fits, peak
 from .runs import Survey
 
 _STEPS_TO_POLE = 6  # from a square or an epsilon to the division that it ends in
 _LIGHT = Trait.EXACT | Trait.ARITHMETIC | Trait.REDUCTION
 _BOUNDING = ("Clip", "Max", "Min")
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _ROOTS = ("Sqrt", "Log")
 
 
@@ -57,19 +58,23 @@ class Suspects:
             self.reasons.setdefault(unit, reason)
 
     def _by_constants(self) -> None:
-        fills: Mapping[ir.Value, float] = {
-            unit.results[0]: peak(fill.numpy())
-            for unit in self._units
-            if unit.node.op_type == "ConstantOfShape"
-            and (fill := unit.node.attributes.get_tensor("value")) is not None
+        computed = {
+            value: largest
+            for value, largest in self._peaks.items()
+            if value in self._units.values and not fits(largest) and self._is_fixed(value)
         }
-        for value, largest in {**self.constants, **fills}.items():
+        for value, largest in (self.constants | computed).items():
             if largest > HUGE:
                 reason = f"it works with the constant {largest:.2g}, too large for float16"
                 self._keep([self._units.maker.get(value), *self._masked_by(value)], reason)
             elif 0 < largest < TINY:
                 reason = f"it works with the constant {largest:.2g}, too small for float16"
                 self._keep([self._units.maker.get(value), *self._up_to_pole(value)], reason)
+
+    def _is_fixed(self, value: ir.Value) -> bool:
+        node = value.producer()
+        is_filled = node is not None and node.op_type in ("Constant", "ConstantOfShape")
+        return is_filled or self._flow.facts(value).is_constant(value)
 
     def _masked_by(self, constant: ir.Value) -> list[Unit]:
         """All that a huge constant may make huge, although the samples may have no padding."""
@@ -135,11 +140,10 @@ class Suspects:
                 self._keep([self._units.maker.get(value), *takers], reason)
 
     def _by_operator(self, unit: Unit) -> None:
-        node = unit.node
         if has(unit, Trait.RANDOM):
             self._keep([unit], "it would draw other random numbers")
-        elif node.op_type.endswith("QuantizeLinear") or node.op_type == "DequantizeLinear":
-            self._keep([unit], "rounding would move the steps of its quantization")
+        elif _is_quantized(unit):
+            self._keep([unit], "it is part of a quantized layer")
         elif not unit.results:
             return
         elif has(unit, Trait.EXPLODES):
@@ -183,6 +187,12 @@ class Suspects:
             return True
         open_before, open_after = (sum(not isinstance(d, int) for d in s) for s in (before, after))
         return open_before > open_after
+
+
+def _is_quantized(unit: Unit) -> bool:
+    """A Cast between DequantizeLinear and its layer would keep a runtime from fusing them."""
+    makers = (node.op_type for value in unit.reads if (node := value.producer()))
+    return unit.node.op_type in _QUANTIZING or "DequantizeLinear" in makers
 
 
 def _is_mask_of_attention(unit: Unit, value: ir.Value) -> bool:

@@ -21,7 +21,7 @@ from ..graph.backup import take_graphs
 from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import count_operators, label, model_nodes
-from ..report import Firing, Report, Unreached
+from ..report import Firing, Report
 from ..search.bench import Bench, OutOfTime
 from ..search.specimens import Specimen
 from .job import Job
@@ -35,26 +35,10 @@ def halve(
     inputs: str | Mapping[str, Any] | None,
     report: Report,
 ) -> None:
-    """Convert in place. Where that fails, the model stays as it is."""
+    """Convert in place, or raise `GoalError` and change nothing."""
     if not Units(model, FLOAT, HALF, declared).values:
         report.notices.append("the model has no float tensor to convert to float16")
         return
-    try:
-        _halve(model, job, target, declared, inputs, report)
-    except GoalError as error:
-        if not job.allow_partial:
-            raise
-        report.unreached.append(Unreached("float", "the whole model", str(error)))
-
-
-def _halve(
-    model: ir.Model,
-    job: Job,
-    target: Target | None,
-    declared: FindRecord,
-    inputs: str | Mapping[str, Any] | None,
-    report: Report,
-) -> None:
     tolerance = TOLERANCE if job.tolerance is None else job.tolerance
 
     def veto(node: ir.Node, body: Body) -> str | None:

@@ -15,7 +15,7 @@ from ..graph.backup import copy_of, take_graphs
 from ..graph.mending import loadable_copy, name_apart
 from ..graph.traversal import count_operators, model_nodes
 from ..progress import logger
-from ..report import Report
+from ..report import Report, Unreached
 from .course import Course
 from .job import Job
 from .rulebook import Rulebook, join, read, read_rule_text
@@ -138,7 +138,12 @@ class Pipeline:
         from .halving import halve
 
         given = self.job.inputs if inputs is None else inputs
-        halve(model, self.job, self._target, self._course.declared, given, report)
+        try:
+            halve(model, self.job, self._target, self._course.declared, given, report)
+        except GoalError as error:
+            if not self.job.allow_partial:
+                raise
+            report.unreached.append(Unreached("float", "the whole model", str(error)))
 
     def _rewrite(
         self, course: Course, model: ir.Model, shapes: _Shapes, inputs: _Inputs

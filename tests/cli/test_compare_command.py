@@ -107,6 +107,11 @@ def test_random_operators_draw_alike(compare):
     assert compare(one, one.replace("Sub", "Add"))["parting"]["tensor"] == "y"
 
 
+def test_draws_that_cannot_be_fixed_show_no_difference(compare):
+    one = graph("y = Multinomial<sample_size = 4>(x)", y="int32[N,4] y")
+    assert compare(one, one.replace("{2}", "{3}"))["verdict"] == "not compared"
+
+
 def test_models_that_do_not_load(compare):
     foreign = graph("y = my.Op(x)")
     assert compare(graph(), foreign)["summary"].startswith("A loads and B does not")

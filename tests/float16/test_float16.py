@@ -75,6 +75,13 @@ UNSEEN = {
         X | {"open": np.ones((3, 40), "f")},
         X | {"open": np.tri(3, 40, -1, "f")},
     ),
+    "a mask whose constant is computed": (
+        """g(float[N,40] x, float[N,40] shut) => (float[N,40] y) <double high = {1e30}> {
+            a = MatMul(x, w) single = Cast<to = 1>(high) mask = Mul(shut, single)
+            s = Sub(a, mask) p = Softmax(s) y = MatMul(p, v) }""",
+        X | {"shut": np.zeros((3, 40), "f")},
+        X | {"shut": 1 - np.tri(3, 40, -1, "f")},
+    ),
     "an epsilon": (
         """g(float[N,40] x) => (float[N,40] y) <float tiny = {1e-12}> {
             a = MatMul(x, w) m = Abs(a) d = Add(m, tiny) n = Div(a, d) y = MatMul(n, v) }""",
@@ -225,6 +232,14 @@ def test_a_kernel_that_refuses_float16_when_it_runs_stays_in_float():
     after = halved(before)
     assert halves(after).count("MatMul") == 2
     assert_close(before, after, {"x": noise(1, 40)})
+
+
+def test_a_quantized_layer_stays_whole():
+    text = """g(float[N,40] x) => (float[N,40] y) <float scale = {0.1}> {
+        d = DequantizeLinear(q, scale) a = MatMul(x, d) y = MatMul(a, v) }"""
+    after = halved(weighted(text, q=noise(40, 40, scale=9).astype(np.int8)))
+    assert [node.op_type for node in after.graph.node][:3] == ["DequantizeLinear", "MatMul", "Cast"]
+    assert halves(after) == ["MatMul"]
 
 
 def test_a_model_that_does_not_run_is_not_converted_unmeasured():

@@ -82,7 +82,13 @@ def _compare_outputs(
     if b.fault:
         outcome.failure = f"A loads and B does not: {b.fault}"
         return
-    runs = zip(zip(for_a, for_b, strict=True), expected, b.outputs(for_b, memory), strict=True)
+    actual = b.outputs(for_b, memory)
+    for side in (side for side in (a, b) if side.doubt):
+        if side.steps.is_random:
+            outcome.obstacle = f"the random draws cannot be fixed: {side.doubt}"
+            return
+        outcome.notes.append(f"an overflow in float16 may be hidden, as {side.doubt}")
+    runs = zip(zip(for_a, for_b, strict=True), expected, actual, strict=True)
     found: dict[ir.Value, list[tuple[float, str | None]]] = {one: [] for one, _ in outputs}
     first: tuple[_Feeds, list[ir.Value] | None] | None = None
     for feeds, want, got in runs:

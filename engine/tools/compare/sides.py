@@ -27,6 +27,8 @@ class Side:
         self.steps = Stepwise(self.model, provider.name)
         #: Why it does not load.
         self.fault: str | None = None
+        #: Why its random draws could not be fixed, or its float16 values not rounded.
+        self.doubt: str | None = None
         self._loaded: Loaded | None = None
         self._is_tried = False
 
@@ -45,23 +47,32 @@ class Side:
 
     def outputs(self, feeds: Sequence[Values], memory: int | None) -> list[list[Any] | CannotRun]:
         """For each feed. The session is given up, so that the other model has the memory."""
-        loaded = self.load()
-        if self.steps.is_random:
-            loaded = None
-        elif self.provider.name == "cpu" and self._has_halves():
-            self._notes.append(f"{self.letter} ran in true float16, with every such value rounded")
-            loaded = None
-        elif loaded and loaded.elsewhere:
-            self._notes.append(f"in {self.letter}, {', '.join(loaded.elsewhere)} ran on the CPU")
+        self.load()
+        has_halves = self.provider.name == "cpu" and self._has_halves()
         found: list[list[Any] | CannotRun] = []
         for feed in feeds:
             try:
-                found.append(loaded.run(feed, memory) if loaded else self.steps.outputs(feed))
+                found.append(self._run(feed, memory, has_halves or self.steps.is_random))
             except CannotRun as error:
                 found.append(CannotRun(str(error)))
-        self._loaded = loaded = None
+        if has_halves and not self.doubt:
+            self._notes.append(f"{self.letter} ran in true float16, with every such value rounded")
+        if elsewhere := self._loaded and self._loaded.elsewhere:
+            self._notes.append(f"in {self.letter}, {', '.join(elsewhere)} ran on the CPU")
+        self._loaded = None
         release()
         return found
+
+    def _run(self, feed: Values, memory: int | None, by_node: bool) -> list[Any]:
+        """As a whole in any case, since that is how it must run."""
+        if self._loaded is None:
+            return self.steps.outputs(feed)
+        whole = self._loaded.run(feed, memory)
+        try:
+            return self.steps.outputs(feed) if by_node else whole
+        except CannotRun as error:
+            self.doubt = f"{self.letter} cannot be run node by node ({error})"
+            return whole
 
     def _has_halves(self) -> bool:
         return bool(Units(self.model, ir.DataType.FLOAT16, ir.DataType.FLOAT).maker)
