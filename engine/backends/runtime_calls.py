@@ -7,6 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,10 @@ def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]
     """Keep a session for a file or a small model. Gives the operators left to the CPU."""
     ort, provider = _runtime(name), _open(name)
     on_cpu = provider.full_name == _CPU
+    tells = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")  # from 1.24 on
+    if fall_back and not (on_cpu or tells):
+        with suppress(CannotRun):
+            return load(key, name, source, fall_back=False)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _SILENT
@@ -88,7 +93,9 @@ def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]
     if provider.full_name not in session.get_providers():
         raise CannotRun(f"onnxruntime could not start {provider.full_name}")
     _sessions[key] = session, any(_FOREIGN.match(end.type) for end in session.get_outputs())
-    parts = () if on_cpu else session.get_provider_graph_assignment_info()
+    if on_cpu or not tells:
+        return ["some operators"] if fall_back and not on_cpu else []
+    parts = session.get_provider_graph_assignment_info()
     others = (part for part in parts if part.ep_name != provider.full_name)
     return sorted({node.op_type for part in others for node in part.get_nodes()})
 
