@@ -200,3 +200,12 @@ def test_the_new_words_stay_free_as_names(text):
 def test_mistakes(text, message):
     with pytest.raises(RuleError, match=f"(?s){message}"):
         onnx_rules.parse(text)
+
+
+def test_an_output_between_two_runs_is_any_of_them():
+    text = """g (float[6] x) => (float[1] a, float[2] b, float[3] c) <int64[3] s = {1, 2, 3}> {
+        a, b, c = Split(x, s) }"""
+    rule = """(*before, y, *after) => [*before, Slice(x, [start], [start + 2]), *after]
+        where *before, y, *after = Split(x, _), start = sum([len(v) for v in before])
+        when len(y) == 2"""
+    assert sorted(op_types(rewritten(text, rule))) == ["Slice", "Split"]

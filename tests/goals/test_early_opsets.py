@@ -19,6 +19,7 @@ CASES = [
     (6, "t = Greater<broadcast = 1, axis = 1>(x, v) y = Cast<to = 1>(t)", X > CHANNELS),
     (1, "t = Mul<broadcast = 1, axis = 1, consumed_inputs = [0]>(x, v) y = Relu(t)", (X * CHANNELS).clip(0)),
     (6, "y = PRelu(x, k)", np.where(X < 0, X * CHANNELS, X)),
+    (6, "y = PRelu(x, v)", np.where(X < 0, X * CHANNELS, X)),
     (
         1,
         "y = BatchNormalization<is_test = 1, epsilon = 0.0, consumed_inputs = [0, 0, 0, 1, 1]>(x, k, k, k, k)",

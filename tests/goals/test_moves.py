@@ -151,7 +151,7 @@ def test_an_operator_that_loses_a_type_on_the_way_up_is_lowered():
     [
         (9, 13, "(float[2] x) => (float[2] y) { y = GivenTensorFill(x) }", "removed the experimental"),
         (8, 9, "(float[1,2,1,2] x) => (float[1,2,1,2] y) { y = MeanVarianceNormalization<across_channels = 1>(x) }", "has no across_channels"),
-        (6, 9, "(float[1,2,2,2] x, float[2] s) => (float[1,2,2,2] y) { y = PRelu(x, s) }", "for each channel"),
+        (6, 9, "(float[1,2,2,2] x, float[2,2] s) => (float[1,2,2,2] y) { y = PRelu(x, s) }", "for each channel"),
         (18, 28, "(int32[2] x) => (int32[1] y) { y = ReduceLogSumExp(x) }", "ReduceLogSumExp at y"),
         (16, 15, "(optional(float[2]) x) => (optional(float[2]) y) { y = Identity(x) }", "cannot give an optional"),
         (23, 13, "(float16[2] x, float16 s) => (uint8[2] y) { y = QuantizeLinear(x, s) }", "divides only in float"),

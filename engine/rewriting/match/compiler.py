@@ -43,8 +43,13 @@ def compile_matcher(rule: Rule) -> Matcher:
 
 def anchor(rule: Rule) -> p.Pattern:
     """The root at whose node matching starts: the first that cannot be absent."""
-    sure = (r for r in rule.roots if not (isinstance(r, p.Output) and _output(r).optional))
-    return next(sure, rule.roots[0])
+    return next((root for root in rule.roots if not _may_be_absent(root)), rule.roots[0])
+
+
+def _may_be_absent(root: p.Pattern) -> bool:
+    if not isinstance(root, p.Output):
+        return False
+    return _output(root).optional or (root.node.picks_output and _output(root).run)
 
 
 class _Function:
