@@ -234,6 +234,23 @@ def test_what_was_not_compared_is_unchecked(rule, reason, brief):
     assert reason in verdict.reason
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(2, "passed"), (3, "refuted")])
+def test_seeded_draws_are_compared(factor, expected, brief):
+    rule = f"RandomUniformLike(x, high=2.0, seed=s) => RandomUniformLike(x, seed=s) * {factor}"
+    assert verdict_of(f"{rule} example x: float[4], s = 1.0, opset = 18").verdict == expected
+
+
+@pytest.mark.parametrize(("rounding", "expected"), [("ceil", "passed"), ("floor", "refuted")])
+def test_a_rule_for_later_opsets_is_checked_on_a_move(rounding, expected, brief):
+    verdict = verdict_of(f"""
+        Resize@10(x, s, mode="nearest")
+        => Resize(x, none, s, coordinate_transformation_mode="asymmetric", nearest_mode="{rounding}")
+        when opset > 10 and s <= 1
+        example x: float[1, 1, 7, 7], s: const float[4] = [1, 1, 0.6, 0.6], opset = 10
+    """)
+    assert verdict.verdict == expected, str(verdict)
+
+
 @pytest.mark.parametrize(("result", "expected"), [("Log(1 + x)", "passed"), ("Log(x)", "refuted")])
 def test_the_reference_stands_in_for_what_the_runtime_lacks(result, expected, brief):
     verdict = verdict_of(f"Log1p(x) => {result} assumes x > 1")
