@@ -275,7 +275,7 @@ def _released(site: Site | None) -> bool:
 
 def _came_close(rule: Rule, decline: Decline) -> bool:
     """A rule's first guard tends to say which nodes it is for, and a later one what they lack."""
-    return decline.cause is Cause.GUARD and decline.span in (g.span for g in rule.guards[1:])
+    return decline.cause is Cause.GUARD and decline.span in [g.span for g in rule.guards[1:]]
 
 
 def _reason(rule: Rule, decline: Decline) -> str:
