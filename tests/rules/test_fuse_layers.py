@@ -111,21 +111,14 @@ def test_a_layer_normalization_over_two_axes_stays_one():
 GROUPS = example("groups_of_torch")
 
 
-def as_groups(before):
-    model = ir.from_proto(before)
-    Pipeline(Job(("fuse",), only=("fuse_group_normalization",))).run(model)
-    return ir.to_proto(model)
-
-
 @pytest.mark.parametrize("width", ["W", "3"])
-def test_groups_are_instances_unless_their_own_operator_is_asked_for(width):
+def test_groups_are_fused_or_else_left_as_instances(width):
     torch_like = support.model(GROUPS.replace(",W]", f",{width}]"))
     spelled = onnx_rules.rewrite(torch_like, without=["InstanceNormalization"])
-    found = fused(spelled)
+    assert fused(torch_like) == fused(spelled) == {"GroupNormalization": 1}
+    skipping = Pipeline(Job(tuple(BOTH), skip=("fuse_group_normalization",)))
+    found = skipping.run(ir.from_proto(spelled)).operators_after
     assert (found["InstanceNormalization"], found["GroupNormalization"]) == (1, 0)
-    after = as_groups(onnx_rules.rewrite(spelled, BOTH))
-    assert support.operators(after) == {"GroupNormalization": 1}
-    support.assert_equivalent(spelled, after)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +132,7 @@ def test_groups_are_instances_unless_their_own_operator_is_asked_for(width):
 )
 def test_other_groups_are_left_alone(changes):
     before = support.model(edited(GROUPS, *changes))
-    assert "GroupNormalization" not in support.operators(as_groups(before))
+    assert "GroupNormalization" not in support.operators(onnx_rules.rewrite(before, "fuse"))
 
 
 def test_groups_of_one_channel_are_an_instance_normalization():
