@@ -1,6 +1,6 @@
 """Edits and questions that cost the same however wide the graph is at that place.
 
-onnx-ir's own copy all of a node's inputs, a value's uses or a graph's outputs each time. Only this
+onnx-ir's own copy all of a node's inputs, a value's uses or a graph's outputs each time. So this
 module reaches past its public interface.
 """
 
