@@ -17,7 +17,7 @@ from .regions import NamedFile, Region
 
 # Packed floats and doubles are laid out like raw data. The other typed fields hold varints.
 _FIXED_WIDTH_FIELDS = {wire.RAW_DATA, 4, 10}
-_KNOWN_TYPES = {dtype.value for dtype in ir.DataType}
+_KNOWN_TYPES = {dtype.value for dtype in ir.DataType} & {*onnx.TensorProto.DataType.values()}
 _SAMPLE_BYTES = 16
 
 

@@ -19,7 +19,7 @@ _ANNOTATIONS = frozenset({"doc_string", "metadata_props", "denotation"})
 _TITLES = {"onnxtxt": "ONNX text", "json": "ONNX JSON", "textproto": "protobuf text"}
 _PARSE_ERRORS = (
     *(onnx.parser.ParseError, json_format.ParseError, text_format.ParseError, DecodeError),
-    *(ValueError, IndexError, RuntimeError),
+    *(ValueError, IndexError, RuntimeError, TypeError),
 )
 # In JSON protobuf rounds the largest float up, to a number that it then refuses to read.
 _LARGEST_FLOAT = re.compile(rb"(?<=[ -])3\.4028235e\+38(?=,?$)", re.MULTILINE)

@@ -60,7 +60,7 @@ def test_explain_counts_what_fired_and_can_look_at_one_node(rewrite):
         in rewrite("explain", "m.onnx", *rules, "--node", "soft").output
     )
     result = rewrite("explain", "m.onnx", *rules, "--node", "sofft")
-    assert result.exit_code == 2 and "did you mean soft?" in result.output
+    assert result.exit_code == 2 and "did you mean soft?" in result.stderr
 
 
 def test_find_prints_file_node_and_bindings(rewrite):
@@ -76,7 +76,7 @@ def test_find_prints_file_node_and_bindings(rewrite):
 def test_find_exits_1_for_nothing_and_2_for_a_wrong_pattern(rewrite):
     assert rewrite("find", "Softmax(x) when rank(x) > 0", "m.onnx").exit_code == 1
     result = rewrite("find", "Sofmax(x)", "m.onnx")
-    assert result.exit_code == 2 and "did you mean Softmax?" in result.output
+    assert result.exit_code == 2 and "did you mean Softmax?" in result.stderr
 
 
 def test_find_goes_on_after_a_bad_model(rewrite):

@@ -118,7 +118,9 @@ def mutated(data, rng):
     return bytes(data)
 
 
-@pytest.mark.parametrize("form", ["one file", "external", "text"])
+@pytest.mark.parametrize(
+    "form", ["one file", "external", pytest.param("text", marks=pytest.mark.newest)]
+)
 def test_mutated_bytes_give_a_result_or_a_rewrite_error(tmp_path, monkeypatch, capfd, form):
     # Tiny weights that still count as large, so that most mutations hit the structure.
     monkeypatch.setattr(samples, "WIDTH", 2)

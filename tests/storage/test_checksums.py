@@ -30,6 +30,7 @@ def checksums(proto):
 @pytest.mark.parametrize("changes", [False, True])
 @pytest.mark.parametrize("data", ["w.bin", "m.onnx.data"])
 @pytest.mark.parametrize("name", ["m.onnx", "out.onnx", "out.json"])
+@pytest.mark.newest  # an older onnx moves a function's tensors to the data file too
 def test_the_checksum_is_that_of_the_file_written(tmp_path, name, data, changes):
     stored = storage.load(with_checksums(tmp_path, data))
     if changes:
@@ -39,6 +40,7 @@ def test_the_checksum_is_that_of_the_file_written(tmp_path, name, data, changes)
     assert found == [(found[0][0], sha1(tmp_path / found[0][0]))] * 2
 
 
+@pytest.mark.newest  # an older onnx moves a function's tensors to the data file too
 def test_a_wrong_checksum_is_reported_and_not_made_right(tmp_path):
     stored = storage.load(with_checksums(tmp_path, "w.bin", "0" * 40))
     (notice,) = storage.save(stored, tmp_path / "out.onnx")

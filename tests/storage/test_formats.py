@@ -25,6 +25,7 @@ def rewrite(*args, **options):
 
 @pytest.mark.parametrize("data", [None, "w.bin"])
 @pytest.mark.parametrize("suffix", [*TEXT, ".pb", ".bin", ".JSON", ""])
+@pytest.mark.newest  # an older printer rounds floats
 def test_the_suffix_picks_the_format_as_in_onnx(tmp_path, suffix, data):
     source, path = samples.write(samples.network(), tmp_path / "in.onnx", data), tmp_path / f"m{suffix}"  # fmt: skip
     storage.save(storage.load(source), path)

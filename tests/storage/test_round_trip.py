@@ -14,6 +14,8 @@ from onnx_rules import storage
 from onnx_rules.errors import ModelError
 from onnx_rules.storage import write
 
+KNOWN_TYPES = list(map(ir.DataType, onnx.TensorProto.DataType.values()))
+
 
 def copied(proto, folder, name="out.onnx"):
     storage.save(storage.load(samples.write(proto, folder / "in.onnx")), folder / name)
@@ -87,7 +89,7 @@ def test_every_encoding_is_read_and_kept(tmp_path, kind, raw):
 @pytest.mark.parametrize("size", [5, 300_001])
 @pytest.mark.parametrize("form", ["raw", "typed", "external", "new", "spilled"])
 @pytest.mark.parametrize(
-    "kind", [kind for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING") and kind.bitwidth < 8], ids=str
+    "kind", [kind for kind in KNOWN_TYPES if kind.name not in ("UNDEFINED", "STRING") and kind.bitwidth < 8], ids=str
 )  # fmt: skip
 def test_every_type_narrower_than_a_byte(tmp_path, kind, form, size):
     bits = (np.arange(size) % 61 % 2**kind.bitwidth).astype(np.uint8)
@@ -126,6 +128,7 @@ def test_weights_are_never_held(tmp_path, monkeypatch, data):
     assert peak < 1500 * 1500 * 4 / 2
 
 
+@pytest.mark.newest  # an older onnx moves a function's tensors to the data file too
 def test_external_data_stays_external_and_stands_alone(tmp_path):
     proto = samples.network()
     source = samples.write(proto, tmp_path / "dossier été" / "in.ONNX", "poids é.bin")
@@ -157,6 +160,7 @@ def test_a_result_past_the_limit_gets_external_data(tmp_path, monkeypatch):
         support.assert_equivalent(proto, onnx.load(path))
 
 
+@pytest.mark.newest  # an older onnx moves a function's tensors to the data file too
 def test_a_scratch_copy_of_any_model_leaves_it_as_it_was(tmp_path):
     proto = samples.network()
     model = ir.load(samples.write(proto, tmp_path / "in" / "m.onnx", "w.bin"))
@@ -165,6 +169,7 @@ def test_a_scratch_copy_of_any_model_leaves_it_as_it_was(tmp_path):
     assert ir.to_proto(model) == before
 
 
+@pytest.mark.newest  # an older printer rounds floats
 def test_text_is_read_and_written(tmp_path):
     proto = samples.network()
     source = samples.write(proto, tmp_path / "in.onnx")
@@ -174,6 +179,7 @@ def test_text_is_read_and_written(tmp_path):
     support.assert_equivalent(proto, onnx.load(tmp_path / "back.onnx"), rtol=0, atol=0)
 
 
+@pytest.mark.newest  # an older printer rounds floats
 def test_text_says_what_it_cannot_hold(tmp_path):
     proto = samples.network()
     proto.graph.node[1].doc_string = "first layer"
