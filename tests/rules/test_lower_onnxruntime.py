@@ -86,6 +86,22 @@ def test_four_bits_are_widened_no_more_than_the_opset_needs(goal, stored, length
     assert weight_type(lowered(before, without=["MatMulNBits"], **goal)) == stored
 
 
+@pytest.mark.parametrize("zeros", [np.uint8([[0x31, 0x0F]] * 6), np.full((6, 3), 6.5, np.float32)])
+@pytest.mark.parametrize("opset", [17, 21])
+def test_four_bits_with_zero_points_and_a_bias(zeros, opset):
+    """`check` cannot run the kernel with a bias."""
+    before = model(
+        "(float[N,40] x) => (float[N,6] y)",
+        'y = ms.MatMulNBits<K=40, N=6, block_size=16>(x, w, s, z, "", b)',
+        opset,
+        w=integers(np.uint8, 6, 3, 8),
+        s=floats(6, 3),
+        z=zeros,
+        b=floats(6),
+    )
+    lowered(before, without=["MatMulNBits"])
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.uint8])
 @pytest.mark.parametrize("opset", [19, 11])
 def test_blocks_move_below_21_and_stay_bytes(dtype, opset):

@@ -31,6 +31,7 @@ class Want:
     value: Array | None = None
     fixed: bool = False  # it steers the node, as a shape does, so feeds leave it alone
     bounds: tuple[float, float] | None = None
+    rigid: bool = False  # no other shape fits, whatever a guard asks for
 
 
 class NoCase(Exception):

@@ -56,7 +56,7 @@ class Leaves:
             if not value.ndim and name not in self._pins.names:
                 value = np.full(want.shape, value)
             want = replace(want, shape=value.shape, value=value)
-        elif want.value is None:
+        elif want.value is None and not want.rigid:
             want = replace(want, shape=self._wished_shape(name, want.shape))
         constant = (
             pin.constant if pin else name in self._pins.names or self._is_constant(name, want)

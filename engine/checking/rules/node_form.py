@@ -49,6 +49,7 @@ class NodeForm:
         self.parameters = {self._name(name): x for name, x in self.target.parameters.items()}
         self.ports = [self._name(port.name) for port in self.target.inputs if not port.variadic]
         self.done: set[str] = set()
+        self.rigid = False  # the operands must have the shapes that the recipe gives
         self.run_length = 0  # of a variadic output, where the pattern leaves that open
         self._label = maker.label(node)
         self._inputs: dict[str, str] = {}
@@ -239,7 +240,7 @@ class NodeForm:
         run: str = "",
     ) -> str:
         inherited = Want(self._type(port), shape, None, self.want.fixed, self.want.bounds)
-        want = replace(inherited, **wishes)
+        want = replace(inherited, rigid=self.rigid, **wishes)
         if want.value is not None:
             want = replace(want, shape=want.value.shape)
         if run:

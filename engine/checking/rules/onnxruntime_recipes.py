@@ -8,7 +8,15 @@ from onnx_ir import DataType
 from .domains import broadcasting, recipe
 from .layer_recipes import image_shape, window
 from .node_form import NodeForm
-from .quantized_recipes import byte, each_or_one, in_runtime, parameters, together, weight_bounds
+from .quantized_recipes import (
+    byte,
+    each_or_one,
+    in_runtime,
+    parameters,
+    real_type,
+    together,
+    weight_bounds,
+)
 
 _CONV_ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Silu", "HardSwish"), ()),
@@ -65,7 +73,7 @@ def _fused_gemm(form: NodeForm) -> None:
 def _embedding(form: NodeForm) -> None:
     tokens, width = (form.size("batch"), form.size("length")), form.size("width") + 1
     is_quantized = form.operator.startswith("Q")
-    dtype = byte(form) if is_quantized else form.maker.dtype
+    dtype = byte(form) if is_quantized else real_type(form)
     together(form, "segment_ids segments segments_scale segments_zero")
     for name in ("ids", "segment_ids", "position_ids", "mask"):
         rows = form.pick("shared", (tokens[0], 1)) if name == "position_ids" else tokens[0]
@@ -102,6 +110,7 @@ def _attention(form: NodeForm) -> None:
     is_quantized, real = form.operator == "QAttention", DataType.FLOAT
     widths = [heads * size] * 3
     is_cached = together(form, "past")
+    together(form, "attention_bias", possible=not is_cached)
     form.run_length = 2 if is_cached else form.pick("outputs", (1, 2))
     if form.run_length == 1 and not is_quantized and form.pick("other values", (False, True)):
         form.settle("qkv_hidden_sizes", present=True)
@@ -127,7 +136,7 @@ def _multi_head(form: NodeForm) -> None:
     value_size = size if is_cached else form.pick("value", (size, 2))
     heads_first = not is_cached and form.pick("heads first", (False, False, True))
     form.run_length = 3 if is_cached else 1 if heads_first else form.pick("outputs", (1, 3))
-    form.data((batch, length, heads * size))
+    form.data((batch, length, heads * size), dtype=real_type(form))
     for name, own in (("k", size), ("v", value_size)):
         form.settle(name, present=True)
         form.tensor(name, (batch, heads, keys, own) if heads_first else (batch, keys, heads * own))
@@ -141,7 +150,10 @@ def _multi_head(form: NodeForm) -> None:
 def _rotary(form: NodeForm) -> None:
     batch, heads, length = (min(form.size(label), 3) for label in "BHL")
     size, is_flat = form.pick("head", (4, 2, 6)), form.pick("flat", (True, False))
-    form.data((batch, length, heads * size) if is_flat else (batch, heads, length, size))
+    form.data(
+        (batch, length, heads * size) if is_flat else (batch, heads, length, size),
+        dtype=real_type(form),
+    )
     width = form.option("rotary_embedding_dim", 0, size, 2)
     form.settle("num_heads", present=bool(width) or form.pick("with heads", (False, True)))
     form.setting("num_heads", heads, needed=bool(width))
@@ -162,7 +174,9 @@ def _grouped(form: NodeForm) -> None:
     past *= is_cached and form.pick("later call", (True, True, False))
     batch = 1 if past and length > 1 else batch  # the kernel takes no other
     is_apart, total = together(form, "k v"), past + length
-    form.data((batch, length, size * (heads if is_apart else heads + 2 * shared)))
+    form.data(
+        (batch, length, size * (heads if is_apart else heads + 2 * shared)), dtype=real_type(form)
+    )
     capacity = form.pick("capacity", (past, total + 2))
     for name in "kv":
         form.tensor(name, (batch, length, size * shared))

@@ -26,6 +26,10 @@ def together(form: NodeForm, names: str, *, possible: bool = True) -> bool:
     return present
 
 
+def real_type(form: NodeForm) -> DataType:
+    return form.pick("real", (DataType.FLOAT, DataType.FLOAT, DataType.FLOAT16))
+
+
 def byte(form: NodeForm, label: str = "") -> DataType:
     return form.pick(f"byte {label}", _BYTES)
 
@@ -195,9 +199,8 @@ def _blocks(form: NodeForm) -> tuple[int, int, int, int]:
 @recipe(in_runtime("MatMulNBits"))
 def _few_bits(form: NodeForm) -> None:
     bits, block, length, count = _blocks(form)
-    columns = form.setting("N", form.size("columns"))
-    form.data((*_solid(form, 1, 3)[:-1], form.setting("K", length)))
-    real = form.type_of_data()
+    columns, real = form.setting("N", form.size("columns")), real_type(form)
+    form.data((*_solid(form, 1, 3)[:-1], form.setting("K", length)), dtype=real)
     form.tensor("b", (columns, count, block * bits // 8), **_EVERY_BYTE)
     is_flat = form.pick("flat", (False, True))
 
@@ -210,7 +213,7 @@ def _few_bits(form: NodeForm) -> None:
     else:
         form.tensor("zeros", table(count), dtype=real, bounds=(0, 2**bits))
     form.settle("groups", present=False)  # with them the kernel may read past its weights
-    form.tensor("bias", (columns,), dtype=real)
+    form.settle("bias", present=False)  # it loads only where the model declares its shape
     form.option("accuracy_level", 0, 1, 4)
 
 
@@ -218,7 +221,7 @@ def _few_bits(form: NodeForm) -> None:
 def _coded(form: NodeForm) -> None:
     columns, length = form.setting("N", 2 * form.size("columns")), form.option("K", 16, 8, 32)
     form.option("transB", 1)  # otherwise the kernel reads past its operand
-    form.data((*_solid(form, 2, 3)[:-1], length))
+    form.data((*_solid(form, 2, 3)[:-1], length), dtype=real_type(form))
     form.tensor("b", (columns * length // 2,), **_EVERY_BYTE)
     blocks = columns * length // form.setting("block_size", 16)
     form.tensor("absmax", (blocks,), dtype=form.type_of_data(), bounds=_SCALES)
@@ -230,7 +233,7 @@ def _few_bits_table(form: NodeForm) -> None:
     rows = form.size("rows")
     form.data((rows, length * bits // 8), **_EVERY_BYTE)
     form.tensor("indices", _solid(form, 1, 2), dtype=DataType.INT64, bounds=(-rows, rows - 1))
-    form.tensor("scales", (rows, count), dtype=form.maker.dtype)
+    form.tensor("scales", (rows, count), dtype=real_type(form))
     form.tensor("zeros", (rows, -(-count * bits // 8)), **_EVERY_BYTE)
     form.option("gather_axis", 0)
     form.option("quantize_axis", 1, -1)

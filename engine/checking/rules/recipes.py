@@ -28,6 +28,7 @@ def make(maker: CaseMaker, node: p.Node, want: Want) -> Step:
     form = NodeForm(maker, node, want)
     try:
         if special := _recipe_for(node.signature):
+            form.rigid = not node.signature.has_schema
             special(form)
     except (IndexError, TypeError, ValueError, ZeroDivisionError):
         # Recipes compute with whatever a rule or an example has written.
