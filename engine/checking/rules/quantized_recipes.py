@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx_ir import DataType
 
 from .case import Shape
@@ -11,7 +13,7 @@ from .node_form import NodeForm
 
 _BYTES = (DataType.UINT8, DataType.INT8)
 _SCALES = (0.02, 4)
-_EVERY_BYTE = {"dtype": DataType.UINT8, "bounds": (0, 255)}
+_EVERY_BYTE: dict[str, Any] = {"dtype": DataType.UINT8, "bounds": (0, 255)}
 
 
 def in_runtime(names: str) -> str:
