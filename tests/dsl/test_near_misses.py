@@ -124,9 +124,12 @@ def test_pads_and_auto_pad_are_never_built_together():
 def test_quantizing_by_axis_needs_opset_13(operator):
     types = ("float", "uint8") if operator == "QuantizeLinear" else ("uint8", "float")
     text = "g ({}[1,2] x, float{shape} s) => ({}[1,2] y) {{ y = {op}(x, s) }}"
-    onnx_rules.rewrite(model(text.format(*types, shape="", op=operator), opset=13), opset=11)
-    with pytest.raises(onnx_rules.GoalError):
-        onnx_rules.rewrite(model(text.format(*types, shape="[2]", op=operator), opset=13), opset=11)
+    whole, by_axis = (model(text.format(*types, shape=s, op=operator), 13) for s in ("", "[2]"))
+    assert op_types(onnx_rules.rewrite(whole, opset=11)) == [operator]
+    moved = onnx_rules.rewrite(by_axis, opset=11)
+    assert all("s" not in node.input for node in moved.graph.node if node.op_type == operator)
+    x = np.array([[7, 9]], np.float32 if operator == "QuantizeLinear" else np.uint8)
+    assert_equivalent(by_axis, moved, {"x": x, "s": np.float32([0.5, 3])})
 
 
 @pytest.mark.parametrize(
