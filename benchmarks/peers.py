@@ -6,6 +6,7 @@ is right if its outputs on both feeds are within 1e-4 of the original's largest 
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -74,21 +75,42 @@ def node_count(path: Path, folder: Path, expected: Path) -> int | None:
     return None if done.returncode else json.loads(done.stdout)
 
 
-def measure(tool: str, folder: Path, scratch: Path) -> Outcome:
-    result = scratch / "result.onnx"
+def timed(tool: str, folder: Path, result: Path) -> tuple[bool, float, int]:
+    """Whether it ended well, its CPU seconds and its peak megabytes."""
     result.unlink(missing_ok=True)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     child = subprocess.Popen(command(tool, folder / "model.onnx", result), **quiet)
     _, child.returncode, usage = os.wait4(child.pid, 0)
-    nodes = None if child.returncode else node_count(result, folder, scratch / "expected.npz")
-    return Outcome(usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss * 1024 / 1e6), nodes)
+    megabytes = round(usage.ru_maxrss * 1024 / 1e6)
+    return not child.returncode, usage.ru_utime + usage.ru_stime, megabytes
 
 
-def main(corpus: Path, names: list[str]) -> None:
+def measure(tool: str, folder: Path, scratch: Path) -> Outcome:
+    result = scratch / "result.onnx"
+    ended_well, seconds, megabytes = timed(tool, folder, result)
+    nodes = node_count(result, folder, scratch / "expected.npz") if ended_well else None
+    return Outcome(seconds, megabytes, nodes)
+
+
+def race(peer: str, folders: list[Path]) -> None:
+    seconds = dict.fromkeys((OURS, peer), 0.0)
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder, tool in itertools.product(folders, seconds):
+            seconds[tool] += timed(tool, folder, Path(scratch, "result.onnx"))[1]
+    show_times(seconds, peer)
+
+
+def show_times(seconds: dict[str, float], peer: str) -> None:
+    ours, theirs = seconds[OURS], seconds[peer]
+    print(f"CPU: {ours:.0f} s against {theirs:.0f} s for {peer}: {theirs / ours:.1f}x", flush=True)
+
+
+def main(corpus: Path, names: list[str], repeats: int) -> None:
     tools = [OURS, *PEERS]
+    names = names or sorted(path.parent.name for path in corpus.glob("*/model.onnx"))
     print("| Model | MB | Nodes |", " | ".join(tools), "|\n" + "|---" * (3 + len(tools)) + "|")
     rows = []
-    for name in names or sorted(path.parent.name for path in corpus.glob("*/model.onnx")):
+    for name in names:
         source = corpus / name / "model.onnx"
         with tempfile.TemporaryDirectory() as scratch:
             nodes = node_count(source, source.parent, Path(scratch, "expected.npz"))
@@ -102,8 +124,9 @@ def main(corpus: Path, names: list[str]) -> None:
         f"\nnodes: {ours}, {ours / best:.2f} of the {best} that the best peer leaves on each model"
     )
     for peer in PEERS:
-        ratio = seconds[peer] / seconds[OURS]
-        print(f"CPU: {seconds[OURS]:.0f} s against {seconds[peer]:.0f} s for {peer}: {ratio:.1f}x")
+        show_times(seconds, peer)
+    for _ in range(repeats):
+        race(min(PEERS, key=seconds.__getitem__), [corpus / name for name in names])
 
 
 if __name__ == "__main__":
@@ -113,4 +136,5 @@ if __name__ == "__main__":
         parser = argparse.ArgumentParser(description=__doc__)
         parser.add_argument("corpus", type=Path)
         parser.add_argument("names", nargs="*")
+        parser.add_argument("--repeats", type=int, default=2, help="more runs of the fastest peer")
         main(**vars(parser.parse_args()))
