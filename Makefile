@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-gpu docs schemas layout lint types
+.PHONY: demo test test-rules test-gpu docs schemas layout lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -16,7 +16,11 @@ demo: $(BIN)/.installed
 		-r lower/softmax -o out/demo
 
 test: demo
-	$(BIN)/pytest -q -n auto --ignore tests/exporters --ignore tests/real_backends
+	$(BIN)/pytest -q -n auto --ignore tests/exporters --ignore tests/real_backends \
+		--ignore tests/rules/test_shipped_rules.py
+
+test-rules: $(BIN)/.installed
+	$(BIN)/pytest -q -n auto tests/rules/test_shipped_rules.py
 
 define FIND_GPU
 import sys
