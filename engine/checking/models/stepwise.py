@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ... import progress
 from ...backends.runtime import CannotRun, Crashed, Provider, TooLarge
 from ...graph.body import opsets_of
 from ...graph.traversal import label
@@ -56,6 +57,7 @@ class Stepwise(Interpreter):
 
     def apply(self, op: Op, scope: Scope) -> None:
         node = op.outputs[0].producer() if op.outputs else None
+        progress.pulse("running it node by node, now {}", op.step)
         try:
             self.compute(node, op, scope)
         except (NodeFails, Crashed, TooLarge):

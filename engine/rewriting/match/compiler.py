@@ -20,8 +20,8 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Kind
 
 from .equality import Place
+from .further_roots import early_guards
 from .matching import Match, Matching
-from .pruning import early_guards
 
 _MOST_LOOPS = 18  # Python nests no more than 20 blocks
 

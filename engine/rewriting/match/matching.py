@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile, zip_longest
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import onnx_ir as ir
@@ -19,7 +19,7 @@ from ...graph.body import Body
 from ...graph.reading import read_call
 from ...graph.translate import no_such_choice, translate
 from ...graph.traversal import is_used
-from ...graph.wiring import reader_batches, use_count
+from ...graph.wiring import use_count
 from ...operators import Trait, record_of
 from ...operators.call import Call
 from ...operators.choices import unknown_choices
@@ -31,8 +31,8 @@ from ..build.builder import Builder
 from ..build.evaluator import Evaluator
 from ..build.values import Rest, read
 from .equality import Place, equals, same
+from .further_roots import EarlyGuards, values_after
 from .layouts import lay_out, reorderings
-from .pruning import EarlyGuards
 
 # What is bound so far, by name. The matcher keeps its own notes under these keys.
 Bindings = dict[Any, Any]
@@ -216,7 +216,7 @@ class Matching:
                 if not self._settles({**bound, COMPARISONS: ()}, ready):
                     return
             seen: set[ir.Value] = set()
-            for value in _after(front, depth):
+            for value in values_after(front, depth):
                 if value not in seen:
                     seen.add(value)
                     yield value
@@ -376,21 +376,6 @@ def _read_as_written(pattern: p.Node) -> Container[str]:
 
 def _asks(pattern: p.Pattern) -> bool:
     return not isinstance(pattern, p.Anything | p.Maybe)
-
-
-def _after(values: list[ir.Value], depth: int) -> Iterator[ir.Value]:
-    """The results of the nodes that follow, the nearer first. At depth 0, of their own nodes.
-
-    The first readers of a much-read value come early, so that a match among them ends the search.
-    """
-    if depth == 0:
-        yield from (output for v in values if (node := v.producer()) for output in node.outputs)
-        return
-    for batches in zip_longest(*map(reader_batches, values), fillvalue=()):
-        front = [output for batch in batches for node in batch for output in node.outputs]
-        yield from front
-        if depth > 1:
-            yield from _after(list(dict.fromkeys(front)), depth - 1)
 
 
 def _flat(roots: Sequence[Any]) -> list[Any]:
