@@ -26,7 +26,11 @@ def i(*values):
 
 
 def case(operator, *inputs, opset=22, outputs=1, **attributes):
-    return pytest.param(operator, opset, inputs, attributes, outputs, id=f"{operator}-{opset}")
+    # onnxruntime 1.23 stops at opset 23, and its Erf of NaN is 1.
+    is_new = opset > 23 or (operator == "Erf" and np.isnan(inputs[0]).any())
+    marks = [pytest.mark.newest] * bool(is_new)
+    values = operator, opset, inputs, attributes, outputs
+    return pytest.param(*values, id=f"{operator}-{opset}", marks=marks)
 
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype(np.float32)

@@ -50,6 +50,7 @@ def test_every_attribute_that_names_a_mode_has_its_choices():
     assert missing == set()
 
 
+@pytest.mark.newest  # it reads the words of each schema
 def test_the_choices_are_those_that_each_version_names():
     for operator in (operator for operator in VERSIONS if operator.version >= OLDEST_OPSET):
         schema = onnx.defs.get_schema(operator.name, operator.version)
