@@ -203,6 +203,8 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
     if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
+    if operator == "ConcatFromSequence" and not _members_agree(step, arguments[0]):
+        raise Undefined("the members of a sequence do not fit together")
     if step.has(Trait.RECURRENT) and operator != "RNN" and 0 in arguments[0].shape[:2]:
         raise Undefined(f"{operator} has no steps, or an empty batch")
     if not _elements(operator, arguments) <= most:
@@ -224,6 +226,17 @@ def _heads_agree(query: Array, key: Array, value: Array) -> bool:
     """The kernel does not look, and reads past the end of the values."""
     alike = query.ndim == key.ndim and query.shape[:1] == key.shape[:1]
     return alike and key.shape[:-1] == value.shape[:-1]
+
+
+def _members_agree(step: Step, members: list[Array]) -> bool:
+    """The kernel does not look at the empty ones, and leaves part of its result unwritten."""
+    settings = {attribute.name: attribute.value for attribute in step.attributes}
+    axis = None if settings.get("new_axis") else settings.get("axis")
+    shapes = {
+        tuple(n for place, n in enumerate(x.shape) if axis not in (place, place - x.ndim))
+        for x in members
+    }
+    return len(shapes) <= 1
 
 
 def _elements(operator: str, arguments: list[Any]) -> float:

@@ -45,11 +45,13 @@ def widened(machine: Machine) -> Runner:
             return machine.run(step, converted(np.float64, arguments))
         except NoKernel:
             single = machine.run(step, converted(np.float32, arguments))
+        if not floating(single[0]):
+            return single
         # The reference implementation has faults too: it may refine a result, but not overrule it.
         with suppress(CannotRun):
             exact = by_reference(step, converted(np.float64, arguments))[0]
             rounded = np.asarray(exact, np.float32)
-            if floating(single[0]) and not compare(single[0], rounded, tolerance=_REFINEMENT):
+            if not compare(single[0], rounded, tolerance=_REFINEMENT):
                 return [exact, *single[1:]]
         return single
 
