@@ -1,13 +1,11 @@
 import re
-import shutil
 import subprocess
 
 from manual import ROOT, samples
 
 
 def test_the_first_command_works_in_a_fresh_clone(tmp_path):
-    left_out = shutil.ignore_patterns(".*", "build", "out", "*.egg-info", "__pycache__")
-    shutil.copytree(ROOT, tmp_path / "clone", ignore=left_out)
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     command, _, shown = samples(ROOT / "README.md", "console")[0].removeprefix("$ ").partition("\n")
     done = subprocess.run(
         command, shell=True, cwd=tmp_path / "clone", capture_output=True, text=True
