@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 from onnx_rules.backends.runtime import CannotRun, Provider
-from onnx_rules.jobs.target_names import open_target
+from onnx_rules.loading.target_names import open_target
 from onnx_rules.search.agreement import disagreement
 
 MODELS = "ocr-cls ocr-rec magika silero-vad minilm bert-dynamo resnet50-dynamo piper".split()

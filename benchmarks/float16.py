@@ -18,12 +18,12 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import onnx_rules
 from onnx_rules import storage
 from onnx_rules.backends.runtime import CannotRun
-from onnx_rules.checking.models.stepwise import Stepwise
-from onnx_rules.checking.models.whole import gap
 from onnx_rules.float16 import FLOAT, HALF
 from onnx_rules.goals.retyping import Units
 from onnx_rules.graph.backup import copy_of
 from onnx_rules.graph.traversal import model_nodes
+from onnx_rules.harness.executor import gap
+from onnx_rules.harness.stepwise import Stepwise
 
 MODELS = "magika ocr-cls ocr-rec silero-vad minilm bert-dynamo resnet50-dynamo smollm2-dynamo piper"
 LAYERS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}

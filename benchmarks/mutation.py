@@ -19,17 +19,17 @@ from pathlib import Path
 
 import onnx_rules
 from onnx_rules.backends.runtime import in_this_process
-from onnx_rules.checking.rules.checker import families, searched
-from onnx_rules.checking.rules.clues import written_out
-from onnx_rules.checking.rules.plan import Plan
-from onnx_rules.checking.rules.trial import Trial
+from onnx_rules.checking.checker import families, searched
+from onnx_rules.checking.hints import written_out
+from onnx_rules.checking.plan import Plan
+from onnx_rules.checking.trial import Trial
 from onnx_rules.cli.process import usable_cores
 from onnx_rules.cli.workers import Workers
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.terms import conjuncts
-from onnx_rules.jobs.packs import pack_names
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.loading.packs import pack_names
+from onnx_rules.loading.ruleset import book_of
 from onnx_rules.rewriting.build.evaluator import value_of
 
 PAIRS = """+:- *:/ Add:Sub Mul:Div Max:Min And:Or Exp:Sigmoid Log:Sqrt Tanh:Erf Floor:Ceil Abs:Relu

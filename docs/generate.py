@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx_rules
 from onnx_rules.dsl.builtins import FUNCTIONS
 from onnx_rules.dsl.classes import CLASSES
-from onnx_rules.jobs.packs import pack_names
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.loading.packs import pack_names
+from onnx_rules.loading.ruleset import book_of
 
 DOCS = Path(__file__).parent
 CATALOGUE = """# Rule catalogue

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from .jobs.api import RewritePass, rewrite
     from .jobs.batch import rewrite_files
-    from .jobs.ruleset import RuleSet, load, parse
+    from .loading.ruleset import RuleSet, load, parse
     from .rewriting.python_functions import builds_nodes
 
 __all__ = [
@@ -46,10 +46,10 @@ __all__ = [
 _HOMES = {
     "RewritePass": "jobs.api",
     "RuleError": "dsl.diagnostics",
-    "RuleSet": "jobs.ruleset",
+    "RuleSet": "loading.ruleset",
     "builds_nodes": "rewriting.python_functions",
-    "load": "jobs.ruleset",
-    "parse": "jobs.ruleset",
+    "load": "loading.ruleset",
+    "parse": "loading.ruleset",
     "rewrite": "jobs.api",
     "rewrite_files": "jobs.batch",
 }

@@ -5,8 +5,8 @@ import onnx
 import onnx_ir as ir
 import support
 
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 TYPES = {"f": "float", "i": "int64", "b": "bool"}
 

@@ -10,9 +10,9 @@ from support import model
 
 import onnx_rules
 from onnx_rules.backends.runtime import in_this_process
-from onnx_rules.checking.rules.checker import check, families
-from onnx_rules.jobs.packs import pack_names
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.checking.checker import check, families
+from onnx_rules.loading.packs import pack_names
+from onnx_rules.loading.ruleset import book_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -1,1 +1,1 @@
-"""Tests of rules and of rewritten models, on a runtime."""
+"""Tests rules against the runtime, on models made from their own patterns. Start at checker.py."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..jobs.batch_plan import Task, plan, plan_others
-from ..jobs.job import Job
+from ..pipeline.options import Job
 from . import display, options, terminal
 from .late_sympy import import_onnx_ir
 from .pages import write_page
@@ -21,7 +21,7 @@ from .process import usable_cores
 
 if TYPE_CHECKING:
     from ..jobs.batch import FileResult
-    from ..jobs.pipeline import Pipeline
+    from ..pipeline.pipeline import Pipeline
 
 _Shape = tuple[str, tuple[int | str, ...]]
 
@@ -167,7 +167,7 @@ def command(
     import_onnx_ir()
 
     from ..jobs.batch import readable_models, settle_others
-    from ..jobs.pipeline import Pipeline
+    from ..pipeline.pipeline import Pipeline
 
     pipeline = Pipeline(job)
     pipeline.check_unwanted(readable_models(tasks))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..checking.rules.verdict import Verdict
+from ..checking.verdict import Verdict
 from ..errors import UsageError
 from . import options, terminal
 from .process import usable_cores
@@ -127,7 +127,7 @@ def _survey(request: _Request) -> tuple[list[tuple[str, ...]], str, str]:
 
 def _check(request: _Request, place: int, apart: bool = False) -> Verdict:
     from ..backends.runtime import in_this_process
-    from ..checking.rules.checker import check
+    from ..checking.checker import check
 
     with nullcontext() if apart else in_this_process():
         return check(_families(request)[place], request.provider)
@@ -135,8 +135,8 @@ def _check(request: _Request, place: int, apart: bool = False) -> Verdict:
 
 @cache
 def _families(request: _Request) -> list[list[Rule]]:
-    from ..checking.rules.checker import families
-    from ..jobs.rulebook import read
+    from ..checking.checker import families
+    from ..loading.rulebook import read
 
     loaded = (read(spec, request.allow_python).rules for spec in request.specs)
     return [family for rules in loaded for family in families(rules)]

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import ModelError
-from ..jobs.job import Job
+from ..pipeline.options import Job
 from . import options
 from .pages import write_page
 from .terminal import plain, say, say_json
 
 if TYPE_CHECKING:
-    from ..tools.compare import Outcome
+    from ..compare import Outcome
 
 
 @click.command("compare")
@@ -30,7 +30,7 @@ def command(a: str, b: str, as_json: bool, page: str | None, **settings: Any) ->
     """Say how model B differs from model A, and where they first part."""
     job = Job(**settings)
 
-    from ..tools.compare import compare_models
+    from ..compare import compare_models
     from .reading import read_model
 
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..jobs.job import Job
+from ..pipeline.options import Job
 from . import options, terminal
 
 
@@ -20,7 +20,7 @@ from . import options, terminal
 @options.as_json
 def command(model: str, target: str, folder: str | None, as_json: bool, **settings: Any) -> None:
     """Name each node of MODEL that a back end fails on, and change nothing."""
-    from ..jobs.target_names import open_target
+    from ..loading.target_names import open_target
     from ..tools.diagnose import Examination, save
     from .reading import read_model
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..jobs.job import Job
+from ..pipeline.options import Job
 from . import options
 from .reading import read_model
 from .terminal import plain, say, warn
@@ -30,7 +30,7 @@ def command(model: str, node: str | None, **settings: Any) -> None:
 
     The rules run in memory. For what is then left, each rule's nearest misses are shown.
     """
-    from ..jobs.pipeline import Pipeline
+    from ..pipeline.pipeline import Pipeline
     from ..tools.explain import explain
 
     pipeline = Pipeline(Job(**settings))

@@ -13,7 +13,7 @@ from . import options, terminal
 if TYPE_CHECKING:
     from onnx_rules.dsl.rules import Demands
 
-    from ..jobs.ruleset import RuleInfo
+    from ..loading.ruleset import RuleInfo
 
 
 @click.command("list")
@@ -23,10 +23,10 @@ def command(rules: tuple[str, ...], allow_python: bool) -> None:
     """List the shipped rules and targets, or what RULES holds."""
     from onnx_rules.rules import shipped_targets
 
-    from ..jobs.packs import is_pack, pack_names
-    from ..jobs.rulebook import read
-    from ..jobs.ruleset import set_of
-    from ..jobs.target_names import shipped_versions
+    from ..loading.packs import is_pack, pack_names
+    from ..loading.rulebook import read
+    from ..loading.ruleset import set_of
+    from ..loading.target_names import shipped_versions
 
     for spec in rules or [name for name in pack_names() if "/" not in name]:
         is_all_targets = spec == "targets" and (not rules or is_pack(spec))

@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from ..jobs.job import Job
+from ..pipeline.options import Job
 
 rules = click.option(
     "-r",

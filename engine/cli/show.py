@@ -40,9 +40,9 @@ def command(
 
 
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
-    from ..jobs.packs import pack_names
-    from ..jobs.rulebook import read
-    from ..jobs.ruleset import set_of
+    from ..loading.packs import pack_names
+    from ..loading.rulebook import read
+    from ..loading.ruleset import set_of
 
     packs = pack_names()
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))

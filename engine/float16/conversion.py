@@ -10,9 +10,6 @@ import onnx_ir as ir
 
 from .. import progress
 from ..backends.runtime import CannotRun
-from ..checking.models import whole
-from ..checking.models.cases import Case
-from ..checking.models.stepwise import NodeFails, Stepwise
 from ..errors import GoalError
 from ..goals.retyping import Unit, Units, retype
 from ..goals.retyping.editing import converted
@@ -20,13 +17,16 @@ from ..graph.backup import copy_of
 from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import label, operator_name
+from ..harness import executor
+from ..harness.inputs.generator import Case
+from ..harness.stepwise import NodeFails, Stepwise
 from ..report import Float16, Kept
-from .blame import Blame
+from .attribution import Blame
 from .choice import Choice
+from .exclusions import Suspects
 from .limits import FLOAT, HALF
 from .runs import Rounded, Survey
 from .samples import surveyed
-from .suspects import Suspects
 
 #: What a goal has against a node of the result.
 Veto = Callable[[ir.Node, Body], str | None]
@@ -112,7 +112,7 @@ class Conversion:
             run, deviations = Stepwise(result), []
             for case in self.cases:
                 try:
-                    deviations.append(whole.gap(case.expected, run.outputs(case.feed)))
+                    deviations.append(executor.gap(case.expected, run.outputs(case.feed)))
                 except NodeFails as failure:
                     if failure.node not in nodes or not failure.lacks_kernel:
                         deviations.append(math.inf)
@@ -134,7 +134,7 @@ class Conversion:
         def error(units: Sequence[Unit], case: Case) -> float:
             run.rounding = choice.rounding(units)
             try:
-                return whole.gap(case.expected, run.outputs(case.feed))
+                return executor.gap(case.expected, run.outputs(case.feed))
             except CannotRun:  # as when a size was rounded
                 return math.inf
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..checking.arrays import Array
+from ..harness.arrays import Array
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 

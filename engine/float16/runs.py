@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..checking.frozen import Block, Op
-from ..checking.interpreter import Scope
-from ..checking.models.stepwise import Stepwise
+from ..harness.interpreter import Scope
+from ..harness.snapshot import Block, Op
+from ..harness.stepwise import Stepwise
 from .limits import peak, rounded
 
 #: For each node, those of its inputs and outputs to round.

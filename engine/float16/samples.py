@@ -9,12 +9,12 @@ from typing import Any
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, Provider, release
-from ..checking.models import feeds
-from ..checking.models.branches import branches_of
-from ..checking.models.cases import Case, Cases
-from ..checking.models.samples import ORDINARY
-from ..checking.models.whole import Loaded
 from ..errors import GoalError
+from ..harness.executor import Loaded
+from ..harness.inputs import feeds
+from ..harness.inputs.branches import branches_of
+from ..harness.inputs.generator import Case, Cases
+from ..harness.inputs.piece_inputs import ORDINARY
 from .runs import Survey
 
 

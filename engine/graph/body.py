@@ -19,9 +19,9 @@ from ..storage import spill
 from .calls import Calls
 from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
-from .hazards import Exposed, Hazard, Hazards
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
+from .sensitivity import Exposed, Hazard, Hazards
 from .traversal import (
     all_nodes,
     ancestors,

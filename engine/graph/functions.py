@@ -18,8 +18,8 @@ from ..operators.shapes.fact import either
 from .body import Body
 from .calls import Calls
 from .facts import FindRecord
-from .hazards import Exposed, Hazard
 from .names import Namespace
+from .sensitivity import Exposed, Hazard
 from .traversal import all_nodes
 
 ORIGINAL = "onnx_rules.original"  # in the `meta` of a copy

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import storage
 from ..errors import RewriteError, UsageError
 from ..graph.backup import copy_of, take_graphs
+from ..loading.ruleset import Rules, book_of, set_of
+from ..pipeline.options import Job
+from ..pipeline.pipeline import Pipeline
 from ..report import Report
-from .job import Job
-from .pipeline import Pipeline
-from .ruleset import Rules, book_of, set_of
 
 _Model = TypeVar("_Model", onnx.ModelProto, ir.Model)
 _Path = str | os.PathLike[str]

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
+from ..loading.packs import is_pack
+from ..pipeline.options import Job
+from ..pipeline.pipeline import Pipeline
 from ..report import Report
 from .batch_plan import StrPath, Task, plan, plan_others
-from .job import Job
-from .packs import is_pack
-from .pipeline import Pipeline
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
 from ..graph.constants import SMALL
-from ..graph.hazards import why_delicate
+from ..graph.sensitivity import why_delicate
 from ..graph.traversal import is_used, label, readers
 from ..operators import Trait, record_of
 from ..operators.computation import MAX_ELEMENTS, Array

@@ -16,7 +16,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.rules import ROOT
 
 from ..graph.facts import Facts
-from ..graph.hazards import Hazard, why_delicate
+from ..graph.sensitivity import Hazard, why_delicate
 from ..operators import Trait, record_of
 from ..operators.computation import Array, is_float
 from ..operators.decline import Cause, Decline

@@ -14,7 +14,7 @@ from onnx_rules.dsl.terms import surely_built
 from .. import progress
 from ..errors import TerminationError
 from ..graph.body import Body
-from ..graph.hazards import why_delicate
+from ..graph.sensitivity import why_delicate
 from ..graph.traversal import label, readers, release
 from ..graph.wiring import WIDE, use_count
 from ..operators import record_of

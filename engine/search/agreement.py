@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checking.arrays import Array, arrays_in, is_float
-from ..checking.compare import gap_of
+from ..harness.arrays import Array, arrays_in, is_float
+from ..harness.tolerance import gap_of
 
 # Back ends sum in other orders, and approximate functions such as Exp.
 _TOLERANCE = 1e-3

@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..checking.arrays import Values
 from ..goals.goal import Advised
 from ..graph.backup import copy_of
 from ..graph.traversal import label, model_nodes
+from ..harness.arrays import Values
 from ..report import Report, Unreached
-from .lessons import Lesson
-from .specimens import Specimen
+from .cases import Specimen
+from .learning import Lesson
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from ..errors import GoalError
 from ..graph.traversal import is_used
-from .basics import Basics
-from .bench import Bench, Failure
-from .locating import Fault, Locator
+from .cases import Specimen, sources
+from .oracle import Bench, Failure
+from .probes import Basics
+from .reducer import Fault, Locator
 from .samples import Sample
-from .specimens import Specimen, sources
 
 
 class Diagnosis:

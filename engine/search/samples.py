@@ -13,16 +13,16 @@ import onnx_ir as ir
 
 from ..backends.failures import CannotRun
 from ..backends.runtime import Provider
-from ..checking.arrays import Values, floating
-from ..checking.frozen import Copier
-from ..checking.models import feeds
-from ..checking.models.branches import branches_of
-from ..checking.models.cases import Cases
-from ..checking.models.samples import ORDINARY
-from ..checking.models.whole import Loaded
 from ..graph.body import opsets_of
-from .bench import Bench
-from .specimens import Specimen
+from ..harness.arrays import Values, floating
+from ..harness.executor import Loaded
+from ..harness.inputs import feeds
+from ..harness.inputs.branches import branches_of
+from ..harness.inputs.generator import Cases
+from ..harness.inputs.piece_inputs import ORDINARY
+from ..harness.snapshot import Copier
+from .cases import Specimen
+from .oracle import Bench
 
 Inputs = str | Mapping[str, Any] | None
 

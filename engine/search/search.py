@@ -17,12 +17,12 @@ from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
 from .attempts import Attempt, Settings
-from .basics import Basics
-from .bench import Bench, Failure, OutOfTime
-from .cures import Cure, Means
-from .locating import Fault, Locator
+from .cases import Specimen
+from .oracle import Bench, Failure, OutOfTime
+from .probes import Basics
+from .reducer import Fault, Locator
 from .samples import Sample
-from .specimens import Specimen
+from .workarounds import Cure, Means
 
 _MOST_CURES = 6  # for one operator at one place
 _MOST_HANGING = 8  # nodes that may hang only together

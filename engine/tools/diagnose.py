@@ -13,18 +13,18 @@ import onnx_ir as ir
 
 from ..backends.failures import NotInstalled
 from ..backends.targets import Target
-from ..checking.arrays import Values
 from ..errors import GoalError, ModelError, UsageError
 from ..goals.goal import is_judged
 from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
 from ..graph.traversal import label, operator_name
+from ..harness.arrays import Values
 from ..rewriting.driver import Program
 from ..rewriting.worklist import Rewriter
-from ..search.bench import Bench, Failure, OutOfTime
+from ..search.cases import Specimen
 from ..search.diagnosis import Diagnosis
+from ..search.oracle import Bench, Failure, OutOfTime
 from ..search.samples import samples
-from ..search.specimens import Specimen
 from ..storage import write_scratch
 
 

@@ -18,7 +18,7 @@ from onnx_rules.dsl.source import Span
 from ..errors import UsageError
 from ..graph.body import Body
 from ..graph.traversal import label, model_nodes, operator_name, release
-from ..jobs.rulebook import Rulebook
+from ..loading.rulebook import Rulebook
 from ..operators.decline import Cause, Decline
 from ..operators.defaults import default
 from ..operators.kinds import is_tensor

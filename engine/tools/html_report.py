@@ -12,8 +12,8 @@ from ..report import Report, plain
 from .drawing import draw
 
 if TYPE_CHECKING:
+    from ..compare import Outcome
     from ..jobs.batch import FileResult
-    from .compare import Outcome
 
 _LISTED = 50  # skipped or unreached nodes for one model
 _HEAD = """<!doctype html>

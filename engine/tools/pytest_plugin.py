@@ -39,8 +39,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> RuleFile |
 
 class RuleFile(pytest.File):
     def collect(self) -> Iterator[RuleTest]:
-        from ..checking.rules.checker import families
-        from ..jobs.rulebook import read
+        from ..checking.checker import families
+        from ..loading.rulebook import read
 
         try:
             rules = read(self.path).rules
@@ -59,7 +59,7 @@ class RuleTest(pytest.Item):
         self._family = family
 
     def runtest(self) -> None:
-        from ..checking.rules.checker import check
+        from ..checking.checker import check
 
         try:
             verdict = check(self._family, self.config.getoption("provider"))

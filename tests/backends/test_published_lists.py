@@ -5,8 +5,8 @@ import support
 
 import onnx_rules
 from onnx_rules.backends.operator_lists import read_operator_list
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 DEVICES = "## Speed\n\n| Model | Size |\n|-|-|\n| small | 3 MB |\n\n"
 # Each says that Add, Not and Relu are supported and nothing else, with the words of its warning.

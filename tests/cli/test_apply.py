@@ -6,8 +6,8 @@ import onnx
 import pytest
 import support
 
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.report import Report, Unreached
 
 LOWER = ("-r", "lower/softmax")

@@ -6,8 +6,8 @@ from support import model, op_types, report_of
 
 import onnx_rules
 from onnx_rules import RuleError, VerificationError
-from onnx_rules.checking.rules.checker import check
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.checking.checker import check
+from onnx_rules.loading.ruleset import book_of
 
 BEHIND = "g (float[N,4] x) => (float[?,?] y) {{ a = my.Op{} y = Relu(a) }}"
 

@@ -9,7 +9,7 @@ import pytest
 from support import model
 
 import onnx_rules
-from onnx_rules.jobs import packs
+from onnx_rules.loading import packs
 
 HERE = Path(__file__).parent
 ABS = "g (float[2,3] x) => (float[2,3] y) { y = Abs(x) }"

@@ -9,9 +9,9 @@ from support import model, op_types, report_of, rewritten
 import onnx_rules
 from onnx_rules import RuleError
 from onnx_rules.dsl.classes import CLASSES
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.loading.ruleset import book_of
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.rewriting.observer import Observer
 from onnx_rules.rules import ROOT
 

@@ -5,8 +5,8 @@ from support import assert_equivalent, model, op_types, operators
 
 import onnx_rules
 from onnx_rules.backends.runtime import Provider
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 
 def chain(*ops, dtype="float", **header):

@@ -8,8 +8,8 @@ from support import model, op_types, operators, run
 
 import onnx_rules
 from onnx_rules import VerificationError, storage
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 END = 2**63 - 1
 IDS = np.array([3, 0, 2, 1])

@@ -9,8 +9,8 @@ from support import model, op_types, run
 import onnx_rules
 from onnx_rules import GoalError, UsageError, VerificationError
 from onnx_rules.goals.interface import cutting
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 NET = """g (float[N,4] x, float[N,2] k) => (float[N,2] y)
     <float[4,2] w = {1, 2, 3, 4, -1, -2, 0.5, 0}> {

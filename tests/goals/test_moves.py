@@ -11,8 +11,8 @@ from support import assert_equivalent, model, op_types, run
 
 import onnx_rules
 from onnx_rules.goals import kernels
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 
 def moved(text, source, target):

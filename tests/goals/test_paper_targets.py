@@ -9,9 +9,9 @@ import support
 
 import onnx_rules
 from onnx_rules.backends.operator_lists import read_operator_list
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
-from onnx_rules.jobs.rulebook import read
+from onnx_rules.loading.rulebook import read
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 LINES = Path(__file__).with_name("paper_targets.txt").read_text().splitlines()
 CASES = {f"line {n}": line.split(" | ") for n, line in enumerate(LINES, 1) if line[0] != "#"}

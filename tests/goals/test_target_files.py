@@ -6,8 +6,8 @@ from support import assert_equivalent, model, op_types, rewritten
 
 import onnx_rules
 from onnx_rules import GoalError, RuleError, UsageError
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 UNARY = "g (float[2,3] x) => (float[2,3] y) { a = Softsign(x) y = Relu(a) }"
 

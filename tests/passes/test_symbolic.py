@@ -9,8 +9,8 @@ import pytest
 import support
 from passes.harness import left, simplified, with_weights
 
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 HEADER = """g (float[B, S, 6] x, float[K] v) => (float[%s] y)
 <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},

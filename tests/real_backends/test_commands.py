@@ -12,7 +12,7 @@ from support import model, op_types, random_feed, run
 import onnx_rules.rules
 from onnx_rules.backends.failures import CannotRun
 from onnx_rules.cli import cli
-from onnx_rules.jobs.target_names import open_target
+from onnx_rules.loading.target_names import open_target
 
 # By back end: the nodes, and the operator that it fails at.
 REJECTED = {

@@ -18,11 +18,11 @@ from support import model, run
 from onnx_rules.backends.failures import CannotRun
 from onnx_rules.backends.rejections import Rejections
 from onnx_rules.graph.body import Body
-from onnx_rules.jobs import target_names
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
-from onnx_rules.jobs.rulebook import read
-from onnx_rules.jobs.target_names import open_target
+from onnx_rules.loading import target_names
+from onnx_rules.loading.rulebook import read
+from onnx_rules.loading.target_names import open_target
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 LINE = re.compile(r"^([a-z0-9 ]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
 TABLE = LINE.findall(Path(__file__).with_name("limits.txt").read_text())

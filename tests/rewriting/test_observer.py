@@ -6,7 +6,7 @@ import onnx_ir as ir
 from support import model
 
 from onnx_rules.goals.sizes import Resizing
-from onnx_rules.jobs.rulebook import read
+from onnx_rules.loading.rulebook import read
 from onnx_rules.operators import record_of
 from onnx_rules.report import Report
 from onnx_rules.rewriting.observer import Observer

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from support import assert_equivalent, model, op_types, operators, run
 
 import onnx_rules
-from onnx_rules.jobs import rulebook
+from onnx_rules.loading import rulebook
 from onnx_rules.tools.explain import explain
 
 NUMBERS = """<float seven = {7}, float three = {3}, float zero = {0}, float one = {1},

@@ -8,8 +8,8 @@ import support
 from fusing import BOTH, edited, either_call, example, fused
 
 import onnx_rules
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 ROWS = "T[N,3,4] x"
 HEADS = "T[N,2,3,4] x, T[N,2,5,4] k, T[N,2,5,4] v"

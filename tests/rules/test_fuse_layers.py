@@ -7,8 +7,8 @@ import support
 from fusing import BOTH, edited, either_call, example, fused
 
 import onnx_rules
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 STEP = """g (float[B,S,16] query, float[B,S,8] key, float[B,S,8] value,
    float[B,2,P,4] past_k, float[B,2,P,4] past_v, float[B,1,1,T] mask)

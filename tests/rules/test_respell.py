@@ -8,7 +8,7 @@ import pytest
 import support
 
 import onnx_rules
-from onnx_rules.jobs.ruleset import book_of, set_of
+from onnx_rules.loading.ruleset import book_of, set_of
 
 BOOK = book_of("respell")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from onnx_rules.backends.runtime import in_this_process
-from onnx_rules.checking.rules.checker import check, families
-from onnx_rules.jobs.packs import pack_names
-from onnx_rules.jobs.ruleset import book_of
+from onnx_rules.checking.checker import check, families
+from onnx_rules.loading.packs import pack_names
+from onnx_rules.loading.ruleset import book_of
 
 PACKS = [name for name in pack_names() if "/" not in name]
 # By name, as a target may include another pack's rules.

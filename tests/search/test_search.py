@@ -13,8 +13,8 @@ from support import assert_equivalent, model, op_types, operators, random_feed, 
 
 import onnx_rules
 from onnx_rules import GoalError, UsageError
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 CHAIN = """g (float[2,3] x) => (float[2,3] y) {
     a = Relu(x) b = Softsign(a) c = Tanh(b) d = Softsign(c) y = Sigmoid(d) }"""

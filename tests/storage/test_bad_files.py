@@ -8,8 +8,8 @@ from storage import samples
 
 from onnx_rules import storage
 from onnx_rules.errors import ModelError, RewriteError
-from onnx_rules.jobs.job import Job
-from onnx_rules.jobs.pipeline import Pipeline
+from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.pipeline import Pipeline
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 WHOLE = samples.network().SerializeToString()

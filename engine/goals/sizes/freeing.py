@@ -18,9 +18,9 @@ from ...operators.ties import Member, is_summed_over, ties
 from ...report import Firing
 from ...rewriting.worklist import Rewriter, Run
 from . import (
+    ambiguity,
     bodies,
     declared,
-    doubts,
     edits,
     followers,
     indices,
@@ -191,7 +191,7 @@ class _Walk:
         for value in node.outputs:
             shape = sizes.new.shape(value) or () if inherited else ()
             sizes.merged[value] = {dim: inherited[dim] for dim in shape if dim in inherited}
-        if reason := doubts.obstacle(sizes, node):
+        if reason := ambiguity.obstacle(sizes, node):
             raise BakedError(node, reason)
         if sizing is None or not node.inputs:
             return []
@@ -307,7 +307,7 @@ class _Walk:
     def _check(self, affected: set[ir.Value]) -> None:
         for node in self._stop_of:
             if node.graph is not None:
-                doubts.check(self._sizes, node, affected)
+                ambiguity.check(self._sizes, node, affected)
         for value, pattern in self._stretcher.patterns.items():
             if is_used(value) and (reason := pattern.doubt(self._sizes.old_sizes)):
                 raise BakedError(readers(value)[0], reason)

@@ -8,7 +8,7 @@ from exporting import freed, weights
 import onnx_rules
 from onnx_rules.backends.runtime import Provider
 from onnx_rules.errors import GoalError, UsageError
-from onnx_rules.jobs import trying
+from onnx_rules.pipeline import shape_trial
 
 X = weights(3, 4, 2).astype(np.float32)
 
@@ -149,6 +149,6 @@ def test_pinning_a_symbolic_size_needs_no_run(no_runtime):
 def test_a_large_model_is_not_tried(monkeypatch):
     _, report = freed(support.model(RELU.format(1)), {"x": [2**30, 4]})
     assert "the input x is too large to try cheaply" in report.notices[0]
-    monkeypatch.setattr(trying, "_WEIGHT_BYTES", -1)
+    monkeypatch.setattr(shape_trial, "_WEIGHT_BYTES", -1)
     _, report = freed(support.model(RELU.format(1)), {"x": [2, 4]})
     assert "its weights take more than" in report.notices[0]

@@ -1,0 +1,254 @@
+"""Turns a pattern into a model, from its roots down, running each node as soon as it is made.
+
+A node tells its operands what it would like them to be, and its recipe then fits the rest to what
+they turned out to be. Whatever does not fit raises `NoCase`, and other choices are tried.
+"""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.terms import Term
+
+from ..backends.runtime import CannotRun
+from ..harness.arrays import Values
+from ..harness.claims import variables
+from ..harness.kernels import Machine, Malformed, NoKernel, by_reference
+from ..harness.snapshot import Step
+from ..operators.decline import Decline
+from ..rewriting.build.evaluator import value_of
+from .case import TYPES, UNKNOWN, Case, NoCase, Shape, Want, assemble
+from .choices import Choices
+from .examples import SIZES, Pins
+from .hints import Clues, bound_in
+from .leaves import Leaves
+from .recipes import make
+
+_USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
+RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
+
+
+class CaseMaker:
+    """Tensors are known by name; `values` has what each holds on the leaves' samples."""
+
+    def __init__(self, clues: Clues, pins: Pins, choices: Choices, machine: Machine) -> None:
+        self.clues, self.pins, self.choices = clues, pins, choices
+        self._machine = machine
+        self.opset = pins.opset or choices.pick("opset", clues.opsets)
+        usual = [dtype for dtype in _USUAL_TYPES if dtype in clues.data_types]
+        self.dtype = pins.main_type or choices.pick("type", (*usual, *clues.types * 5))
+        # A guard may ask for a size beyond the usual ones.
+        named = [int(n) + 1 for n in clues.guard_numbers if 6 <= n <= 4096][:3]
+        self._sizes = (*SIZES, *named, *(size - 1 for size in named))
+        self.values: Values = {}
+        self.tensors: dict[str, str] = {}  # by the rule's names
+        self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values
+        self.runs: dict[str, list[str]] = {}
+        self._outputs: dict[p.Node, tuple[str, ...]] = {}
+        self.leaves = Leaves(self)
+        self._steps: list[Step] = []
+
+    def case(self) -> Case:
+        want, outputs = Want(self.dtype, self.theme()), list[str]()
+        for root in self.clues.rule.roots:
+            part = self.resolve(root)
+            if isinstance(part, p.Siblings):
+                outputs += self._siblings(part, want)
+            elif isinstance(part, p.Output) and part.node.outputs[part.index].run:
+                outputs += self.outputs(part.node, want)[part.index :]
+            else:
+                outputs.append(self.tensor(part, want))
+        unused = sorted(self.pins.names - {*self.tensors, *self.settings, *self.runs})
+        if self.pins.exact and (unused := [n for n in unused if not self._pinned_absent(n)]):
+            raise NoCase(f"the model has no place for {', '.join(unused)}")
+        if not (outputs := list(dict.fromkeys(filter(None, outputs)))):
+            raise NoCase("the model has no output")
+        if self.choices.rarely("used", 8):
+            outputs = [self._used(name) for name in outputs]
+        return assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
+
+    def label(self, pattern: p.Pattern) -> str:
+        return pattern.name if isinstance(pattern, p.Bind) else f"#{self.clues.parts.get(pattern)}"
+
+    def resolve(self, pattern: p.Pattern | None) -> p.Pattern | None:
+        """The pattern with its alternative chosen; None if it is to be absent."""
+        match pattern:
+            case p.Either(options=options):
+                # The plainest is the first that has a place for what the example sets.
+                ranked = sorted(options, key=lambda option: -len(self._pinned_in(option)))
+                return self.resolve(self.choices.pick(f"either {self.label(pattern)}", ranked))
+            case p.Maybe(pattern=inner):
+                given = bool(self._pinned_in(inner))
+                if given or self.choices.pick(f"maybe {self.label(inner)}", (False, True, True)):
+                    return self.resolve(inner)
+                self.settings |= dict.fromkeys(bound_in(inner))
+                return None
+            case p.Bind(name=name) if self._pinned_absent(name):
+                return None
+            case p.Equals() if self.evaluate(pattern.value) is None:
+                return None
+        return pattern
+
+    def tensor(self, pattern: p.Pattern | None, want: Want) -> str:
+        """Make what the pattern stands for, unless it is there already. Absent is ''."""
+        match pattern := self.resolve(pattern):
+            case None:
+                return ""
+            case p.Named(name=name) | p.Bind(name=name) if name in self.tensors:
+                return self.tensors[name]
+            case p.Named(name=name):
+                if pin := self.pins.tensors.get(name):
+                    want = Want(pin.dtype, pin.shape(name, self.choices, want.shape))
+                return self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
+            case p.Bind(name=name):
+                return self.tensors.setdefault(name, self.leaves.named(name, want))
+            case p.Node():
+                return self.outputs(pattern, want)[0]
+            case p.Output():
+                return (*self.outputs(pattern.node, want), *[""] * pattern.index)[pattern.index]
+            case p.Equals() | p.Items():
+                proposal = [1] * 8 if want.value is None else want.value.tolist()
+                return self.leaves.constant(self.setting(pattern, proposal), want)
+        return self.leaves.named(self.label(pattern), want)
+
+    def outputs(self, node: p.Node, want: Want) -> tuple[str, ...]:
+        if node not in self._outputs:
+            step = make(self, node, want)
+            self._run(step)
+            self._outputs[node] = step.outputs
+            for output, name in zip(node.outputs, step.outputs, strict=False):
+                if output.name and name and not output.run:
+                    self.tensors[output.name] = name
+        return self._outputs[node]
+
+    def known(self, pattern: p.Pattern | None) -> Any:
+        """The plain value that the rule, the example or an earlier choice gives the pattern."""
+        match pattern := self.resolve(pattern):
+            case p.Equals():
+                return self.evaluate(pattern.value)
+            case p.Bind(name=name) if name in self.tensors:
+                return np.asarray(self.values[self.tensors[name]]).tolist()
+            case p.Bind(name=name) if name in self.pins.tensors:
+                value = self.pins.tensors[name].value
+                return UNKNOWN if value is None else value
+            case p.Bind(name=name):
+                return {**self.pins.values, **self.settings}.get(name, self.wish(name, "value"))
+        return UNKNOWN
+
+    def setting(self, pattern: p.Pattern, proposal: Any) -> Any:
+        """The plain value for a pattern: the proposal, as far as the pattern leaves it free."""
+        chosen = self.resolve(pattern)
+        value = self.known(chosen)
+        if isinstance(chosen, p.Items):
+            return self._items(chosen, proposal if isinstance(proposal, list) else [proposal])
+        value = proposal if value is UNKNOWN else value
+        if isinstance(chosen, p.Bind):
+            self.settings[chosen.name] = value
+        return value
+
+    def evaluate(self, term: Term) -> Any:
+        bindings = {name: self.values[tensor] for name, tensor in self.tensors.items()}
+        finished = {name: run for name, run in self.runs.items() if all(run)}
+        bindings |= {name: [self.values[x] for x in run] for name, run in finished.items()}
+        bindings |= self.settings
+        if not variables(term) <= bindings.keys():
+            return UNKNOWN
+        try:
+            value = value_of(term, bindings, self.opset)
+        except Decline:
+            return UNKNOWN
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+    def fresh(self, name: str) -> str:
+        stem = "".join(filter(str.isidentifier, name[:1])) and name.replace("[", "").rstrip("]")
+        taken = self.values.keys()
+        stem = stem.partition("#")[0] or "any"
+        name = stem if stem not in taken else f"{stem}_{len(taken)}"
+        self.values[name] = None
+        return name
+
+    def theme(self) -> Shape:
+        pick = self.choices.pick
+        shape = [pick(f"size {axis}", self._sizes) for axis in range(pick("rank", RANKS))]
+        if self.choices.rarely("cube", 5):
+            shape = [min(size, 4) for size in shape[:1]] * len(shape)
+        if pick("empty", range(12)) == 1 and shape:
+            shape[pick("empty axis", range(len(shape)))] = 0
+        return tuple(shape)
+
+    def _siblings(self, run: p.Siblings, want: Want) -> list[str]:
+        """One for each row that an example gives, or else a few alike."""
+        rows = self.pins.values.get(run.name)
+        if not isinstance(rows, list):
+            rows = [UNKNOWN] * self.choices.pick(f"count {run.name}", (1, 2, 3, 0))
+        made, before = [], dict(self._outputs)
+        for row in rows:
+            if row is not UNKNOWN:
+                is_table = len(run.columns) > 1 and isinstance(row, list)
+                self.settings.update(zip(run.columns, row if is_table else [row], strict=False))
+            made.append(self.tensor(run.pattern, want))
+            tables: list[dict[str, Any]] = [self.tensors, self.settings, self.runs]
+            for name, known in product(run.own, tables):
+                known.pop(name, None)
+            self._outputs = dict(before)
+        self.settings[run.name] = rows
+        return made
+
+    def _used(self, name: str) -> str:
+        """Read a result with one more node, since a graph's own outputs must keep their names."""
+        matched = {node.signature.name for node in self.clues.nodes}
+        operator = "Transpose" if "Identity" in matched else "Identity"
+        self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
+        return step.outputs[0]
+
+    def _pinned_in(self, pattern: p.Pattern) -> frozenset[str]:
+        return bound_in(pattern) & self.pins.names
+
+    def _pinned_absent(self, name: str) -> bool:
+        return self.pins.values.get(name, UNKNOWN) is None
+
+    def _items(self, pattern: p.Items, proposal: list[Any]) -> list[Any]:
+        surplus = len(proposal) - sum(not isinstance(item, p.Run) for item in pattern.items)
+        rest, found = proposal + [0] * -surplus, list[Any]()
+        for item in pattern.items:
+            if isinstance(item, p.Run):
+                run, rest, surplus = rest[: max(surplus, 0)], rest[max(surplus, 0) :], 0
+                found += self.setting(p.Bind(item.span, item.name), run) if item.name else run
+            else:
+                found.append(self.setting(item, rest.pop(0)))
+        return found
+
+    def wish(self, name: str, aspect: str) -> Any:
+        """Mostly, what a guard compares this aspect of the name with."""
+        wishes = self.clues.wishes.get((name, aspect))
+        if not wishes or self.choices.rarely(f"defy {aspect} {name}", 5):
+            return UNKNOWN
+        wish = self.choices.pick(f"wish {aspect} {name}", wishes)
+        value = self.evaluate(wish.value)
+        if wish.among and isinstance(value, list) and value:
+            return self.choices.pick(f"among {aspect} {name}", value)
+        return UNKNOWN if wish.among else value
+
+    def with_rank(self, shape: Shape, rank: int) -> Shape:
+        """The shape with leading dimensions added or dropped."""
+        more = (self.choices.pick(f"size {axis}", SIZES) for axis in range(len(shape), rank))
+        return (*more, *shape[max(len(shape) - rank, 0) :])
+
+    def _run(self, step: Step) -> None:
+        arguments = [self.values[name] if name else None for name in step.inputs]
+        try:
+            try:
+                results = self._machine.run(step, arguments)
+            except NoKernel as error:
+                # An example can be seen to fire even where it cannot be compared.
+                if not self.pins.exact or step.domain or isinstance(error, Malformed):
+                    raise
+                results = by_reference(step, arguments)
+        except CannotRun as error:
+            raise NoCase(str(error)) from None
+        self.values.update(zip(filter(None, step.outputs), results, strict=False))
+        self._steps.append(step)

@@ -1,0 +1,142 @@
+"""From a rule to its verdict: search each member for a counterexample, shrink it, and report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl.rules import Rule
+
+from ..backends.runtime import Provider
+from ..harness.arrays import Array
+from ..harness.kernels import type_name
+from .evidence import counterexample
+from .providers import ProviderRun
+from .search import Search
+from .shrink import shrink
+from .trial import Outcome, Trial
+from .verdict import Exhausted, Verdict
+
+_EFFORT = 11_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_LEAST_EFFORT = 2500  # for a member of a family
+
+
+def families(rules: Iterable[Rule]) -> list[list[Rule]]:
+    """The members of each rule, in order."""
+    found: dict[object, list[Rule]] = {}
+    for rule in rules:
+        found.setdefault(rule.span, []).append(rule)
+    return list(found.values())
+
+
+def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> Verdict:
+    """One verdict for a rule and all its members, after that share of the usual search."""
+    device = Provider.open(provider)
+    verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
+    searches = []
+    for rule in family:
+        searches.append(search := searched(rule, len(family), share))
+        if search.refuted:
+            outcome = shrink(search.trial, search.refuted)
+            assert outcome.fault
+            moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
+            reason = _about(search, moved + outcome.fault.reason)
+            found = counterexample(outcome, search.trial.machine)
+            return verdict(
+                verdict="refuted", reason=reason, counterexample=found, notes=_stand_ins([search])
+            )
+    if reason := next(filter(None, map(_why_unchecked, searches)), ""):
+        return verdict(verdict="unchecked", reason=reason)
+    cases = [outcome for search in searches for outcome in search.passed]
+    there = ProviderRun(device)
+    for search in searches if device.name != "cpu" else ():
+        there.add(search.trial, search.passed, len(family))
+    return verdict(
+        verdict="passed",
+        cases=len(cases),
+        types=sorted({name for search in searches for name in _types(search)}),
+        opsets=sorted({n for case in cases if case.case for n in (case.case.opset, case.opset)}),
+        provider_cases=len(cases) if device.name == "cpu" else there.cases,
+        elsewhere=sorted(there.elsewhere),
+        notes=[*_notes(searches), *there.notes],
+        exhausted=_exhausted(searches),
+    )
+
+
+def searched(rule: Rule, members: int, share: float = 1.0) -> Search:
+    """If the runtime loads no original, onnx's reference implementation stands in for it."""
+    effort = int(share * max(_EFFORT // members, _LEAST_EFFORT))
+    search = Search(Trial(rule), effort, exhausts=share >= 1)
+    search.run()
+    if not (search.passed or search.refuted) and search.trial.refused:
+        search = Search(Trial(rule, set(search.trial.refused)), effort, exhausts=share >= 1)
+        search.run()
+    return search
+
+
+def _stand_ins(searches: Sequence[Search]) -> list[str]:
+    names = ", ".join(
+        sorted({name for search in searches for name in search.trial.machine.lacking})
+    )
+    note = f"onnxruntime cannot load {names} here, so onnx's reference implementation computed it"
+    return [note] if names else []
+
+
+def _exhausted(searches: Sequence[Search]) -> list[Exhausted]:
+    """What holds for every member is said once."""
+    first, *others = each = [search.exhausted for search in searches]
+    common = [claim for claim in first if all(claim in claims for claims in others)]
+    return common + [
+        replace(claim, member=search.trial.member)
+        for search, claims in zip(searches, each, strict=True)
+        for claim in claims
+        if claim not in common
+    ]
+
+
+def _about(search: Search, text: str) -> str:
+    return f"for {search.trial.member}, {text}" if search.trial.member else text
+
+
+def _why_unchecked(search: Search) -> str:
+    if search.unmade:
+        return _about(search, search.unmade)
+    if search.passed:
+        return ""
+    hint = "Add an `example` that onnxruntime can run"
+    if any(not s.has_schema and not s.means for s in search.trial.clues.signatures):
+        hint += ", or give its `op` a `means`"
+    return _about(search, f"no case could be compared: {search.obstacle.rstrip('.')}. {hint}")
+
+
+def _types(search: Search) -> set[str]:
+    return {type_name(a.dtype) for outcome in search.passed for a in _data(outcome)}
+
+
+def _data(outcome: Outcome) -> list[Array]:
+    """The inputs, without those that are only shapes and axes; else the constants."""
+    assert outcome.case and outcome.plans
+    inputs = [leaf.sample for leaf in outcome.case.inputs if not leaf.fixed]
+    return inputs or list(outcome.plans[0].constants.values())[:1]
+
+
+def _notes(searches: Sequence[Search]) -> list[str]:
+    notes = _stand_ins(searches)
+    if doubted := sorted({kernel for search in searches for kernel in search.trial.judge.doubted}):
+        notes.append(
+            "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
+            f"disagree on some inputs of {', '.join(doubted)}"
+        )
+    picks = [
+        (label, outcome.choices)
+        for search in searches
+        for outcome in search.passed
+        for label in outcome.choices.made
+        if label.startswith("either")
+    ]
+    offered = {option for label, choices in picks for option in choices.offered[label]}
+    untaken = offered - {choices.chosen(label) for label, choices in picks}
+    missed = {part.span.brief for part in untaken if isinstance(part, p.Pattern)}
+    return notes + [f"no case took the alternative `{text}`" for text in sorted(missed)]

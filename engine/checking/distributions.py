@@ -1,0 +1,131 @@
+"""Inputs for a case: one feed for each mood, all inside the rule's `assumes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rules.dsl.terms import conjuncts
+
+from ..harness import random_values
+from ..harness.arrays import Array, Values, is_float
+from ..harness.claims import hold, variables
+from .case import Leaf
+from .hints import Clues
+from .plan import Plan
+
+_INTEGER_MOODS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
+MOODS = (*_INTEGER_MOODS, "tiny", "infinite", "nan")
+# In a mixed feed each input has a mood of its own, which may also be one of these.
+_MIXED = (*MOODS[:-4], *MOODS[-3:], "ordinary", "level", "zero")
+
+
+class Feeds:
+    def __init__(self, clues: Clues) -> None:
+        self._clues = clues
+        self._assumptions = conjuncts(*clues.rule.assumptions)
+        self._admitted: dict[tuple[str, np.dtype[Any], bytes], bool] = {}
+        self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
+
+    def of(
+        self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator, brief: bool
+    ) -> Iterator[Values]:
+        """If `brief`, only the ordinary feed and two others."""
+        free = [leaf for leaf in inputs if not leaf.fixed and leaf.sample.size]
+        fixed = {leaf.name: leaf.sample for leaf in inputs}
+        own = [*self._clues.numbers, *_numbers_in(plan)]
+        floats = any(is_float(leaf.sample.dtype) for leaf in free)
+        first, *others = (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]
+        for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
+            yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
+
+    def beside(self, columns: Values, others: Sequence[Leaf]) -> Iterator[Values]:
+        """The columns several times, each time beside other samples of the other inputs."""
+        if not others:
+            yield columns
+            return
+        rng = np.random.default_rng(0)
+        shape = (max(map(len, columns.values()), default=1),)
+
+        def drawn(leaf: Leaf, values: Array) -> Array:
+            values = random_values.within(values, leaf.bounds)
+            return random_values.draw(rng, values if len(values) else leaf.sample.ravel(), shape)
+
+        def pooled(leaf: Leaf, moods: Sequence[str]) -> Array:
+            pools = [self._pool(leaf.name, leaf.sample.dtype, mood) for mood in moods]
+            return drawn(leaf, np.concatenate(pools))
+
+        for moods in (("ordinary",), ("level", "huge", "tiny", "nan")):
+            yield columns | {leaf.name: pooled(leaf, moods) for leaf in others}
+        for place in range(5):
+            yield columns | {leaf.name: drawn(leaf, _edge(leaf, place)) for leaf in others}
+        alike = {column.dtype: column for column in columns.values()}
+        if any(leaf.sample.dtype in alike for leaf in others):
+            yield columns | {
+                leaf.name: alike.get(leaf.sample.dtype, pooled(leaf, ["ties"])) for leaf in others
+            }
+
+    def _draw(self, leaf: Leaf, mood: str, own: list[float], rng: np.random.Generator) -> Array:
+        dtype = leaf.sample.dtype
+        if mood == "mixed":
+            mood = _MIXED[rng.integers(len(_MIXED))]
+        if mood == "own":
+            values = self._admissible(leaf.name, random_values.around(own, dtype))
+        else:
+            values = self._pool(leaf.name, dtype, mood)
+        values = random_values.within(values, leaf.bounds)
+        if not len(values):
+            values = random_values.within(self._pool(leaf.name, dtype, "level"), leaf.bounds)
+        if not len(values):
+            return leaf.sample
+        if mood == "level":
+            values = random_values.draw(rng, values, (1,))
+        return random_values.draw(rng, values, leaf.sample.shape)
+
+    def _pool(self, name: str, dtype: np.dtype[Any], mood: str) -> Array:
+        if (name, dtype, mood) not in self._pools:
+            if mood == "level":
+                kinds = [random_values.pool(dtype, kind) for kind in ("ties", "large", "infinite")]
+                values = np.concatenate([*kinds, random_values.around(self._clues.numbers, dtype)])
+            else:
+                values = random_values.pool(dtype, mood)
+            self._pools[name, dtype, mood] = self._admissible(name, values)
+        return self._pools[name, dtype, mood]
+
+    def _admissible(self, name: str, values: Array) -> Array:
+        """The values that meet every assumption which is about this name alone."""
+        name = name.partition("[")[0]
+        terms = [term for term in self._assumptions if variables(term) == {name}]
+        if not terms:
+            return values
+        kept = np.zeros(len(values), bool)
+        for index in range(len(values)):
+            one = values[index : index + 1]
+            key = name, values.dtype, one.tobytes()
+            if key not in self._admitted:
+                self._admitted[key] = hold(terms, {name: one}.get) is not False
+            kept[index] = self._admitted[key]
+        return values[kept]
+
+
+def _edge(leaf: Leaf, place: int) -> Array:
+    """0, 1, -1, or an end of a small type, if the leaf's type has it."""
+    dtype = leaf.sample.dtype
+    values = (
+        random_values.every(dtype)
+        if random_values.is_small(dtype)
+        else random_values.pool(dtype, "large")
+    )
+    finite = values[np.isfinite(values)].astype(np.float64)
+    return random_values.held([(0, 1, -1, finite.min(), finite.max())[place]], dtype)
+
+
+def _numbers_in(plan: Plan) -> list[float]:
+    """The float attributes and small constants of a model."""
+    values = [attribute.value for step in plan.steps for attribute in step.attributes]
+    small = [array for array in plan.constants.values() if array.dtype.kind in "fiu"]
+    return [v for v in values if isinstance(v, float)] + [
+        value for array in small for value in array.ravel()[:2].tolist()
+    ]

@@ -1,0 +1,142 @@
+"""What an `example` fixes in a case, and the variations around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Example
+from onnx_rules.dsl.terms import Term
+
+from ..errors import UsageError
+from ..operators.decline import Decline
+from ..rewriting.build.evaluator import value_of
+from .case import Declared, NoCase, Shape
+from .choices import Choices
+from .hints import Clues
+
+SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A tensor as an example gives it."""
+
+    dtype: ir.DataType
+    dimensions: Declared
+    constant: bool
+    value: Any
+
+    def shape(self, name: str, choices: Choices, wanted: Shape) -> Shape:
+        if self.dimensions is None:
+            return wanted if self.value is None else np.shape(self.value)
+        return tuple(
+            size if isinstance(size, int) else _size(size or f"{name} {axis}", choices)
+            for axis, size in enumerate(self.dimensions)
+        )
+
+    def filled(self, shape: Shape) -> Any:
+        try:
+            array = np.asarray(self.value).astype(self.dtype.numpy())
+            return np.full(shape, array) if array.size != np.prod(shape) else array.reshape(shape)
+        except (TypeError, ValueError):
+            raise NoCase(f"{self.value} does not fill the shape {list(shape)}") from None
+
+
+@dataclass(frozen=True)
+class Pins:
+    tensors: Mapping[str, Pin] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    opset: int | None = None
+    exact: bool = False  # the example itself, and no variation of it
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([*self.tensors, *self.values])
+
+    @property
+    def main_type(self) -> ir.DataType | None:
+        tensors = sorted(self.tensors.values(), key=lambda pin: not pin.dtype.is_floating_point())
+        return tensors[0].dtype if tensors else None
+
+
+def pins_of(example: Example) -> Pins:
+    tensors = {
+        name: Pin(spec.dtype, spec.dimensions, spec.constant, spec.value and _value(spec.value))
+        for name, spec in example.tensors.items()
+    }
+    values = {name: _value(term) for name, term in example.values.items()}
+    return Pins(tensors, values, example.opset, exact=True)
+
+
+def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
+    """Another element type, another size in place of one, near misses, and some names left free."""
+    main = pins.main_type
+    dtype = choices.pick("type", (main, main, main, *clues.data_types[:5]))
+    written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
+    sizes = sorted({size for size in written if isinstance(size, int) and size})
+    old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
+    new = choices.pick("new size", SIZES) if old else old
+    names = [*pins.tensors, *pins.values]
+    free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
+    tensors = {
+        name: Pin(
+            dtype if dtype and pin.dtype == main and pin.dtype != ir.DataType.INT64 else pin.dtype,
+            pin.dimensions and tuple(new if size == old else size for size in pin.dimensions),
+            pin.constant != choices.rarely(f"flip {name}", 4 * len(names)),
+            pin.value,
+        )
+        for name, pin in pins.tensors.items()
+        if name not in free
+    }
+    loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
+    # Without a schema nothing says which shapes are valid, and kernels take some that are not.
+    if not all(node.signature.has_schema for node in clues.nodes):
+        loose = []
+    if one := choices.pick("bent", [None] * (len(loose) or 1) + loose):
+        tensors[one] = replace(tensors[one], dimensions=bent(tensors[one].dimensions, choices))
+    values = {name: value for name, value in pins.values.items() if name not in free}
+    lists = [name for name, value in values.items() if isinstance(value, list) and value]
+    if one := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
+        values[one] = nudged(values[one], choices)
+    return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+
+
+def bent(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:
+    """A near miss of one tensor's shape, such as a guard has to turn away."""
+    assert dimensions
+    axis = choices.pick(f"{label} axis", range(len(dimensions)))
+    before, size, after = dimensions[:axis], dimensions[axis], dimensions[axis + 1 :]
+    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick(f"{label} size", SIZES),)
+    swapped = (*before, *after[:1], size, *after[1:])
+    return choices.pick(
+        f"{label} bend", (*((*before, *middle, *after) for middle in middles), swapped)
+    )
+
+
+def nudged(items: list[Any], choices: Choices, label: str = "nudged") -> list[Any]:
+    """A near miss of a list of whole numbers."""
+    place = choices.pick(f"{label} place", range(len(items)))
+    if isinstance(item := items[place], list) and item:
+        return [*items[:place], nudged(item, choices, f"{label} inner"), *items[place + 1 :]]
+    if type(item) is not int:
+        return items
+    other = choices.pick(f"{label} nudge", (-item or -1, -1, item - 1, item + 1))
+    return [*items[:place], other, *items[place + 1 :]]
+
+
+def _size(symbol: str, choices: Choices) -> int:
+    return choices.pick(f"size {symbol}", (*SIZES, 0))
+
+
+def _value(term: Term) -> Any:
+    try:
+        return value_of(term)
+    except Decline as decline:
+        place = f"{term.span.source.name}:{term.span.line}"
+        raise UsageError(f"{place}: `{term.span.brief}` has no value: {decline}") from None

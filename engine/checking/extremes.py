@@ -1,0 +1,137 @@
+"""Runs that prove nothing: the language allows them to differ, or ONNX does not define them.
+
+Each finding marks elements. One mark anywhere voids an ordinary run; a run of many separate points
+gathers the marks point by point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..backends.runtime import CannotRun
+from ..harness.arrays import Array, arrays_in, floating, wide
+from ..harness.kernels import Machine
+from ..harness.snapshot import Step
+from ..operators import Trait
+from .plan import Trace
+
+_SUMS_AND_PRODUCTS = Trait.ADDS | Trait.MULTIPLIES
+_MODERATE = 1024
+_SQUARES_FIT = 1e18  # in float32, which most kernels compute in
+_EXACT_INTEGERS = 2**24
+
+Marks = Iterable[Array]
+
+
+def anywhere(marks: Marks) -> Array:
+    return np.asarray(any(mark.any() for mark in marks))
+
+
+def void(
+    machine: Machine,
+    before: Trace,
+    after: Trace | None = None,
+    gather: Callable[[Marks], Array] = anywhere,
+) -> Array:
+    """Whether the original is undefined or overflows, or the replacement overflows and may."""
+    found = gather(_undefined(before)) | gather(_overflows(before, machine))
+    if after and not found.all():
+        found = found | (gather(_overflows(after, machine)) & gather(_may_overflow(before)))
+    return np.asarray(found)
+
+
+def _undefined(trace: Trace) -> Iterator[Array]:
+    """Where a float is cast to an integer type that cannot hold it, or infinity is weighed."""
+    for step, arguments, results in trace.calls:
+        if step.has(Trait.WEIGHS):
+            yield from _not_finite(arguments)
+        power = step.operator == "Pow"
+        casts = step.has(Trait.CASTS) and floating(arguments[0])
+        if (power or casts) and results[0].dtype.kind in "iu":
+            exact = wide(arguments[0]) ** wide(arguments[1]) if power else wide(arguments[0])
+            limits = np.iinfo(results[0].dtype)
+            yield ~((exact > limits.min - 1.0) & (exact < limits.max + 1.0))
+
+
+def _overflows(trace: Trace, machine: Machine) -> Iterator[Array]:
+    """Where a sum or a product left the range of its type, at either end."""
+    for step, arguments, results in trace.calls:
+        inside = step.has(_SUMS_AND_PRODUCTS | Trait.NORMALIZES) or step.custom
+        if inside and not step.has(Trait.ARITHMETIC):
+            yield from extreme(arguments)
+        if not step.has(Trait.EXACT):  # some integer kernels compute in float64
+            yield from (size >= 2**53 for size in _magnitudes(arguments, "iu"))
+        with suppress(CannotRun):
+            if inside:
+                yield from _out_of_range(step, arguments, results[0], machine)
+
+
+def _may_overflow(original: Trace) -> Iterator[Array]:
+    """With moderate values and no sum or product of its own, it has no overflow point to move."""
+    yield np.asarray(any(s.has(_SUMS_AND_PRODUCTS) or s.custom for s in original.plan.steps))
+    for size in _magnitudes([*original.feed.values(), *original.plan.constants.values()]):
+        yield (size > _MODERATE) | (size < 1 / _MODERATE)
+    yield from (size > 8 * _MODERATE for size in _magnitudes(original.results))
+
+
+def made_infinite(trace: Trace, gather: Callable[[Marks], Array] = anywhere) -> Array:
+    """Whether a step made an infinity or NaN out of finite operands."""
+    found = gather(())
+    for _, arguments, results in trace.calls:
+        if (made := gather(_not_finite(results))).any():
+            found = found | (made & ~gather(_not_finite(arguments)))
+    return found
+
+
+def unusual(arguments: list[Any]) -> bool:
+    """Whether kernels are known to go wrong on such operands and results."""
+    large = (size > _EXACT_INTEGERS for size in _magnitudes(arguments, "iu"))
+    empty = any(array.size == 0 for array in arrays_in(arguments))
+    return empty or any(map(anywhere, (_not_finite(arguments), extreme(arguments), large)))
+
+
+def extreme(values: list[Any]) -> Iterator[Array]:
+    for size in _magnitudes(values, "f"):
+        yield (size > _SQUARES_FIT) | (size < 1 / _SQUARES_FIT)
+
+
+def _out_of_range(step: Step, arguments: list[Any], result: Any, machine: Machine) -> Marks:
+    if not floating(result):
+        if result.dtype.kind in "iu" and step.operator != "Div":
+            yield _wraps(step, arguments, result, machine)
+    elif not np.all(np.isfinite(result) & (result != 0)):
+        # Infinities, NaN and zeros among the operands would explain the same results.
+        plain = [
+            np.where(np.isfinite(a) & (a != 0), a, 1).astype(a.dtype) if floating(a) else a
+            for a in arguments
+        ]
+        again = machine.run(step, plain)[0]
+        yield np.isinf(again)
+        if step.operator in ("Mul", "Div", "Pow", "ReduceProd"):
+            yield again == 0
+
+
+def _wraps(step: Step, arguments: list[Any], result: Array, machine: Machine) -> Array:
+    doubles = [
+        a if a is None or (index and step.has(Trait.STEERED)) else wide(a)
+        for index, a in enumerate(arguments)
+    ]
+    exact, limits = machine.run(step, doubles)[0], np.iinfo(result.dtype)
+    fits = (exact >= max(limits.min, -(2**53))) & (exact <= min(limits.max, 2**53 - 1))
+    return np.asarray(~fits)
+
+
+def _not_finite(values: list[Any]) -> Iterator[Array]:
+    return (~np.isfinite(array) for array in arrays_in(values) if floating(array))
+
+
+def _magnitudes(values: list[Any], kinds: str = "fiu") -> Iterator[Array]:
+    """Of each tensor of these kinds, with 1 for what is zero or not finite."""
+    for array in arrays_in(values):
+        if ("f" if floating(array) else array.dtype.kind) in kinds:
+            sizes = np.abs(wide(array))
+            yield np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)

@@ -1,0 +1,238 @@
+"""What a rule's own text says about the cases that are worth trying."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property, lru_cache, partial
+from typing import Any, cast
+
+from onnx_ir import DataType
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
+
+from ..goals import moving
+from ..harness.claims import hold, signatures_in, terms_in, variables
+from ..harness.kernels import OLDEST_OPSET
+from .case import TYPES
+
+_PLAIN_OPSET = 23
+_ORDERS = ("<", "<=", ">", ">=", "==", "!=")
+# These look at a tensor without reading its elements.
+_OUTSIDE = frozenset(
+    """rank shape size len fits dtype floating integral lossless lowest highest present used_once
+    unshared""".split()
+)
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A guard's `name == value`, or `shape(name) in values`, and so on."""
+
+    value: t.Term
+    among: bool
+
+
+class Clues:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
+        self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
+        self.signatures, self._terms = signatures_in(rule), terms_in(rule)
+        self._guards = list(t.walk(*map(written_out, rule.guards)))
+        self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
+
+    @cached_property
+    def opsets(self) -> list[int]:
+        """A recent one, then each at which an operator, or what the rule does, may change."""
+        early = OLDEST_OPSET - 1
+        written = (node.signature for node in self.nodes)
+        if any(s.version <= early and OLDEST_OPSET in versions(s.domain, s.name) for s in written):
+            return [early]
+        oldest = max(OLDEST_OPSET, self._first_opset)
+        found = {max(version, oldest) for version in (oldest, *self._changes)}
+        plain = max(_PLAIN_OPSET, oldest)
+        tried = [plain, *sorted(found - {plain}, reverse=True)]
+        return [opset for opset in tried if self._can_match(opset)] or tried
+
+    @cached_property
+    def destinations(self) -> list[int | None]:
+        """Opsets without the pattern's operators, where a rule builds only while a model moves.
+
+        None is to stay. It comes first, unless pattern and replacement have no opset in common.
+        """
+        if later := self._later_opsets:
+            return [*later, None]
+        result = self.rule.replacement
+        if isinstance(result, t.Build) and any(result.signature is n.signature for n in self.nodes):
+            return [None]
+        built = [term.signature for term in self._terms if isinstance(term, t.Build)]
+        found = sorted({max(version, moving.OLDEST_OPSET) for version in self._changes})
+        away: list[int | None] = [opset for opset in found if not self._can_match(opset)]
+        possible = {opset for opset in found if all(_exists(s, opset) for s in built)}
+        if possible and possible <= set(away):
+            return [opset for opset in away if opset in possible]
+        return [None] * (4 * len(away) or 1) + away + self._last_opsets
+
+    @cached_property
+    def _last_opsets(self) -> list[int]:
+        """Those that a guard such as `opset < 13` admits last. They may lack the form at hand."""
+        found = set()
+        for term in self._guards:
+            match term:
+                case t.Apply(
+                    function="<", arguments=(t.Apply(function="opset"), t.Literal(value=int(bound)))
+                ) if moving.OLDEST_OPSET < bound <= LANGUAGE_OPSET:
+                    found.add(bound - 1)
+        return sorted(found)
+
+    @cached_property
+    def _later_opsets(self) -> list[int]:
+        """Those that a guard on `opset` wants, if it rules out the version that is matched."""
+        tests = [guard for guard in t.conjuncts(*self.rule.guards) if not variables(guard)]
+        newest = max((node.signature.version for node in self.nodes), default=LANGUAGE_OPSET)
+        superseded = all(
+            node.signature is not signature(node.signature.domain, node.signature.name)
+            for node in self.nodes
+        )
+        allows = partial(hold, tests, lambda name: None)
+        if not superseded or allows(newest) is not False:
+            return []
+        return [opset for opset in sorted(self._changes) if opset > newest and allows(opset)]
+
+    def _can_match(self, opset: int) -> bool:
+        heads = (p.head_nodes(root) for root in self.rule.roots)
+        return all(any(_exists(node.signature, opset) for node in nodes) for nodes in heads)
+
+    @cached_property
+    def _first_opset(self) -> int:
+        return max(min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
+
+    @cached_property
+    def _changes(self) -> set[int]:
+        names = {signature.name for signature in self.signatures if not signature.domain}
+        changes = {version for name in names for version in versions("", name)}
+        if any(isinstance(term, t.PythonCall) for term in self._terms):
+            changes |= {11, 13, 18}  # what it builds cannot be seen from here
+        if any(isinstance(term, t.Apply) and term.function == "opset" for term in self._terms):
+            changes |= {int(n) + step for n in self.numbers if 7 <= n < 99 for step in (-1, 0, 1)}
+        return {min(version, LANGUAGE_OPSET) for version in changes}
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        numbers = {value for value in self._literals if type(value) in (int, float)}
+        return sorted(number for number in numbers if abs(number) < math.inf)
+
+    @cached_property
+    def guard_numbers(self) -> list[int]:
+        """The whole numbers in guards and comparisons that look at a shape."""
+        compared = [[x] for x in self._terms if isinstance(x, t.Apply) and x.function in _ORDERS]
+        found: set[int] = set()
+        for group in (self.rule.guards, *compared):
+            terms = list(t.walk(*group))
+            if any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
+                found |= {
+                    x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int
+                }
+        return sorted(found)
+
+    @cached_property
+    def types(self) -> list[DataType]:
+        return sorted({value for value in self._literals if isinstance(value, DataType)})
+
+    @cached_property
+    def data_types(self) -> Sequence[DataType]:
+        """An operator without a schema is tried on floats, unless the rule hints at more."""
+        tests = {term.function for term in self._terms if isinstance(term, t.Apply)}
+        if "integral" in tests or all(node.signature.has_schema for node in self.nodes):
+            return TYPES
+        return [dtype for dtype in TYPES if dtype.is_floating_point() or dtype in self.types]
+
+    @cached_property
+    def approximate(self) -> bool:
+        return any(isinstance(part, p.Equals) and part.approximate for part in self.parts)
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The names whose elements a guard needs, which takes a constant."""
+        found: set[str] = set()
+        for term in self._guards:
+            if not (isinstance(term, t.Apply) and term.function in _OUTSIDE):
+                found |= {part.name for part in t.children(term) if isinstance(part, t.Variable)}
+        return found
+
+    @cached_property
+    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
+        """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
+        found: dict[tuple[str, str], list[Wish]] = {}
+        for term in self._guards:
+            if isinstance(term, t.Apply) and term.function in ("==", "in"):
+                left, right = term.arguments
+                among = term.function == "in"
+                for one, other in [(left, right)] if among else [(left, right), (right, left)]:
+                    if (subject := _subject(one)) and _stands_alone(other):
+                        found.setdefault(subject, []).append(Wish(other, among))
+        return found
+
+
+def written_out(term: t.Term, arguments: Mapping[str, t.Term] | None = None) -> t.Term:
+    """The term with what they stand for in place of `def` calls and `where` names."""
+
+    @cache
+    def copy(part: Any) -> Any:
+        match part:
+            case t.Local() if arguments:
+                return arguments.get(part.name, part)
+            case t.Shared():
+                return copy(part.value)
+            case t.DefinitionCall():
+                return written_out(part.body, {name: copy(x) for name, x in part.arguments})
+            case t.Literal():
+                return part
+            case t.Term() | t.Loop():
+                return type(part)(*(inside(getattr(part, f.name)) for f in fields(part)))
+
+    def inside(part: Any) -> Any:
+        if type(part) is tuple:
+            return tuple(map(inside, part))
+        return copy(part) if isinstance(part, t.Term | t.Loop) else part
+
+    return cast(t.Term, copy(term))
+
+
+@lru_cache(maxsize=1024)
+def bound_in(pattern: p.Pattern) -> frozenset[str]:
+    return frozenset(name for part in p.walk(pattern) for name in p.names(part))
+
+
+def _subject(term: t.Term) -> tuple[str, str] | None:
+    match term:
+        case t.Variable(name=name):
+            return name, "value"
+        case t.Apply(function="shape" | "rank" | "size", arguments=(t.Variable(name=name),)):
+            return name, term.function
+    return None
+
+
+def _stands_alone(term: t.Term) -> bool:
+    """Whether it needs no variable of a comprehension around it."""
+    parts = list(t.walk(term))
+    loops = (loop for part in parts if isinstance(part, t.Comprehension) for loop in part.loops)
+    own = {name for loop in loops for name in loop.names}
+    own |= {part.name for part in parts if isinstance(part, t.Fold)}
+    return all(part.name in own for part in parts if isinstance(part, t.Local))
+
+
+def _exists(written: Signature, opset: int) -> bool:
+    if written.domain or not written.has_schema:
+        return True
+    found = signature("", written.name, opset)
+    return found is not None and not found.deprecated
+
+
+def _first_opset(node: p.Node) -> int:
+    return 1 if node.signature.domain else min(versions("", node.signature.name), default=1)

@@ -1,0 +1,150 @@
+"""The inputs and initializers of a case: their shapes, and their first values."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from onnx_rules.dsl import patterns as p
+
+from ..harness import random_values
+from ..harness.arrays import Array, floating
+from ..operators import Trait, having
+from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
+from .choices import Choices
+
+if TYPE_CHECKING:
+    from .case_maker import CaseMaker
+
+_CONSTANT_MOODS = ("positive", "ordinary", "ordinary", "ordinary", "ties", "own", "one", "zero")
+_MOST_ELEMENTS = 30_000
+
+
+class Leaves:
+    def __init__(self, maker: CaseMaker) -> None:
+        self._maker = maker
+        self._clues, self._pins, self._choices = maker.clues, maker.pins, maker.choices
+        self.made: list[Leaf] = []
+
+    def constant(self, value: Any, want: Want) -> str:
+        """A number or list that the pattern has written out."""
+        array = _array(value, want.dtype)
+        if (
+            not array.ndim
+            and want.shape
+            and (want.fixed or self._choices.rarely(f"spread {len(self.made)}", 8))
+        ):
+            array = np.full(want.shape, array)
+        return self._add(Leaf(self._maker.fresh("c"), array, True, array.shape, fixed=True))
+
+    def named(self, name: str, want: Want) -> str:
+        """A new input or initializer for one of the rule's names."""
+        pin = self._pins.tensors.get(name.partition("[")[0])
+        given = UNKNOWN if pin else self._maker.known(p.Bind(self._clues.rule.span, name))
+        if pin:
+            shape = pin.shape(name, self._choices, want.shape)
+            if want.value is not None and want.value.shape != shape:
+                want = replace(want, value=np.resize(want.value, shape))
+            want = replace(want, dtype=pin.dtype, shape=shape)
+            want = want if pin.value is None else replace(want, value=pin.filled(shape))
+        elif given is not UNKNOWN and given is not None:
+            value = _array(given, want.dtype)
+            if not value.ndim and name not in self._pins.names:
+                value = np.full(want.shape, value)
+            want = replace(want, shape=value.shape, value=value)
+        elif want.value is None and not want.rigid:
+            want = replace(want, shape=self._wished_shape(name, want.shape))
+        constant = (
+            pin.constant if pin else name in self._pins.names or self._is_constant(name, want)
+        )
+        sample = self._sample(name, want, constant)
+        declared = self._declared(sample.shape, want.fixed)
+        if pin and (self._pins.exact or pin.dimensions != sample.shape):
+            declared = pin.dimensions
+        fixed = want.fixed or (pin is not None and pin.value is not None and self._pins.exact)
+        return self._add(
+            Leaf(self._maker.fresh(name), sample, constant, declared, fixed, want.bounds)
+        )
+
+    def _wished_shape(self, name: str, shape: Shape) -> Shape:
+        wished = self._maker.wish(name, "shape")
+        if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
+            return tuple(wished)
+        if self._maker.wish(name, "size") == 1:
+            shape = (1,) * len(shape)
+        rank = self._maker.wish(name, "rank")
+        if type(rank) is int and 0 <= rank <= 8:
+            return self._maker.with_rank(shape, rank)
+        return shape
+
+    def _is_constant(self, name: str, want: Want) -> bool:
+        likely = want.fixed or name.partition("[")[0] in self._clues.read
+        return likely != self._choices.rarely(f"constant {name}", 10 if likely else 6)
+
+    def _sample(self, name: str, want: Want, constant: bool) -> Array:
+        if want.value is not None:
+            return want.value.astype(want.dtype.numpy())
+        if np.prod(want.shape) > _MOST_ELEMENTS and not self._pins.exact:
+            raise NoCase("the model is too large")
+        dtype, mood, seed = want.dtype.numpy(), "positive", 0
+        if constant:
+            # Bounds and masks may be anything. Weights that were would drown each result.
+            weight = any(
+                node.signature.name in having(Trait.MULTIPLIES) for node in self._clues.nodes
+            )
+            moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
+            mood = self._choices.pick(f"mood {name}", moods)
+            seed = self._choices.pick(f"seed {name}", range(64))
+        own = random_values.around(self._clues.numbers, dtype) if mood == "own" else None
+        values = random_values.within(
+            random_values.pool(dtype, mood) if own is None else own, want.bounds
+        )
+        if not len(values):
+            values = random_values.within(random_values.pool(dtype, "ordinary"), want.bounds)
+        if not len(values):
+            raise NoCase(f"{name} has no valid value")
+        rng = np.random.default_rng(zlib.crc32(name.encode(), seed))
+        sample = random_values.draw(rng, values, want.shape)
+        return with_infinity(name, sample, self._choices, want.bounds) if constant else sample
+
+    def _declared(self, shape: Shape, fixed: bool) -> Declared:
+        style = self._choices.pick(
+            "shapes", ("static",) * 7 + ("some", "some", "named", "?", "...")
+        )
+        if style == "static" or fixed:
+            return shape
+        if style == "...":
+            return None
+        hidden = {n for n in shape if style == "named" or self._choices.rarely(f"hide {n}", 2)}
+        return tuple(n if n not in hidden else None if style == "?" else f"n{n}" for n in shape)
+
+    def _add(self, leaf: Leaf) -> str:
+        self.made.append(leaf)
+        self._maker.values[leaf.name] = leaf.sample
+        return leaf.name
+
+
+def with_infinity(
+    name: str, sample: Array, choices: Choices, bounds: random_values.Interval | None = None
+) -> Array:
+    """Now and then a constant has one infinite element: more would turn most results to NaN."""
+    if not (floating(sample) and sample.size):
+        return sample
+    sign = choices.pick(f"infinite {name}", (0,) * 30 + (1, -1))
+    if not sign or not len(random_values.within(np.array([sign * np.inf]), bounds)):
+        return sample
+    changed = sample.copy()
+    changed.flat[choices.pick(f"place in {name}", range(sample.size))] = sign * np.inf
+    return changed
+
+
+def _array(value: Any, dtype: DataType) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return np.array(value, dtype.numpy())
+    except (OverflowError, TypeError, ValueError):
+        raise NoCase(f"{dtype.name.lower()} cannot hold {value}") from None

@@ -1,0 +1,59 @@
+"""One side of a case, frozen, and the record of a run of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from ..backends.runtime import CannotRun
+from ..graph.body import opsets_of
+from ..harness.arrays import Array, Values, arrays_in
+from ..harness.interpreter import Interpreter, Runner, Scope
+from ..harness.snapshot import Copier, Step, array_of, is_random, ops_in, randomness
+
+
+class Plan:
+    def __init__(self, model: ir.Model) -> None:
+        copier = Copier(model)
+        copier.note_constants(model.graph.initializers.values())
+        self.block = copier.graph(model.graph, opsets_of(model.graph))
+        self.stored = stored = copier.constants
+        self.steps = [op.step for op in ops_in(self.block) if stored.keys().isdisjoint(op.outputs)]
+        self.constants = {str(value.name): array_of(tensor) for value, tensor in stored.items()}
+        self.is_random = randomness(self.block, stored) is not None
+        self.is_seeded = all(step.is_seeded for step in self.steps if is_random(step, step.inputs))
+        self._inputs = {str(value.name): value for value in self.block.inputs}
+
+    def run(self, feed: Values, runner: Runner) -> Trace:
+        calls = []
+
+        def record(step: Step, arguments: list[Any]) -> list[Any]:
+            calls.append((step, arguments, results := runner(step, arguments)))
+            return results
+
+        scope = Scope({self._inputs[name]: array for name, array in feed.items()})
+        outputs = Interpreter(record, self.stored).run(self.block, scope)
+        return Trace(self, feed, scope, calls, arrays_in(outputs))
+
+
+@dataclass(frozen=True)
+class Trace:
+    plan: Plan
+    feed: Values
+    scope: Scope
+    calls: list[tuple[Step, list[Any], list[Any]]]  # in order, with arguments and results
+    results: list[Array]
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [result.shape for result in self.results]
+
+    def again(self, runner: Runner) -> Trace:
+        """Another run; this one if that fails."""
+        try:
+            return self.plan.run(self.feed, runner)
+        except CannotRun:
+            return self

@@ -1,1 +1,0 @@
-"""Tests rules against the runtime, on models made from their own patterns. Start at checker.py."""

@@ -1,0 +1,320 @@
+"""One case from end to end: make a model, rewrite it, run both sides, and judge."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Example, Rule
+from onnx_rules.dsl.schemas import INSTALLED_OPSET
+from onnx_rules.dsl.signatures import versions
+from onnx_rules.dsl.terms import conjuncts
+
+from ..backends.runtime import CannotRun, Provider
+from ..errors import RewriteError
+from ..goals.goal import Goal
+from ..harness import claims
+from ..harness.arrays import Values
+from ..harness.interpreter import Interpreter
+from ..harness.kernels import Machine, NoKernel
+from ..operators.decline import Cause, Decline
+from ..rewriting.driver import Program
+from ..rewriting.observer import Observer, Site
+from . import extremes
+from .case import Case, NoCase
+from .case_maker import CaseMaker
+from .choices import Choices
+from .distributions import Feeds
+from .examples import Pins, pins_of, vary
+from .hints import Clues
+from .judge import Inconclusive, Judge
+from .model_files import case_from_file, near_miss
+from .plan import Plan, Trace
+
+_REFUTING = {
+    Cause.MISFIT: "the shapes in the replacement do not fit together",
+    Cause.DIFFERENT: "the replacement has another type or shape",
+}
+_DECLARED = "declared"
+_INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    feed: Values | None = None
+
+
+@dataclass
+class Outcome:
+    """What became of one set of choices."""
+
+    choices: Choices
+    case: Case | None = None
+    moved_to: int | None = None  # the opset of the result, if it is not the case's own
+    rewritten: ir.Model | None = None  # if the rule fired
+    plans: tuple[Plan, Plan] | None = None
+    sites: list[Mapping[str, Any]] = field(default_factory=list)
+    feeds: list[Values] = field(default_factory=list)  # on which both sides agreed
+    fault: Fault | None = None
+    final: bool = False  # the author wrote this case, so it is not shrunk
+    obstacle: str = ""  # why nothing was compared
+    progress: int = 0  # how near that came
+    effort: int = 20  # about one for each run of a kernel
+
+    @property
+    def opset(self) -> int:
+        """Of the result."""
+        assert self.case
+        return self.moved_to or self.case.opset
+
+    def invalidity(self) -> str:
+        """The runtime takes some models that the specification does not. They prove nothing."""
+        assert self.case
+        return _invalid(self.case.model(True))
+
+
+class _Watcher(Observer):
+    def __init__(self) -> None:
+        self.sites: list[Mapping[str, Any]] = []
+        self._replaced: dict[ir.Value, ir.Value] = {}
+        self.declines: list[Decline] = []
+
+    def rewriting(self, site: Site) -> None:
+        self.sites.append({name: self._origin(value) for name, value in site.bindings.items()})
+        pairs = zip(site.new, site.old, strict=True)
+        self._replaced |= {
+            new: self._origin(old) for new, old in pairs if new.producer() in site.nodes
+        }
+
+    def _origin(self, bound: Any) -> Any:
+        """A later site may bind what an earlier one built in place of a value of the original."""
+        if isinstance(bound, list):
+            return list(map(self._origin, bound))
+        return self._replaced.get(bound, bound) if isinstance(bound, ir.Value) else bound
+
+    def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
+        self.declines.append(decline)
+
+
+class Trial:
+    """Tries cases on one rule, or on one member of a family."""
+
+    def __init__(self, rule: Rule, lacking: Collection[str] = ()) -> None:
+        self.rule, self.clues = rule, Clues(rule)
+        self.member = ", ".join(f"{name} = {value}" for name, value in rule.member.items())
+        self.examples = [example for example in rule.examples if example.must_fire]
+        self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
+        self.judge = Judge(self.machine, self.clues.approximate)
+        self.overlooked = ""  # why a case that differed did not count
+        self._assumptions = conjuncts(*rule.assumptions)
+        self.feeds = Feeds(self.clues)
+        self._program = Program([rule])
+
+    def program(self, moved_to: int | None) -> Program:
+        """The rule alone: on a move, no shipped rule helps it."""
+        self._program.goal = Goal((), None, moved_to, (), lambda _: ()) if moved_to else None
+        return self._program
+
+    @property
+    def refused(self) -> Counter[str]:
+        """How often the runtime refused each of the pattern's operators."""
+        names = {node.signature.name for node in self.clues.nodes}
+        return Counter({name: n for name, n in self.machine.refused.items() if name in names})
+
+    def rewrite(self, choices: Choices, never: Example | None = None) -> Outcome:
+        """Make the case and apply the rule to it."""
+        outcome = Outcome(choices)
+        try:
+            outcome.case = self._case(choices, never)
+        except NoCase as error:
+            outcome.obstacle = str(error)
+            outcome.effort += 20 * ("edits" in choices.made)  # a whole model was read and run
+            return outcome
+        outcome.moved_to = self._destination(choices, never)
+        return self.apply(outcome)
+
+    def apply(self, outcome: Outcome) -> Outcome:
+        assert outcome.case
+        model, watcher = outcome.case.model(False), _Watcher()
+        before = Plan(model)
+        outcome.effort += 8 * len(before.steps)
+        try:
+            report = self.program(outcome.moved_to).run(model, observer=watcher)
+        except RewriteError as error:
+            return self.refute(outcome, Fault(str(error)))
+        if watcher.sites and report.unreached:
+            outcome.obstacle = report.unreached[0].reason
+            return outcome
+        if watcher.sites:
+            outcome.rewritten, outcome.sites = model, watcher.sites
+            outcome.plans = before, Plan(model)
+            outcome.effort += 8 * len(outcome.plans[1].steps)
+        for decline in watcher.declines:
+            if decline.cause in _REFUTING:
+                return self.refute(outcome, Fault(f"{_REFUTING[decline.cause]}: {decline}"))
+        outcome.progress, outcome.obstacle = max(
+            map(self._progress, watcher.declines), default=(1, "the pattern does not match")
+        )
+        return outcome
+
+    def compare(self, outcome: Outcome, rounds: int = 1, brief: bool = False) -> Outcome:
+        """Run both sides of a case that fired, until they differ."""
+        if outcome.fault or not outcome.plans:
+            return outcome
+        outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
+        is_seeded = all(plan.is_seeded for plan in outcome.plans)
+        if all(plan.is_random for plan in outcome.plans) and not is_seeded:
+            outcome.obstacle = "both sides draw random numbers"
+            return outcome
+        steps = sum(len(plan.steps) for plan in outcome.plans)
+        # The runtime sees single nodes, so it does not judge whether a subgraph fits its node.
+        doubtful = any(op.bodies for op in outcome.plans[1].block.ops)
+        try:
+            for feed in self._feeds_for(outcome, rounds, brief):
+                size = sum(array.size for array in feed.values())
+                outcome.effort += (3 + steps) * (1 + size // 2000)
+                if fault := self.try_feed(outcome, feed):
+                    return self.refute(outcome, fault)
+        except NoKernel as error:
+            outcome.obstacle, doubtful = str(error), True
+        if doubtful and (problem := _invalid(outcome.rewritten)):
+            return self.refute(outcome, Fault(f"the result is not valid ONNX: {problem}"))
+        return outcome
+
+    def try_feed(self, outcome: Outcome, feed: Values) -> Fault | None:
+        assert outcome.plans
+        with np.errstate(all="ignore"):
+            try:
+                before = outcome.plans[0].run(feed, self.machine.run)
+                reason = self._difference(outcome, before, outcome.plans[1])
+            except NoKernel:
+                raise
+            except CannotRun as error:
+                outcome.obstacle = str(error)
+                return None
+            except Inconclusive:
+                return None
+        if not reason:
+            outcome.feeds.append(feed)
+        return Fault(reason, feed) if reason else None
+
+    def bindings(self, outcome: Outcome, before: Trace) -> list[claims.Concrete]:
+        """Of each site, in one run of the original."""
+        read = partial(Interpreter(self.machine.run, before.plan.stored).read, scope=before.scope)
+        return [claims.concrete(site, read) for site in outcome.sites]
+
+    def judge_at(self, sites: list[claims.Concrete]) -> Judge:
+        within = max(claims.tolerance(self.rule, site) for site in sites)
+        return replace(self.judge, within=within) if within else self.judge
+
+    def _difference(self, outcome: Outcome, before: Trace, plan: Plan) -> str:
+        sites = self.bindings(outcome, before)
+        first, *later = (claims.hold(self._assumptions, site, outcome.opset) for site in sites)
+        if not first or False in later:  # those may bind values that the original lacks
+            raise Inconclusive
+        judge = self.judge_at(sites)
+        try:
+            after = plan.run(before.feed, self.machine.run)
+        except NoKernel:
+            raise
+        except CannotRun as error:
+            return self._failure(judge, before, plan, error)
+        # The judge runs each side again, and would take a new draw for a rounding error.
+        random = before.plan.is_random or plan.is_random
+        return str((judge.at_first_sight if random else judge.difference)(before, after) or "")
+
+    def _failure(self, judge: Judge, before: Trace, plan: Plan, error: CannotRun) -> str:
+        """The replacement does not run where the original does: its fault, or a kernel's?"""
+        if extremes.void(self.machine, before):
+            raise Inconclusive
+        doubted: set[str] = set()
+        try:
+            rescued = plan.run(before.feed, judge.rescue(doubted))
+        except NoKernel:
+            raise
+        except CannotRun:
+            return f"the replacement fails where the original runs: {error}"
+        if difference := judge.difference(before, rescued):
+            return str(difference)
+        judge.doubted |= doubted
+        raise error
+
+    @np.errstate(all="ignore")
+    def _case(self, choices: Choices, never: Example | None) -> Case:
+        example = never or choices.pick(
+            "example", [*self.examples, *[None] * (len(self.examples) or 1)]
+        )
+        varied = example and not never and not choices.pick("exact", (True, False, False, False))
+        if not (example and example.file):
+            pins = pins_of(example) if example else Pins()
+            pins = vary(pins, self.clues, choices) if varied else pins
+            return CaseMaker(self.clues, pins, choices, self.machine).case()
+        if not varied:
+            return case_from_file(example.file, choices)
+        case = near_miss(example.file, choices, self.clues.opsets, self.machine)
+        if problem := _invalid(case.model(True)):
+            raise NoCase(problem)
+        return case
+
+    def _destination(self, choices: Choices, never: Example | None) -> int | None:
+        """What an author wrote stays at its opset, if the rule can fire there at all."""
+        destinations = self.clues.destinations
+        as_written = never or choices.chosen("exact")
+        if len(destinations) == 1 or (as_written and destinations[0] is None):
+            return destinations[0]
+        return choices.pick("opset after", destinations)
+
+    def _feeds_for(self, outcome: Outcome, rounds: int, brief: bool) -> Iterator[Values]:
+        assert outcome.case and outcome.plans
+        rng = np.random.default_rng(outcome.choices.pick("feeds", range(2**16)))
+        for _ in range(rounds):
+            yield from self.feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
+
+    def refute(self, outcome: Outcome, fault: Fault) -> Outcome:
+        """The outcome with this fault, unless its case is no valid model."""
+        if problem := outcome.invalidity():
+            self.overlooked = problem
+            return Outcome(outcome.choices, obstacle=problem, effort=outcome.effort)
+        outcome.fault = fault
+        return outcome
+
+    def _progress(self, decline: Decline) -> tuple[int, str]:
+        """Guards are tried in order, so a later one that fails means that more of them held."""
+        span = decline.span
+        where = f"`{span.brief}`: " if span and span.brief not in decline.reason else ""
+        inside = [
+            span.start - self.rule.span.start
+            for guard in self.rule.guards
+            if span and span.source is guard.span.source
+            if guard.span.start <= span.start < guard.span.end
+        ]
+        in_guard = inside or decline.cause is Cause.GUARD
+        return 2 + sum(inside) if in_guard else 10**8, f"{where}{decline}"
+
+
+def _invalid(model: ir.Model | None) -> str:
+    assert model
+    tensors = (value for value in model.graph.outputs if isinstance(value.type, ir.TensorType))
+    if any(value.shape is None for value in (*model.graph.inputs, *tensors)):
+        return ""  # onnx's checker wants their ranks
+    if model.opset_imports.get("", 0) > INSTALLED_OPSET:
+        return ""  # it would judge them by older schemas
+    proto = ir.to_proto(model)
+    # Declared operators may stand in the default domain, where onnx takes only its own.
+    for node in proto.graph.node:
+        if not node.domain and not versions("", node.op_type):
+            node.domain = _DECLARED
+    proto.opset_import.add(domain=_DECLARED, version=1)
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except _INVALID as error:
+        return " ".join(str(error).split())
+    return ""

@@ -1,0 +1,107 @@
+"""What a check found, as plain data. Importing this module imports no onnx."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import UsageError
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    lines: Sequence[str]
+    record: Mapping[str, Any]
+    model: bytes  # an ONNX file
+    inputs: bytes  # an .npz file
+
+    def save(self, folder: Path, rule: str) -> Path:
+        """Write the model, and beside it the inputs as `--inputs` takes them."""
+        path = folder / (re.sub(r"\W+", "_", rule) + ".onnx")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self.model)
+            path.with_suffix(".npz").write_bytes(self.inputs)
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}") from None
+        return path
+
+
+@dataclass(frozen=True)
+class Exhausted:
+    """Operands that took every combination of their values. Each has its name and its type."""
+
+    operands: Mapping[str, str]
+    sampled: Mapping[str, str]  # the others, which took only some values meanwhile
+    member: str = ""  # of a family, unless this holds for all
+
+    def covers(self, other: "Exhausted") -> bool:
+        alike = {**self.operands, **self.sampled} == {**other.operands, **other.sampled}
+        return alike and self.operands.keys() >= other.operands.keys()
+
+    @property
+    def words(self) -> str:
+        noun = {1: "value", 2: "pair"}.get(len(self.operands), "combination")
+        member = self.member and f"for {self.member}, "
+        others = f", against samples of {_listed(self.sampled)}" if self.sampled else ""
+        return f"{member}every {noun} of {_listed(self.operands)}{others}"
+
+    @property
+    def types(self) -> str:
+        """Of the operands in the order of `words`, or the one that all have."""
+        types = [*self.operands.values(), *self.sampled.values()]
+        return types[0] if len(set(types)) == 1 else f"({', '.join(types)})"
+
+
+def _listed(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    verdict: Literal["passed", "refuted", "unchecked"]
+    provider: str
+    device: str
+    reason: str = ""  # why it is not passed
+    cases: int = 0
+    types: Sequence[str] = ()
+    opsets: Sequence[int] = ()
+    provider_cases: int = 0  # those of which some node ran on the provider
+    elsewhere: Sequence[str] = ()  # the operators that ran on the CPU instead
+    notes: Sequence[str] = ()
+    counterexample: Counterexample | None = None
+    exhausted: Sequence[Exhausted] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.verdict} {self.rule}: {self.summary}", *indented(self.details)])
+
+    @property
+    def summary(self) -> str:
+        if self.verdict != "passed":
+            return self.reason
+        opsets = ", ".join(map(str, self.opsets))
+        where = "" if self.provider == "cpu" else f" ({self.provider_cases} on {self.provider})"
+        return f"{self.cases} cases{where}; {', '.join(self.types)}; opsets {opsets}"
+
+    @property
+    def details(self) -> list[str]:
+        lines = list(self.counterexample.lines) if self.counterexample else []
+        types: dict[str, list[str]] = {}
+        for claim in self.exhausted:
+            types.setdefault(claim.words, []).append(claim.types)
+        lines += [f"exhausted: {words}: {', '.join(sorted(of))}" for words, of in types.items()]
+        if self.elsewhere:
+            lines.append(f"ran on the CPU, not on {self.provider}: {', '.join(self.elsewhere)}")
+        return lines + [f"note: {note}" for note in self.notes]
+
+    def record(self) -> dict[str, Any]:
+        found = self.counterexample
+        exhausted = [vars(claim) for claim in self.exhausted]
+        return {**vars(self), "counterexample": found and found.record, "exhausted": exhausted}
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

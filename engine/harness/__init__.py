@@ -1,0 +1,1 @@
+"""Runs models on onnxruntime and compares their outputs."""

@@ -1,0 +1,156 @@
+"""Inputs for a whole model: the user's, or guesses from the inputs' names, types and uses."""
+
+import re
+import zipfile
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...errors import UsageError
+from ...graph import value_info
+from ...operators import Trait, record_of
+from ..arrays import Array, Values
+from ..random_values import Interval, spread
+from .piece_inputs import ORDINARY
+
+Shapes = tuple[tuple[int, ...], ...]  # one for each input
+
+_SAMPLE_RATE = 16_000
+INTEGERS = ((0, 256), (0, 2), (1, 2))
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: ir.DataType
+    dims: tuple[int | str, ...]  # a nameless dynamic dimension is ""
+    is_sequence: bool
+    rows: int | None  # of the smallest table that it indexes
+
+
+def read_arrays(given: str | Mapping[str, Any]) -> Values:
+    return dict(given) if isinstance(given, Mapping) else read_npz(given)
+
+
+def read_feed(
+    given: str | Mapping[str, Any], graph: ir.Graph, spare: Container[str | None] = ()
+) -> Values:
+    """The user's inputs, checked against the model's and cast to their types.
+
+    The `spare` ones may be missing.
+    """
+    feed = read_arrays(given)
+    inputs = {str(value.name): value for value in graph.inputs}
+    for name in feed.keys() & graph.initializers.keys() - inputs.keys():  # as after --freeze
+        stored = graph.initializers[name].const_value
+        if stored is None or not np.array_equal(stored.numpy(), feed.pop(name)):
+            raise UsageError(f"the inputs give {name} another value than it is fixed at")
+    needed = [name for name, value in inputs.items() if not value.is_initializer()]
+    if unknown := [name for name in feed if name not in inputs]:
+        raise UsageError(f"the model has no input {unknown[0]!r}; it takes {', '.join(needed)}")
+    if missing := [name for name in needed if name not in feed and name not in spare]:
+        raise UsageError(f"the inputs to verify on lack {', '.join(missing)}")
+    return {name: _cast(name, data, inputs[name]) for name, data in feed.items()}
+
+
+def read_npz(path: str) -> Values:
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise UsageError(f"{path}: not an .npz file; write one with numpy.savez")
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _cast(name: str, data: Any, declared: ir.Value) -> Any:
+    if not isinstance(declared.type, ir.TensorType):
+        return data
+    array, dtype = np.asarray(data), declared.type.dtype.numpy()
+    if dtype.kind == "V" and declared.type.dtype.is_integer():  # an .npz file has no 4-bit type
+        if array.dtype.kind in "iuV" and np.array_equal(array.astype(dtype).astype(int), array):
+            return array.astype(dtype)
+        raise UsageError(f"the input {name} has values that {dtype} does not hold")
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise UsageError(f"the input {name} is given as {array.dtype}; the model takes {dtype}")
+    return array.astype(dtype, copy=False)
+
+
+def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:
+    """The inputs with dimensions that both graphs accept; None if there are no such."""
+    after = {value.name: value for value in result.inputs}
+    inputs, pinned = [], {}
+    for value in (value for value in original.inputs if not value.is_initializer()):
+        old, new = _dims(value), _dims(after.get(value.name, value))
+        old = (new if new is not None else ("", "")) if old is None else old
+        dims: list[int | str] = []
+        for a, b in zip(old, old if new is None or len(new) != len(old) else new, strict=True):
+            number, other = (a, b) if isinstance(a, int) else (b, a)
+            if isinstance(other, int) and other != number:
+                return None
+            if isinstance(number, int) and other:
+                pinned[other] = number
+            dims.append(number or other if isinstance(number, str) else number)
+        sequence = isinstance(value.type, ir.SequenceType)
+        dtype = value.dtype or ir.DataType.FLOAT
+        inputs.append(Input(str(value.name), dtype, tuple(dims), sequence, _table_rows(value)))
+    return [replace(x, dims=tuple(pinned.get(dim, dim) for dim in x.dims)) for x in inputs]
+
+
+def _dims(value: ir.Value) -> tuple[int | str, ...] | None:
+    """Of a tensor, or of each one in a sequence."""
+    shape = value_info.of_input(ir.Value(shape=value.shape)).shape
+    dims = (dim if isinstance(dim, int) else min(dim.atoms()).label for dim in shape or ())
+    return None if shape is None else tuple(dims)
+
+
+def _table_rows(value: ir.Value) -> int | None:
+    rows, pending = [], [value]
+    while pending:
+        for node, index in pending.pop().uses():
+            table = node.inputs[0]
+            if index == 0 and record_of(node).has(Trait.REARRANGES | Trait.CASTS):
+                pending += node.outputs
+            elif node.op_type == "Gather" and index == 1 and table and table.shape:
+                axis = node.attributes.get_int("axis", 0)
+                rows += [table.shape[axis]] if abs(axis) < len(table.shape) else []
+    return min((count for count in rows if isinstance(count, int) and count > 0), default=None)
+
+
+def generate(
+    inputs: Sequence[Input], shapes: Shapes, floats: Interval, seed: int
+) -> Iterator[Values]:
+    """Feeds of these shapes, with ever more cautious integers."""
+    length = next((shape[1] for shape in shapes if len(shape) > 1), 1)
+    has_integers = any(x.dtype.is_integer() for x in inputs)
+    for integers in INTEGERS if has_integers else INTEGERS[:1]:
+        random, feed = np.random.default_rng(seed), Values()
+        for x, shape in zip(inputs, shapes, strict=True):
+            bounds = (0, x.rows) if x.rows and integers == INTEGERS[0] else integers
+            members = [spread(random, x.dtype.numpy(), shape, floats, bounds) for _ in range(2)]
+            if floats == ORDINARY and x.dtype.is_floating_point() and members[0].size == 1:
+                # A lone float is often a factor or a divisor, and near 0 it can make a run endless.
+                members = [np.where(abs(v) < 1, np.sign(v), v).astype(v.dtype) for v in members]
+            if integers != INTEGERS[-1] and (meant := _by_name(x, shape, length)) is not None:
+                members = [np.broadcast_to(meant, shape).astype(x.dtype.numpy(), order="C")] * 2
+            feed[x.name] = members if x.is_sequence else members[0]
+        yield feed
+
+
+def _by_name(x: Input, shape: tuple[int, ...], length: int) -> Array | None:
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", x.name).lower()))
+    if "mask" in words and len(shape) == 2:
+        mask = np.ones(shape)
+        mask[1:, max(1, shape[1] - 2) :] = 0  # padding, but never a whole row
+        return mask
+    if not x.dtype.is_integer():
+        return None
+    if words & {"position", "positions"} and shape:
+        return np.arange(shape[-1])
+    if words & {"length", "lengths", "len", "lens"}:
+        return np.array(length)
+    return np.array(_SAMPLE_RATE) if words & {"sr", "rate"} else None

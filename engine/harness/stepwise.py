@@ -1,0 +1,93 @@
+"""Runs a whole model node by node, so that each result is seen, and rounded to its own type.
+
+In one session, onnxruntime's CPU provider computes a chain of float16 nodes in float, and so
+hides overflow. Node by node, only one node's weights are in memory at a time.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import progress
+from ..backends.runtime import CannotRun, Crashed, Provider, TooLarge
+from ..graph.body import opsets_of
+from ..graph.traversal import label
+from ..operators import Trait
+from .arrays import Values, converted
+from .fallback import Rerun
+from .interpreter import Interpreter, Scope
+from .kernels import Machine, NoKernel, by_reference
+from .snapshot import Copier, Op, Step, is_random, ops_in, randomness
+
+
+class NodeFails(CannotRun):
+    def __init__(self, node: ir.Node, error: CannotRun) -> None:
+        super().__init__(f"at {label(node)}, {error}")
+        self.node, self.lacks_kernel = node, isinstance(error, NoKernel)
+
+
+class Stepwise(Interpreter):
+    def __init__(self, model: ir.Model, provider: str = "cpu") -> None:
+        copier = Copier(model)
+        self.block = copier.graph(model.graph, opsets_of(model.graph))
+        super().__init__(self._step, copier.constants)
+        self.is_random = randomness(self.block, copier.constants) is not None
+        #: The results of random operators. Its place here says what each draws, in every run.
+        self.drawn = [op.step.outputs[0] for op in ops_in(self.block) if op.step.has(Trait.RANDOM)]
+        there, cpu = (
+            Machine(Provider.open(p), most_elements=sys.maxsize) for p in (provider, "cpu")
+        )
+        self._compute = cpu.run if provider == "cpu" else Rerun(there, cpu, NoKernel)
+        self._draws: Counter[int] = Counter()
+        last_use = {value: op for op in self.block.ops for value in op.reads}
+        self._ends: dict[Op, list[ir.Value]] = {}
+        for value in last_use.keys() - set(self.block.outputs):
+            self._ends.setdefault(last_use[value], []).append(value)
+
+    def outputs(self, feed: Values) -> list[Any]:
+        self._draws.clear()
+        given = {value: feed[value.name] for value in self.block.inputs if value.name in feed}
+        return self.run(self.block, Scope(given))
+
+    def apply(self, op: Op, scope: Scope) -> None:
+        node = op.outputs[0].producer() if op.outputs else None
+        progress.pulse("running it node by node, now {}", op.step)
+        try:
+            self.compute(node, op, scope)
+        except (NodeFails, Crashed, TooLarge):
+            raise
+        except CannotRun as error:
+            raise error if node is None else NodeFails(node, error) from None
+        for value in self._ends.get(op, ()):
+            scope.values.pop(value, None)
+
+    def compute(self, node: ir.Node | None, op: Op, scope: Scope) -> None:
+        """Add the node's results to the scope. A subclass may look at them, or change them."""
+        super().apply(op, scope)
+
+    def _step(self, step: Step, inputs: list[Any]) -> list[Any]:
+        if is_random(step, inputs):
+            return self._draw(step, inputs)
+        try:
+            return self._compute(step, inputs)
+        except (NoKernel, Crashed, TooLarge):
+            raise
+        except CannotRun as error:  # some kernels load, and refuse float16 when they run
+            self._compute(step, converted(np.float32, inputs))
+            raise NoKernel(str(error)) from None
+
+    def _draw(self, step: Step, inputs: list[Any]) -> list[Any]:
+        """By the reference implementation: a session would go on from its last draw."""
+        is_dropout = step.operator == "Dropout"
+        place = len(self.drawn) if is_dropout else self.drawn.index(step.outputs[0])
+        self._draws[place] += 1
+        number = place + (len(self.drawn) + 1) * self._draws[place]
+        seed = (ir.AttrInt64 if is_dropout else ir.AttrFloat32)("seed", number)
+        others = (attribute for attribute in step.attributes if attribute.name != "seed")
+        return by_reference(replace(step, attributes=(*others, seed)), inputs)

@@ -1,0 +1,1 @@
+"""Turns the names of packs, rule files and targets into loaded rules."""

@@ -1,0 +1,1 @@
+"""The stages that one model goes through. Start at `stages.py`."""

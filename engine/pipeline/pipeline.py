@@ -1,0 +1,230 @@
+"""A job from end to end: load the rules once, then reshape, rewrite and verify each model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from ..backends.old_faults import attention_notices
+from ..errors import GoalError
+from ..goals.moving import awaits_move
+from ..graph.backup import copy_of, take_graphs
+from ..graph.mending import loadable_copy, name_apart
+from ..graph.traversal import count_operators, model_nodes
+from ..loading.rulebook import Rulebook, join, read, read_rule_text
+from ..loading.ruleset import Rules, book_of
+from ..progress import logger
+from ..report import Report, Unreached
+from .driver import Course
+from .options import Job
+
+if TYPE_CHECKING:
+    from ..goals.sizes import Resizing
+    from ..verify import Verifier
+
+_Inputs: TypeAlias = Mapping[str, np.ndarray] | None
+_Shapes: TypeAlias = Sequence[tuple[str, Sequence[int | str]]]
+
+_LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
+
+
+class Pipeline:
+    def __init__(self, job: Job, given: Sequence[Rules] | None = None) -> None:
+        """The rules that are `given` stand in for the job's packs, paths and texts."""
+        self.job = job
+        self._request = None
+        if job.edits_interface:
+            from .interface_stage import request_of
+
+            self._request = request_of(job)
+        offered = join(_load(job) if given is None else list(map(book_of, given)))
+        if not (job.rules or job.texts or given) and (job.edits or not job.has_goal):
+            offered = read("simplify")
+        elif job.shapes or job.freeze or job.freeze_weights:
+            # These fold what follows from the new sizes and values.
+            offered = join([offered, read("simplify/passes")])
+        target = None
+        if job.target is not None:
+            from ..loading.target_names import open_target
+
+            target = open_target(job.target, job.allow_python)
+            target.check_opset(job.opset)
+        if job.only or job.skip:
+            packs = [*["lower", "simplify"] * job.has_goal, *["respell", "fuse"] * bool(target)]
+            own = Rulebook(target.rules if target else ())
+            shipped = (read(name, as_pack=True) for name in packs)
+            join([offered, own, *shipped]).check_names([*job.only, *job.skip])
+        self.rules = offered.select(job.only, job.skip)
+        self._target_warnings = target.warnings if target else ()
+        self.warnings = [*offered.warnings, *self._target_warnings]
+        if offered.demands:
+            self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
+        self._course = Course(job, self.rules, target)
+        self._target = target
+        self._runner = target and target.runner
+        #: Unlike onnxruntime, such a back end may not read external data.
+        self.has_own_runner = bool(target and target.is_advice)
+
+    def check_unwanted(self, models: Iterable[ir.Model]) -> None:
+        """A name in `--without` that neither a rule nor one of the models knows is a wrong call."""
+        self._course.check_unwanted(models)
+
+    def log_target_warnings(self) -> None:
+        """A library's caller has no other way to learn what was guessed of a list."""
+        for warning in self._target_warnings:
+            logger.warning("%s", warning)
+
+    def close(self) -> None:
+        """End the back end's process. Another run would start it again."""
+        if self._runner:
+            self._runner.close()
+
+    def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
+        """Rewrite in place. An error means that nothing should be written."""
+        if self._request is None:
+            return self._run(model, self.job.shapes, inputs)
+        from .interface_stage import Editing
+
+        job, course, checked = self.job, self._course, None
+        given = job.inputs if inputs is None else inputs
+        editing = Editing(model, self._request, course.declared, course.opset_for(model))
+        editing.run(keeps_copies=job.verify or given is not None)
+        if job.verify or given is not None:
+            from .interface_checks import check
+
+            checked = check(editing.stages, job, given)
+        editing.stages.clear()
+        report = self._run(model, editing.shapes, checked.feed if checked else None)
+        if checked and report.verification:
+            report.verification = checked.added_to(report.verification)
+        return _after(editing.report, report)
+
+    def _run(self, model: ir.Model, shapes: _Shapes, inputs: _Inputs) -> Report:
+        job, opset = self.job, self._course.opset_for(model)
+        renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
+        backup = copy_of(model) if job.allow_partial and opset is not None else None
+        report, verifier = self._rewrite(self._course, model, shapes, inputs)
+        if report.unreached and not job.allow_partial:
+            raise GoalError(_missed(report))
+        if backup and any(map(awaits_move, model_nodes(model))):
+            # A model has one opset, and under the new one these nodes would mean something else.
+            take_graphs(model, backup)
+            unreached = report.unreached
+            report, verifier = self._rewrite(self._course.keeping_opset(), model, shapes, inputs)
+            report.unreached = list(dict.fromkeys([*unreached, *report.unreached]))
+            report.notices.append(
+                f"the model keeps its opset, as not all of it can move to {opset}"
+            )
+        report.notices += renamed
+        if report.operators_after["Attention"] > report.operators_before["Attention"]:
+            report.notices += attention_notices(model_nodes(model))
+        # With a tolerance, the verifier judges outputs alone, and so can judge float16 too.
+        if job.float16 and job.tolerance is not None:
+            self._halve(model, inputs, report)
+        if verifier and job.int32:
+            from .int32_stage import verify_narrowed
+
+            report.verification = verify_narrowed(verifier, model, report)
+        elif verifier:
+            report.verification = verifier.finish(model, report)
+        if job.float16 and job.tolerance is None:
+            self._halve(model, inputs, report)
+        return report
+
+    def _halve(self, model: ir.Model, inputs: _Inputs, report: Report) -> None:
+        from .float16_stage import halve
+
+        given = self.job.inputs if inputs is None else inputs
+        try:
+            halve(model, self.job, self._target, self._course.declared, given, report)
+        except GoalError as error:
+            if not self.job.allow_partial:
+                raise
+            report.unreached.append(Unreached("float", "the whole model", str(error)))
+
+    def _rewrite(
+        self, course: Course, model: ir.Model, shapes: _Shapes, inputs: _Inputs
+    ) -> tuple[Report, Verifier | None]:
+        if not shapes:
+            verifier = self._verifier(model, inputs)
+            return course.run(model, verifier, inputs), verifier
+        from ..goals.sizes import Resizing
+
+        job, first = self.job, Report(operators_before=count_operators(model_nodes(model)))
+        resizing = Resizing(model, shapes, first, course.declared)
+        original = loadable_copy(model) if resizing.needs_trial else None
+        verifier = self._resize(resizing, model, inputs, first)
+        resized = (
+            [loadable_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
+        )
+        report = _after(first, course.run(model, verifier, inputs))
+        if original and (job.allow_partial or not report.unreached):
+            from .shape_trial import try_new_sizes
+
+            try_new_sizes(original, [model, *resized], resizing.to_vary, report)
+        return report, verifier
+
+    def _resize(
+        self, resizing: Resizing, model: ir.Model, inputs: _Inputs, report: Report
+    ) -> Verifier | None:
+        if not (resizing.moves and self.job.verify):
+            verifier = self._verifier(model, inputs)
+            resizing.loosen(verifier)
+        else:
+            from ..verify import Verifier
+
+            # No input fits both the original and the result, but the freed model takes either.
+            at_old_sizes = Verifier(model, self.job.provider, tolerance=self.job.tolerance)
+            resizing.loosen(at_old_sizes)
+            freed = at_old_sizes.finish(model, report)
+            report.notices.append(
+                f"before it was pinned again, the freed model was {freed.verdict}: {freed.summary}"
+            )
+            verifier = self._verifier(model, inputs)
+        resizing.settle()
+        return verifier
+
+    def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
+        if not self.job.verify:
+            return None
+        from ..verify import Verifier
+
+        job = self.job
+        return Verifier(
+            model, job.provider, job.inputs if inputs is None else inputs, job.tolerance
+        )
+
+
+def _after(first: Report, report: Report) -> Report:
+    """`report`, with what an earlier step did ahead of its own."""
+    report.operators_before = first.operators_before
+    report.firings[:0] = first.firings
+    report.notices[:0] = first.notices
+    report.assumptions = first.assumptions | report.assumptions
+    return report
+
+
+def _load(job: Job) -> list[Rulebook]:
+    books = [read(spec, job.allow_python) for spec in job.rules]
+    for number, text in enumerate(job.texts, 1):
+        name = "-e" if len(job.texts) == 1 else f"-e{number}"
+        books.append(read_rule_text(text, name, job.allow_python))
+    return books
+
+
+def _missed(report: Report) -> str:
+    unreached = report.unreached
+    groups: dict[tuple[str, str], list[str]] = {}
+    for item in unreached:
+        groups.setdefault((item.operator, item.reason), []).append(item.node)
+    lines = [f"the goal is out of reach at {len(unreached)} node{'s' * (len(unreached) > 1)}:"]
+    for (operator, reason), nodes in groups.items():
+        more = f" and {len(nodes) - _LISTED_NODES} more" if len(nodes) > _LISTED_NODES else ""
+        place = f" at {', '.join(nodes[:_LISTED_NODES])}{more}" * any(nodes)
+        lines.append(f"  {operator}{place}: {reason}")
+    if report.target and report.target.learned:
+        lines += ["learned, as a target file:", *(f"  {line}" for line in report.target.learned)]
+    return "\n".join(lines)

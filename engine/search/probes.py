@@ -1,0 +1,79 @@
+"""How a back end takes the simplest models, which tells a piece's fault from its cut's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_rules.dsl.schemas import ir_version_for
+
+from ..graph.body import opsets_of
+from ..operators.shapes import Fact
+from .cases import Specimen
+from .oracle import Bench, Failure
+
+_FLOAT = ir.DataType.FLOAT
+_PLAIN_RANKS = range(1, 5)
+
+
+class Basics:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._carried: dict[tuple[ir.DataType, int], bool] = {}
+        self._working: dict[tuple[int, int], Failure | None] = {}
+        self._versions = 13, 7  # the opset and IR version that last ran
+
+    def failure_at(self, opset: int, ir_version: int | None = None) -> Failure | None:
+        """How it fails on every model of these versions, if it does."""
+        versions = opset, ir_version or ir_version_for({"": opset})
+        if versions not in self._working:
+            self._working[versions] = self._try(("Relu", "Neg", "Add"), _FLOAT, [1, 4], versions)
+        if self._working[versions] is None:
+            self._versions = versions
+        return self._working[versions]
+
+    def failure_for(self, model: ir.Model) -> Failure | None:
+        return self.failure_at(opsets_of(model.graph).get("", 13), model.ir_version)
+
+    def carries(self, fact: Fact) -> bool:
+        """Whether such a value can be an input and an output there."""
+        if fact.dtype is None or fact.dtype == ir.DataType.STRING:
+            return False
+        rank = 2 if fact.shape is None else len(fact.shape)
+        if fact.dtype == _FLOAT and rank in _PLAIN_RANKS:
+            return True
+        key = fact.dtype, 2 if rank in _PLAIN_RANKS else rank
+        if key not in self._carried:
+            shape = [2 + axis % 2 for axis in range(key[1])]
+            operators = ("Not",) if fact.dtype == ir.DataType.BOOL else ("Add",)
+            failure = self._try((*operators, "Identity"), fact.dtype, shape, self._versions)
+            self._carried[key] = failure is None
+        return self._carried[key]
+
+    def lacks_open_sizes(self) -> bool:
+        return self._try(("Relu", "Add"), _FLOAT, ["n", 4], self._versions) is not None
+
+    def _try(
+        self,
+        operators: Sequence[str],
+        dtype: ir.DataType,
+        shape: Sequence[int | str],
+        versions: tuple[int, int],
+    ) -> Failure | None:
+        """None if one of them runs, since any one may be what the back end lacks."""
+        sizes = [size if isinstance(size, int) else 1 for size in shape]
+        data = (np.arange(np.prod(sizes, dtype=int)) % 3 + 1).reshape(sizes).astype(dtype.numpy())
+        failures = []
+        for operator in operators:
+            ends = (onnx.helper.make_tensor_value_info(name, dtype, shape) for name in "xy")
+            node = onnx.helper.make_node(operator, ["x"] * (1 + (operator == "Add")), ["y"], "node")
+            graph = onnx.helper.make_graph([node], "simplest", [next(ends)], [next(ends)])
+            opset = onnx.helper.make_opsetid("", versions[0])
+            model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=versions[1])
+            failures.append(self._bench.judge(Specimen(ir.from_proto(model), {"x": data})))
+            if failures[-1] is None:
+                return None
+        return failures[0]

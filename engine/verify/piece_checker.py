@@ -1,0 +1,191 @@
+"""Compares the two sides of one piece."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+
+from ..backends.runtime import CannotRun, Provider
+from ..harness import claims, results
+from ..harness.arrays import arrays_in, same
+from ..harness.fallback import Rerun
+from ..harness.inputs import piece_inputs
+from ..harness.interpreter import Interpreter, Scope
+from ..harness.kernels import Machine, NoKernel
+from ..harness.snapshot import Block, Step, is_random
+from . import ties
+from .kernel_cache import Recall
+from .pieces import History, Piece
+
+_MOST_ELEMENTS = 1 << 27  # that one node may be asked to make
+
+
+@dataclass(frozen=True)
+class Agrees:
+    deviation: float
+
+
+@dataclass(frozen=True)
+class Differs:
+    how: str
+    outside_assumption: bool = False
+
+
+@dataclass(frozen=True)
+class NotCompared:
+    reason: str
+    lacks_kernel: bool = False  # the old side ran, and the runtime does not have the new one
+
+
+Finding = Agrees | Differs | NotCompared
+
+
+class _Random(CannotRun):
+    pass
+
+
+class Bench:
+    """The rule is judged on the CPU. Another provider then runs the new side as well."""
+
+    def __init__(self, history: History, provider: Provider) -> None:
+        rules = {piece.rule for piece in history.pieces if piece.rule}
+        declared = [signature for rule in rules for signature in claims.signatures_in(rule)]
+        machine = partial(Machine, declared=declared, most_elements=_MOST_ELEMENTS)
+        self.cpu = machine(Provider.open("cpu"))
+        self.run = Recall(self.cpu.run)
+        self._provider, self._machine = provider, machine(provider)
+        self._on_cpu = Interpreter(self._run_on_cpu, history.constants)
+        self.rerun = Rerun(self._machine, self.cpu, NoKernel)
+        self._on_provider = Interpreter(self.rerun, history.constants)
+        #: Each piece's `within`: the widest on the values that reached it in the original.
+        self.within = {piece: self._tolerance(piece, Scope()) for piece in history.pieces}
+        self._leaning = [Interpreter(r, history.constants) for r in ties.leaning(self._run_on_cpu)]
+        #: The largest share of a piece's integers that lay next to a tie, and went the other way.
+        self.tipped: dict[Piece, float] = {}
+        self.provider_differs = False  # from the CPU, in a way that is not held against a rule
+
+    def on_generated(self, piece: Piece) -> Finding:
+        """Compare at two sizes, on values within the rule's assumptions."""
+        only_new = set(piece.after.free).difference(piece.before.free, piece.contents)
+        if not piece.rule and not only_new.isdisjoint(piece.inputs):
+            return NotCompared("its two sides read different values")
+        facts = {value: fact for value, fact in piece.inputs.items() if value not in piece.contents}
+        agreed: list[Agrees] = []
+        outcome: Finding = NotCompared("no inputs could be made for it")
+        for floats in piece_inputs.intervals([piece.rule] if piece.rule else []):
+            for values in piece_inputs.piece_inputs(facts, floats):
+                outcome = self.compare(piece, Scope({**values, **piece.contents}), True)
+                if isinstance(outcome, Agrees):
+                    agreed.append(outcome)
+                elif isinstance(outcome, Differs) or outcome.lacks_kernel:
+                    return outcome
+                if len(agreed) == (2 if facts else 1):
+                    break
+            if agreed:
+                return Agrees(max(agreement.deviation for agreement in agreed))
+        return outcome
+
+    def compare(self, piece: Piece, scope: Scope, generated: bool = False) -> Finding:
+        """Compare on the inputs in `scope`."""
+        seen = scope.inner({})
+        try:
+            expected = self._on_cpu.run(piece.before, seen)
+        except CannotRun as error:
+            return NotCompared(str(error))
+        holds = claims.hold(piece.rule.assumptions if piece.rule else (), self._bound(piece, seen))
+        within = self._tolerance(piece, seen)
+        if not generated:
+            self.within[piece] = max(self.within[piece], within)
+        if generated and holds is False:
+            return NotCompared("no inputs were found that meet its assumption")
+        if generated and results.says_nothing(expected):
+            return NotCompared("it gives nothing but NaN on generated inputs")
+        try:
+            actual = self._on_cpu.run(piece.after, scope.inner({}))
+            how = self._difference(piece, scope, within, expected, actual)
+        except (NoKernel, _Random) as error:
+            return NotCompared(str(error), isinstance(error, NoKernel))
+        except CannotRun as error:
+            how = f"the replacement fails: {error}"
+        if how and generated and holds is None:
+            return NotCompared("its assumption cannot be tested on generated inputs")
+        if how:
+            return Differs(how, holds is not True)
+        if self._provider.name != "cpu" and (
+            how := self._provider_fault(piece, scope, within, expected)
+        ):
+            return Differs(f"on {self._provider.name}, though not on the CPU, {how}")
+        return Agrees(results.deviation(expected, actual))
+
+    def _bound(self, piece: Piece, scope: Scope) -> claims.Concrete:
+        return claims.concrete(piece.bindings, partial(self._on_cpu.read, scope=scope))
+
+    def _tolerance(self, piece: Piece, scope: Scope) -> float:
+        return claims.tolerance(piece.rule, self._bound(piece, scope)) if piece.rule else 0.0
+
+    def _difference(
+        self, piece: Piece, scope: Scope, within: float, expected: list[Any], actual: list[Any]
+    ) -> str | None:
+        wanted, found = arrays_in(expected), arrays_in(actual)
+        if len(wanted) == len(found) and all(map(same, wanted, found)):
+            return None
+        inputs = arrays_in([self._on_cpu.read(value, scope) for value in piece.inputs])
+        differ = partial(results.difference, input_scale=results.scale(inputs), within=within)
+        if differ(expected, actual) is None:
+            return None
+        # Cancellation and steps make much of rounding. The old side shows where, and how much.
+        shaken = list(self._shaken(piece.before, scope))
+        slack = partial(results.slack, shaken)
+        how = differ(expected, actual, slack=slack)
+        return how and differ(expected, self._settled(piece, scope, expected, actual), slack=slack)
+
+    def _settled(
+        self, piece: Piece, scope: Scope, expected: list[Any], actual: list[Any]
+    ) -> list[Any]:
+        if not any(str(op.step) == "QuantizeLinear" for op in piece.after.ops):
+            return actual
+        leaned = (side.run(piece.after, scope.inner({})) for side in self._leaning)
+        settled = list(map(ties.settled, expected, actual, *leaned))
+        shares = map(ties.share_tipped, actual, settled)
+        self.tipped[piece] = max(self.tipped.get(piece, 0.0), *shares)
+        return settled
+
+    def _shaken(self, block: Block, scope: Scope) -> Iterable[list[Any]]:
+        for draw in range(results.DRAWS):
+            moved: dict[ir.Value, Any] = {
+                value: results.disturbed(self._on_cpu.read(value, scope), draw, salt=index)
+                for index, value in enumerate(block.free)
+                if value in scope.values
+            }
+            try:
+                yield self._on_cpu.run(block, scope.inner(moved))
+            except CannotRun:
+                continue
+
+    def _provider_fault(
+        self, piece: Piece, scope: Scope, within: float, expected: list[Any]
+    ) -> str | None:
+        difference = partial(self._difference, piece, scope, within)
+        try:
+            actual = self._on_provider.run(piece.after, scope.inner({}))
+            if (how := difference(expected, actual)) is None:
+                return None
+            own = self._on_provider.run(piece.before, scope.inner({}))
+        except CannotRun as error:
+            return f"it fails: {error}"
+        if difference(expected, results.with_nan_of(expected, actual)) and difference(own, actual):
+            return how
+        self.provider_differs = True
+        return None
+
+    def _run_on_cpu(self, step: Step, inputs: list[Any]) -> list[Any]:
+        if is_random(step, inputs):
+            raise _Random(f"{step} is random")
+        try:
+            return self.run(step, inputs)
+        except NoKernel:
+            return self._machine.run(step, inputs)  # some kernels exist only there

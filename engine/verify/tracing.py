@@ -1,0 +1,146 @@
+"""Runs of the original that look at, or disturb, the values which rewrites replaced."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import onnx_ir as ir
+
+from .. import progress
+from ..backends.runtime import CannotRun
+from ..harness import results
+from ..harness.interpreter import Interpreter, Scope
+from ..harness.snapshot import Block, Op, ops_in
+from . import ties
+from .piece_checker import Bench, Differs, Finding, NotCompared
+from .pieces import History, Piece
+
+_MOST_VISITS = 16  # of one loop body or function
+
+
+class _Run(Interpreter):
+    """Drops each value of the main graph after its last use, unless it is to be kept."""
+
+    def __init__(self, history: History, bench: Bench, kept: set[ir.Value]) -> None:
+        super().__init__(bench.run, history.constants)
+        self._original, self._count = history.original, 0
+        last_use = {value: op for op in self._original.ops for value in op.reads}
+        self._ends: dict[Op, list[ir.Value]] = defaultdict(list)
+        for value in last_use.keys() - kept - set(self._original.outputs):
+            self._ends[last_use[value]].append(value)
+
+    def start(self, feed: Mapping[ir.Value, Any]) -> list[Any]:
+        return self.run(self._original, Scope(dict(feed)))
+
+    def release(self, op: Op, scope: Scope) -> None:
+        self._count += 1
+        progress.pulse("verifying: {:,} nodes run one by one", self._count)
+        for value in self._ends.get(op, ()):
+            scope.values.pop(value, None)
+
+
+class Follow(_Run):
+    """Compares each piece on the values that reach it in the original, where any do."""
+
+    def __init__(self, history: History, bench: Bench) -> None:
+        self._recipes, self._bench = history.recipes, bench
+        kept = {value for piece in history.pieces for value in piece.inputs}
+        super().__init__(history, bench, kept.union(*map(_sources, history.recipes.values())))
+        self._pieces: dict[ir.Graph | None, list[Piece]] = defaultdict(list)
+        for piece in history.pieces:
+            self._pieces[piece.graph].append(piece)
+        self._visits: dict[ir.Graph | None, int] = {}
+        self.outcomes: dict[Piece, Finding] = {}
+        self.ran: set[Block] = set()
+
+    def follow(self, feed: Mapping[ir.Value, Any]) -> None:
+        self._visits = defaultdict(int)
+        with suppress(CannotRun):
+            self.start(feed)
+
+    def follow_if_fair(self, feed: Mapping[ir.Value, Any]) -> bool:
+        """A feed that shows a difference only by breaking a rule's assumption is not counted."""
+        outcomes, ran = dict(self.outcomes), set(self.ran)
+        self.follow(feed)
+        if any(isinstance(o, Differs) and o.outside_assumption for o in self.outcomes.values()):
+            self.outcomes = outcomes
+            self.ran &= ran
+            return False
+        return True
+
+    def apply(self, op: Op, scope: Scope) -> None:
+        with suppress(CannotRun):  # what does not depend on this node still runs
+            super().apply(op, scope)
+        self.release(op, scope)
+
+    def run(self, block: Block, scope: Scope) -> list[Any]:
+        self.ran.add(block)
+        try:
+            return super().run(block, scope)
+        finally:
+            self._visits[block.graph] += 1
+            if self._visits[block.graph] <= _MOST_VISITS:
+                pieces = self._pieces[block.graph]
+                for place, piece in enumerate(pieces):
+                    progress.pulse("verifying: piece {:,} of {:,}", place + 1, len(pieces))
+                    self._compare(piece, scope)
+
+    def _compare(self, piece: Piece, scope: Scope) -> None:
+        earlier = self.outcomes.get(piece)
+        if isinstance(earlier, Differs):
+            return
+        try:
+            given = {value: self._fetch(value, scope) for value in piece.inputs}
+        except CannotRun:
+            return
+        outcome = self._bench.compare(piece, Scope(given, scope.attributes))
+        if not isinstance(outcome, NotCompared):
+            self.outcomes[piece] = outcome
+
+    def _fetch(self, wanted: ir.Value, scope: Scope) -> Any:
+        """A value of the graph as it was mid-way, worked out from the original's."""
+        pending, entered = [wanted], set()
+        while pending:
+            value = pending[-1]
+            recipe = None if value in scope.values else self._recipes.get(value)
+            if recipe is not None and value not in entered:
+                entered.add(value)
+                pending += _sources(recipe)
+                continue
+            pending.pop()
+            if isinstance(recipe, Op):
+                Interpreter.apply(self, recipe, scope)
+            elif recipe is not None:
+                scope.values[value] = self.read(recipe, scope)
+        return self.read(wanted, scope)
+
+
+class Shake(_Run):
+    """Shows how far the outputs move when replaced values are off by what their rules allow."""
+
+    def __init__(self, history: History, bench: Bench, draw: int) -> None:
+        super().__init__(history, bench, set())
+        self._draw = draw
+        self._within: dict[ir.Value, float] = defaultdict(float)
+        self._tipped: dict[ir.Value, float] = defaultdict(float)
+        called = [value for op in ops_in(history.original) if op.function for value in op.outputs]
+        for piece in history.pieces:
+            for value in piece.places or called:  # it lies in a copy of a function
+                self._within[value] += bench.within[piece]
+                self._tipped[value] = max(self._tipped[value], bench.tipped.get(piece, 0.0))
+
+    def apply(self, op: Op, scope: Scope) -> None:
+        super().apply(op, scope)
+        for value in op.outputs:
+            if value in self._within and value in scope.values:
+                salt = len(scope.own)
+                moved = results.disturbed(
+                    scope.values[value], self._draw, self._within[value], salt
+                )
+                scope.values[value] = ties.tipped(moved, self._tipped[value], self._draw, salt)
+        self.release(op, scope)
+
+
+def _sources(recipe: ir.Value | Op) -> list[ir.Value]:
+    return recipe.reads if isinstance(recipe, Op) else [recipe]
