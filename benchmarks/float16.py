@@ -23,7 +23,7 @@ from onnx_rules.goals.retyping import Units
 from onnx_rules.graph.backup import copy_of
 from onnx_rules.graph.traversal import model_nodes
 from onnx_rules.harness.executor import gap
-from onnx_rules.harness.stepwise import Stepwise
+from onnx_rules.harness.stepwise import NodeExecutor
 
 MODELS = "magika ocr-cls ocr-rec silero-vad minilm bert-dynamo resnet50-dynamo smollm2-dynamo piper"
 LAYERS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -43,7 +43,7 @@ def peer(folder: Path, result: Path) -> None:
 
 def figures(result: Path, folder: Path, runs: list) -> str:
     model = copy_of(storage.load(result).model)  # sorted, which the peer's is not
-    steps = Stepwise(model)
+    steps = NodeExecutor(model)
     try:
         error = max(gap(expected, steps.outputs(feed)) for feed, expected in runs)
     except CannotRun:
@@ -61,7 +61,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.names:
         folder, cells = arguments.corpus / name, [name]
-        original = Stepwise(copy_of(storage.load(folder / "model.onnx").model))
+        original = NodeExecutor(copy_of(storage.load(folder / "model.onnx").model))
         feeds = [dict(np.load(path)) for path in sorted(folder.glob("feeds-*.npz"))]
         runs = [(feed, original.outputs(feed)) for feed in feeds]
         for convert in (ours, peer):

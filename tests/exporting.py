@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 import support
 
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 TYPES = {"f": "float", "i": "int64", "b": "bool"}
@@ -33,7 +33,7 @@ def export(inputs, body, rank, opset=18, **constants):
 
 def freed(proto, shapes, **options):
     model = ir.from_proto(proto)
-    job = Job(shapes=tuple((name, tuple(dims)) for name, dims in shapes.items()), **options)
+    job = Options(shapes=tuple((name, tuple(dims)) for name, dims in shapes.items()), **options)
     report = Pipeline(job).run(model)
     return ir.to_proto(model), report
 

@@ -10,10 +10,10 @@ from ..graph.body import Body
 class Objection(NamedTuple):
     reason: str
     #: Nodes before it, without which it would be taken.
-    company: tuple[ir.Node, ...] = ()
+    predecessors: tuple[ir.Node, ...] = ()
     #: It is to a result, such as its rank, whatever computes that.
     is_to_value: bool = False
 
 
-class Judge(Protocol):
+class NodeCheck(Protocol):
     def objection(self, node: ir.Node, body: Body) -> Objection | None: ...

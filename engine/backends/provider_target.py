@@ -26,7 +26,7 @@ _CONTROL_FLOW = {
 }
 
 
-class ProviderJudge:
+class ProviderCheck:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._answers: dict[bytes, bool] = {}

@@ -25,12 +25,12 @@ class Rejections:
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         for rule, outcome in self._outcomes(node, body):
             if isinstance(outcome, Match):
-                company = tuple(other for other in outcome.nodes if other is not node)
+                predecessors = tuple(other for other in outcome.nodes if other is not node)
                 reason = " ".join(rule.doc.split()).removesuffix(".") or f"`{rule.span.brief}`"
-                return Objection(f"{self._name}: {reason}", company, rule in self._of_values)
+                return Objection(f"{self._name}: {reason}", predecessors, rule in self._of_values)
         return None
 
-    def doubt(self, node: ir.Node, body: Body) -> str:
+    def why_undecided(self, node: ir.Node, body: Body) -> str:
         """Why a line can neither reject nor clear the node; empty if all can."""
         for rule, outcome in self._outcomes(node, body):
             if isinstance(outcome, Decline):
@@ -53,16 +53,16 @@ class Rejections:
             for value in (value for value in node.outputs if value.name != ""):
                 yield rule, Match({p.names(rule.roots[0])[0]: value}, (node,), [value])
         for rule in self._index.candidates(node):
-            matching = _Doubting(body)
+            matching = _RecordingUnknowns(body)
             yield from ((rule, m) for m in self._index.matcher(rule).matches(matching, node))
-            yield from ((rule, doubt) for doubt in matching.doubts)
+            yield from ((rule, why_undecided) for why_undecided in matching.undecided)
 
 
-class _Doubting(Matching):
+class _RecordingUnknowns(Matching):
     def __init__(self, body: Body) -> None:
         super().__init__(body)
-        self.doubts: list[Decline] = []
+        self.undecided: list[Decline] = []
 
     def miss(self, pattern: p.Pattern, why: Miss, found: Any, bound: Bindings) -> None:
         if why in (Miss.UNKNOWN, Miss.OPSET):
-            self.doubts.append(found)
+            self.undecided.append(found)

@@ -10,7 +10,7 @@ from onnx_rules.dsl.rules import Rule
 
 from ..errors import UsageError
 from ..graph.body import Body
-from .objection import Judge, Objection
+from .objection import NodeCheck, Objection
 from .rejections import Rejections
 from .runners import Runner
 
@@ -18,41 +18,41 @@ from .runners import Runner
 @dataclass(frozen=True)
 class Target:
     name: str
-    judges: tuple[Judge, ...] = ()
+    checks: tuple[NodeCheck, ...] = ()
     rules: tuple[Rule, ...] = ()  # its own ways round
     opsets: range | None = None
     runner: Runner | None = None
     #: Its runner has the last word, so what the judges say is only where a search starts.
-    is_advice: bool = False
+    is_advisory: bool = False
     #: The line by which a target file builds on this one.
     heading: str = ""
     warnings: tuple[str, ...] = ()
     notice: str = ""  # for each model's report
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
-        return next(filter(None, (judge.objection(node, body) for judge in self.judges)), None)
+        return next(filter(None, (check.objection(node, body) for check in self.checks)), None)
 
-    def doubt(self, node: ir.Node, body: Body) -> str:
-        doubts = (j.doubt(node, body) for j in self.judges if isinstance(j, Rejections))
-        return next(filter(None, doubts), "")
+    def why_undecided(self, node: ir.Node, body: Body) -> str:
+        undecided = (j.why_undecided(node, body) for j in self.checks if isinstance(j, Rejections))
+        return next(filter(None, undecided), "")
 
     def rejects_outright(self, node: ir.Node, body: Body) -> bool:
         """Whether a `reject` line is about this operator, rather than its values."""
-        found = (j.objection(node, body) for j in self.judges if isinstance(j, Rejections))
+        found = (j.objection(node, body) for j in self.checks if isinstance(j, Rejections))
         return any(objection and not objection.is_to_value for objection in found)
 
     @property
-    def looks_closely(self) -> bool:
+    def has_reject_lines(self) -> bool:
         """Whether it may take one spelling of an operator and not another."""
-        return any(isinstance(judge, Rejections) for judge in self.judges)
+        return any(isinstance(check, Rejections) for check in self.checks)
 
     def rejecting(self, rules: tuple[Rule, ...]) -> Target:
-        judges = (*self.judges, Rejections(self.name, rules)) if rules else self.judges
-        return replace(self, judges=judges)
+        checks = (*self.checks, Rejections(self.name, rules)) if rules else self.checks
+        return replace(self, checks=checks)
 
     def on_paper(self, why: str) -> Target:
         notice = f"nothing was run, so the target file of {self.name} alone decided: {why}"
-        return replace(self, runner=None, is_advice=False, notice=notice)
+        return replace(self, runner=None, is_advisory=False, notice=notice)
 
     def check_opset(self, opset: int | None) -> None:
         if opset is not None and self.opsets and opset not in self.opsets:

@@ -51,7 +51,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Case:
+class RuleCase:
     opset: int
     leaves: Sequence[Leaf]
     # Makes a fresh model. With true, the inputs have their concrete shapes.
@@ -64,7 +64,7 @@ class Case:
 
 def assemble(
     opset: int, leaves: Sequence[Leaf], steps: Sequence[Step], outputs: Sequence[str], seen: Values
-) -> Case:
+) -> RuleCase:
     """`seen` holds every value as it was on the leaves' samples."""
 
     def model(concrete: bool) -> ir.Model:
@@ -84,7 +84,7 @@ def assemble(
         )
         return ir.Model(graph, ir_version=IR_VERSION)
 
-    return Case(opset, leaves, model)
+    return RuleCase(opset, leaves, model)
 
 
 def _leaf_value(leaf: Leaf, concrete: bool) -> ir.Value:

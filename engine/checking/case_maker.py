@@ -17,14 +17,14 @@ from onnx_rules.dsl.terms import Term
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Values
 from ..harness.claims import variables
-from ..harness.kernels import Machine, Malformed, NoKernel, by_reference
+from ..harness.kernels import KernelRunner, Malformed, NoKernel, by_reference
 from ..harness.snapshot import Step
 from ..operators.decline import Decline
 from ..rewriting.build.evaluator import value_of
-from .case import TYPES, UNKNOWN, Case, NoCase, Shape, Want, assemble
+from .case import TYPES, UNKNOWN, NoCase, RuleCase, Shape, Want, assemble
 from .choices import Choices
 from .examples import SIZES, Pins
-from .hints import Clues, bound_in
+from .hints import RuleHints, bound_in
 from .leaves import Leaves
 from .recipes import make
 
@@ -35,14 +35,16 @@ RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
 class CaseMaker:
     """Tensors are known by name; `values` has what each holds on the leaves' samples."""
 
-    def __init__(self, clues: Clues, pins: Pins, choices: Choices, machine: Machine) -> None:
-        self.clues, self.pins, self.choices = clues, pins, choices
-        self._machine = machine
-        self.opset = pins.opset or choices.pick("opset", clues.opsets)
-        usual = [dtype for dtype in _USUAL_TYPES if dtype in clues.data_types]
-        self.dtype = pins.main_type or choices.pick("type", (*usual, *clues.types * 5))
+    def __init__(
+        self, hints: RuleHints, pins: Pins, choices: Choices, kernels: KernelRunner
+    ) -> None:
+        self.hints, self.pins, self.choices = hints, pins, choices
+        self._kernels = kernels
+        self.opset = pins.opset or choices.pick("opset", hints.opsets)
+        usual = [dtype for dtype in _USUAL_TYPES if dtype in hints.data_types]
+        self.dtype = pins.main_type or choices.pick("type", (*usual, *hints.types * 5))
         # A guard may ask for a size beyond the usual ones.
-        named = [int(n) + 1 for n in clues.guard_numbers if 6 <= n <= 4096][:3]
+        named = [int(n) + 1 for n in hints.guard_numbers if 6 <= n <= 4096][:3]
         self._sizes = (*SIZES, *named, *(size - 1 for size in named))
         self.values: Values = {}
         self.tensors: dict[str, str] = {}  # by the rule's names
@@ -52,9 +54,9 @@ class CaseMaker:
         self.leaves = Leaves(self)
         self._steps: list[Step] = []
 
-    def case(self) -> Case:
+    def case(self) -> RuleCase:
         want, outputs = Want(self.dtype, self.theme()), list[str]()
-        for root in self.clues.rule.roots:
+        for root in self.hints.rule.roots:
             part = self.resolve(root)
             if isinstance(part, p.Siblings):
                 outputs += self._siblings(part, want)
@@ -72,7 +74,7 @@ class CaseMaker:
         return assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
 
     def label(self, pattern: p.Pattern) -> str:
-        return pattern.name if isinstance(pattern, p.Bind) else f"#{self.clues.parts.get(pattern)}"
+        return pattern.name if isinstance(pattern, p.Bind) else f"#{self.hints.parts.get(pattern)}"
 
     def resolve(self, pattern: p.Pattern | None) -> p.Pattern | None:
         """The pattern with its alternative chosen; None if it is to be absent."""
@@ -200,7 +202,7 @@ class CaseMaker:
 
     def _used(self, name: str) -> str:
         """Read a result with one more node, since a graph's own outputs must keep their names."""
-        matched = {node.signature.name for node in self.clues.nodes}
+        matched = {node.signature.name for node in self.hints.nodes}
         operator = "Transpose" if "Identity" in matched else "Identity"
         self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
         return step.outputs[0]
@@ -224,7 +226,7 @@ class CaseMaker:
 
     def wish(self, name: str, aspect: str) -> Any:
         """Mostly, what a guard compares this aspect of the name with."""
-        wishes = self.clues.wishes.get((name, aspect))
+        wishes = self.hints.wishes.get((name, aspect))
         if not wishes or self.choices.rarely(f"defy {aspect} {name}", 5):
             return UNKNOWN
         wish = self.choices.pick(f"wish {aspect} {name}", wishes)
@@ -242,7 +244,7 @@ class CaseMaker:
         arguments = [self.values[name] if name else None for name in step.inputs]
         try:
             try:
-                results = self._machine.run(step, arguments)
+                results = self._kernels.run(step, arguments)
             except NoKernel as error:
                 # An example can be seen to fire even where it cannot be compared.
                 if not self.pins.exact or step.domain or isinstance(error, Malformed):

@@ -14,9 +14,9 @@ from ..harness.arrays import Array
 from ..harness.kernels import type_name
 from .evidence import counterexample
 from .providers import ProviderRun
-from .search import Search
+from .search import CaseSearch
 from .shrink import shrink
-from .trial import Outcome, Trial
+from .trial import Trial, TrialResult
 from .verdict import Exhausted, Verdict
 
 _EFFORT = 11_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
@@ -43,7 +43,7 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
             assert outcome.fault
             moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
             reason = _about(search, moved + outcome.fault.reason)
-            found = counterexample(outcome, search.trial.machine)
+            found = counterexample(outcome, search.trial.kernels)
             return verdict(
                 verdict="refuted", reason=reason, counterexample=found, notes=_stand_ins([search])
             )
@@ -65,26 +65,26 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
     )
 
 
-def searched(rule: Rule, members: int, share: float = 1.0) -> Search:
+def searched(rule: Rule, members: int, share: float = 1.0) -> CaseSearch:
     """If the runtime loads no original, onnx's reference implementation stands in for it."""
     effort = int(share * max(_EFFORT // members, _LEAST_EFFORT))
-    search = Search(Trial(rule), effort, exhausts=share >= 1)
+    search = CaseSearch(Trial(rule), effort, exhausts=share >= 1)
     search.run()
     if not (search.passed or search.refuted) and search.trial.refused:
-        search = Search(Trial(rule, set(search.trial.refused)), effort, exhausts=share >= 1)
+        search = CaseSearch(Trial(rule, set(search.trial.refused)), effort, exhausts=share >= 1)
         search.run()
     return search
 
 
-def _stand_ins(searches: Sequence[Search]) -> list[str]:
+def _stand_ins(searches: Sequence[CaseSearch]) -> list[str]:
     names = ", ".join(
-        sorted({name for search in searches for name in search.trial.machine.lacking})
+        sorted({name for search in searches for name in search.trial.kernels.lacking})
     )
     note = f"onnxruntime cannot load {names} here, so onnx's reference implementation computed it"
     return [note] if names else []
 
 
-def _exhausted(searches: Sequence[Search]) -> list[Exhausted]:
+def _exhausted(searches: Sequence[CaseSearch]) -> list[Exhausted]:
     """What holds for every member is said once."""
     first, *others = each = [search.exhausted for search in searches]
     common = [claim for claim in first if all(claim in claims for claims in others)]
@@ -96,38 +96,40 @@ def _exhausted(searches: Sequence[Search]) -> list[Exhausted]:
     ]
 
 
-def _about(search: Search, text: str) -> str:
+def _about(search: CaseSearch, text: str) -> str:
     return f"for {search.trial.member}, {text}" if search.trial.member else text
 
 
-def _why_unchecked(search: Search) -> str:
+def _why_unchecked(search: CaseSearch) -> str:
     if search.unmade:
         return _about(search, search.unmade)
     if search.passed:
         return ""
     hint = "Add an `example` that onnxruntime can run"
-    if any(not s.has_schema and not s.means for s in search.trial.clues.signatures):
+    if any(not s.has_schema and not s.means for s in search.trial.hints.signatures):
         hint += ", or give its `op` a `means`"
     return _about(search, f"no case could be compared: {search.obstacle.rstrip('.')}. {hint}")
 
 
-def _types(search: Search) -> set[str]:
+def _types(search: CaseSearch) -> set[str]:
     return {type_name(a.dtype) for outcome in search.passed for a in _data(outcome)}
 
 
-def _data(outcome: Outcome) -> list[Array]:
+def _data(outcome: TrialResult) -> list[Array]:
     """The inputs, without those that are only shapes and axes; else the constants."""
     assert outcome.case and outcome.plans
     inputs = [leaf.sample for leaf in outcome.case.inputs if not leaf.fixed]
     return inputs or list(outcome.plans[0].constants.values())[:1]
 
 
-def _notes(searches: Sequence[Search]) -> list[str]:
+def _notes(searches: Sequence[CaseSearch]) -> list[str]:
     notes = _stand_ins(searches)
-    if doubted := sorted({kernel for search in searches for kernel in search.trial.judge.doubted}):
+    if faulty_kernels := sorted(
+        {kernel for search in searches for kernel in search.trial.judge.faulty_kernels}
+    ):
         notes.append(
             "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
-            f"disagree on some inputs of {', '.join(doubted)}"
+            f"disagree on some inputs of {', '.join(faulty_kernels)}"
         )
     picks = [
         (label, outcome.choices)

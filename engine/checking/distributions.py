@@ -13,19 +13,19 @@ from ..harness import random_values
 from ..harness.arrays import Array, Values, is_float
 from ..harness.claims import hold, variables
 from .case import Leaf
-from .hints import Clues
+from .hints import RuleHints
 from .plan import Plan
 
-_INTEGER_MOODS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
-MOODS = (*_INTEGER_MOODS, "tiny", "infinite", "nan")
+_INTEGER_DISTRIBUTIONS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
+DISTRIBUTIONS = (*_INTEGER_DISTRIBUTIONS, "tiny", "infinite", "nan")
 # In a mixed feed each input has a mood of its own, which may also be one of these.
-_MIXED = (*MOODS[:-4], *MOODS[-3:], "ordinary", "level", "zero")
+_MIXED = (*DISTRIBUTIONS[:-4], *DISTRIBUTIONS[-3:], "ordinary", "level", "zero")
 
 
 class Feeds:
-    def __init__(self, clues: Clues) -> None:
-        self._clues = clues
-        self._assumptions = conjuncts(*clues.rule.assumptions)
+    def __init__(self, hints: RuleHints) -> None:
+        self._hints = hints
+        self._assumptions = conjuncts(*hints.rule.assumptions)
         self._admitted: dict[tuple[str, np.dtype[Any], bytes], bool] = {}
         self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
 
@@ -35,11 +35,13 @@ class Feeds:
         """If `brief`, only the ordinary feed and two others."""
         free = [leaf for leaf in inputs if not leaf.fixed and leaf.sample.size]
         fixed = {leaf.name: leaf.sample for leaf in inputs}
-        own = [*self._clues.numbers, *_numbers_in(plan)]
+        own = [*self._hints.numbers, *_numbers_in(plan)]
         floats = any(is_float(leaf.sample.dtype) for leaf in free)
-        first, *others = (MOODS if floats else _INTEGER_MOODS) if free else MOODS[:1]
-        for mood in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
-            yield fixed | {leaf.name: self._draw(leaf, mood, own, rng) for leaf in free}
+        first, *others = (
+            (DISTRIBUTIONS if floats else _INTEGER_DISTRIBUTIONS) if free else DISTRIBUTIONS[:1]
+        )
+        for distribution in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
+            yield fixed | {leaf.name: self._draw(leaf, distribution, own, rng) for leaf in free}
 
     def beside(self, columns: Values, others: Sequence[Leaf]) -> Iterator[Values]:
         """The columns several times, each time beside other samples of the other inputs."""
@@ -53,12 +55,15 @@ class Feeds:
             values = random_values.within(values, leaf.bounds)
             return random_values.draw(rng, values if len(values) else leaf.sample.ravel(), shape)
 
-        def pooled(leaf: Leaf, moods: Sequence[str]) -> Array:
-            pools = [self._pool(leaf.name, leaf.sample.dtype, mood) for mood in moods]
+        def pooled(leaf: Leaf, distributions: Sequence[str]) -> Array:
+            pools = [
+                self._pool(leaf.name, leaf.sample.dtype, distribution)
+                for distribution in distributions
+            ]
             return drawn(leaf, np.concatenate(pools))
 
-        for moods in (("ordinary",), ("level", "huge", "tiny", "nan")):
-            yield columns | {leaf.name: pooled(leaf, moods) for leaf in others}
+        for distributions in (("ordinary",), ("level", "huge", "tiny", "nan")):
+            yield columns | {leaf.name: pooled(leaf, distributions) for leaf in others}
         for place in range(5):
             yield columns | {leaf.name: drawn(leaf, _edge(leaf, place)) for leaf in others}
         alike = {column.dtype: column for column in columns.values()}
@@ -67,32 +72,34 @@ class Feeds:
                 leaf.name: alike.get(leaf.sample.dtype, pooled(leaf, ["ties"])) for leaf in others
             }
 
-    def _draw(self, leaf: Leaf, mood: str, own: list[float], rng: np.random.Generator) -> Array:
+    def _draw(
+        self, leaf: Leaf, distribution: str, own: list[float], rng: np.random.Generator
+    ) -> Array:
         dtype = leaf.sample.dtype
-        if mood == "mixed":
-            mood = _MIXED[rng.integers(len(_MIXED))]
-        if mood == "own":
+        if distribution == "mixed":
+            distribution = _MIXED[rng.integers(len(_MIXED))]
+        if distribution == "own":
             values = self._admissible(leaf.name, random_values.around(own, dtype))
         else:
-            values = self._pool(leaf.name, dtype, mood)
+            values = self._pool(leaf.name, dtype, distribution)
         values = random_values.within(values, leaf.bounds)
         if not len(values):
             values = random_values.within(self._pool(leaf.name, dtype, "level"), leaf.bounds)
         if not len(values):
             return leaf.sample
-        if mood == "level":
+        if distribution == "level":
             values = random_values.draw(rng, values, (1,))
         return random_values.draw(rng, values, leaf.sample.shape)
 
-    def _pool(self, name: str, dtype: np.dtype[Any], mood: str) -> Array:
-        if (name, dtype, mood) not in self._pools:
-            if mood == "level":
+    def _pool(self, name: str, dtype: np.dtype[Any], distribution: str) -> Array:
+        if (name, dtype, distribution) not in self._pools:
+            if distribution == "level":
                 kinds = [random_values.pool(dtype, kind) for kind in ("ties", "large", "infinite")]
-                values = np.concatenate([*kinds, random_values.around(self._clues.numbers, dtype)])
+                values = np.concatenate([*kinds, random_values.around(self._hints.numbers, dtype)])
             else:
-                values = random_values.pool(dtype, mood)
-            self._pools[name, dtype, mood] = self._admissible(name, values)
-        return self._pools[name, dtype, mood]
+                values = random_values.pool(dtype, distribution)
+            self._pools[name, dtype, distribution] = self._admissible(name, values)
+        return self._pools[name, dtype, distribution]
 
     def _admissible(self, name: str, values: Array) -> Array:
         """The values that meet every assumption which is about this name alone."""

@@ -89,15 +89,15 @@ def fill_attributes(form: NodeForm, rank: int) -> None:
 
 
 def _options(form: NodeForm, attribute: Attribute) -> Sequence[Any]:
-    name, clues = attribute.name, form.maker.clues
+    name, hints = attribute.name, form.maker.hints
     if name in _TYPE_ATTRIBUTES:
-        return (form.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(clues.types)
+        return (form.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(hints.types)
     listed = _OPTIONS.get(f"{form.operator}.{name}") or _OPTIONS.get(name)
     if listed and form.target.has_schema:
         return listed
     usual = _BY_TYPE.get(attribute.type, (attribute.default,))
     if attribute.type is AttributeType.FLOAT:
-        return (*usual, *clues.numbers[:6])
+        return (*usual, *hints.numbers[:6])
     return usual if attribute.default is None else (attribute.default, *usual)
 
 

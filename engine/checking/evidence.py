@@ -13,19 +13,19 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Array, Values
-from ..harness.kernels import Machine
+from ..harness.kernels import KernelRunner
 from .plan import Plan
-from .trial import Outcome
+from .trial import TrialResult
 from .verdict import Counterexample, indented
 
 
-def counterexample(outcome: Outcome, machine: Machine) -> Counterexample:
+def counterexample(outcome: TrialResult, kernels: KernelRunner) -> Counterexample:
     assert outcome.case and outcome.fault
     case = outcome.case
     feed = outcome.fault.feed or {leaf.name: leaf.sample for leaf in case.inputs}
     model = ir.to_proto(case.model(False))
-    expected = _results(Plan(case.model(False)), feed, machine)
-    actual = _results(outcome.plans[1], feed, machine) if outcome.plans else []
+    expected = _results(Plan(case.model(False)), feed, kernels)
+    actual = _results(outcome.plans[1], feed, kernels) if outcome.plans else []
     lines = [f"at opset {case.opset}:", *indented(_text(model))]
     if outcome.rewritten:
         lines += ["is rewritten to:", *indented(_text(ir.to_proto(outcome.rewritten)))]
@@ -46,9 +46,9 @@ def counterexample(outcome: Outcome, machine: Machine) -> Counterexample:
     return Counterexample(lines, record, model.SerializeToString(), inputs.getvalue())
 
 
-def _results(plan: Plan, feed: Values, machine: Machine) -> list[Array]:
+def _results(plan: Plan, feed: Values, kernels: KernelRunner) -> list[Array]:
     with np.errstate(all="ignore"), suppress(CannotRun):
-        return plan.run(feed, machine.run).results
+        return plan.run(feed, kernels.run).results
     return []
 
 

@@ -18,7 +18,7 @@ from ..operators.decline import Decline
 from ..rewriting.build.evaluator import value_of
 from .case import Declared, NoCase, Shape
 from .choices import Choices
-from .hints import Clues
+from .hints import RuleHints
 
 SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
 
@@ -74,10 +74,10 @@ def pins_of(example: Example) -> Pins:
     return Pins(tensors, values, example.opset, exact=True)
 
 
-def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
+def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     """Another element type, another size in place of one, near misses, and some names left free."""
     main = pins.main_type
-    dtype = choices.pick("type", (main, main, main, *clues.data_types[:5]))
+    dtype = choices.pick("type", (main, main, main, *hints.data_types[:5]))
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
@@ -96,7 +96,7 @@ def vary(pins: Pins, clues: Clues, choices: Choices) -> Pins:
     }
     loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
     # Without a schema nothing says which shapes are valid, and kernels take some that are not.
-    if not all(node.signature.has_schema for node in clues.nodes):
+    if not all(node.signature.has_schema for node in hints.nodes):
         loose = []
     if one := choices.pick("bent", [None] * (len(loose) or 1) + loose):
         tensors[one] = replace(tensors[one], dimensions=bent(tensors[one].dimensions, choices))

@@ -20,7 +20,7 @@ from .case import Leaf
 from .judge import Inconclusive
 from .plan import Plan
 from .points import Points, is_elementwise, scalar_names
-from .trial import Outcome, Trial
+from .trial import Trial, TrialResult
 from .verdict import Exhausted
 
 _MOST_POINTS = 2**17  # two 8-bit operands, or a 16-bit one, with a bool beside them
@@ -34,7 +34,7 @@ class _Unfinished(Exception):
     """Not every value could be judged, so nothing is claimed."""
 
 
-def form_of(outcome: Outcome) -> tuple[Hashable, Hashable] | None:
+def form_of(outcome: TrialResult) -> tuple[Hashable, Hashable] | None:
     """The operators and switches of each side of an elementwise case; None for any other case."""
     if not outcome.plans or not all(map(is_elementwise, outcome.plans)):
         return None
@@ -50,11 +50,11 @@ def _form(step: Step) -> Hashable:
     return step.operator, *map(bool, step.inputs), *switches
 
 
-def types_of(outcome: Outcome) -> tuple[tuple[str, str], ...]:
+def types_of(outcome: TrialResult) -> tuple[tuple[str, str], ...]:
     return tuple((leaf.name, type_name(leaf.sample.dtype)) for leaf in _operands(outcome))
 
 
-def _operands(outcome: Outcome) -> list[Leaf]:
+def _operands(outcome: TrialResult) -> list[Leaf]:
     assert outcome.case and outcome.plans
     read = {
         name
@@ -67,10 +67,10 @@ def _operands(outcome: Outcome) -> list[Leaf]:
 class Exhaustion:
     def __init__(self, trial: Trial, effort: int) -> None:
         self._trial, self._left = trial, effort
-        self.refuted: Outcome | None = None
+        self.refuted: TrialResult | None = None
         self.exhausted: list[Exhausted] = []
 
-    def run(self, passed: Sequence[Outcome]) -> None:
+    def run(self, passed: Sequence[TrialResult]) -> None:
         """What is claimed for some types was done in each of their representative cases."""
         typings = _representatives(passed)
         for most_turns in (1, _MOST_TURNS):  # what takes one run goes first
@@ -81,7 +81,7 @@ class Exhaustion:
                     if self.refuted:
                         return
 
-    def _exhaust(self, outcomes: Sequence[Outcome], group: set[str]) -> None:
+    def _exhaust(self, outcomes: Sequence[TrialResult], group: set[str]) -> None:
         types = dict(types_of(outcomes[0]))
         claim = Exhausted({name: types.pop(name) for name in list(types) if name in group}, types)
         if any(known.covers(claim) for known in self.exhausted):
@@ -94,7 +94,7 @@ class Exhaustion:
                 claim,
             ]
 
-    def _try(self, outcome: Outcome, group: set[str]) -> Outcome | None:
+    def _try(self, outcome: TrialResult, group: set[str]) -> TrialResult | None:
         assert outcome.case
         operands, held = _operands(outcome), _held(outcome)
         looped = [leaf for leaf in operands if leaf.name in group & held]
@@ -124,7 +124,7 @@ class Exhaustion:
                     return found
         return None
 
-    def _with_constants(self, outcome: Outcome, constants: Values) -> Outcome:
+    def _with_constants(self, outcome: TrialResult, constants: Values) -> TrialResult:
         """A guard or the replacement may depend on them, so the rule is applied anew."""
         case = outcome.case
         assert case
@@ -135,14 +135,14 @@ class Exhaustion:
                 made.graph.initializers[name].const_value = ir.tensor(array, name=name)
             return made
 
-        other = Outcome(outcome.choices, replace(case, model=model), outcome.moved_to)
+        other = TrialResult(outcome.choices, replace(case, model=model), outcome.moved_to)
         other = self._trial.apply(other)
         self._spend(other.effort)
         if other.plans and not is_elementwise(other.plans[1]):
             raise _Unfinished
         return other
 
-    def _at(self, outcome: Outcome, columns: Values, feed: Values) -> Outcome | None:
+    def _at(self, outcome: TrialResult, columns: Values, feed: Values) -> TrialResult | None:
         assert outcome.plans
         count = max(map(len, columns.values()), default=1) * _bulk(outcome)
         self._spend(sum(len(plan.steps) + 1 for plan in outcome.plans) * (1 + count // 20_000))
@@ -165,12 +165,12 @@ class Exhaustion:
             raise _Unfinished
 
 
-def _representatives(passed: Sequence[Outcome]) -> list[list[Outcome]]:
+def _representatives(passed: Sequence[TrialResult]) -> list[list[TrialResult]]:
     """For each way to type the operands, the smallest case of each form. The cheap ones come first.
 
     A constant takes a rewrite for each value, so only the cases with the fewest count.
     """
-    found: dict[Hashable, dict[Hashable, Outcome]] = {}
+    found: dict[Hashable, dict[Hashable, TrialResult]] = {}
     fewest: dict[Hashable, int] = {}
     usable = [outcome for outcome in passed if form_of(outcome) and _is_usable(outcome)]
     # Before opset 8, Max and its kind do not broadcast.
@@ -182,7 +182,7 @@ def _representatives(passed: Sequence[Outcome]) -> list[list[Outcome]]:
     return sorted(lists, key=lambda outcomes: sum(len(_held(outcome)) for outcome in outcomes))
 
 
-def _is_usable(outcome: Outcome) -> bool:
+def _is_usable(outcome: TrialResult) -> bool:
     """No tensor is empty, and a scale is one number: else it would run along an axis."""
     assert outcome.case and outcome.plans
     scalars = scalar_names(outcome.plans[0])
@@ -192,17 +192,17 @@ def _is_usable(outcome: Outcome) -> bool:
     )
 
 
-def _constants(outcome: Outcome) -> int:
+def _constants(outcome: TrialResult) -> int:
     return sum(leaf.constant for leaf in _operands(outcome))
 
 
-def _bulk(outcome: Outcome) -> int:
+def _bulk(outcome: TrialResult) -> int:
     """How many elements one point has at most, since constants keep their shapes."""
     plans: Sequence[Plan] = outcome.plans or ()
     return max((array.size for plan in plans for array in plan.constants.values()), default=1)
 
 
-def _held(outcome: Outcome) -> set[str]:
+def _held(outcome: TrialResult) -> set[str]:
     """The operands that have one value in a run."""
     scalars = {name for plan in outcome.plans or () for name in scalar_names(plan)}
     return {leaf.name for leaf in _operands(outcome) if leaf.constant or leaf.name in scalars}

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Array, arrays_in, floating, wide
-from ..harness.kernels import Machine
+from ..harness.kernels import KernelRunner
 from ..harness.snapshot import Step
 from ..operators import Trait
 from .plan import Trace
@@ -32,15 +32,15 @@ def anywhere(marks: Marks) -> Array:
 
 
 def void(
-    machine: Machine,
+    kernels: KernelRunner,
     before: Trace,
     after: Trace | None = None,
     gather: Callable[[Marks], Array] = anywhere,
 ) -> Array:
     """Whether the original is undefined or overflows, or the replacement overflows and may."""
-    found = gather(_undefined(before)) | gather(_overflows(before, machine))
+    found = gather(_undefined(before)) | gather(_overflows(before, kernels))
     if after and not found.all():
-        found = found | (gather(_overflows(after, machine)) & gather(_may_overflow(before)))
+        found = found | (gather(_overflows(after, kernels)) & gather(_may_overflow(before)))
     return np.asarray(found)
 
 
@@ -57,7 +57,7 @@ def _undefined(trace: Trace) -> Iterator[Array]:
             yield ~((exact > limits.min - 1.0) & (exact < limits.max + 1.0))
 
 
-def _overflows(trace: Trace, machine: Machine) -> Iterator[Array]:
+def _overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
     """Where a sum or a product left the range of its type, at either end."""
     for step, arguments, results in trace.calls:
         inside = step.has(_SUMS_AND_PRODUCTS | Trait.NORMALIZES) or step.custom
@@ -67,7 +67,7 @@ def _overflows(trace: Trace, machine: Machine) -> Iterator[Array]:
             yield from (size >= 2**53 for size in _magnitudes(arguments, "iu"))
         with suppress(CannotRun):
             if inside:
-                yield from _out_of_range(step, arguments, results[0], machine)
+                yield from _out_of_range(step, arguments, results[0], kernels)
 
 
 def _may_overflow(original: Trace) -> Iterator[Array]:
@@ -99,28 +99,28 @@ def extreme(values: list[Any]) -> Iterator[Array]:
         yield (size > _SQUARES_FIT) | (size < 1 / _SQUARES_FIT)
 
 
-def _out_of_range(step: Step, arguments: list[Any], result: Any, machine: Machine) -> Marks:
+def _out_of_range(step: Step, arguments: list[Any], result: Any, kernels: KernelRunner) -> Marks:
     if not floating(result):
         if result.dtype.kind in "iu" and step.operator != "Div":
-            yield _wraps(step, arguments, result, machine)
+            yield _wraps(step, arguments, result, kernels)
     elif not np.all(np.isfinite(result) & (result != 0)):
         # Infinities, NaN and zeros among the operands would explain the same results.
         plain = [
             np.where(np.isfinite(a) & (a != 0), a, 1).astype(a.dtype) if floating(a) else a
             for a in arguments
         ]
-        again = machine.run(step, plain)[0]
+        again = kernels.run(step, plain)[0]
         yield np.isinf(again)
         if step.operator in ("Mul", "Div", "Pow", "ReduceProd"):
             yield again == 0
 
 
-def _wraps(step: Step, arguments: list[Any], result: Array, machine: Machine) -> Array:
+def _wraps(step: Step, arguments: list[Any], result: Array, kernels: KernelRunner) -> Array:
     doubles = [
         a if a is None or (index and step.has(Trait.STEERED)) else wide(a)
         for index, a in enumerate(arguments)
     ]
-    exact, limits = machine.run(step, doubles)[0], np.iinfo(result.dtype)
+    exact, limits = kernels.run(step, doubles)[0], np.iinfo(result.dtype)
     fits = (exact >= max(limits.min, -(2**53))) & (exact <= min(limits.max, 2**53 - 1))
     return np.asarray(~fits)
 

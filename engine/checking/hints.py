@@ -30,14 +30,14 @@ _OUTSIDE = frozenset(
 
 
 @dataclass(frozen=True)
-class Wish:
+class GuardHint:
     """A guard's `name == value`, or `shape(name) in values`, and so on."""
 
     value: t.Term
     among: bool
 
 
-class Clues:
+class RuleHints:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.parts = {part: index for index, part in enumerate(p.walk(*rule.roots))}
@@ -166,16 +166,16 @@ class Clues:
         return found
 
     @cached_property
-    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
+    def wishes(self) -> dict[tuple[str, str], list[GuardHint]]:
         """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
-        found: dict[tuple[str, str], list[Wish]] = {}
+        found: dict[tuple[str, str], list[GuardHint]] = {}
         for term in self._guards:
             if isinstance(term, t.Apply) and term.function in ("==", "in"):
                 left, right = term.arguments
                 among = term.function == "in"
                 for one, other in [(left, right)] if among else [(left, right), (right, left)]:
                     if (subject := _subject(one)) and _stands_alone(other):
-                        found.setdefault(subject, []).append(Wish(other, among))
+                        found.setdefault(subject, []).append(GuardHint(other, among))
         return found
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Array, arrays_in, converted, floating
-from ..harness.interpreter import Runner
-from ..harness.kernels import Machine, Undefined, by_reference, described
+from ..harness.interpreter import Kernel
+from ..harness.kernels import KernelRunner, Undefined, by_reference, described
 from ..harness.perturbation import approximation, distance
 from ..harness.snapshot import Step
 from ..harness.tolerance import Difference, compare, compare_all, excess_of
@@ -24,7 +24,7 @@ from .perturbing import unit
 from .plan import Trace
 
 _APPROXIMATE = 1e-5  # what `~` allows
-_SHAKES = 24
+_NOISY_RUNS = 24
 Slack = list[Array]
 
 
@@ -33,15 +33,15 @@ class Inconclusive(Exception):
 
 
 @dataclass
-class Judge:
-    machine: Machine
+class EquivalenceJudge:
+    kernels: KernelRunner
     approximate: bool
     within: float = 0.0
     #: The kernels whose results onnx's reference implementation contradicted.
-    doubted: set[str] = field(default_factory=set)
+    faulty_kernels: set[str] = field(default_factory=set)
 
     def difference(self, before: Trace, after: Trace) -> Difference | None:
-        found = self._unexcused(before, after)
+        found = self._unexplained(before, after)
         return None if found and self._agree_by_reference(before, after) else found
 
     def _agree_by_reference(self, before: Trace, after: Trace) -> bool:
@@ -51,29 +51,29 @@ class Judge:
         """
         calls = [*before.calls, *after.calls]
         present = {step.operator for step, _, _ in calls}
-        distrusted = present if self.machine.lacking else present & having(Trait.SHORT_CUT)
+        distrusted = present if self.kernels.lacking else present & having(Trait.SHORT_CUT)
         if not distrusted:
             return False
-        second = replace(self, machine=self.machine.distrusting(distrusted))
-        if second._unexcused(*(trace.again(second.machine.run) for trace in (before, after))):
+        second = replace(self, kernels=self.kernels.distrusting(distrusted))
+        if second._unexplained(*(trace.again(second.kernels.run) for trace in (before, after))):
             return False
         for step, arguments, results in calls:
-            if step.operator in distrusted and step.operator not in self.machine.lacking:
-                others = arrays_in(second.machine.run(step, arguments))
+            if step.operator in distrusted and step.operator not in self.kernels.lacking:
+                others = arrays_in(second.kernels.run(step, arguments))
                 pairs = zip(arrays_in(results), others, strict=False)
                 if any(compare(a, b, tolerance=unit(a.dtype), floor=0) for a, b in pairs):
-                    self.doubted.add(described(step, arguments))
+                    self.faulty_kernels.add(described(step, arguments))
         return True
 
-    def _unexcused(self, before: Trace, after: Trace) -> Difference | None:
-        if (found := self.at_first_sight(before, after)) is None:
+    def _unexplained(self, before: Trace, after: Trace) -> Difference | None:
+        if (found := self.plain_difference(before, after)) is None:
             return None
-        if extremes.void(self.machine, before, after):
+        if extremes.void(self.kernels, before, after):
             raise Inconclusive
-        doubted: set[str] = set()
-        for slack in self._slacks(before, after, doubted):
+        faulty_kernels: set[str] = set()
+        for slack in self._slacks(before, after, faulty_kernels):
             if (found := self._compare(before, after, slack)) is None:
-                self.doubted |= doubted
+                self.faulty_kernels |= faulty_kernels
                 break
         return found
 
@@ -82,33 +82,33 @@ class Judge:
         if [a.dtype for a in before.results] != [a.dtype for a in after.results]:
             raise Inconclusive
         none = [np.zeros(())] * len(before.results)
-        for slack in chain([none], self._slacks(before, after, self.doubted)):
+        for slack in chain([none], self._slacks(before, after, self.faulty_kernels)):
             yield [
                 excess_of(want, got, tolerance, 0.0, more + approximation(want, self.within)) > 0
                 for want, got, more in zip(before.results, after.results, slack, strict=True)
                 for tolerance in [self._tolerance(want, before, after)]
             ]
 
-    def _slacks(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
+    def _slacks(self, before: Trace, after: Trace, faulty_kernels: set[str]) -> Iterator[Slack]:
         """The sum of the excuses so far, each time that it grows."""
         slack = [np.zeros(())] * len(before.results)
-        for more in self._excuses(before, after, doubted):
+        for more in self._allowances(before, after, faulty_kernels):
             if len(more) == len(slack) and any(map(np.count_nonzero, more)):
                 yield (slack := [own + added for own, added in zip(slack, more, strict=True)])
 
-    def at_first_sight(self, before: Trace, after: Trace) -> Difference | None:
+    def plain_difference(self, before: Trace, after: Trace) -> Difference | None:
         return self._compare(before, after, [])
 
-    def rescue(self, doubted: set[str]) -> Runner:
+    def rescue(self, faulty_kernels: set[str]) -> Kernel:
         """Runs by the reference implementation what the runtime fails on."""
 
         def run(step: Step, arguments: list[Any]) -> list[Any]:
             try:
-                return self.machine.run(step, arguments)
+                return self.kernels.run(step, arguments)
             except Undefined:
                 raise
             except CannotRun:
-                doubted.add(described(step, arguments))
+                faulty_kernels.add(described(step, arguments))
                 return by_reference(step, arguments)
 
         return run
@@ -129,7 +129,7 @@ class Judge:
             return 0.0
         return 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
 
-    def _excuses(self, before: Trace, after: Trace, doubted: set[str]) -> Iterator[Slack]:
+    def _allowances(self, before: Trace, after: Trace, faulty_kernels: set[str]) -> Iterator[Slack]:
         """More and more slack for each element, the cheapest to find first."""
         rounds = before.shapes == after.shapes and not _is_whole(before, after)
         if rounds:
@@ -140,20 +140,20 @@ class Judge:
             yield from self._sensitivity(before, after, range(4))
         opinions = by_reference, self._in_single_precision, self._with_default_bounds
         for opinion, trace in product(opinions, (before, after)):
-            second = trace.again(partial(self._second_opinion, opinion, doubted))
+            second = trace.again(partial(self._second_opinion, opinion, faulty_kernels))
             if second.shapes != trace.shapes:
-                self.doubted |= doubted
+                self.faulty_kernels |= faulty_kernels
                 raise Inconclusive
             if before.shapes == trace.shapes:
                 yield _distances(trace, second, jumps=True)
         if rounds:
-            yield from self._sensitivity(before, after, range(4, _SHAKES))
+            yield from self._sensitivity(before, after, range(4, _NOISY_RUNS))
 
     def _rounding_error(self, trace: Trace) -> Slack:
         """The distance from a float64 run, unless an overflow may be behind it."""
         if extremes.made_infinite(trace):
             return []
-        wide = trace.again(perturbing.widened(self.machine))
+        wide = trace.again(perturbing.widened(self.kernels))
         pairs = zip(trace.results, wide.results, strict=False)
         return [distance(own, other, jumps=not floating(own)) for own, other in pairs]
 
@@ -165,8 +165,8 @@ class Judge:
         jumps = not _is_exact(before)
         for seed in seeds:
             for side, trace in enumerate((before, after)):
-                shaken = perturbing.Shaken(self.machine, trace, least, seed, jumps)
-                moved = _distances(trace, trace.again(shaken), jumps=shaken.spared)
+                noisy = perturbing.NoisyKernel(self.kernels, trace, least, seed, jumps)
+                moved = _distances(trace, trace.again(noisy), jumps=noisy.spared)
                 known = largest.get(side) or [np.zeros(())] * len(moved)
                 largest[side] = [np.maximum(*pair) for pair in zip(known, moved, strict=False)]
                 yield [
@@ -182,7 +182,7 @@ class Judge:
                     np.where(a == 0, zero, a).astype(a.dtype) if floating(a) else a
                     for a in arguments
                 ]
-            return self.machine.run(step, arguments)
+            return self.kernels.run(step, arguments)
 
         for trace, other in ((before, after), (after, before)):
             if any(step.has(Trait.POLE) for step in trace.plan.steps):
@@ -192,13 +192,13 @@ class Judge:
                     yield [np.where(gap == 0, np.inf, 0.0) for gap in apart]
 
     def _second_opinion(
-        self, opinion: Runner, doubted: set[str], step: Step, arguments: list[Any]
+        self, opinion: Kernel, faulty_kernels: set[str], step: Step, arguments: list[Any]
     ) -> list[Any]:
         """The runtime's results, unless another implementation contradicts them."""
-        results = self.machine.run(step, arguments)
+        results = self.kernels.run(step, arguments)
         if (
             step.custom
-            or step.operator in self.machine.lacking
+            or step.operator in self.kernels.lacking
             or isinstance(results[0], list)
             or not extremes.unusual(arguments + results)
         ):
@@ -206,23 +206,23 @@ class Judge:
         with suppress(CannotRun):
             pairs = list(zip(arrays_in(results), opinion(step, arguments), strict=False))
             if any(compare(own, np.asarray(other, own.dtype)) for own, other in pairs):
-                doubted.add(described(step, arguments))
+                faulty_kernels.add(described(step, arguments))
                 return [np.asarray(other, own.dtype) for own, other in pairs]
         return results
 
     def _in_single_precision(self, step: Step, arguments: list[Any]) -> list[Any]:
         """A double kernel's results, with NaN wherever the float kernel has it."""
-        results = self.machine.run(step, arguments)
+        results = self.kernels.run(step, arguments)
         if not (floating(results[0]) and results[0].dtype == np.float64):
             return results
-        single = self.machine.run(step, converted(np.float32, arguments))[0]
+        single = self.kernels.run(step, converted(np.float32, arguments))[0]
         if extremes.anywhere(extremes.extreme(arguments)) or single.shape != results[0].shape:
             return results
         return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
 
     def _with_default_bounds(self, step: Step, arguments: list[Any]) -> list[Any]:
         """An omitted bound of Clip is the type's limit, which float16 kernels ignore."""
-        results = self.machine.run(step, arguments)
+        results = self.kernels.run(step, arguments)
         if step.operator != "Clip" or results[0].dtype != np.float16:
             return results
         limits, given = np.finfo(np.float16), [*step.inputs, "", ""]

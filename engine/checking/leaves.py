@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 30_000
 class Leaves:
     def __init__(self, maker: CaseMaker) -> None:
         self._maker = maker
-        self._clues, self._pins, self._choices = maker.clues, maker.pins, maker.choices
+        self._hints, self._pins, self._choices = maker.hints, maker.pins, maker.choices
         self.made: list[Leaf] = []
 
     def constant(self, value: Any, want: Want) -> str:
@@ -44,7 +44,7 @@ class Leaves:
     def named(self, name: str, want: Want) -> str:
         """A new input or initializer for one of the rule's names."""
         pin = self._pins.tensors.get(name.partition("[")[0])
-        given = UNKNOWN if pin else self._maker.known(p.Bind(self._clues.rule.span, name))
+        given = UNKNOWN if pin else self._maker.known(p.Bind(self._hints.rule.span, name))
         if pin:
             shape = pin.shape(name, self._choices, want.shape)
             if want.value is not None and want.value.shape != shape:
@@ -82,7 +82,7 @@ class Leaves:
         return shape
 
     def _is_constant(self, name: str, want: Want) -> bool:
-        likely = want.fixed or name.partition("[")[0] in self._clues.read
+        likely = want.fixed or name.partition("[")[0] in self._hints.read
         return likely != self._choices.rarely(f"constant {name}", 10 if likely else 6)
 
     def _sample(self, name: str, want: Want, constant: bool) -> Array:
@@ -90,18 +90,18 @@ class Leaves:
             return want.value.astype(want.dtype.numpy())
         if np.prod(want.shape) > _MOST_ELEMENTS and not self._pins.exact:
             raise NoCase("the model is too large")
-        dtype, mood, seed = want.dtype.numpy(), "positive", 0
+        dtype, distribution, seed = want.dtype.numpy(), "positive", 0
         if constant:
             # Bounds and masks may be anything. Weights that were would drown each result.
             weight = any(
-                node.signature.name in having(Trait.MULTIPLIES) for node in self._clues.nodes
+                node.signature.name in having(Trait.MULTIPLIES) for node in self._hints.nodes
             )
-            moods = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
-            mood = self._choices.pick(f"mood {name}", moods)
+            distributions = _CONSTANT_MOODS + (() if weight else ("large", "infinite", "tiny"))
+            distribution = self._choices.pick(f"mood {name}", distributions)
             seed = self._choices.pick(f"seed {name}", range(64))
-        own = random_values.around(self._clues.numbers, dtype) if mood == "own" else None
+        own = random_values.around(self._hints.numbers, dtype) if distribution == "own" else None
         values = random_values.within(
-            random_values.pool(dtype, mood) if own is None else own, want.bounds
+            random_values.pool(dtype, distribution) if own is None else own, want.bounds
         )
         if not len(values):
             values = random_values.within(random_values.pool(dtype, "ordinary"), want.bounds)

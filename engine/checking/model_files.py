@@ -19,8 +19,8 @@ from ..backends.runtime import CannotRun
 from ..errors import UsageError
 from ..harness import random_values
 from ..harness.arrays import Array, floating
-from ..harness.kernels import Machine
-from .case import TYPES, Case, Declared, Leaf, NoCase, declare
+from ..harness.kernels import KernelRunner
+from .case import TYPES, Declared, Leaf, NoCase, RuleCase, declare
 from .choices import Choices
 from .examples import SIZES, Pin, bent, nudged
 from .leaves import with_infinity
@@ -30,22 +30,24 @@ _T = TypeVar("_T")
 _END = 2**63 - 1
 
 
-def case_from_file(path: Path, choices: Choices) -> Case:
+def case_from_file(path: Path, choices: Choices) -> RuleCase:
     """The model as it is written, at some size of its symbolic dimensions."""
     return _case(_parsed(path, read_text(path)), choices)
 
 
-def near_miss(path: Path, choices: Choices, opsets: Sequence[int], machine: Machine) -> Case:
+def near_miss(
+    path: Path, choices: Choices, opsets: Sequence[int], kernels: KernelRunner
+) -> RuleCase:
     """The model after a few edits, if it still runs."""
     model = ir.from_proto(_parsed(path, read_text(path)))
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     for turn in range(choices.pick("edits", (1, 1, 1, 2, 2, 0))):
-        _Editor(model.graph, choices, f"edit {turn}", opsets).edit()
+        _Mutator(model.graph, choices, f"edit {turn}", opsets).edit()
     for name, value in model.graph.initializers.items():
         _fill(value, with_infinity(name, _contents(value), choices))
     samples = {leaf.name: leaf.sample for leaf in _inputs(model.graph, choices)}
     try:
-        scope = Plan(model).run(samples, machine.run).scope
+        scope = Plan(model).run(samples, kernels.run).scope
     except CannotRun as error:
         raise NoCase(str(error)) from None
     for value, seen in scope.values.items():
@@ -64,7 +66,7 @@ def _parsed(path: Path, text: str) -> onnx.ModelProto:
         raise UsageError(f"{path} is not a model in ONNX text: {error}") from None
 
 
-def _case(proto: onnx.ModelProto, choices: Choices) -> Case:
+def _case(proto: onnx.ModelProto, choices: Choices) -> RuleCase:
     graph = ir.from_proto(proto).graph
     inputs = _inputs(graph, choices)
     shapes = {leaf.name: leaf.sample.shape for leaf in inputs}
@@ -75,7 +77,7 @@ def _case(proto: onnx.ModelProto, choices: Choices) -> Case:
             value.shape = ir.Shape(shapes[value.name]) if value.name in shapes else value.shape
         return made
 
-    return Case(graph.opset_imports.get("", 0), inputs, model)
+    return RuleCase(graph.opset_imports.get("", 0), inputs, model)
 
 
 def _inputs(graph: ir.Graph, choices: Choices) -> list[Leaf]:
@@ -108,7 +110,7 @@ def _fill(value: ir.Value, array: Array) -> None:
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(array.shape)
 
 
-class _Editor:
+class _Mutator:
     """Makes one edit to the outermost graph."""
 
     def __init__(self, graph: ir.Graph, choices: Choices, label: str, opsets: Sequence[int]):

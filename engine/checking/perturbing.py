@@ -14,8 +14,8 @@ import numpy as np
 from ..backends.runtime import CannotRun
 from ..harness import random_values
 from ..harness.arrays import converted, floating, is_float, wide
-from ..harness.interpreter import Runner
-from ..harness.kernels import Machine, NoKernel, by_reference
+from ..harness.interpreter import Kernel
+from ..harness.kernels import KernelRunner, NoKernel, by_reference
 from ..harness.perturbation import distance, limits, moved
 from ..harness.snapshot import Step
 from ..harness.tolerance import compare
@@ -35,16 +35,16 @@ def unit(dtype: np.dtype[Any]) -> float:
     return UNITS * max(float(ml_dtypes.finfo(dtype).eps), _SINGLE) if is_float(dtype) else 0.0
 
 
-def widened(machine: Machine) -> Runner:
+def widened(kernels: KernelRunner) -> Kernel:
     """Runs each step in float64, as far as there is an implementation for that."""
 
     def run(step: Step, arguments: list[Any]) -> list[Any]:
         if step.operator == "CastLike":
-            return machine.run(step, arguments)
+            return kernels.run(step, arguments)
         try:
-            return machine.run(step, converted(np.float64, arguments))
+            return kernels.run(step, converted(np.float64, arguments))
         except NoKernel:
-            single = machine.run(step, converted(np.float32, arguments))
+            single = kernels.run(step, converted(np.float32, arguments))
         if not floating(single[0]):
             return single
         # The reference implementation has faults too: it may refine a result, but not overrule it.
@@ -58,7 +58,7 @@ def widened(machine: Machine) -> Runner:
     return run
 
 
-class Shaken:
+class NoisyKernel:
     """Runs each step that rounds with its operands and results off by a rounding error.
 
     Small multiples of 1/4 are exact in every type, and a rule must be right at such ties. So either
@@ -66,9 +66,9 @@ class Shaken:
     """
 
     def __init__(
-        self, machine: Machine, trace: Trace, least: float, seed: int, jumps: bool
+        self, kernels: KernelRunner, trace: Trace, least: float, seed: int, jumps: bool
     ) -> None:
-        self._machine, self._trace, self._least = machine, trace, least
+        self._kernels, self._trace, self._least = kernels, trace, least
         # Each draw is used twice, with opposite signs.
         self._rng = np.random.default_rng(seed // 4)
         self._sign = -1 if seed % 2 else 1
@@ -81,7 +81,7 @@ class Shaken:
 
     def __call__(self, step: Step, arguments: list[Any]) -> list[Any]:
         earlier = self._clean[step.outputs]
-        clean = earlier.popleft() if earlier else self._machine.run(step, arguments)
+        clean = earlier.popleft() if earlier else self._kernels.run(step, arguments)
         casts = step.has(Trait.CASTS)
         inexact = not self._exact.issuperset(step.inputs)
         rounds = not step.has(Trait.EXACT) or (casts and inexact)
@@ -93,13 +93,13 @@ class Shaken:
         if jumps and not self.spared:
             return clean
         if not rounds:
-            return self._machine.run(step, arguments)
+            return self._kernels.run(step, arguments)
         count = 1 if step.operator in ("Pow", "Resize", "Range") else len(arguments)
-        shaken = [self._shake(value) for value in arguments[:count]] + arguments[count:]
+        noisy = [self._shake(value) for value in arguments[:count]] + arguments[count:]
         floor = 0.0 if self.spared or step.has(_RELATIVE) else 1.0
         if step.has(Trait.WEIGHS):
             floor = math.prod(float(np.abs(a).max(initial=0)) for a in arguments if floating(a))
-        results = self._machine.run(step, shaken)
+        results = self._kernels.run(step, noisy)
         if step.has(Trait.NORMALIZES) and step.inputs[0] in self._trace.plan.constants:
             # The other side's statistics are folded, so their error, which shifts all elements
             # alike, can be measured only here.

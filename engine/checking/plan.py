@@ -11,13 +11,13 @@ import onnx_ir as ir
 from ..backends.runtime import CannotRun
 from ..graph.body import opsets_of
 from ..harness.arrays import Array, Values, arrays_in
-from ..harness.interpreter import Interpreter, Runner, Scope
-from ..harness.snapshot import Copier, Step, array_of, is_random, ops_in, randomness
+from ..harness.interpreter import Environment, Interpreter, Kernel
+from ..harness.snapshot import Snapshotter, Step, array_of, is_random, ops_in, randomness
 
 
 class Plan:
     def __init__(self, model: ir.Model) -> None:
-        copier = Copier(model)
+        copier = Snapshotter(model)
         copier.note_constants(model.graph.initializers.values())
         self.block = copier.graph(model.graph, opsets_of(model.graph))
         self.stored = stored = copier.constants
@@ -27,14 +27,14 @@ class Plan:
         self.is_seeded = all(step.is_seeded for step in self.steps if is_random(step, step.inputs))
         self._inputs = {str(value.name): value for value in self.block.inputs}
 
-    def run(self, feed: Values, runner: Runner) -> Trace:
+    def run(self, feed: Values, runner: Kernel) -> Trace:
         calls = []
 
         def record(step: Step, arguments: list[Any]) -> list[Any]:
             calls.append((step, arguments, results := runner(step, arguments)))
             return results
 
-        scope = Scope({self._inputs[name]: array for name, array in feed.items()})
+        scope = Environment({self._inputs[name]: array for name, array in feed.items()})
         outputs = Interpreter(record, self.stored).run(self.block, scope)
         return Trace(self, feed, scope, calls, arrays_in(outputs))
 
@@ -43,7 +43,7 @@ class Plan:
 class Trace:
     plan: Plan
     feed: Values
-    scope: Scope
+    scope: Environment
     calls: list[tuple[Step, list[Any], list[Any]]]  # in order, with arguments and results
     results: list[Array]
 
@@ -51,7 +51,7 @@ class Trace:
     def shapes(self) -> list[tuple[int, ...]]:
         return [result.shape for result in self.results]
 
-    def again(self, runner: Runner) -> Trace:
+    def again(self, runner: Kernel) -> Trace:
         """Another run; this one if that fails."""
         try:
             return self.plan.run(self.feed, runner)

@@ -29,9 +29,9 @@ from ..rewriting.build.evaluator import value_of
 from ..rewriting.build.values import COMPARISONS
 from . import extremes
 from .hints import written_out
-from .judge import Inconclusive, Judge
+from .judge import EquivalenceJudge, Inconclusive
 from .plan import Plan, Trace
-from .trial import Outcome, Trial
+from .trial import Trial, TrialResult
 
 _BY_ELEMENT: Mapping[str, Callable[..., Any]] = {
     **COMPARISONS,
@@ -70,7 +70,7 @@ def scalar_names(plan: Plan) -> set[str]:
 class Points:
     """`columns` give each point's value of some inputs; `held` gives the others, for all points."""
 
-    def __init__(self, trial: Trial, outcome: Outcome, columns: Values, held: Values) -> None:
+    def __init__(self, trial: Trial, outcome: TrialResult, columns: Values, held: Values) -> None:
         assert outcome.plans
         self._trial, self._outcome, self._plans = trial, outcome, outcome.plans
         self._columns, self._held = columns, held
@@ -92,18 +92,18 @@ class Points:
         claimed = ~undefined & ~gather(self._unclaimed(sites))
         failing = places[claimed & fails]
         places = places[claimed & ~fails & gather(next(judge.differing(before, after)))]
-        return [*failing, *self._unexcused(judge, places)] if len(places) else [*failing]
+        return [*failing, *self._unexplained(judge, places)] if len(places) else [*failing]
 
-    def _unexcused(self, judge: Judge, places: Array) -> Iterator[int]:
+    def _unexplained(self, judge: EquivalenceJudge, places: Array) -> Iterator[int]:
         before, after = self._traces(places)
         gather = partial(self._gather, len(places))
-        counts = ~extremes.void(judge.machine, before, after, gather)
+        counts = ~extremes.void(judge.kernels, before, after, gather)
         # One point that overflows would take an excuse from all that are judged with it.
         kinds = extremes.made_infinite(before, gather) + 2 * extremes.made_infinite(after, gather)
         for kind in np.unique(kinds[counts]):
             yield from self._narrowed(judge, places[counts & (kinds == kind)])
 
-    def _narrowed(self, judge: Judge, places: Array) -> Array:
+    def _narrowed(self, judge: EquivalenceJudge, places: Array) -> Array:
         """Goes on with fewer points whenever the excuses so far have cleared most."""
         left = places
         for marks in judge.differing(*self._traces(places)):
@@ -119,7 +119,7 @@ class Points:
 
     def _traces(self, places: Array) -> list[Trace]:
         feed = self._feed(places)
-        return [plan.run(feed, self._trial.machine.run) for plan in self._plans]
+        return [plan.run(feed, self._trial.kernels.run) for plan in self._plans]
 
     def _leniently(self, plan: Plan, places: Array) -> tuple[Trace, Array]:
         """A run that divides by 1 where a quotient is undefined, and the points where it did."""
@@ -129,7 +129,7 @@ class Points:
             if (undefined := undefined_quotients(step, arguments)) is not None:
                 marks.append(undefined)
                 arguments = [arguments[0], np.where(undefined, 1, arguments[1])]
-            return self._trial.machine.run(step, arguments)
+            return self._trial.kernels.run(step, arguments)
 
         return plan.run(self._feed(places), run), self._gather(len(places), marks)
 

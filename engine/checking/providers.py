@@ -10,13 +10,13 @@ import numpy as np
 
 from ..backends.runtime import CannotRun, Provider
 from ..harness.arrays import arrays_in
-from ..harness.fallback import Rerun
-from ..harness.kernels import Machine, described
+from ..harness.fallback import CpuFallback
+from ..harness.kernels import KernelRunner, described
 from ..harness.tolerance import compare
 from . import extremes
-from .judge import Judge
+from .judge import EquivalenceJudge
 from .plan import Trace
-from .trial import Outcome, Trial
+from .trial import Trial, TrialResult
 
 _CASES = 6  # for each rule: a session on a GPU compiles its kernels
 
@@ -28,11 +28,11 @@ class ProviderRun:
     elsewhere: set[str] = field(default_factory=set)
     differences: dict[str, bool] = field(default_factory=dict)  # kernel: also on ordinary values?
 
-    def add(self, trial: Trial, passed: Sequence[Outcome], members: int) -> None:
-        machine = Machine(self.provider, trial.clues.signatures)
+    def add(self, trial: Trial, passed: Sequence[TrialResult], members: int) -> None:
+        kernels = KernelRunner(self.provider, trial.hints.signatures)
         for outcome in _spread(passed, max(_CASES // members, 2)):
             assert outcome.plans
-            rerun = Rerun(machine, trial.machine, CannotRun)
+            rerun = CpuFallback(kernels, trial.kernels, CannotRun)
             for feed in outcome.feeds:
                 with np.errstate(all="ignore"), suppress(CannotRun):
                     before, after = (plan.run(feed, rerun) for plan in outcome.plans)
@@ -48,19 +48,19 @@ class ProviderRun:
             for kernel, ordinary in sorted(self.differences.items())
         ]
 
-    def _judge(self, judge: Judge, before: Trace, after: Trace) -> None:
+    def _judge(self, judge: EquivalenceJudge, before: Trace, after: Trace) -> None:
         """The CPU found both sides equal, so a difference here is some kernel's doing."""
-        if not judge.at_first_sight(before, after):
+        if not judge.plain_difference(before, after):
             return
         for step, arguments, results in (*before.calls, *after.calls):
-            on_cpu = judge.machine.run(step, arguments)
+            on_cpu = judge.kernels.run(step, arguments)
             if any(map(compare, arrays_in(on_cpu), arrays_in(results))):
                 kernel = described(step, arguments)
                 ordinary = not extremes.unusual(arguments + results)
                 self.differences[kernel] = self.differences.get(kernel, False) or ordinary
 
 
-def _spread(passed: Sequence[Outcome], count: int) -> list[Outcome]:
+def _spread(passed: Sequence[TrialResult], count: int) -> list[TrialResult]:
     """Cases of each element type in turn, the types that GPUs have first."""
     order = {"float32": 0, "float16": 1, "int32": 2, "bool": 2}
     seen: dict[int, int] = {}

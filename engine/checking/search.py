@@ -18,7 +18,7 @@ from .case import TYPES
 from .case_maker import RANKS
 from .choices import Choices, Record
 from .exhaustion import Exhaustion, form_of
-from .trial import Fault, Outcome, Trial
+from .trial import Refutation, Trial, TrialResult
 from .verdict import Exhausted
 
 _COMPLETIONS = 300  # of an example that leaves names open
@@ -34,17 +34,17 @@ _SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
 _NOT_NOVEL = ("feeds", "seed", "example", "exact")
 
 
-class Search:
+class CaseSearch:
     def __init__(self, trial: Trial, effort: int, exhausts: bool = True) -> None:
         self._exhausts = exhausts
         self.trial = trial
-        self.passed: list[Outcome] = []
-        self.refuted: Outcome | None = None
+        self.passed: list[TrialResult] = []
+        self.refuted: TrialResult | None = None
         self.exhausted: list[Exhausted] = []
         self.unmade = ""  # which example gives no model, and why
         self._effort = effort
         self._spent = 0
-        self._nearest: list[Outcome] = []
+        self._nearest: list[TrialResult] = []
         self._tried: Counter[tuple[str, int]] = Counter()
         self._seen: set[frozenset[tuple[str, int]]] = set()
         # By what the rule says, so that neither its name nor its place in a file matters.
@@ -91,9 +91,9 @@ class Search:
 
     def _is_hopeless(self) -> bool:
         """Whether the runtime keeps refusing an operator of the pattern, in every form."""
-        machine = self.trial.machine
-        never = self.trial.refused.keys() - machine.loaded - set(machine.lacking)
-        return any(machine.refused[name] > _REFUSALS for name in never)
+        kernels = self.trial.kernels
+        never = self.trial.refused.keys() - kernels.loaded - set(kernels.lacking)
+        return any(kernels.refused[name] > _REFUSALS for name in never)
 
     def _sweep(self) -> Iterator[Record]:
         """Each alternative, mode, opset, type and rank at least once, where they can be had."""
@@ -161,7 +161,7 @@ class Search:
             varied = {} if label.startswith("either") and turn % 2 else {"exact": 1}
             yield {**record, **varied, "feeds": self._random.randrange(2**16), label: index}
 
-    def _varied(self, parents: list[Outcome]) -> Record:
+    def _varied(self, parents: list[TrialResult]) -> Record:
         """Fresh choices, or an earlier case's with some of them open again."""
         if not parents or self._random.random() < 0.4:
             return {}
@@ -193,18 +193,18 @@ class Search:
 
     def _choices(self, record: Record) -> Choices:
         """A large pattern rarely fits together if every choice in it is random."""
-        large = len(self.trial.clues.nodes) > 3 or not self.passed
+        large = len(self.trial.hints.nodes) > 3 or not self.passed
         return Choices(record, self._random, self._random.choice((0.15, 0.4, 1)) if large else 1)
 
-    def _attempt(self, choices: Choices) -> Outcome:
+    def _attempt(self, choices: Choices) -> TrialResult:
         outcome = self.trial.rewrite(choices)
         key = frozenset(choices.made.items())
         if key in self._seen and not self.trial.rule.assumptions:
-            return Outcome(choices, effort=outcome.effort)
+            return TrialResult(choices, effort=outcome.effort)
         self._seen.add(key)
         return self.trial.compare(outcome, brief=len(self.passed) >= _THOROUGH_CASES)
 
-    def _keep(self, outcome: Outcome) -> None:
+    def _keep(self, outcome: TrialResult) -> None:
         self._spent += outcome.effort
         best = self._nearest[0].progress if self._nearest else -1
         if outcome.fault:
@@ -220,7 +220,7 @@ class Search:
     def _example(self, example: Example) -> None:
         """It must fire in some completion of what it leaves open."""
         given = {"example": self.trial.examples.index(example), "exact": 0}
-        tried: list[Outcome] = []
+        tried: list[TrialResult] = []
         for turn in range(_COMPLETIONS):
             best = max((outcome.progress for outcome in tried), default=0)
             record = self._varied([outcome for outcome in tried if outcome.progress == best])
@@ -232,7 +232,7 @@ class Search:
                 return
         nearest = max(tried, key=lambda outcome: outcome.progress)
         if nearest.case:
-            nearest.fault = Fault(f"{_named(example)} does not fire: {nearest.obstacle}")
+            nearest.fault = Refutation(f"{_named(example)} does not fire: {nearest.obstacle}")
             nearest.final, self.refuted = True, nearest
         else:
             self.unmade = f"{_named(example)} gives no valid model: {nearest.obstacle}"
@@ -255,7 +255,7 @@ class Search:
         ]
         for outcome in (made, *(self.trial.rewrite(Choices(r), example) for r in others)):
             if outcome.rewritten and not outcome.fault:
-                outcome.fault = Fault(f"{_named(example)} fires")
+                outcome.fault = Refutation(f"{_named(example)} fires")
             if outcome.fault:
                 outcome.final, self.refuted = True, outcome
                 return

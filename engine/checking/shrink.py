@@ -9,17 +9,17 @@ import numpy as np
 from ..harness.arrays import Array, Values
 from .choices import Choices
 from .plan import Plan
-from .trial import Outcome, Trial
+from .trial import Trial, TrialResult
 
 _MODEL_ATTEMPTS = 80
 _VALUE_ATTEMPTS = 40
 
 
-def shrink(trial: Trial, outcome: Outcome) -> Outcome:
+def shrink(trial: Trial, outcome: TrialResult) -> TrialResult:
     return outcome if outcome.final else _plainer_values(trial, _smaller_model(trial, outcome))
 
 
-def _smaller_model(trial: Trial, best: Outcome) -> Outcome:
+def _smaller_model(trial: Trial, best: TrialResult) -> TrialResult:
     attempts = 0
     labels = sorted(best.choices.made, key=lambda name: not name.startswith(("rank", "size")))
     for label in labels * 2:  # one step may open the way for an earlier one
@@ -36,7 +36,7 @@ def _smaller_model(trial: Trial, best: Outcome) -> Outcome:
     return best
 
 
-def _cost(outcome: Outcome) -> tuple[bool, int, int]:
+def _cost(outcome: TrialResult) -> tuple[bool, int, int]:
     assert outcome.case
     constants = Plan(outcome.case.model(False)).constants
     samples = [*(leaf.sample for leaf in outcome.case.inputs), *constants.values()]
@@ -46,7 +46,7 @@ def _cost(outcome: Outcome) -> tuple[bool, int, int]:
     return empty, size, sum(index > 0 for index in outcome.choices.made.values())
 
 
-def _plainer_values(trial: Trial, outcome: Outcome) -> Outcome:
+def _plainer_values(trial: Trial, outcome: TrialResult) -> TrialResult:
     assert outcome.case and outcome.fault
     fault, attempts = outcome.fault, 0
     for leaf in outcome.case.inputs:

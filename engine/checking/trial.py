@@ -23,18 +23,18 @@ from ..goals.goal import Goal
 from ..harness import claims
 from ..harness.arrays import Values
 from ..harness.interpreter import Interpreter
-from ..harness.kernels import Machine, NoKernel
+from ..harness.kernels import KernelRunner, NoKernel
 from ..operators.decline import Cause, Decline
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer, Site
 from . import extremes
-from .case import Case, NoCase
+from .case import NoCase, RuleCase
 from .case_maker import CaseMaker
 from .choices import Choices
 from .distributions import Feeds
 from .examples import Pins, pins_of, vary
-from .hints import Clues
-from .judge import Inconclusive, Judge
+from .hints import RuleHints
+from .judge import EquivalenceJudge, Inconclusive
 from .model_files import case_from_file, near_miss
 from .plan import Plan, Trace
 
@@ -47,23 +47,23 @@ _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 @dataclass(frozen=True)
-class Fault:
+class Refutation:
     reason: str
     feed: Values | None = None
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """What became of one set of choices."""
 
     choices: Choices
-    case: Case | None = None
+    case: RuleCase | None = None
     moved_to: int | None = None  # the opset of the result, if it is not the case's own
     rewritten: ir.Model | None = None  # if the rule fired
     plans: tuple[Plan, Plan] | None = None
     sites: list[Mapping[str, Any]] = field(default_factory=list)
     feeds: list[Values] = field(default_factory=list)  # on which both sides agreed
-    fault: Fault | None = None
+    fault: Refutation | None = None
     final: bool = False  # the author wrote this case, so it is not shrunk
     obstacle: str = ""  # why nothing was compared
     progress: int = 0  # how near that came
@@ -81,7 +81,7 @@ class Outcome:
         return _invalid(self.case.model(True))
 
 
-class _Watcher(Observer):
+class _SiteRecorder(Observer):
     def __init__(self) -> None:
         self.sites: list[Mapping[str, Any]] = []
         self._replaced: dict[ir.Value, ir.Value] = {}
@@ -108,14 +108,14 @@ class Trial:
     """Tries cases on one rule, or on one member of a family."""
 
     def __init__(self, rule: Rule, lacking: Collection[str] = ()) -> None:
-        self.rule, self.clues = rule, Clues(rule)
+        self.rule, self.hints = rule, RuleHints(rule)
         self.member = ", ".join(f"{name} = {value}" for name, value in rule.member.items())
         self.examples = [example for example in rule.examples if example.must_fire]
-        self.machine = Machine(Provider.open("cpu"), self.clues.signatures, lacking)
-        self.judge = Judge(self.machine, self.clues.approximate)
+        self.kernels = KernelRunner(Provider.open("cpu"), self.hints.signatures, lacking)
+        self.judge = EquivalenceJudge(self.kernels, self.hints.approximate)
         self.overlooked = ""  # why a case that differed did not count
         self._assumptions = conjuncts(*rule.assumptions)
-        self.feeds = Feeds(self.clues)
+        self.feeds = Feeds(self.hints)
         self._program = Program([rule])
 
     def program(self, moved_to: int | None) -> Program:
@@ -126,12 +126,12 @@ class Trial:
     @property
     def refused(self) -> Counter[str]:
         """How often the runtime refused each of the pattern's operators."""
-        names = {node.signature.name for node in self.clues.nodes}
-        return Counter({name: n for name, n in self.machine.refused.items() if name in names})
+        names = {node.signature.name for node in self.hints.nodes}
+        return Counter({name: n for name, n in self.kernels.refused.items() if name in names})
 
-    def rewrite(self, choices: Choices, never: Example | None = None) -> Outcome:
+    def rewrite(self, choices: Choices, never: Example | None = None) -> TrialResult:
         """Make the case and apply the rule to it."""
-        outcome = Outcome(choices)
+        outcome = TrialResult(choices)
         try:
             outcome.case = self._case(choices, never)
         except NoCase as error:
@@ -141,15 +141,15 @@ class Trial:
         outcome.moved_to = self._destination(choices, never)
         return self.apply(outcome)
 
-    def apply(self, outcome: Outcome) -> Outcome:
+    def apply(self, outcome: TrialResult) -> TrialResult:
         assert outcome.case
-        model, watcher = outcome.case.model(False), _Watcher()
+        model, watcher = outcome.case.model(False), _SiteRecorder()
         before = Plan(model)
         outcome.effort += 8 * len(before.steps)
         try:
             report = self.program(outcome.moved_to).run(model, observer=watcher)
         except RewriteError as error:
-            return self.refute(outcome, Fault(str(error)))
+            return self.refute(outcome, Refutation(str(error)))
         if watcher.sites and report.unreached:
             outcome.obstacle = report.unreached[0].reason
             return outcome
@@ -159,13 +159,13 @@ class Trial:
             outcome.effort += 8 * len(outcome.plans[1].steps)
         for decline in watcher.declines:
             if decline.cause in _REFUTING:
-                return self.refute(outcome, Fault(f"{_REFUTING[decline.cause]}: {decline}"))
+                return self.refute(outcome, Refutation(f"{_REFUTING[decline.cause]}: {decline}"))
         outcome.progress, outcome.obstacle = max(
             map(self._progress, watcher.declines), default=(1, "the pattern does not match")
         )
         return outcome
 
-    def compare(self, outcome: Outcome, rounds: int = 1, brief: bool = False) -> Outcome:
+    def compare(self, outcome: TrialResult, rounds: int = 1, brief: bool = False) -> TrialResult:
         """Run both sides of a case that fired, until they differ."""
         if outcome.fault or not outcome.plans:
             return outcome
@@ -186,14 +186,14 @@ class Trial:
         except NoKernel as error:
             outcome.obstacle, doubtful = str(error), True
         if doubtful and (problem := _invalid(outcome.rewritten)):
-            return self.refute(outcome, Fault(f"the result is not valid ONNX: {problem}"))
+            return self.refute(outcome, Refutation(f"the result is not valid ONNX: {problem}"))
         return outcome
 
-    def try_feed(self, outcome: Outcome, feed: Values) -> Fault | None:
+    def try_feed(self, outcome: TrialResult, feed: Values) -> Refutation | None:
         assert outcome.plans
         with np.errstate(all="ignore"):
             try:
-                before = outcome.plans[0].run(feed, self.machine.run)
+                before = outcome.plans[0].run(feed, self.kernels.run)
                 reason = self._difference(outcome, before, outcome.plans[1])
             except NoKernel:
                 raise
@@ -204,85 +204,85 @@ class Trial:
                 return None
         if not reason:
             outcome.feeds.append(feed)
-        return Fault(reason, feed) if reason else None
+        return Refutation(reason, feed) if reason else None
 
-    def bindings(self, outcome: Outcome, before: Trace) -> list[claims.Concrete]:
+    def bindings(self, outcome: TrialResult, before: Trace) -> list[claims.Concrete]:
         """Of each site, in one run of the original."""
-        read = partial(Interpreter(self.machine.run, before.plan.stored).read, scope=before.scope)
+        read = partial(Interpreter(self.kernels.run, before.plan.stored).read, scope=before.scope)
         return [claims.concrete(site, read) for site in outcome.sites]
 
-    def judge_at(self, sites: list[claims.Concrete]) -> Judge:
+    def judge_at(self, sites: list[claims.Concrete]) -> EquivalenceJudge:
         within = max(claims.tolerance(self.rule, site) for site in sites)
         return replace(self.judge, within=within) if within else self.judge
 
-    def _difference(self, outcome: Outcome, before: Trace, plan: Plan) -> str:
+    def _difference(self, outcome: TrialResult, before: Trace, plan: Plan) -> str:
         sites = self.bindings(outcome, before)
         first, *later = (claims.hold(self._assumptions, site, outcome.opset) for site in sites)
         if not first or False in later:  # those may bind values that the original lacks
             raise Inconclusive
         judge = self.judge_at(sites)
         try:
-            after = plan.run(before.feed, self.machine.run)
+            after = plan.run(before.feed, self.kernels.run)
         except NoKernel:
             raise
         except CannotRun as error:
             return self._failure(judge, before, plan, error)
         # The judge runs each side again, and would take a new draw for a rounding error.
         random = before.plan.is_random or plan.is_random
-        return str((judge.at_first_sight if random else judge.difference)(before, after) or "")
+        return str((judge.plain_difference if random else judge.difference)(before, after) or "")
 
-    def _failure(self, judge: Judge, before: Trace, plan: Plan, error: CannotRun) -> str:
+    def _failure(self, judge: EquivalenceJudge, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
-        if extremes.void(self.machine, before):
+        if extremes.void(self.kernels, before):
             raise Inconclusive
-        doubted: set[str] = set()
+        faulty_kernels: set[str] = set()
         try:
-            rescued = plan.run(before.feed, judge.rescue(doubted))
+            rescued = plan.run(before.feed, judge.rescue(faulty_kernels))
         except NoKernel:
             raise
         except CannotRun:
             return f"the replacement fails where the original runs: {error}"
         if difference := judge.difference(before, rescued):
             return str(difference)
-        judge.doubted |= doubted
+        judge.faulty_kernels |= faulty_kernels
         raise error
 
     @np.errstate(all="ignore")
-    def _case(self, choices: Choices, never: Example | None) -> Case:
+    def _case(self, choices: Choices, never: Example | None) -> RuleCase:
         example = never or choices.pick(
             "example", [*self.examples, *[None] * (len(self.examples) or 1)]
         )
         varied = example and not never and not choices.pick("exact", (True, False, False, False))
         if not (example and example.file):
             pins = pins_of(example) if example else Pins()
-            pins = vary(pins, self.clues, choices) if varied else pins
-            return CaseMaker(self.clues, pins, choices, self.machine).case()
+            pins = vary(pins, self.hints, choices) if varied else pins
+            return CaseMaker(self.hints, pins, choices, self.kernels).case()
         if not varied:
             return case_from_file(example.file, choices)
-        case = near_miss(example.file, choices, self.clues.opsets, self.machine)
+        case = near_miss(example.file, choices, self.hints.opsets, self.kernels)
         if problem := _invalid(case.model(True)):
             raise NoCase(problem)
         return case
 
     def _destination(self, choices: Choices, never: Example | None) -> int | None:
         """What an author wrote stays at its opset, if the rule can fire there at all."""
-        destinations = self.clues.destinations
+        destinations = self.hints.destinations
         as_written = never or choices.chosen("exact")
         if len(destinations) == 1 or (as_written and destinations[0] is None):
             return destinations[0]
         return choices.pick("opset after", destinations)
 
-    def _feeds_for(self, outcome: Outcome, rounds: int, brief: bool) -> Iterator[Values]:
+    def _feeds_for(self, outcome: TrialResult, rounds: int, brief: bool) -> Iterator[Values]:
         assert outcome.case and outcome.plans
         rng = np.random.default_rng(outcome.choices.pick("feeds", range(2**16)))
         for _ in range(rounds):
             yield from self.feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
 
-    def refute(self, outcome: Outcome, fault: Fault) -> Outcome:
+    def refute(self, outcome: TrialResult, fault: Refutation) -> TrialResult:
         """The outcome with this fault, unless its case is no valid model."""
         if problem := outcome.invalidity():
             self.overlooked = problem
-            return Outcome(outcome.choices, obstacle=problem, effort=outcome.effort)
+            return TrialResult(outcome.choices, obstacle=problem, effort=outcome.effort)
         outcome.fault = fault
         return outcome
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..jobs.batch_plan import Task, plan, plan_others
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from . import display, options, terminal
 from .late_sympy import import_onnx_ir
 from .pages import write_page
@@ -158,8 +158,8 @@ def command(
 
     With no rules and no goal, `simplify` runs.
     """
-    job = Job(**settings)
-    if job.has_idle_options:
+    resolved = Options(**settings)
+    if resolved.has_idle_options:
         mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     tasks = plan(paths, output, in_place, dry_run)
@@ -169,14 +169,14 @@ def command(
     from ..jobs.batch import readable_models, settle_others
     from ..pipeline.pipeline import Pipeline
 
-    pipeline = Pipeline(job)
+    pipeline = Pipeline(resolved)
     pipeline.check_unwanted(readable_models(tasks))
     for warning in pipeline.warnings:
         terminal.warn(warning)
     results = []
     with (
         display.progress(len(tasks), as_json) as show,
-        closing(_run(pipeline, job, tasks, jobs or usable_cores())) as running,
+        closing(_run(pipeline, resolved, tasks, jobs or usable_cores())) as running,
     ):
         for result in running:
             results.append(result)
@@ -196,7 +196,9 @@ def command(
         click.get_current_context().exit(1)
 
 
-def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generator[FileResult]:
+def _run(
+    pipeline: Pipeline, resolved: Options, tasks: list[Task], jobs: int
+) -> Generator[FileResult]:
     from ..jobs.batch import rewrite_file, run_on
 
     if len(tasks) == 1:
@@ -205,5 +207,5 @@ def _run(pipeline: Pipeline, job: Job, tasks: list[Task], jobs: int) -> Generato
     from .workers import Workers
 
     with Workers(jobs) as workers:
-        for _, result in run_on(workers, job, tasks):
+        for _, result in run_on(workers, resolved, tasks):
             yield result

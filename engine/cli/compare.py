@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import ModelError
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from . import options
 from .pages import write_page
 from .terminal import plain, say, say_json
 
 if TYPE_CHECKING:
-    from ..compare import Outcome
+    from ..compare import ComparisonResult
 
 
 @click.command("compare")
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 @options.page
 def command(a: str, b: str, as_json: bool, page: str | None, **settings: Any) -> None:
     """Say how model B differs from model A, and where they first part."""
-    job = Job(**settings)
+    given = Options(**settings)
 
     from ..compare import compare_models
     from .reading import read_model
 
     try:
         models = read_model(Path(a)), read_model(Path(b))
-        outcome = compare_models(*models, job.provider, settings["inputs"], job.tolerance)
+        outcome = compare_models(*models, given.provider, settings["inputs"], given.tolerance)
     except ModelError as error:
         if as_json:
             say_json({"a": a, "b": b, "ok": False, "error": str(error)})
@@ -52,7 +52,7 @@ def command(a: str, b: str, as_json: bool, page: str | None, **settings: Any) ->
         click.get_current_context().exit(1)
 
 
-def _record(outcome: Outcome) -> dict[str, object]:
+def _record(outcome: ComparisonResult) -> dict[str, object]:
     return {
         "ok": outcome.verdict == "agree",
         "error": None,
@@ -67,7 +67,7 @@ def _record(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def _show(a: str, b: str, outcome: Outcome) -> None:
+def _show(a: str, b: str, outcome: ComparisonResult) -> None:
     nodes = [counts.total() for counts in outcome.operators]
     say(plain(f"A is {a}, B is {b}: {nodes[0]} -> {nodes[1]} nodes"), bold=True)
     for name, before, after in outcome.counts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from . import options, terminal
 
 
@@ -24,20 +24,24 @@ def command(model: str, target: str, folder: str | None, as_json: bool, **settin
     from ..tools.diagnose import Examination, save
     from .reading import read_model
 
-    job = Job(**settings)
-    opened = open_target(target, job.allow_python)
+    given = Options(**settings)
+    opened = open_target(target, given.allow_python)
     for warning in opened.warnings:
         terminal.warn(warning)
     examination, count = Examination(read_model(Path(model)), opened), 0
-    findings = examination.findings(settings["inputs"], job.time_limit, job.tolerance)
+    findings = examination.findings(settings["inputs"], given.time_limit, given.tolerance)
     for count, finding in enumerate(findings, 1):
         saved = None if folder is None else save(finding, Path(folder), count)
         if as_json:
-            record = {"operator": finding.operator, "node": finding.node, "after": finding.company}
+            record = {
+                "operator": finding.operator,
+                "node": finding.node,
+                "after": finding.predecessors,
+            }
             terminal.say_json(record | finding.failure._asdict() | {"saved": saved and str(saved)})
             continue
         place = f" at {finding.node}" * bool(finding.node)
-        after = f", after {', '.join(finding.company[-3:])}" * bool(finding.company)
+        after = f", after {', '.join(finding.predecessors[-3:])}" * bool(finding.predecessors)
         terminal.say(terminal.plain(f"{finding.operator}{place}{after}"), bold=True)
         terminal.say(terminal.plain(f"  {finding.failure}"))
         if saved:

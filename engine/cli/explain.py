@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from . import options
 from .reading import read_model
 from .terminal import plain, say, warn
@@ -33,7 +33,7 @@ def command(model: str, node: str | None, **settings: Any) -> None:
     from ..pipeline.pipeline import Pipeline
     from ..tools.explain import explain
 
-    pipeline = Pipeline(Job(**settings))
+    pipeline = Pipeline(Options(**settings))
     for warning in pipeline.warnings:
         warn(warning)
     found = explain(read_model(Path(model)), pipeline.rules, node)

@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 
 rules = click.option(
     "-r",
@@ -39,7 +39,7 @@ tolerance = click.option(
 time_limit = click.option(
     "--time-limit",
     type=float,
-    default=Job.time_limit,
+    default=Options.time_limit,
     show_default=True,
     metavar="SECONDS",
     help="How long to search on a back end, for one model.",

@@ -1,6 +1,6 @@
 """`rewrite compare`: do two models agree, and where do they first part?"""
 
 from .comparing import compare_models
-from .outcome import Outcome
+from .outcome import ComparisonResult
 
-__all__ = ["Outcome", "compare_models"]
+__all__ = ["ComparisonResult", "compare_models"]

@@ -13,11 +13,11 @@ from ..graph.traversal import count_operators, model_nodes
 from ..harness import executor
 from ..harness.arrays import Values
 from ..storage import model_digest
-from .divergence import first_parting
+from .divergence import first_divergence
 from .feeding import generated_feeds, given_feeds
 from .interface import Pairs, pair_interfaces
 from .judging import difference
-from .outcome import Outcome, Output
+from .outcome import ComparisonResult, OutputResult
 from .sides import Side
 
 _Feeds = tuple[Values, Values]
@@ -29,9 +29,11 @@ def compare_models(
     provider: str = "cpu",
     inputs: str | None = None,
     tolerance: float | None = None,
-) -> Outcome:
+) -> ComparisonResult:
     """The first is the reference. Neither is changed."""
-    outcome = Outcome((count_operators(model_nodes(first)), count_operators(model_nodes(second))))
+    outcome = ComparisonResult(
+        (count_operators(model_nodes(first)), count_operators(model_nodes(second)))
+    )
     opened = Provider.open(provider)
     a, b = Side("A", first, opened, outcome.notes), Side("B", second, opened, outcome.notes)
     opsets = [opsets_of(side.model.graph) for side in (a, b)]
@@ -53,7 +55,7 @@ def compare_models(
 
 
 def _compare_outputs(
-    a: Side, b: Side, path: str | None, tolerance: float | None, outcome: Outcome
+    a: Side, b: Side, path: str | None, tolerance: float | None, outcome: ComparisonResult
 ) -> None:
     inputs, outputs = pair_interfaces(a.model.graph, b.model.graph, outcome)
     given = None if path is None else given_feeds(path, a.model.graph, b.model.graph, inputs)
@@ -106,7 +108,7 @@ def _compare_outputs(
                 first = first or (feeds, wrong)
     outcome.outputs = [_output(value, results) for value, results in found.items() if results]
     if first:
-        outcome.parting = first_parting(a, b, *first, tolerance)
+        outcome.parting = first_divergence(a, b, *first, tolerance)
 
 
 def _results(
@@ -116,7 +118,7 @@ def _results(
     return {one: (held[one], held[other]) for one, other in outputs}
 
 
-def _output(value: ir.Value, results: list[tuple[float, str | None]]) -> Output:
+def _output(value: ir.Value, results: list[tuple[float, str | None]]) -> OutputResult:
     deviation = max(gap for gap, _ in results)
     how = next((how for _, how in results if how), None)
-    return Output(str(value.name), deviation if math.isfinite(deviation) else None, how)
+    return OutputResult(str(value.name), deviation if math.isfinite(deviation) else None, how)

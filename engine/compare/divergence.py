@@ -13,12 +13,12 @@ from ..backends.runtime import CannotRun
 from ..graph.constants import Constants
 from ..graph.traversal import all_nodes, label, operator_name, subgraphs
 from ..harness.arrays import Values
-from ..harness.interpreter import Scope
-from ..harness.snapshot import Op
-from ..harness.stepwise import Stepwise
+from ..harness.interpreter import Environment
+from ..harness.snapshot import NodeSnapshot
+from ..harness.stepwise import NodeExecutor
 from ..storage import digest
 from .judging import difference
-from .outcome import Parting
+from .outcome import Divergence
 from .sides import Side
 
 _MOST_VISITS = 16  # of one tensor in a loop
@@ -26,7 +26,7 @@ _MOST_VISITS = 16  # of one tensor in a loop
 _Visit = tuple[str, int]  # a tensor's name, and how often it was computed before
 
 
-class _Watch(Stepwise):
+class _Watch(NodeExecutor):
     """Shows each result of the main graph and its subgraphs. A function's names are its own."""
 
     def __init__(self, side: Side, see: Callable[[_Visit, ir.Value, Any], None]) -> None:
@@ -34,7 +34,7 @@ class _Watch(Stepwise):
         self.drawn, self._see = side.steps.drawn, see
         self._nodes, self._visits = set(all_nodes(side.model.graph)), Counter[str]()
 
-    def compute(self, node: ir.Node | None, op: Op, scope: Scope) -> None:
+    def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
         super().compute(node, op, scope)
         for value in op.outputs if node in self._nodes else ():
             name = str(value.name)
@@ -43,13 +43,13 @@ class _Watch(Stepwise):
                 self._visits[name] += 1
 
 
-def first_parting(
+def first_divergence(
     a: Side,
     b: Side,
     feeds: tuple[Values, Values],
     wrong: Iterable[ir.Value] | None,
     tolerance: float | None,
-) -> Parting | None:
+) -> Divergence | None:
     """`wrong` are outputs of A; None if B fails to give any."""
     shared = {value.name for node in all_nodes(b.model.graph) for value in node.outputs}
     held: dict[_Visit, tuple[ir.Value, Any]] = {}
@@ -77,7 +77,7 @@ def first_parting(
     agreeing = compared - {value for value, _, _ in differing.values()}
     causes = _behind(a.model.graph.outputs if wrong is None else wrong, agreeing)
     found = (differing[visit] for visit in order if visit in differing)
-    return next((_parting(a, b, *one) for one in found if one[0] in causes), None)
+    return next((_divergence(a, b, *one) for one in found if one[0] in causes), None)
 
 
 def _behind(outputs: Iterable[ir.Value], ends: Container[ir.Value]) -> set[ir.Value]:
@@ -92,13 +92,13 @@ def _behind(outputs: Iterable[ir.Value], ends: Container[ir.Value]) -> set[ir.Va
     return found
 
 
-def _parting(a: Side, b: Side, value: ir.Value, other: ir.Value, how: str) -> Parting:
+def _divergence(a: Side, b: Side, value: ir.Value, other: ir.Value, how: str) -> Divergence:
     one, two = value.producer(), other.producer()
     assert one is not None and two is not None
     mine, theirs = _constants(one, a.model), _constants(two, b.model)
     constants = tuple(name for name in mine if theirs.get(name, mine[name]) != mine[name])
     operators = operator_name(one), operator_name(two)
-    return Parting(str(value.name), operators, (label(one), label(two)), how, constants)
+    return Divergence(str(value.name), operators, (label(one), label(two)), how, constants)
 
 
 def _constants(node: ir.Node, model: ir.Model) -> dict[str, bytes]:

@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..harness.arrays import Values
 from ..harness.inputs import feeds
 from ..harness.inputs.branches import branches_of
-from ..harness.inputs.generator import Cases
+from ..harness.inputs.generator import SampleGenerator
 from ..harness.inputs.piece_inputs import ORDINARY
 from .interface import Pairs, fed
 from .sides import Side
@@ -59,7 +59,7 @@ def _generated(
     inputs = feeds.shared_inputs(model.graph, ir.Graph(renamed, [], nodes=[]))
     if inputs is None:
         raise CannotRun("they take inputs of different sizes")
-    maker = Cases(model, inputs, leader.load())
+    maker = SampleGenerator(model, inputs, leader.load())
     try:
         cases = maker.usual(ORDINARY)
     except CannotRun as error:

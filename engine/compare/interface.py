@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..graph import value_info
 from ..operators.numbers import type_name
-from .outcome import Outcome
+from .outcome import ComparisonResult
 
 Pairs: TypeAlias = list[tuple[ir.Value, ir.Value]]
 
@@ -19,7 +19,7 @@ def fed(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if not value.is_initializer()]
 
 
-def pair_interfaces(a: ir.Graph, b: ir.Graph, outcome: Outcome) -> tuple[Pairs, Pairs]:
+def pair_interfaces(a: ir.Graph, b: ir.Graph, outcome: ComparisonResult) -> tuple[Pairs, Pairs]:
     """The inputs and the outputs that stand for each other. The differences go to `outcome`."""
     inputs = _pair("input", fed(a), fed(b), outcome)
     outputs = _pair("output", list(a.outputs), list(b.outputs), outcome)
@@ -29,7 +29,9 @@ def pair_interfaces(a: ir.Graph, b: ir.Graph, outcome: Outcome) -> tuple[Pairs, 
     return inputs, outputs
 
 
-def _pair(kind: str, a: Sequence[ir.Value], b: Sequence[ir.Value], outcome: Outcome) -> Pairs:
+def _pair(
+    kind: str, a: Sequence[ir.Value], b: Sequence[ir.Value], outcome: ComparisonResult
+) -> Pairs:
     """By name; and if as many are left on both sides, those by their order."""
     named = {value.name: value for value in b}
     partner = {value: named[value.name] for value in a if value.name in named}

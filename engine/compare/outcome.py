@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputResult:
     name: str  # in A
     #: The largest gap, as a share of A's largest magnitude; None if shapes, NaN or texts differ.
     deviation: float | None
@@ -18,7 +18,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Parting:
+class Divergence:
     """The first tensor that both models name alike and that differs on the way to an output."""
 
     tensor: str
@@ -37,13 +37,13 @@ class Parting:
 
 
 @dataclass
-class Outcome:
+class ComparisonResult:
     operators: tuple[Counter[str], Counter[str]]
     #: Differences that a caller would meet.
     interface: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
-    parting: Parting | None = None
+    outputs: list[OutputResult] = field(default_factory=list)
+    parting: Divergence | None = None
     inputs: str = ""  # what the models ran on, in words
     #: One model does not load or run where the other does.
     failure: str | None = None

@@ -14,7 +14,7 @@ from ..graph.mending import mend
 from ..graph.traversal import model_nodes
 from ..harness.arrays import Values
 from ..harness.executor import Loaded
-from ..harness.stepwise import Stepwise
+from ..harness.stepwise import NodeExecutor
 
 
 class Side:
@@ -24,7 +24,7 @@ class Side:
         mended: list[str] = []
         mend(self.model, model_nodes(self.model), mended)
         notes += [f"to run {letter}, the comparison {what}" for what in mended]
-        self.steps = Stepwise(self.model, provider.name)
+        self.steps = NodeExecutor(self.model, provider.name)
         #: Why it does not load.
         self.fault: str | None = None
         #: Why its random draws could not be fixed, or its float16 values not rounded.

@@ -12,19 +12,19 @@ from dataclasses import dataclass
 
 from ..goals.retyping import Unit
 
-_FIRST_STRETCHES = 4
+_FIRST_SEGMENTS = 4
 _NEGLIGIBLE = 0.005  # of the total cost: splitting what costs less to keep is not worth a run
-_AIM = 0.7  # of the tolerance, as the estimate is rough and other inputs differ
+_MARGIN = 0.7  # of the tolerance, as the estimate is rough and other inputs differ
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
+class _Segment:
     units: Sequence[Unit]
     cost: float
     square: float  # of its error
 
 
-class Blame:
+class ErrorAttribution:
     """`costs` says what is lost by keeping each unit, in the model's order.
 
     `error` gives the outputs' deviation with some units rounded; it is asked about `runs` times.
@@ -35,7 +35,7 @@ class Blame:
     ) -> None:
         self._costs, self._error, self._runs = costs, error, runs
         self._total, self._spent = sum(costs.values()), 0.0
-        self._stretches = self._split(list(costs), _FIRST_STRETCHES)
+        self._segments = self._split(list(costs), _FIRST_SEGMENTS)
 
     def next(self, deviation: float, tolerance: float) -> list[Unit]:
         """More units to keep, now that the rest gave this deviation. None once all are kept."""
@@ -44,18 +44,18 @@ class Blame:
             whole = [s for s in worst if s.units[1:] and s.cost > _NEGLIGIBLE * self._total]
             if not whole or self._runs <= 0:
                 break
-            largest = max(whole, key=lambda stretch: stretch.cost)
-            place = self._stretches.index(largest)
-            self._stretches[place : place + 1] = self._split(largest.units, 2)
-        self._stretches = [stretch for stretch in self._stretches if stretch not in worst]
+            largest = max(whole, key=lambda segment: segment.cost)
+            place = self._segments.index(largest)
+            self._segments[place : place + 1] = self._split(largest.units, 2)
+        self._segments = [segment for segment in self._segments if segment not in worst]
         self._spent += _cost(worst)
-        return [unit for stretch in worst for unit in stretch.units]
+        return [unit for segment in worst for unit in segment.units]
 
-    def _worst(self, deviation: float, tolerance: float) -> list[_Stretch]:
+    def _worst(self, deviation: float, tolerance: float) -> list[_Segment]:
         """The cheapest to keep for the others' errors to add up to little enough."""
-        ranked = sorted(self._stretches, key=lambda stretch: -stretch.square / stretch.cost)
-        allowed = (_AIM * tolerance) ** 2
-        predicted = sum(stretch.square for stretch in ranked)
+        ranked = sorted(self._segments, key=lambda segment: -segment.square / segment.cost)
+        allowed = (_MARGIN * tolerance) ** 2
+        predicted = sum(segment.square for segment in ranked)
         if predicted < deviation**2 < math.inf:  # the errors add up to more than if independent
             allowed *= predicted / deviation**2
         count, rest = len(ranked), 0.0
@@ -66,15 +66,15 @@ class Blame:
             count += 1
         return ranked[:count]
 
-    def _split(self, units: Sequence[Unit], parts: int) -> list[_Stretch]:
+    def _split(self, units: Sequence[Unit], parts: int) -> list[_Segment]:
         size = max(1, math.ceil(len(units) / parts))
         pieces = [units[start : start + size] for start in range(0, len(units), size)]
         self._runs -= len(pieces)
         return [
-            _Stretch(piece, sum(self._costs[unit] for unit in piece), self._error(piece) ** 2)
+            _Segment(piece, sum(self._costs[unit] for unit in piece), self._error(piece) ** 2)
             for piece in pieces
         ]
 
 
-def _cost(stretches: Sequence[_Stretch]) -> float:
-    return sum(stretch.cost for stretch in stretches)
+def _cost(segments: Sequence[_Segment]) -> float:
+    return sum(segment.cost for segment in segments)

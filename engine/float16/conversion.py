@@ -18,15 +18,15 @@ from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import label, operator_name
 from ..harness import executor
-from ..harness.inputs.generator import Case
-from ..harness.stepwise import NodeFails, Stepwise
+from ..harness.inputs.generator import Sample
+from ..harness.stepwise import NodeExecutor, NodeFails
 from ..report import Float16, Kept
-from .attribution import Blame
-from .choice import Choice
-from .exclusions import Suspects
+from .attribution import ErrorAttribution
+from .exclusions import Exclusions
 from .limits import FLOAT, HALF
-from .runs import Rounded, Survey
+from .runs import RangeSurvey, RoundedRun
 from .samples import surveyed
+from .selection import Selection
 
 #: What a goal has against a node of the result.
 Veto = Callable[[ir.Node, Body], str | None]
@@ -50,52 +50,52 @@ class Conversion:
     ) -> None:
         self._model, self._tolerance, self._declared, self._veto = model, tolerance, declared, veto
         self._units = Units(model, FLOAT, HALF, declared)
-        survey = Survey(model)
+        survey = RangeSurvey(model)
         self.cases = surveyed(model, survey, inputs)
         self._work = survey.work // len(self.cases)
         self._origin = "generated inputs" if inputs is None else "the given inputs"
         if inputs is not None and self.cases[1:]:
             self._origin += ", and generated ones for the subgraphs that those do not enter"
-        suspects = Suspects(self._units, survey)
-        self._reasons, self._peaks = suspects.reasons, suspects.constants
-        self._exact, self._masked = suspects.exact, suspects.masked
+        exclusions = Exclusions(self._units, survey)
+        self._reasons, self._peaks = exclusions.reasons, exclusions.constants
+        self._exact, self._masked = exclusions.exact, exclusions.masked
         #: What the result takes for granted, once there is one.
         self.assumption = ""
         self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
 
     def run(self) -> tuple[ir.Model, list[str], Float16]:
         """The result, the nodes that were converted, and the account. Raises `GoalError`."""
-        blame, tolerance, least = None, self._tolerance, math.inf
+        attribution, tolerance, least = None, self._tolerance, math.inf
         while True:
-            choice = Choice(self._units, self._peaks, self._reasons, self._exact)
-            if blame and not choice.converts:
+            selection = Selection(self._units, self._peaks, self._reasons, self._exact)
+            if attribution and not selection.converts:
                 raise GoalError(_nothing_helps(tolerance, least, self._origin))
-            result, nodes = self._converted(choice)
+            result, nodes = self._converted(selection)
             deviations = self._measured(result, nodes)
             if deviations is None:
                 continue
             deviation = max(deviations)
             if deviation <= tolerance:
-                self.assumption = _ROWS_ARE_OPEN * bool(self._masked & choice.chosen)
+                self.assumption = _ROWS_ARE_OPEN * bool(self._masked & selection.chosen)
                 names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
-                return result, names, self._account(choice, deviation)
+                return result, names, self._account(selection, deviation)
             least = min(least, deviation)
             progress.tell(f"in float16 the outputs are off by {deviation:.1e}; looking for why")
-            blame = blame or self._blame(choice, deviations)
-            if not (guilty := blame.next(deviation, tolerance)):
+            attribution = attribution or self._attribution(selection, deviations)
+            if not (culprits := attribution.next(deviation, tolerance)):
                 raise GoalError(_nothing_helps(tolerance, least, self._origin))
-            self._exact.update(guilty)
+            self._exact.update(culprits)
             reason = f"its rounding would take the outputs beyond {tolerance:g}"
-            self._reasons = dict.fromkeys(guilty, reason) | self._reasons
+            self._reasons = dict.fromkeys(culprits, reason) | self._reasons
 
-    def _converted(self, choice: Choice) -> tuple[ir.Model, dict[ir.Node, Unit]]:
+    def _converted(self, selection: Selection) -> tuple[ir.Model, dict[ir.Node, Unit]]:
         """With the original's unit for each node that changed."""
         copy = copy_of(self._model)
         units = Units(copy, FLOAT, HALF, self._declared)
         pairs = zip(units, self._units, strict=True)
-        chosen = {unit: own for unit, own in pairs if own in choice.chosen}
+        chosen = {unit: own for unit, own in pairs if own in selection.chosen}
         values = zip(units.values, self._units.values, strict=True)
-        narrowed = {value for value, own in values if own in choice.narrowed}
+        narrowed = {value for value, own in values if own in selection.narrowed}
         retype(units, chosen, narrowed, self._half)
         return copy, {unit.node: own for unit, own in chosen.items()}
 
@@ -109,7 +109,7 @@ class Conversion:
         found = objections(result, self._veto, self._declared) if self._veto else ()
         refused = {nodes[node]: f"in float16, {reason}" for node, reason in found if node in nodes}
         if not refused:
-            run, deviations = Stepwise(result), []
+            run, deviations = NodeExecutor(result), []
             for case in self.cases:
                 try:
                     deviations.append(executor.gap(case.expected, run.outputs(case.feed)))
@@ -125,30 +125,30 @@ class Conversion:
         self._reasons |= refused
         return None
 
-    def _blame(self, choice: Choice, deviations: Sequence[float]) -> Blame:
-        run = Rounded(self._model)
+    def _attribution(self, selection: Selection, deviations: Sequence[float]) -> ErrorAttribution:
+        run = RoundedRun(self._model)
         # Cases that are well within the tolerance have little to say, and take as long.
         pairs = zip(self.cases, deviations, strict=True)
         cases = [case for case, deviation in pairs if deviation > self._tolerance / 2]
 
-        def error(units: Sequence[Unit], case: Case) -> float:
-            run.rounding = choice.rounding(units)
+        def error(units: Sequence[Unit], case: Sample) -> float:
+            run.rounding = selection.rounding(units)
             try:
                 return executor.gap(case.expected, run.outputs(case.feed))
             except CannotRun:  # as when a size was rounded
                 return math.inf
 
         runs = _BYTES_IN_ALL // (len(cases) * self._work + 1)
-        return Blame(
-            choice.costs(),
+        return ErrorAttribution(
+            selection.costs(),
             lambda units: max(error(units, case) for case in cases),
             min(max(runs, _FEWEST_RUNS), _RUNS),
         )
 
-    def _account(self, choice: Choice, deviation: float) -> Float16:
+    def _account(self, selection: Selection, deviation: float) -> Float16:
         reasons = dict(self._units.obstacles)
         for unit in self._units:
-            if unit not in choice.chosen and not unit.is_junction:
+            if unit not in selection.chosen and not unit.is_junction:
                 reasons[unit.node] = self._reasons.get(unit, "converting it would add Casts")
         kept = tuple(Kept(operator_name(node), label(node), why) for node, why in reasons.items())
         return Float16(deviation, self._tolerance, self._origin, kept)

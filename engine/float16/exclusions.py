@@ -17,7 +17,7 @@ from ..operators import Trait
 from . import digits
 from .flow import Flow, has
 from .limits import HUGE, TINY, fits, peak
-from .runs import Survey
+from .runs import RangeSurvey
 
 _STEPS_TO_POLE = 6  # from a square or an epsilon to the division that it ends in
 _LIGHT = Trait.EXACT | Trait.ARITHMETIC | Trait.REDUCTION
@@ -26,10 +26,10 @@ _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _ROOTS = ("Sqrt", "Log")
 
 
-class Suspects:
+class Exclusions:
     """`reasons` has the units to keep, each with the first reason that was found."""
 
-    def __init__(self, units: Units, survey: Survey) -> None:
+    def __init__(self, units: Units, survey: RangeSurvey) -> None:
         self._units, self._flow, self._peaks = units, Flow(units), survey.peaks
         self.reasons: dict[Unit, str] = {}
         #: Those of them whose weights must not be rounded either.

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..harness.interpreter import Scope
-from ..harness.snapshot import Block, Op
-from ..harness.stepwise import Stepwise
+from ..harness.interpreter import Environment
+from ..harness.snapshot import GraphSnapshot, NodeSnapshot
+from ..harness.stepwise import NodeExecutor
 from .limits import peak, rounded
 
 #: For each node, those of its inputs and outputs to round.
 Rounding = Mapping[ir.Node | None, Sequence[ir.Value]]
 
 
-class Rounded(Stepwise):
+class RoundedRun(NodeExecutor):
     """The nodes in `rounding` compute as they would in float16."""
 
     rounding: Rounding
 
-    def compute(self, node: ir.Node | None, op: Op, scope: Scope) -> None:
+    def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
         if not (values := self.rounding.get(node)):
             return super().compute(node, op, scope)
         inner = scope.inner({v: rounded(self.read(v, scope)) for v in values if v in op.inputs})
@@ -32,33 +32,33 @@ class Rounded(Stepwise):
             scope.values[value] = rounded(result) if value in values else result
 
 
-class Survey(Stepwise):
+class RangeSurvey(NodeExecutor):
     """Notes how large each float value becomes, and which nodes run at all."""
 
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model)
         self.peaks: dict[ir.Value, float] = {}
-        self.ran: set[Block] = set()
+        self.ran: set[GraphSnapshot] = set()
         self.reached: set[ir.Node | None] = set()
         #: The bytes that the nodes have read: a measure of cost that is the same each time.
         self.work = 0
 
-    def run(self, block: Block, scope: Scope) -> list[Any]:
+    def run(self, block: GraphSnapshot, scope: Environment) -> list[Any]:
         self.ran.add(block)
         self._note(block.inputs, scope)
         return super().run(block, scope)
 
-    def compute(self, node: ir.Node | None, op: Op, scope: Scope) -> None:
+    def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
         super().compute(node, op, scope)
         self.reached.add(node)
         self._note(op.outputs, scope)
 
-    def read(self, value: ir.Value | None, scope: Scope) -> Any:
+    def read(self, value: ir.Value | None, scope: Environment) -> Any:
         data = super().read(value, scope)
         self.work += getattr(data, "nbytes", 0)
         return data
 
-    def _note(self, values: Sequence[ir.Value], scope: Scope) -> None:
+    def _note(self, values: Sequence[ir.Value], scope: Environment) -> None:
         for value in values:
             data = scope.values.get(value)
             if isinstance(data, np.ndarray) and data.dtype == np.float32:

@@ -18,7 +18,7 @@ from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
 from ..report import Unreached
 from ..rewriting.observer import Site
-from ..rewriting.worklist import Rewriter, Run
+from ..rewriting.worklist import Rewriter, RunState
 from .moving import awaits_move, begin_move, check_opset, respell
 from .planner import Planner
 from .tiers import Tiers
@@ -48,10 +48,10 @@ class Goal:
         if opset is not None:
             check_opset(opset)
 
-    def begin(self, model: ir.Model, run: Run) -> None:
+    def begin(self, model: ir.Model, run: RunState) -> None:
         run.veto = self._veto
         self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
-        if self._target and self._target.looks_closely:
+        if self._target and self._target.has_reject_lines:
             run.veto_readers = self._veto_readers
         if unwanted := {f for f in model.functions.values() if self._must_go(f, model)}:
             from onnx_ir.passes.common import InlinePass
@@ -93,7 +93,7 @@ class Goal:
         if len(firings) > count:
             return True
         self._planner = None  # it holds the model
-        self._note_doubts(rewriter)
+        self._note_undecided(rewriter)
         if self._moves and self._target is None:  # a target says by itself what it lacks
             from .kernels import missing_kernels
 
@@ -101,12 +101,14 @@ class Goal:
             notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
         return False
 
-    def _note_doubts(self, rewriter: Rewriter) -> None:
+    def _note_undecided(self, rewriter: Rewriter) -> None:
         body, target = rewriter.body, self._target
-        for node in body.nodes() if target and target.looks_closely else ():
+        for node in body.nodes() if target and target.has_reject_lines else ():
             is_open = is_judged(node, body) and node not in rewriter.run.unreached
-            if doubt := target and is_open and target.doubt(node, body):
-                rewriter.run.undecided[node] = Unreached(operator_name(node), label(node), doubt)
+            if why_undecided := target and is_open and target.why_undecided(node, body):
+                rewriter.run.undecided[node] = Unreached(
+                    operator_name(node), label(node), why_undecided
+                )
 
     def _respell(self, node: ir.Node, rewriter: Rewriter) -> Objection | None:
         """Why the node cannot move; None if it has, or need not."""
@@ -128,7 +130,7 @@ class Goal:
 
     def _is_advice(self, node: ir.Node) -> bool:
         is_firm = awaits_move(node) or self._is_unwanted(node.domain, node.op_type)
-        return not is_firm and self._target is not None and self._target.is_advice
+        return not is_firm and self._target is not None and self._target.is_advisory
 
     def _must_go(self, function: ir.Function, model: ir.Model) -> bool:
         if self._is_unwanted(function.domain, function.name):
@@ -166,7 +168,7 @@ def _tensor(value: ir.Value, body: Body, plain: Constants) -> ir.TensorProtocol 
     if (stored := facts.tensor(value)) is not None:
         return stored
     array = facts.constant(value) if facts.is_constant(value) else array_of(facts.of(value))
-    if array is None and facts.constants.delicate:  # a lowering would round otherwise too
+    if array is None and facts.constants.sensitive:  # a lowering would round otherwise too
         array = plain.array(value)
     return None if array is None else ir.tensor(array)
 
@@ -182,6 +184,6 @@ def _remove_trivially(node: ir.Node, rewriter: Rewriter, plain: Constants) -> bo
         for value, tensor in zip(used, tensors, strict=True):
             if tensor is not None and not value.is_graph_output():
                 if not body.facts.is_constant(value) and array_of(body.facts.of(value)) is None:
-                    rewriter.note_rounding("fold_constants", body.hazards.step(value) or node)
+                    rewriter.note_rounding("fold_constants", body.sensitivity.step(value) or node)
                 rewriter.replace("fold_constants", value, constant_value(tensor))
     return node.graph is None

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import versions
 
-from ..backends.provider_target import ProviderJudge
+from ..backends.provider_target import ProviderCheck
 from ..backends.runtime import Provider
 from ..errors import UsageError
 from ..graph.body import Body
@@ -22,7 +22,7 @@ def missing_kernels(body: Body) -> list[str]:
     if importlib.util.find_spec("onnxruntime") is None:
         return []
     try:
-        cpu = ProviderJudge(Provider.open("cpu"))
+        cpu = ProviderCheck(Provider.open("cpu"))
     except UsageError:  # a move needs no runtime that works
         return []
     if not Provider.open("cpu").accepts(onnx.parser.parse_model(_TRIVIAL % body.opset)):

@@ -179,7 +179,7 @@ class Planner:
     ) -> Iterator[Site]:
         """At the node, at one that it is rejected with, or at the end of a formula around it."""
         yield from self._sites_at(node, tier, reasons)
-        for other in (other for other in objection.company if other.graph is not None):
+        for other in (other for other in objection.predecessors if other.graph is not None):
             yield from _only(self._sites_at(other, tier, []), lambda site: self._parts(site, node))
         for later in islice(steps.descendants(node), _NODES_AHEAD) if tier.weighing else ():
             yield from _only(self._sites_at(later, tier, [], node), partial(steps.swallows, node))

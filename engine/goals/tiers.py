@@ -30,7 +30,7 @@ class Tiers:
     def __call__(self) -> Iterator[Tier]:
         target = self._target
         for exact in (True, False):
-            if target and target.looks_closely:
+            if target and target.has_reject_lines:
                 yield from self._weighing(exact)
                 continue
             # Where only operators count, `lower` lists the better way first.
@@ -38,7 +38,7 @@ class Tiers:
             if exact:
                 yield Tier(self._index("lower"), excluded)
             yield Tier(self._index("lower", "simplify"), excluded, defers_moves=True)
-        for exact in (True, False) if target and not target.looks_closely else ():
+        for exact in (True, False) if target and not target.has_reject_lines else ():
             yield from self._weighing(exact)
 
     def _weighing(self, exact: bool) -> Iterator[Tier]:

@@ -21,7 +21,7 @@ from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
-from .sensitivity import Exposed, Hazard, Hazards
+from .sensitivity import Exposed, Sensitivity, SensitivityAnalysis
 from .traversal import (
     all_nodes,
     ancestors,
@@ -56,8 +56,8 @@ class Body:
         self.opsets = {**opsets_of(model.graph), **opsets_of(self.graph)}
         self.opsets.setdefault("", _oldest_opset(model.ir_version))
         self.facts = Facts(model, self.opsets, given or {}, declared, calls)
-        self.hazards = Hazards(self.graph, self.facts.beside(given or {}), exposed)
-        self.facts.constants.exposure = self.hazards
+        self.sensitivity = SensitivityAnalysis(self.graph, self.facts.beside(given or {}), exposed)
+        self.facts.constants.exposure = self.sensitivity
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.rewiring = Rewiring()
@@ -133,7 +133,7 @@ class Body:
         after.graph.insert_after(after, nodes)
         for node in everything:
             self._store_inputs(node, stem)
-        self.hazards.inserted(everything)
+        self.sensitivity.inserted(everything)
         self.touched += everything
 
     def respell(
@@ -158,7 +158,7 @@ class Body:
         node.resize_outputs(outputs)
         if not same_inputs:
             self._store_inputs(node, label(node))
-            self.hazards.inserted([node])
+            self.sensitivity.inserted([node])
         self.edited = True
         self._upstream.clear()
         return changed
@@ -202,7 +202,7 @@ class Body:
             _take_over(new, old, self._vacate(old))
         self.edited = True
         self._upstream.clear()
-        self.hazards.replaced(old, new)
+        self.sensitivity.replaced(old, new)
         self.facts.replaced(old, new)
         self.touched += readers(old)
         self.rewiring.move_uses(old, new)
@@ -231,7 +231,7 @@ class Body:
                 self.facts.forget(value)
 
     def _must_stay_apart(self, old: ir.Value, new: ir.Value) -> bool:
-        if not any(self.hazards.of(value, Hazard.OVERWRITTEN) for value in (old, new)):
+        if not any(self.sensitivity.of(value, Sensitivity.OVERWRITTEN) for value in (old, new)):
             return False
         # These leave the storage as it is.
         producer = old.producer()

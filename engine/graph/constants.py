@@ -46,7 +46,7 @@ class Constants:
         self.known: dict[ir.Value, Contents] = {}
         self.exposure: Exposure | None = None
         #: The nodes that are left to the runtime for the sake of their last digit.
-        self.delicate: set[ir.Node] = set()
+        self.sensitive: set[ir.Node] = set()
 
     def version(self, node: ir.Node) -> int:
         return node.version or self._opsets.get(node.domain, 0)
@@ -127,7 +127,7 @@ class Constants:
         """What a node gives for these inputs, as `evaluate` says it."""
         results = self._evaluated(node, inputs, limit)
         if results and self._is_delicate(node, inputs, results[0]):
-            self.delicate.add(node)
+            self.sensitive.add(node)
             return None
         return results
 

@@ -19,7 +19,7 @@ from .body import Body
 from .calls import Calls
 from .facts import FindRecord
 from .names import Namespace
-from .sensitivity import Exposed, Hazard
+from .sensitivity import Exposed, Sensitivity
 from .traversal import all_nodes
 
 ORIGINAL = "onnx_rules.original"  # in the `meta` of a copy
@@ -43,10 +43,10 @@ class CallSite:
         }
         doubtful = frozenset(i for i, value in enumerate(given) if value in body.maybe_absent)
         exposed = tuple(
-            (hazard, place, end)
-            for hazard in Hazard
+            (sensitivity_kind, place, end)
+            for sensitivity_kind in Sensitivity
             for place, value in enumerate(node.outputs[: len(function.outputs)])
-            if (end := body.hazards.of(value, hazard)) is not None
+            if (end := body.sensitivity.of(value, sensitivity_kind)) is not None
         )
         return cls(
             node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes, doubtful, exposed

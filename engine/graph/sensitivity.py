@@ -28,17 +28,17 @@ _FIXED_POINT_BITS = 12  # sums of products of such numbers are exact, in any ord
 _MOST_READ = 1 << 20  # elements; a larger weight is taken to be trained
 
 
-class Hazard(enum.Enum):
+class Sensitivity(enum.Enum):
     TRUNCATED = enum.auto()  # its last digit may become a whole step, as in Floor
     COMPARED = enum.auto()  # its last digit may decide a tie, as in Less
     OVERWRITTEN = enum.auto()  # a runtime writes to its storage
 
 
 # The places of a function's results, each with a hazard and the caller's node that it lies in.
-Exposed: TypeAlias = Sequence[tuple[Hazard, int, ir.Node]]
+Exposed: TypeAlias = Sequence[tuple[Sensitivity, int, ir.Node]]
 
 
-class Hazards:
+class SensitivityAnalysis:
     """Found at the first question, and kept up with the body's edits from then on.
 
     `facts` must be its own, as those of the body ask it which constants they may compute.
@@ -49,16 +49,16 @@ class Hazards:
         self._is_started = False
         self._learned: dict[ir.Value, bool] = {}
 
-    def of(self, value: ir.Value, hazard: Hazard) -> ir.Node | None:
+    def of(self, value: ir.Value, sensitivity_kind: Sensitivity) -> ir.Node | None:
         """The node in which the hazard meets the value, or what is made of it."""
-        return self._found[hazard].reached.get(value)
+        return self._found[sensitivity_kind].reached.get(value)
 
     def truncation(self, value: ir.Value) -> ir.Node | None:
-        return self.of(value, Hazard.TRUNCATED)
+        return self.of(value, Sensitivity.TRUNCATED)
 
     def step(self, value: ir.Value) -> ir.Node | None:
         """The node that truncates or compares the value, or what is made of it."""
-        return self.truncation(value) or self.of(value, Hazard.COMPARED)
+        return self.truncation(value) or self.of(value, Sensitivity.COMPARED)
 
     def is_trained_layer(self, node: ir.Node) -> bool:
         return record_of(node).has(Trait.LAYER) and any(_trained(node, self._facts))
@@ -90,18 +90,18 @@ class Hazards:
                 upstream.mark(new, end)
 
     @cached_property
-    def _found(self) -> dict[Hazard, Upstream]:
+    def _found(self) -> dict[Sensitivity, Upstream]:
         self._is_started = True
         facts, nodes = self._facts, _notable(all_nodes(self._graph), self._facts.model)
         found = {
-            Hazard.TRUNCATED: Upstream(facts.model, _Truncation(facts)),
-            Hazard.COMPARED: Upstream(facts.model, _Comparison(facts)),
-            Hazard.OVERWRITTEN: Upstream(facts.model, _Update()),
+            Sensitivity.TRUNCATED: Upstream(facts.model, _Truncation(facts)),
+            Sensitivity.COMPARED: Upstream(facts.model, _Comparison(facts)),
+            Sensitivity.OVERWRITTEN: Upstream(facts.model, _Update()),
         }
         for upstream in found.values():
             upstream.add(nodes)
-        for hazard, place, end in self._outputs:
-            found[hazard].mark(self._graph.outputs[place], end)
+        for sensitivity_kind, place, end in self._outputs:
+            found[sensitivity_kind].mark(self._graph.outputs[place], end)
         return found
 
 
@@ -182,5 +182,5 @@ def _is_irregular(weight: Array | None) -> bool:
     return int(np.count_nonzero(scaled != np.floor(scaled))) >= _FEWEST_TRAINED
 
 
-def why_delicate(end: ir.Node) -> str:
+def why_sensitive(end: ir.Node) -> str:
     return f"{end.op_type} at {label(end)} can make a whole step of that"

@@ -4,14 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 from ..backends.runtime import CannotRun
-from .kernels import Machine, described
+from .kernels import KernelRunner, described
 from .snapshot import Step
 
 
-class Rerun:
+class CpuFallback:
     """`excused` is the failure that sends a step to the CPU; any other is raised."""
 
-    def __init__(self, there: Machine, cpu: Machine, excused: type[CannotRun]) -> None:
+    def __init__(self, there: KernelRunner, cpu: KernelRunner, excused: type[CannotRun]) -> None:
         self._there, self._cpu, self._excused = there, cpu, excused
         self.ran = False  # some step, on the provider
         self.elsewhere: dict[str, str] = {}  # the operator of each kernel that the CPU ran

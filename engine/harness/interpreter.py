@@ -14,22 +14,22 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
 from .kernels import NoKernel
-from .snapshot import Block, Op, Step, array_of
+from .snapshot import GraphSnapshot, NodeSnapshot, Step, array_of
 
 _MOST_ITERATIONS = 10_000
 
-Runner = Callable[[Step, list[Any]], list[Any]]
+Kernel = Callable[[Step, list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
-class Scope:
+class Environment:
     """The values so far, and the attributes of the function call that is running."""
 
     values: MutableMapping[ir.Value, Any] = field(default_factory=dict)
     attributes: Mapping[str, ir.Attr] | None = None
 
-    def inner(self, values: MutableMapping[ir.Value, Any]) -> Scope:
-        return Scope(ChainMap(values, self.values), self.attributes)
+    def inner(self, values: MutableMapping[ir.Value, Any]) -> Environment:
+        return Environment(ChainMap(values, self.values), self.attributes)
 
     @property
     def own(self) -> Mapping[ir.Value, Any]:
@@ -37,11 +37,11 @@ class Scope:
 
 
 class Interpreter:
-    def __init__(self, runner: Runner, constants: Mapping[ir.Value, ir.TensorProtocol]) -> None:
+    def __init__(self, runner: Kernel, constants: Mapping[ir.Value, ir.TensorProtocol]) -> None:
         self._runner = runner
         self._constants = constants
 
-    def read(self, value: ir.Value | None, scope: Scope) -> Any:
+    def read(self, value: ir.Value | None, scope: Environment) -> Any:
         if value is None:
             return None
         if value in scope.values:
@@ -50,13 +50,13 @@ class Interpreter:
             raise CannotRun("it needs a value that could not be computed")
         return array_of(tensor)
 
-    def run(self, block: Block, scope: Scope) -> list[Any]:
+    def run(self, block: GraphSnapshot, scope: Environment) -> list[Any]:
         """The block's outputs. Its values are added to the scope."""
         for op in block.ops:
             self.apply(op, scope)
         return [self.read(value, scope) for value in block.outputs]
 
-    def apply(self, op: Op, scope: Scope) -> None:
+    def apply(self, op: NodeSnapshot, scope: Environment) -> None:
         if op.outputs and op.outputs[0] in self._constants:
             return  # a Constant node, read when needed
         inputs = [self.read(value, scope) for value in op.inputs]
@@ -71,11 +71,13 @@ class Interpreter:
             results = list(itertools.compress(results, step.outputs))
         scope.values.update(zip(op.outputs, results, strict=False))
 
-    def _nested(self, op: Op, step: Step, inputs: list[Any], scope: Scope) -> list[Any]:
+    def _nested(
+        self, op: NodeSnapshot, step: Step, inputs: list[Any], scope: Environment
+    ) -> list[Any]:
         given = {attribute.name: attribute for attribute in step.attributes}
         if op.function is not None:
             return self._call(
-                op.function, inputs, Scope(scope.values, {**op.function.defaults, **given})
+                op.function, inputs, Environment(scope.values, {**op.function.defaults, **given})
             )
         match str(step):
             case "If":
@@ -93,10 +95,10 @@ class Interpreter:
                 return [[row[i] for row in rows] for i in range(len(body.outputs))]
         raise NoKernel(f"the subgraphs of {step} have no known meaning")
 
-    def _call(self, body: Block, inputs: Sequence[Any], scope: Scope) -> list[Any]:
+    def _call(self, body: GraphSnapshot, inputs: Sequence[Any], scope: Environment) -> list[Any]:
         return self.run(body, scope.inner(dict(itertools.zip_longest(body.inputs, inputs))))
 
-    def _loop(self, body: Block, inputs: list[Any], scope: Scope) -> list[Any]:
+    def _loop(self, body: GraphSnapshot, inputs: list[Any], scope: Environment) -> list[Any]:
         trips, condition, *carried = inputs
         going = np.array(True) if condition is None else condition
         rows: list[list[Any]] = []
@@ -112,7 +114,11 @@ class Interpreter:
         return [*carried, *map(np.stack, zip(*rows, strict=True))]
 
     def _scan(
-        self, body: Block, inputs: list[Any], settings: Mapping[str, Any], scope: Scope
+        self,
+        body: GraphSnapshot,
+        inputs: list[Any],
+        settings: Mapping[str, Any],
+        scope: Environment,
     ) -> list[Any]:
         def layout(side: str) -> zip[tuple[int, int]]:
             axes, ways = (
@@ -134,7 +140,11 @@ class Interpreter:
         return [*carried, *(np.stack(xs[:: 1 - 2 * way], axis) for xs, (axis, way) in gathered)]
 
     def _scan_with_batch(
-        self, body: Block, inputs: list[Any], settings: Mapping[str, Any], scope: Scope
+        self,
+        body: GraphSnapshot,
+        inputs: list[Any],
+        settings: Mapping[str, Any],
+        scope: Environment,
     ) -> list[Any]:
         """That of opset 8. As in onnxruntime, the rows after a sample's end are zeros."""
         lengths, *batches = inputs

@@ -48,7 +48,7 @@ class Undefined(CannotRun):
     """The operator has no defined result for these values, so it is not run."""
 
 
-class Machine:
+class KernelRunner:
     """`lacking` names operators for which the reference implementation may stand in."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Machine:
         self.loaded: set[str] = set()
         self.refused: Counter[str] = Counter()
 
-    def distrusting(self, operators: Collection[str]) -> Machine:
+    def distrusting(self, operators: Collection[str]) -> KernelRunner:
         """A machine that leaves these operators to the reference implementation, where it can."""
         other = copy.copy(self)
         other._distrusted = operators

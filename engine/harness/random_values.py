@@ -45,11 +45,11 @@ _INTEGERS: dict[str, Sequence[float]] = {
 
 
 @cache
-def pool(dtype: np.dtype[Any], mood: str) -> Array:
+def pool(dtype: np.dtype[Any], distribution: str) -> Array:
     """The values of a mood that the type holds. Integers have ties where floats have NaN."""
     table = _FLOATS if is_float(dtype) else _INTEGERS
-    largest = _signed(limits(dtype)[1]) if is_float(dtype) and mood == "huge" else []
-    return held([*table.get(mood, table["ties"]), *largest], dtype)
+    largest = _signed(limits(dtype)[1]) if is_float(dtype) and distribution == "huge" else []
+    return held([*table.get(distribution, table["ties"]), *largest], dtype)
 
 
 def is_small(dtype: np.dtype[Any]) -> bool:

@@ -66,12 +66,12 @@ def _setting(attribute: ir.Attr) -> object:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class NodeSnapshot:
     step: Step  # its attributes may refer to those of a function's caller
     inputs: tuple[ir.Value | None, ...]
     outputs: tuple[ir.Value, ...]  # those that are present
-    bodies: Mapping[str, Block]
-    function: Block | None
+    bodies: Mapping[str, GraphSnapshot]
+    function: GraphSnapshot | None
 
     @cached_property
     def reads(self) -> list[ir.Value]:
@@ -81,11 +81,11 @@ class Op:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class GraphSnapshot:
     """A graph, a function's body or a part of one."""
 
     inputs: tuple[ir.Value, ...]
-    ops: tuple[Op, ...]
+    ops: tuple[NodeSnapshot, ...]
     outputs: tuple[ir.Value, ...]
     graph: ir.Graph | None = None
     defaults: Mapping[str, ir.Attr] = field(default_factory=dict)  # of a function's attributes
@@ -98,7 +98,7 @@ class Block:
         return [value for value in dict.fromkeys(read) if value not in own]
 
 
-class Copier:
+class Snapshotter:
     """Copies nodes of one model, and gathers the tensors that they read."""
 
     def __init__(self, model: ir.Model) -> None:
@@ -106,14 +106,14 @@ class Copier:
         self.constants: dict[ir.Value, ir.TensorProtocol] = {}
         # Exporters set a node's version too, but it counts only once a run has begun.
         self.running = False
-        self._functions: dict[ir.Function, Block | None] = {}
+        self._functions: dict[ir.Function, GraphSnapshot | None] = {}
 
-    def graph(self, graph: ir.Graph, opsets: Mapping[str, int]) -> Block:
+    def graph(self, graph: ir.Graph, opsets: Mapping[str, int]) -> GraphSnapshot:
         ops = tuple(self.op(node, opsets) for node in graph)
         self.note_constants(graph.outputs)
-        return Block(tuple(graph.inputs), ops, tuple(graph.outputs), graph)
+        return GraphSnapshot(tuple(graph.inputs), ops, tuple(graph.outputs), graph)
 
-    def op(self, node: ir.Node, opsets: Mapping[str, int]) -> Op:
+    def op(self, node: ir.Node, opsets: Mapping[str, int]) -> NodeSnapshot:
         self.note_constants([*node.inputs, *node.outputs])
         bodies, attributes = {}, []
         for attribute in node.attributes.values():
@@ -130,7 +130,7 @@ class Copier:
             tuple("unnamed" if value.name is None else value.name for value in node.outputs),
         )
         outputs = tuple(value for value in node.outputs if value.name != "")
-        return Op(step, tuple(node.inputs), outputs, bodies, self._function(node, opsets))
+        return NodeSnapshot(step, tuple(node.inputs), outputs, bodies, self._function(node, opsets))
 
     def note_constants(self, values: Iterable[ir.Value | None]) -> None:
         for value in filter(None, values):
@@ -139,7 +139,7 @@ class Copier:
             if tensor is not None:
                 self.constants[value] = tensor
 
-    def _function(self, call: ir.Node, opsets: Mapping[str, int]) -> Block | None:
+    def _function(self, call: ir.Node, opsets: Mapping[str, int]) -> GraphSnapshot | None:
         function = self._model.functions.get(call.op_identifier())
         if function is None:
             return None
@@ -147,7 +147,7 @@ class Copier:
             self._functions[function] = None  # a function that calls itself cannot be run
             body = self.graph(function.graph, {**opsets, **opsets_of(function.graph)})
             defaults = {a.name: a for a in function.attributes.values() if a.value is not None}
-            self._functions[function] = Block(
+            self._functions[function] = GraphSnapshot(
                 body.inputs, body.ops, body.outputs, function.graph, defaults
             )
         return self._functions[function]
@@ -161,7 +161,7 @@ def array_of(tensor: ir.TensorProtocol) -> Array:
     return np.array(texts, object).reshape(array.shape)
 
 
-def blocks_in(block: Block) -> list[Block]:
+def blocks_in(block: GraphSnapshot) -> list[GraphSnapshot]:
     """The block, its subgraphs and the functions that it calls, each once."""
     found = [block]
     seen = {block}
@@ -173,11 +173,11 @@ def blocks_in(block: Block) -> list[Block]:
     return found
 
 
-def ops_in(block: Block) -> list[Op]:
+def ops_in(block: GraphSnapshot) -> list[NodeSnapshot]:
     return [op for part in blocks_in(block) for op in part.ops]
 
 
-def randomness(block: Block, constants: Mapping[ir.Value, ir.TensorProtocol]) -> str | None:
+def randomness(block: GraphSnapshot, constants: Mapping[ir.Value, ir.TensorProtocol]) -> str | None:
     """An operator of the block that may give other results each time."""
     for op in ops_in(block):
         inputs: list[object] = [value is not None for value in op.inputs]

@@ -20,10 +20,10 @@ from ..graph.body import opsets_of
 from ..graph.traversal import label
 from ..operators import Trait
 from .arrays import Values, converted
-from .fallback import Rerun
-from .interpreter import Interpreter, Scope
-from .kernels import Machine, NoKernel, by_reference
-from .snapshot import Copier, Op, Step, is_random, ops_in, randomness
+from .fallback import CpuFallback
+from .interpreter import Environment, Interpreter
+from .kernels import KernelRunner, NoKernel, by_reference
+from .snapshot import NodeSnapshot, Snapshotter, Step, is_random, ops_in, randomness
 
 
 class NodeFails(CannotRun):
@@ -32,30 +32,30 @@ class NodeFails(CannotRun):
         self.node, self.lacks_kernel = node, isinstance(error, NoKernel)
 
 
-class Stepwise(Interpreter):
+class NodeExecutor(Interpreter):
     def __init__(self, model: ir.Model, provider: str = "cpu") -> None:
-        copier = Copier(model)
+        copier = Snapshotter(model)
         self.block = copier.graph(model.graph, opsets_of(model.graph))
         super().__init__(self._step, copier.constants)
         self.is_random = randomness(self.block, copier.constants) is not None
         #: The results of random operators. Its place here says what each draws, in every run.
         self.drawn = [op.step.outputs[0] for op in ops_in(self.block) if op.step.has(Trait.RANDOM)]
         there, cpu = (
-            Machine(Provider.open(p), most_elements=sys.maxsize) for p in (provider, "cpu")
+            KernelRunner(Provider.open(p), most_elements=sys.maxsize) for p in (provider, "cpu")
         )
-        self._compute = cpu.run if provider == "cpu" else Rerun(there, cpu, NoKernel)
+        self._compute = cpu.run if provider == "cpu" else CpuFallback(there, cpu, NoKernel)
         self._draws: Counter[int] = Counter()
         last_use = {value: op for op in self.block.ops for value in op.reads}
-        self._ends: dict[Op, list[ir.Value]] = {}
+        self._ends: dict[NodeSnapshot, list[ir.Value]] = {}
         for value in last_use.keys() - set(self.block.outputs):
             self._ends.setdefault(last_use[value], []).append(value)
 
     def outputs(self, feed: Values) -> list[Any]:
         self._draws.clear()
         given = {value: feed[value.name] for value in self.block.inputs if value.name in feed}
-        return self.run(self.block, Scope(given))
+        return self.run(self.block, Environment(given))
 
-    def apply(self, op: Op, scope: Scope) -> None:
+    def apply(self, op: NodeSnapshot, scope: Environment) -> None:
         node = op.outputs[0].producer() if op.outputs else None
         progress.pulse("running it node by node, now {}", op.step)
         try:
@@ -67,7 +67,7 @@ class Stepwise(Interpreter):
         for value in self._ends.get(op, ()):
             scope.values.pop(value, None)
 
-    def compute(self, node: ir.Node | None, op: Op, scope: Scope) -> None:
+    def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
         """Add the node's results to the scope. A subclass may look at them, or change them."""
         super().apply(op, scope)
 

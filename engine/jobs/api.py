@@ -16,7 +16,7 @@ from .. import storage
 from ..errors import RewriteError, UsageError
 from ..graph.backup import copy_of, take_graphs
 from ..loading.ruleset import Rules, book_of, set_of
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
 
@@ -47,7 +47,7 @@ def rewrite(
     provider: str = "cpu",
     inputs: _Path | Mapping[str, np.ndarray] | None = None,
     tolerance: float | None = None,
-    time_limit: float = Job.time_limit,
+    time_limit: float = Options.time_limit,
 ) -> _Model:
     """Rewrite a model with packs, rule files or rule sets; with none and no goal, `simplify`.
 
@@ -59,14 +59,14 @@ def rewrite(
         raise UsageError(
             f"rewrite takes a ModelProto or an ir.Model, not a {kind}; for files, see rewrite_files"
         )
-    job = Job.of_call(locals())
-    with closing(Pipeline(job, [] if rules is None else [rules])) as pipeline:
+    options = Options.of_call(locals())
+    with closing(Pipeline(options, [] if rules is None else [rules])) as pipeline:
         pipeline.log_target_warnings()
         return _run(pipeline, model)
 
 
 def _run(pipeline: Pipeline, model: _Model) -> _Model:
-    job = pipeline.job
+    options = pipeline.options
     if isinstance(model, onnx.ModelProto):
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
@@ -75,7 +75,7 @@ def _run(pipeline: Pipeline, model: _Model) -> _Model:
         pipeline.run(converted)
         return storage.to_proto(converted)
     pipeline.check_unwanted([model])
-    backup = copy_of(model) if job.has_goal or job.edits or job.verify else None
+    backup = copy_of(model) if options.has_goal or options.edits or options.verify else None
     try:
         pipeline.run(model)
     except RewriteError:

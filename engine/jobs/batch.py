@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..loading.packs import is_pack
-from ..pipeline.options import Job
+from ..pipeline.options import Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
 from .batch_plan import StrPath, Task, plan, plan_others
@@ -59,7 +59,7 @@ def rewrite_files(
     provider: str = "cpu",
     inputs: StrPath | Mapping[str, np.ndarray] | None = None,
     tolerance: float | None = None,
-    time_limit: float = Job.time_limit,
+    time_limit: float = Options.time_limit,
     copy_others: bool = False,
     in_place: bool = False,
     dry_run: bool = False,
@@ -70,14 +70,14 @@ def rewrite_files(
     `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
-    job = Job.of_call(locals(), _strings(rules))
+    options = Options.of_call(locals(), _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
-    with closing(Pipeline(job)) as pipeline:
+    with closing(Pipeline(options)) as pipeline:
         pipeline.log_target_warnings()
         pipeline.check_unwanted(readable_models(tasks))
         done = {task: rewrite_file(pipeline, task) for task in tasks if executor is None}
-    done |= {} if executor is None else dict(run_on(executor, job, tasks))
+    done |= {} if executor is None else dict(run_on(executor, options, tasks))
     results = [done[task] for task in tasks]
     notice, failures = settle_others(rest, tasks, copy_others)
     if notice and (reports := [result.report for result in results if result.report]):
@@ -117,16 +117,16 @@ def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
 
 
 def run_on(
-    executor: Executor, job: Job, tasks: Sequence[Task]
+    executor: Executor, options: Options, tasks: Sequence[Task]
 ) -> Iterator[tuple[Task, FileResult]]:
     """Yield each task with its result as it ends."""
-    job, call = _with_absolute_paths(job), os.urandom(16).hex()
+    options, call = _with_absolute_paths(options), os.urandom(16).hex()
     futures: dict[Future[FileResult], Task] = {}
     try:
         for task in tasks:
             destination = task.destination and task.destination.absolute()
             absolute = Task(task.source.absolute(), destination)
-            futures[executor.submit(_work, job, call, absolute)] = task
+            futures[executor.submit(_work, options, call, absolute)] = task
         for future in as_completed(futures):
             task = futures[future]
             try:
@@ -144,13 +144,13 @@ def run_on(
 _worker = threading.local()
 
 
-def _work(job: Job, call: str, task: Task) -> FileResult:
+def _work(options: Options, call: str, task: Task) -> FileResult:
     """Rules are loaded once a call: they may have changed since a worker's last one."""
     try:
         if getattr(_worker, "call", None) != call:
             if hasattr(_worker, "pipeline"):
                 _worker.pipeline.close()
-            _worker.pipeline = Pipeline(job)
+            _worker.pipeline = Pipeline(options)
             _worker.call = call
     except Exception as error:
         return _failed(task, error)
@@ -168,16 +168,18 @@ def _failed(task: Task, error: Exception) -> FileResult:
     return FileResult(task.source, None, error=ModelError(f"unexpected {cause}"))
 
 
-def _with_absolute_paths(job: Job) -> Job:
+def _with_absolute_paths(options: Options) -> Options:
     """A worker may have another working folder."""
-    target = job.target
+    target = options.target
     if target is not None and os.path.isfile(target):
         target = os.path.abspath(target)
     return replace(
-        job,
-        rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in job.rules),
+        options,
+        rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in options.rules),
         target=target,
-        inputs=os.path.abspath(job.inputs) if isinstance(job.inputs, str) else job.inputs,
+        inputs=os.path.abspath(options.inputs)
+        if isinstance(options.inputs, str)
+        else options.inputs,
     )
 
 

@@ -15,7 +15,7 @@ from onnx_rules.dsl.source import Source
 
 from ..errors import UsageError
 from ..passes import PASSES
-from ..rewriting.driver import Aim, Program
+from ..rewriting.driver import Objective, Program
 from ..rewriting.python_functions import resolve
 from ..rewriting.worklist import Pass
 from . import packs
@@ -33,7 +33,7 @@ class Rulebook:
     demands: Demands = field(default_factory=Demands)
 
     def program(
-        self, goal: Aim | None = None, only: Sequence[str] = (), keep_functions: bool = False
+        self, goal: Objective | None = None, only: Sequence[str] = (), keep_functions: bool = False
     ) -> Program:
         """An `alternative` runs unasked only if `only` names it."""
         rules = [r for r in self.rules if not r.alternative or not set(only).isdisjoint(r.names)]

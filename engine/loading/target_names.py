@@ -14,7 +14,7 @@ from onnx_rules.rules import shipped_targets
 
 from ..backends.failures import NotInstalled
 from ..backends.operator_lists import read_operator_list
-from ..backends.provider_target import ProviderJudge
+from ..backends.provider_target import ProviderCheck
 from ..backends.runners import FileRunner, ProviderRunner
 from ..backends.runtime import Provider
 from ..backends.targets import Listing, Target
@@ -30,7 +30,7 @@ def open_target(spec: str, allow_python: bool = True) -> Target:
     """The name of one of onnxruntime's providers wins over a file, and a file over other names."""
     if spec in _PROVIDERS:
         provider = Provider.open(spec)
-        return Target(spec, (ProviderJudge(provider),), runner=ProviderRunner(provider))
+        return Target(spec, (ProviderCheck(provider),), runner=ProviderRunner(provider))
     path = Path(spec)
     if versions := shipped_versions(spec):
         return _shipped(versions)
@@ -88,7 +88,7 @@ def _of_file(name: str, book: Rulebook, heading: str) -> Target:
         raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
     target = Target(name, (), book.rules, demands.opsets, heading=heading, warnings=book.warnings)
     if (listed := demands.operators) is not None:
-        target = replace(target, judges=(Listing(name, listed),))
+        target = replace(target, checks=(Listing(name, listed),))
     target = target.rejecting(demands.rejections)
     if demands.runner is None:
         return replace(target, notice=f"nothing was run: {name} has no runner")
@@ -97,7 +97,7 @@ def _of_file(name: str, book: Rulebook, heading: str) -> Target:
         _ = runner.version
     except NotInstalled as error:
         return target.on_paper(f"its back end is not installed ({error})")
-    return replace(target, runner=runner, is_advice=True)
+    return replace(target, runner=runner, is_advisory=True)
 
 
 def _of_runner(path: Path, allow_python: bool) -> Target:
@@ -108,7 +108,7 @@ def _of_runner(path: Path, allow_python: bool) -> Target:
         _ = runner.version
     except NotInstalled as error:
         raise UsageError(f"{path} fails to load: {error}") from None
-    return Target(path.name, runner=runner, is_advice=True, heading=f"runner {_quoted(path)}")
+    return Target(path.name, runner=runner, is_advisory=True, heading=f"runner {_quoted(path)}")
 
 
 def _quoted(path: Path) -> str:

@@ -14,7 +14,7 @@ class UndefinedError(Exception):
     """The arguments do not fit together, or have no one result that every runtime would give."""
 
 
-class Arguments:
+class NamedArguments:
     """An input is a value in a `Call`, an array in a `Computation` and a fact in an `Inference`."""
 
     signature: Signature

@@ -11,7 +11,7 @@ from onnx_ir import AttributeType
 
 from onnx_rules.dsl.signatures import Port, Signature
 
-from .arguments import Arguments, by_name
+from .arguments import NamedArguments, by_name
 from .computation import Array
 from .decline import Cause, Decline
 from .kinds import is_attribute, is_graph, is_tensor
@@ -42,7 +42,7 @@ class Home(Protocol):
 
 
 @dataclass
-class Call(Arguments):
+class Call(NamedArguments):
     body: Home
     signature: Signature
     arguments: dict[str, Any]

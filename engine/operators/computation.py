@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, OLDEST_OPSET, Signature, signature
 
-from .arguments import Arguments, UndefinedError, by_name, require
+from .arguments import NamedArguments, UndefinedError, by_name, require
 from .choices import unknown_choices
 from .decline import Cause, Decline
 from .record import Trait, record_of
@@ -22,7 +22,7 @@ MAX_ELEMENTS = 2**28
 _WRAPPING = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 
 
-class Computation(Arguments):
+class Computation(NamedArguments):
     """One use of an operator, as its kernel sees it."""
 
     def __init__(

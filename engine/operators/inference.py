@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import Signature, signature, undeclared
 
-from .arguments import Arguments, by_name, require
+from .arguments import NamedArguments, by_name, require
 from .choices import choices
 from .computation import Array
 from .kinds import is_attribute
@@ -37,7 +37,7 @@ class Surroundings(Protocol):
     def small_array(self, value: ir.Value) -> Array | None: ...
 
 
-class Inference(Arguments):
+class Inference(NamedArguments):
     """Accessors without `maybe` in their name raise NotKnownError rather than give None."""
 
     def __init__(self, constants: Surroundings, node: ir.Node, inputs: list[Fact]) -> None:

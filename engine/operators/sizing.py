@@ -46,7 +46,7 @@ class Lengths(NamedTuple):
     batch_axis: int
 
 
-class Target(NamedTuple):
+class SizeInput(NamedTuple):
     """An input that lists sizes of the result, and the first input's axes that they stand for."""
 
     input: int
@@ -74,7 +74,7 @@ class Sizing:
     #: Whether a fixed size of the result may have been computed from that of the first input.
     restates: Callable[[int, int], bool] | None = None
     lengths: Callable[[Inference], Lengths] | None = None
-    target: Callable[[Inference], Target] | None = None
+    target: Callable[[Inference], SizeInput] | None = None
 
 
 #: Nothing in the node depends on a size, or shape inference shows where one does not fit.

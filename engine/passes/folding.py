@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
 from ..graph.constants import SMALL
-from ..graph.sensitivity import why_delicate
+from ..graph.sensitivity import why_sensitive
 from ..graph.traversal import is_used, label, readers
 from ..operators import Trait, record_of
 from ..operators.computation import MAX_ELEMENTS, Array
@@ -210,14 +210,14 @@ def _fold(rewriter: Rewriter, nodes: Sequence[ir.Node], results: Sequence[ir.Val
 
 def _note_if_delicate(rewriter: Rewriter, node: ir.Node) -> None:
     body = rewriter.body
-    end = body.hazards.step(node.outputs[0])
+    end = body.sensitivity.step(node.outputs[0])
     if (
         end is not None
-        and node in body.facts.constants.delicate
+        and node in body.facts.constants.sensitive
         and node not in _LEDGERS[body].noted
     ):
         _LEDGERS[body].noted.add(node)
-        reason = f"a runtime may round it otherwise, and {why_delicate(end)}"
+        reason = f"a runtime may round it otherwise, and {why_sensitive(end)}"
         rewriter.run.report.skipped.append(Skip(NAME, label(node), reason))
 
 

@@ -19,7 +19,7 @@ from ..graph.wiring import use_count
 from ..operators.inference import all_numbers
 from ..operators.shapes import Fact, dims
 from ..operators.shapes.fact import Elements, Shape, filled
-from ..rewriting.build.size_steps import Recipe, Step, Stock, build, cost, parts
+from ..rewriting.build.size_steps import Recipe, SizeStep, Stock, build, cost, parts
 from ..rewriting.worklist import Rewriter
 from .editing import in_scope, insert_built, is_live, is_understood, rebuild
 from .known_sizes import is_spelled_out
@@ -84,14 +84,14 @@ def _move_to_input(rewriter: Rewriter, node: ir.Node, inputs: Iterable[ir.Value]
     picks = _picks(result, rewriter.body)
     needed = {size for fact in picks.values() for size in fact.elements or ()}
     for source in inputs:
-        shape, whole = facts.shape(source) or (), partial(build, Step("Shape", (source,)))
+        shape, whole = facts.shape(source) or (), partial(build, SizeStep("Shape", (source,)))
         if shape == facts.of(result).elements:
             rebuild(rewriter, NAME, result, whole)
             return
         if picks and needed.issubset(shape) and (sizes := insert_built(rewriter, node, whole)):
             for value, fact in picks.items():
                 places = tuple(map(shape.index, filled(fact.elements or ())))
-                pick = Step("Gather", (sizes, places if fact.shape else places[0]))
+                pick = SizeStep("Gather", (sizes, places if fact.shape else places[0]))
                 if is_live(value):
                     rebuild(rewriter, NAME, value, partial(build, pick))
             rewriter.body.remove_unused([sizes])
@@ -117,7 +117,7 @@ def _cheapen(rewriter: Rewriter, node: ir.Node, fact: Fact, offers: _Offers) -> 
         found = stock.vector(sizes) if rank else stock.scalar(sizes[0])
         if found is None or fact.dtype == _INT64:
             return found
-        return Step("Cast", (found,), (("to", _INT32),))
+        return SizeStep("Cast", (found,), (("to", _INT32),))
 
     value = _apply_best(rewriter, node, offers, recipe) or node.outputs[0]
     earlier = offers.get((rank, sizes))
@@ -151,7 +151,7 @@ def _cheapen_target(rewriter: Rewriter, node: ir.Node, offers: _Offers) -> None:
 
     def recipe(stock: Stock) -> Recipe | None:
         found = stock.vector(filled(entries))
-        return None if found is None else Step(node.op_type, (data, found))
+        return None if found is None else SizeStep(node.op_type, (data, found))
 
     _apply_best(rewriter, node, offers, recipe, kept={data})
 
@@ -170,7 +170,7 @@ def _apply_best(
     best, gain = None, 0
     for spared in (going, set()):
         found = recipe(_stock(offers, spared, rewriter.body.opset))
-        if isinstance(found, Step):
+        if isinstance(found, SizeStep):
             saved = len(_going_with(node, parts(found))) - cost(found)
             if saved > gain:
                 best, gain = found, saved

@@ -66,8 +66,8 @@ def _adds_to_product(node: ir.Node, body: Body) -> ir.Node | None:
             if not (alone and fits and body.facts.dtype(value) in _GEMM_TYPES):
                 continue
             # A Gemm may add its terms in another order.
-            truncation = body.hazards.truncation(node.outputs[0])
-            if truncation is None or body.hazards.is_trained_layer(product):
+            truncation = body.sensitivity.truncation(node.outputs[0])
+            if truncation is None or body.sensitivity.is_trained_layer(product):
                 return product
     return None
 

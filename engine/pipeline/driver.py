@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..backends.objection import Judge
+from ..backends.objection import NodeCheck
 from ..backends.targets import Target
 from ..goals.moving import OLDEST_OPSET
 from ..goals.unwanted import check_unwanted
@@ -23,35 +23,35 @@ from ..report import Report
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
 from ..rewriting.rounding import only_optimizes
-from .options import Job
+from .options import Options
 
 if TYPE_CHECKING:
     from ..search.attempts import Settings
 
 
 class Course:
-    def __init__(self, job: Job, rules: Rulebook, target: Target | None) -> None:
+    def __init__(self, options: Options, rules: Rulebook, target: Target | None) -> None:
         if target:
-            target = replace(target, rules=Rulebook(target.rules).select((), job.skip).rules)
-        self._job, self._rules, self._target = job, rules, target
+            target = replace(target, rules=Rulebook(target.rules).select((), options.skip).rules)
+        self._options, self._rules, self._target = options, rules, target
         self._pack = cache(self._read_pack)
         self._program_for = cache(lambda opset: self._program(rules, target, opset))
-        self.declared = self._program_for(job.opset).declared
+        self.declared = self._program_for(options.opset).declared
 
     def check_unwanted(self, models: Iterable[ir.Model]) -> None:
         def rules() -> list[Rule]:
             return [*self._rules.rules, *self._pack("lower")]
 
-        check_unwanted(self._job.without, rules, models)
+        check_unwanted(self._options.without, rules, models)
 
     def keeping_opset(self) -> Course:
         target = self._target and replace(self._target, opsets=None)
-        return Course(replace(self._job, opset=None), self._rules, target)
+        return Course(replace(self._options, opset=None), self._rules, target)
 
     def opset_for(self, model: ir.Model) -> int | None:
         """The opset to move to, if any."""
-        if self._job.opset is not None or self._target is None:
-            return self._job.opset
+        if self._options.opset is not None or self._target is None:
+            return self._options.opset
         nearest = self._target.opset_for(opsets_of(model.graph).get(""))
         can_go_higher = OLDEST_OPSET in (self._target.opsets or ())
         return nearest and (max(nearest, OLDEST_OPSET) if can_go_higher else nearest)
@@ -60,21 +60,21 @@ class Course:
         self, model: ir.Model, observer: Observer | None, inputs: Mapping[str, Any] | None
     ) -> Report:
         """Rewrite in place."""
-        job, target = self._job, self._target
+        options, target = self._options, self._target
         if target is None or target.runner is None:
             report = self._run(self._program_for(self.opset_for(model)), model, observer)
             report.notices += [target.notice] if target and target.notice else []
             return report
         from ..search.driver import fit
-        from ..search.oracle import Bench, Deadline
-        from ..search.workarounds import Means
+        from ..search.oracle import Deadline, Oracle
+        from ..search.workarounds import SearchSpace
 
         opsets = [n for n in target.opsets or range(NEWEST_OPSET + 1) if n >= OLDEST_OPSET]
-        free = [n for n in opsets if n <= NEWEST_OPSET and job.opset is None]
-        bench = Bench(target.runner, job.time_limit, job.tolerance)
+        free = [n for n in opsets if n <= NEWEST_OPSET and options.opset is None]
+        bench = Oracle(target.runner, options.time_limit, options.tolerance)
         rewrite = partial(self._rewrite, deadline=[Deadline(bench)])
-        means = Means(rewrite, self._spellings, self._optional, free)
-        found = fit(model, target, means, bench, job.inputs if inputs is None else inputs)
+        means = SearchSpace(rewrite, self._spellings, self._optional, free)
+        found = fit(model, target, means, bench, options.inputs if inputs is None else inputs)
         if observer is None:
             take_graphs(model, found.model)
         else:  # the same again, with the observer looking on
@@ -86,39 +86,43 @@ class Course:
         model: ir.Model,
         settings: Settings,
         observer: Observer | None = None,
-        deadline: Sequence[Judge] = (),
+        deadline: Sequence[NodeCheck] = (),
     ) -> Report:
-        target, job = self._target, self._job
+        target, options = self._target, self._options
         assert target is not None
-        opset = settings.opset or (job.opset if settings.is_bare else self.opset_for(model))
-        judges = () if settings.is_bare and target.is_advice else target.judges
-        target = replace(target, judges=(*deadline, *judges), rules=target.rules + settings.proven)
+        opset = settings.opset or (
+            options.opset if settings.ignores_target_file else self.opset_for(model)
+        )
+        checks = () if settings.ignores_target_file and target.is_advisory else target.checks
+        target = replace(
+            target, checks=(*deadline, *checks), rules=target.rules + settings.preferred
+        )
         target = target.rejecting(settings.rejections)
-        more = [read("simplify").select((), job.skip)] if settings.simplifies else []
+        more = [read("simplify").select((), options.skip)] if settings.simplifies else []
         rules = join([self._rules, *more]).select((), list(settings.skipped))
         return self._run(self._program(rules, target, opset), model, observer)
 
     def _run(self, program: Program, model: ir.Model, observer: Observer | None) -> Report:
         report = program.run(model, observer)
-        if self._job.int32:  # in each attempt of a search, so that the back end runs the result
+        if self._options.int32:  # in each attempt of a search, so that the back end runs the result
             from .int32_stage import narrow_after
 
             narrow_after(program, model, report)
         return report
 
     def _program(self, rules: Rulebook, target: Target | None, opset: int | None) -> Program:
-        job = self._job
-        weighs = target is not None and target.looks_closely
+        options = self._options
+        weighs = target is not None and target.has_reject_lines
         own = [rule for rule in rules.rules if not (weighs and only_optimizes(rule))]
         goal = None
-        if job.has_goal:
+        if options.has_goal:
             from ..goals.goal import Goal
 
-            goal = Goal(job.without, target, opset, own, self._pack)
-        return rules.program(goal, job.only, job.keep_functions)
+            goal = Goal(options.without, target, opset, own, self._pack)
+        return rules.program(goal, options.only, options.keep_functions)
 
     def _read_pack(self, name: str) -> Sequence[Rule]:
-        return read(name, as_pack=True).select(self._job.only, self._job.skip).rules
+        return read(name, as_pack=True).select(self._options.only, self._options.skip).rules
 
     def _spellings(self) -> list[Rule]:
         return [*(self._target.rules if self._target else ()), *self._pack("respell")]

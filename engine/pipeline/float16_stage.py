@@ -19,17 +19,17 @@ from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import count_operators, label, model_nodes
 from ..harness import executor
-from ..harness.inputs.generator import Case
-from ..harness.stepwise import Stepwise
+from ..harness.inputs.generator import Sample
+from ..harness.stepwise import NodeExecutor
 from ..report import Firing, Report
-from ..search.cases import Specimen
-from ..search.oracle import Bench, OutOfTime
-from .options import Job
+from ..search.cases import TestCase
+from ..search.oracle import Oracle, OutOfTime
+from .options import Options
 
 
 def halve(
     model: ir.Model,
-    job: Job,
+    options: Options,
     target: Target | None,
     declared: FindRecord,
     inputs: str | Mapping[str, Any] | None,
@@ -39,7 +39,7 @@ def halve(
     if not Units(model, FLOAT, HALF, declared).values:
         report.notices.append("the model has no float tensor to convert to float16")
         return
-    tolerance = TOLERANCE if job.tolerance is None else job.tolerance
+    tolerance = TOLERANCE if options.tolerance is None else options.tolerance
 
     def veto(node: ir.Node, body: Body) -> str | None:
         objection = target.objection(node, body) if target and is_judged(node, body) else None
@@ -48,12 +48,12 @@ def halve(
     conversion = Conversion(model, inputs, tolerance, declared, veto if target else None)
     result, converted, account = conversion.run()
     if not report.unreached:
-        is_firm = target is not None and not target.is_advice
-        _require_goal(result, job, veto if is_firm else None, declared)
-    for provider in dict.fromkeys(map(Provider.open, ("cpu", job.provider))):
+        is_firm = target is not None and not target.is_advisory
+        _require_goal(result, options, veto if is_firm else None, declared)
+    for provider in dict.fromkeys(map(Provider.open, ("cpu", options.provider))):
         _run_whole(result, provider, conversion.cases, tolerance)
     if target and report.target and report.target.ran_right:
-        summary = _run_on_target(result, target, conversion.cases, job.time_limit, tolerance)
+        summary = _run_on_target(result, target, conversion.cases, options.time_limit, tolerance)
         report.target = replace(report.target, summary=summary)
     if found := report.verification:
         then = f"then in float16 they deviate from that by {account.deviation:.1e}"
@@ -70,19 +70,21 @@ def halve(
     report.operators_after, report.float16 = count_operators(model_nodes(model)), account
 
 
-def _require_goal(result: ir.Model, job: Job, veto: Veto | None, declared: FindRecord) -> None:
+def _require_goal(
+    result: ir.Model, options: Options, veto: Veto | None, declared: FindRecord
+) -> None:
     """A node that is refused in float16 was kept, but there is no doing without the Casts."""
     needs = "float16 needs Casts, as the inputs and outputs keep their types"
-    bans_cast = any(name.replace(":", ".").split(".")[-1] == "Cast" for name in job.without)
+    bans_cast = any(name.replace(":", ".").split(".")[-1] == "Cast" for name in options.without)
     if bans_cast and count_operators(model_nodes(result))["Cast"]:
         raise GoalError(f"{needs}, and Cast is to be removed")
     for node, reason in objections(result, veto, declared) if veto else ():
         raise GoalError(f"{needs}; then at {label(node)}, {reason}")
 
 
-def _run_whole(result: ir.Model, provider: Provider, cases: list[Case], tolerance: float) -> None:
+def _run_whole(result: ir.Model, provider: Provider, cases: list[Sample], tolerance: float) -> None:
     """As its users will run it."""
-    is_random = Stepwise(result).is_random
+    is_random = NodeExecutor(result).is_random
     try:
         loaded = executor.Loaded(result, provider)
         for case in cases:
@@ -96,13 +98,13 @@ def _run_whole(result: ir.Model, provider: Provider, cases: list[Case], toleranc
 
 
 def _run_on_target(
-    result: ir.Model, target: Target, cases: list[Case], seconds: float, tolerance: float
+    result: ir.Model, target: Target, cases: list[Sample], seconds: float, tolerance: float
 ) -> str:
     assert target.runner is not None
-    bench, deviation = Bench(target.runner, seconds, tolerance), 0.0
+    bench, deviation = Oracle(target.runner, seconds, tolerance), 0.0
     try:
         for case in cases:
-            specimen = Specimen(result, case.feed)
+            specimen = TestCase(result, case.feed)
             steady = bench.reference(specimen)  # None for an output that is random
             pairs = zip(case.expected, steady, strict=True)
             if failure := bench.judge(specimen, [None if s is None else e for e, s in pairs]):

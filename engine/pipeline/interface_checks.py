@@ -11,15 +11,15 @@ import onnx_ir as ir
 from ..backends import runtime
 from ..backends.runtime import CannotRun, Provider
 from ..goals.interface.naming import listed
-from ..goals.interface.request import Edit
+from ..goals.interface.request import InterfaceEdit
 from ..harness.arrays import Values
 from ..harness.executor import Loaded
 from ..harness.inputs import feeds
-from ..harness.inputs.generator import Cases
+from ..harness.inputs.generator import SampleGenerator
 from ..harness.inputs.piece_inputs import ORDINARY
 from ..report import Verification
 from ..verify.interface import SharedParts
-from .options import Job
+from .options import Options
 
 
 @dataclass
@@ -37,24 +37,26 @@ class Checked:
         )
 
 
-def check(edits: Sequence[Edit], job: Job, given: str | Mapping[str, Any] | None) -> Checked:
+def check(
+    edits: Sequence[InterfaceEdit], options: Options, given: str | Mapping[str, Any] | None
+) -> Checked:
     """Raises `VerificationError` if an edited model differs from the one before it."""
-    stages = [SharedParts(edit, job.provider) for edit in edits]
+    stages = [SharedParts(edit, options.provider) for edit in edits]
     checked = Checked(None if given is None else stages[0].read(given))
     tried = [] if checked.feed is None else [checked.feed]
     try:
         for stage in stages:
             if checked.feed is not None:
                 checked.feed = stage.carry(checked.feed)
-            tried = _compare(stage, tried, job, checked) if job.verify else []
-        if job.verify and checked.is_sure:
+            tried = _compare(stage, tried, options, checked) if options.verify else []
+        if options.verify and checked.is_sure:
             _conclude(stages, checked)
-        guesses_less = bool(job.start_at or job.rename)  # the inputs' names were its clues
+        guesses_less = bool(options.start_at or options.rename)  # the inputs' names were its clues
         if (
             given is None
             and tried
             and guesses_less
-            and not (job.shapes or _takes_any(edits[-1].after))
+            and not (options.shapes or _takes_any(edits[-1].after))
         ):
             checked.feed = tried[0]
             checked.findings.append("the inputs were given by a run of the original")
@@ -63,11 +65,13 @@ def check(edits: Sequence[Edit], job: Job, given: str | Mapping[str, Any] | None
     return checked
 
 
-def _compare(stage: SharedParts, tried: list[Values], job: Job, checked: Checked) -> list[Values]:
+def _compare(
+    stage: SharedParts, tried: list[Values], options: Options, checked: Checked
+) -> list[Values]:
     """Inputs at the sizes of `--shape` may not fit the original, so generated ones follow."""
     for some in (tried, []) if tried else ([],):
         try:
-            return stage.compare(some, job.tolerance)
+            return stage.compare(some, options.tolerance)
         except CannotRun as error:
             obstacle = str(error)
     checked.is_sure = False
@@ -87,7 +91,7 @@ def _takes_any(model: ir.Model) -> bool:
     """Whether the model runs on inputs that are generated for it alone."""
     try:
         inputs = feeds.shared_inputs(model.graph, model.graph) or []
-        Cases(model, inputs, Loaded(model, Provider.open("cpu"))).usual(ORDINARY)
+        SampleGenerator(model, inputs, Loaded(model, Provider.open("cpu"))).usual(ORDINARY)
     except CannotRun:
         return False
     return True

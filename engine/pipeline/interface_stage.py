@@ -16,7 +16,7 @@ from ..goals.freezing import freeze, freeze_weights
 from ..goals.goal import Goal
 from ..goals.interface import building, cutting, naming
 from ..goals.interface.describing import describe
-from ..goals.interface.request import Edit, Request, appendices, element_type
+from ..goals.interface.request import InterfaceEdit, Request, appendices, element_type
 from ..goals.sizes import Resizing
 from ..goals.sizes.declared import stated
 from ..graph.backup import copy_of
@@ -29,23 +29,23 @@ from ..loading.rulebook import read
 from ..operators.decline import Cause, Decline
 from ..report import Firing, Report
 from ..rewriting.driver import Program
-from .options import Job
+from .options import Options
 
 _T = TypeVar("_T")
 
 
-def request_of(job: Job) -> Request:
-    types = {name: element_type(given) for name, given in job.retype}
+def request_of(options: Options) -> Request:
+    types = {name: element_type(given) for name, given in options.retype}
     return Request(
-        job.start_at,
-        job.end_at,
-        job.expose,
-        appendices(job.append),
-        job.freeze,
-        job.freeze_weights,
-        job.shapes,
+        options.start_at,
+        options.end_at,
+        options.expose,
+        appendices(options.append),
+        options.freeze,
+        options.freeze_weights,
+        options.shapes,
         types,
-        dict(job.rename),
+        dict(options.rename),
     )
 
 
@@ -59,7 +59,7 @@ class Editing:
         self.report = Report(operators_before=count_operators(model_nodes(model)))
         self.shapes = request.shapes
         self._unpinned: set[str] = set()  # inputs ahead of the cut whose fixed sizes are to change
-        self.stages: list[Edit] = []
+        self.stages: list[InterfaceEdit] = []
 
     def run(self, keeps_copies: bool) -> None:
         """In two stages, as a tensor that the cut makes an input may be frozen or retyped.
@@ -79,13 +79,13 @@ class Editing:
             self._pin_ahead_of_cut()
             pinned = copy()
             self._choose_ends()
-            self.stages.append(Edit(before, pinned, copy()))
+            self.stages.append(InterfaceEdit(before, pinned, copy()))
         if late or request.retype or request.rename:
             before = self.stages[-1].after if self.stages else copy()
             self.report.firings += freeze(model, late)
             pinned = copy() if late else before
             self._retype_and_rename()
-            self.stages.append(Edit(before, pinned, copy(), request.rename))
+            self.stages.append(InterfaceEdit(before, pinned, copy(), request.rename))
         inputs = {value.name for value in model.graph.inputs}
         renamed = ((request.rename.get(name, name), dims) for name, dims in self.shapes)
         self.shapes = tuple((name, dims) for name, dims in renamed if name in inputs)

@@ -13,7 +13,7 @@ _LONGEST_SEARCH = 1_000_000
 
 
 @dataclass(frozen=True)
-class Job:
+class Options:
     """The options of one run. `pipeline.Pipeline` turns it into work.
 
     A flag of `cli/apply.py` and a keyword of the library's calls set the field of their name.
@@ -65,17 +65,17 @@ class Job:
             for name, value in arguments.items()
             if name in cls.__dataclass_fields__ and name != "rules" and value is not None
         }
-        job = cls(rules, **given)
-        if job.has_idle_options:
+        options = cls(rules, **given)
+        if options.has_idle_options:
             mend = "a target takes the first two as well, and float16=True all three"
             raise UsageError(f"`tolerance`, `inputs` and `provider` need verify=True; {mend}")
-        return job
+        return options
 
     @property
     def has_idle_options(self) -> bool:
         """Whether it says how to run a model, and runs none."""
         says_how = self.target is None and (self.inputs is not None or self.tolerance is not None)
-        return not (self.verify or self.float16) and (says_how or self.provider != Job.provider)
+        return not (self.verify or self.float16) and (says_how or self.provider != Options.provider)
 
     @property
     def edits(self) -> bool:

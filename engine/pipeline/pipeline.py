@@ -19,7 +19,7 @@ from ..loading.ruleset import Rules, book_of
 from ..progress import logger
 from ..report import Report, Unreached
 from .driver import Course
-from .options import Job
+from .options import Options
 
 if TYPE_CHECKING:
     from ..goals.sizes import Resizing
@@ -32,41 +32,43 @@ _LISTED_NODES = 3  # for each operator and reason, in the error of a missed goal
 
 
 class Pipeline:
-    def __init__(self, job: Job, given: Sequence[Rules] | None = None) -> None:
+    def __init__(self, options: Options, given: Sequence[Rules] | None = None) -> None:
         """The rules that are `given` stand in for the job's packs, paths and texts."""
-        self.job = job
+        self.options = options
         self._request = None
-        if job.edits_interface:
+        if options.edits_interface:
             from .interface_stage import request_of
 
-            self._request = request_of(job)
-        offered = join(_load(job) if given is None else list(map(book_of, given)))
-        if not (job.rules or job.texts or given) and (job.edits or not job.has_goal):
+            self._request = request_of(options)
+        offered = join(_load(options) if given is None else list(map(book_of, given)))
+        if not (options.rules or options.texts or given) and (
+            options.edits or not options.has_goal
+        ):
             offered = read("simplify")
-        elif job.shapes or job.freeze or job.freeze_weights:
+        elif options.shapes or options.freeze or options.freeze_weights:
             # These fold what follows from the new sizes and values.
             offered = join([offered, read("simplify/passes")])
         target = None
-        if job.target is not None:
+        if options.target is not None:
             from ..loading.target_names import open_target
 
-            target = open_target(job.target, job.allow_python)
-            target.check_opset(job.opset)
-        if job.only or job.skip:
-            packs = [*["lower", "simplify"] * job.has_goal, *["respell", "fuse"] * bool(target)]
+            target = open_target(options.target, options.allow_python)
+            target.check_opset(options.opset)
+        if options.only or options.skip:
+            packs = [*["lower", "simplify"] * options.has_goal, *["respell", "fuse"] * bool(target)]
             own = Rulebook(target.rules if target else ())
             shipped = (read(name, as_pack=True) for name in packs)
-            join([offered, own, *shipped]).check_names([*job.only, *job.skip])
-        self.rules = offered.select(job.only, job.skip)
+            join([offered, own, *shipped]).check_names([*options.only, *options.skip])
+        self.rules = offered.select(options.only, options.skip)
         self._target_warnings = target.warnings if target else ()
         self.warnings = [*offered.warnings, *self._target_warnings]
         if offered.demands:
             self.warnings.append("`accept`, `reject` and `runner` lines count only with --target")
-        self._course = Course(job, self.rules, target)
+        self._course = Course(options, self.rules, target)
         self._target = target
         self._runner = target and target.runner
         #: Unlike onnxruntime, such a back end may not read external data.
-        self.has_own_runner = bool(target and target.is_advice)
+        self.has_own_runner = bool(target and target.is_advisory)
 
     def check_unwanted(self, models: Iterable[ir.Model]) -> None:
         """A name in `--without` that neither a rule nor one of the models knows is a wrong call."""
@@ -85,17 +87,17 @@ class Pipeline:
     def run(self, model: ir.Model, inputs: _Inputs = None) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
         if self._request is None:
-            return self._run(model, self.job.shapes, inputs)
+            return self._run(model, self.options.shapes, inputs)
         from .interface_stage import Editing
 
-        job, course, checked = self.job, self._course, None
-        given = job.inputs if inputs is None else inputs
+        options, course, checked = self.options, self._course, None
+        given = options.inputs if inputs is None else inputs
         editing = Editing(model, self._request, course.declared, course.opset_for(model))
-        editing.run(keeps_copies=job.verify or given is not None)
-        if job.verify or given is not None:
+        editing.run(keeps_copies=options.verify or given is not None)
+        if options.verify or given is not None:
             from .interface_checks import check
 
-            checked = check(editing.stages, job, given)
+            checked = check(editing.stages, options, given)
         editing.stages.clear()
         report = self._run(model, editing.shapes, checked.feed if checked else None)
         if checked and report.verification:
@@ -103,11 +105,11 @@ class Pipeline:
         return _after(editing.report, report)
 
     def _run(self, model: ir.Model, shapes: _Shapes, inputs: _Inputs) -> Report:
-        job, opset = self.job, self._course.opset_for(model)
-        renamed = name_apart(model_nodes(model)) if job.verify else []  # or it could not be run
-        backup = copy_of(model) if job.allow_partial and opset is not None else None
+        options, opset = self.options, self._course.opset_for(model)
+        renamed = name_apart(model_nodes(model)) if options.verify else []  # or it could not be run
+        backup = copy_of(model) if options.allow_partial and opset is not None else None
         report, verifier = self._rewrite(self._course, model, shapes, inputs)
-        if report.unreached and not job.allow_partial:
+        if report.unreached and not options.allow_partial:
             raise GoalError(_missed(report))
         if backup and any(map(awaits_move, model_nodes(model))):
             # A model has one opset, and under the new one these nodes would mean something else.
@@ -122,26 +124,26 @@ class Pipeline:
         if report.operators_after["Attention"] > report.operators_before["Attention"]:
             report.notices += attention_notices(model_nodes(model))
         # With a tolerance, the verifier judges outputs alone, and so can judge float16 too.
-        if job.float16 and job.tolerance is not None:
+        if options.float16 and options.tolerance is not None:
             self._halve(model, inputs, report)
-        if verifier and job.int32:
+        if verifier and options.int32:
             from .int32_stage import verify_narrowed
 
             report.verification = verify_narrowed(verifier, model, report)
         elif verifier:
             report.verification = verifier.finish(model, report)
-        if job.float16 and job.tolerance is None:
+        if options.float16 and options.tolerance is None:
             self._halve(model, inputs, report)
         return report
 
     def _halve(self, model: ir.Model, inputs: _Inputs, report: Report) -> None:
         from .float16_stage import halve
 
-        given = self.job.inputs if inputs is None else inputs
+        given = self.options.inputs if inputs is None else inputs
         try:
-            halve(model, self.job, self._target, self._course.declared, given, report)
+            halve(model, self.options, self._target, self._course.declared, given, report)
         except GoalError as error:
-            if not self.job.allow_partial:
+            if not self.options.allow_partial:
                 raise
             report.unreached.append(Unreached("float", "the whole model", str(error)))
 
@@ -153,15 +155,17 @@ class Pipeline:
             return course.run(model, verifier, inputs), verifier
         from ..goals.sizes import Resizing
 
-        job, first = self.job, Report(operators_before=count_operators(model_nodes(model)))
+        options, first = self.options, Report(operators_before=count_operators(model_nodes(model)))
         resizing = Resizing(model, shapes, first, course.declared)
         original = loadable_copy(model) if resizing.needs_trial else None
         verifier = self._resize(resizing, model, inputs, first)
         resized = (
-            [loadable_copy(model)] if original and (job.has_goal or job.rules or job.texts) else []
+            [loadable_copy(model)]
+            if original and (options.has_goal or options.rules or options.texts)
+            else []
         )
         report = _after(first, course.run(model, verifier, inputs))
-        if original and (job.allow_partial or not report.unreached):
+        if original and (options.allow_partial or not report.unreached):
             from .shape_trial import try_new_sizes
 
             try_new_sizes(original, [model, *resized], resizing.to_vary, report)
@@ -170,14 +174,14 @@ class Pipeline:
     def _resize(
         self, resizing: Resizing, model: ir.Model, inputs: _Inputs, report: Report
     ) -> Verifier | None:
-        if not (resizing.moves and self.job.verify):
+        if not (resizing.moves and self.options.verify):
             verifier = self._verifier(model, inputs)
             resizing.loosen(verifier)
         else:
             from ..verify import Verifier
 
             # No input fits both the original and the result, but the freed model takes either.
-            at_old_sizes = Verifier(model, self.job.provider, tolerance=self.job.tolerance)
+            at_old_sizes = Verifier(model, self.options.provider, tolerance=self.options.tolerance)
             resizing.loosen(at_old_sizes)
             freed = at_old_sizes.finish(model, report)
             report.notices.append(
@@ -188,13 +192,13 @@ class Pipeline:
         return verifier
 
     def _verifier(self, model: ir.Model, inputs: _Inputs) -> Verifier | None:
-        if not self.job.verify:
+        if not self.options.verify:
             return None
         from ..verify import Verifier
 
-        job = self.job
+        options = self.options
         return Verifier(
-            model, job.provider, job.inputs if inputs is None else inputs, job.tolerance
+            model, options.provider, options.inputs if inputs is None else inputs, options.tolerance
         )
 
 
@@ -207,11 +211,11 @@ def _after(first: Report, report: Report) -> Report:
     return report
 
 
-def _load(job: Job) -> list[Rulebook]:
-    books = [read(spec, job.allow_python) for spec in job.rules]
-    for number, text in enumerate(job.texts, 1):
-        name = "-e" if len(job.texts) == 1 else f"-e{number}"
-        books.append(read_rule_text(text, name, job.allow_python))
+def _load(options: Options) -> list[Rulebook]:
+    books = [read(spec, options.allow_python) for spec in options.rules]
+    for number, text in enumerate(options.texts, 1):
+        name = "-e" if len(options.texts) == 1 else f"-e{number}"
+        books.append(read_rule_text(text, name, options.allow_python))
     return books
 
 

@@ -15,7 +15,7 @@ from ..goals.sizes.declared import show, stated
 from ..harness import executor
 from ..harness.arrays import Values
 from ..harness.inputs import feeds
-from ..harness.inputs.generator import Cases
+from ..harness.inputs.generator import SampleGenerator
 from ..harness.inputs.piece_inputs import ORDINARY
 from ..report import Report
 
@@ -114,4 +114,4 @@ def _run(loaded: executor.Loaded, model: ir.Model, sized: ir.Graph) -> None:
     for value in sized.inputs:
         if math.prod(d for d in stated(value) or () if isinstance(d, int)) > _INPUT_ELEMENTS:
             raise _NotTriedError(f"the input {value.name} is too large to try cheaply")
-    Cases(model, feeds.shared_inputs(model.graph, sized) or [], loaded).usual(ORDINARY)
+    SampleGenerator(model, feeds.shared_inputs(model.graph, sized) or [], loaded).usual(ORDINARY)

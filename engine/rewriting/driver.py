@@ -29,16 +29,16 @@ from .declared import Declarations
 from .lineage import Lineage
 from .match.index import RuleIndex
 from .observer import Observer
-from .worklist import Pass, Rewriter, Run
+from .worklist import Pass, Rewriter, RunState
 
 _FIRST_IR_WITH_FUNCTIONS = 8
 _Look = Callable[[Rewriter], None]
 
 
-class Aim(Protocol):
+class Objective(Protocol):
     """What a run needs of a goal."""
 
-    def begin(self, model: ir.Model, run: Run) -> None: ...
+    def begin(self, model: ir.Model, run: RunState) -> None: ...
     def respell(self, rewriter: Rewriter) -> None: ...
     def reach(self, rewriter: Rewriter) -> bool: ...
 
@@ -50,7 +50,7 @@ class Program:
         self,
         rules: Sequence[Rule],
         passes: Sequence[Pass] = (),
-        goal: Aim | None = None,
+        goal: Objective | None = None,
         keep_functions: bool = False,
         declarations: Sequence[Declaration] = (),
     ) -> None:
@@ -71,7 +71,7 @@ class Program:
             report = Report(operators_before=count_operators(nodes))
             domains, functions = {node.domain for node in nodes}, set(model.functions)
             unused = functions - called_functions(model, model.graph)
-            run = Run(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
+            run = RunState(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
             if self.goal:
                 self.goal.begin(model, run)
             with following_annotations(model, report.notices):
@@ -96,7 +96,7 @@ class Program:
 class _ModelWalk:
     program: Program
     model: ir.Model
-    run: Run
+    run: RunState
     settled: _Look
 
     def __post_init__(self) -> None:

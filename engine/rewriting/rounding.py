@@ -16,7 +16,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.rules import ROOT
 
 from ..graph.facts import Facts
-from ..graph.sensitivity import Hazard, why_delicate
+from ..graph.sensitivity import Sensitivity, why_sensitive
 from ..operators import Trait, record_of
 from ..operators.computation import Array, is_float
 from ..operators.decline import Cause, Decline
@@ -31,7 +31,7 @@ _ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
 def check_rounding(site: Site) -> None:
     """Declines an optimization that could move a result by a whole step."""
     if only_optimizes(site.rule) and (end := magnifier(site) or _comparison(site)):
-        reason = f"it would change the rounding, and {why_delicate(end)}"
+        reason = f"it would change the rounding, and {why_sensitive(end)}"
         raise Decline(Cause.ROUNDING, reason, (site.rule.replacement or site.rule).span)
 
 
@@ -46,24 +46,24 @@ def _is_optimizing(path: Path | None) -> bool:
 
 def magnifier(site: Site) -> ir.Node | None:
     """The node that truncates a value whose last digit the rewrite may change."""
-    end = _end(site, Hazard.TRUNCATED)
-    if end is None or any(map(site.body.hazards.is_trained_layer, site.matched)):
+    end = _end(site, Sensitivity.TRUNCATED)
+    if end is None or any(map(site.body.sensitivity.is_trained_layer, site.matched)):
         return None
     return None if _rounds_alike(site) else end
 
 
 def _comparison(site: Site) -> ir.Node | None:
     """A tie is to be expected of plain arithmetic, and not of a layer or a curve."""
-    end = _end(site, Hazard.COMPARED)
+    end = _end(site, Sensitivity.COMPARED)
     plain = Trait.ARITHMETIC | Trait.EXACT
     if end is None or not all(record_of(node).has(plain) for node in site.matched):
         return None
     return None if _rounds_alike(site) else end
 
 
-def _end(site: Site, hazard: Hazard) -> ir.Node | None:
+def _end(site: Site, sensitivity_kind: Sensitivity) -> ir.Node | None:
     for value in site.old:
-        if (end := site.body.hazards.of(value, hazard)) is not None:
+        if (end := site.body.sensitivity.of(value, sensitivity_kind)) is not None:
             return end
     return None
 

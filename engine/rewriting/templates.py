@@ -29,7 +29,7 @@ _PLAIN = frozenset([int, bool, str, type(None), ir.DataType, Symbolic])
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class _TemplateNode:
     operator: str
     inputs: tuple[int | ir.Value | None, ...]  # a number counts the bound tensors, then the steps
     attributes: tuple[ir.Attr, ...]
@@ -38,7 +38,7 @@ class _Step:
 
 @dataclass(frozen=True, slots=True)
 class _Template:
-    steps: tuple[_Step, ...]  # the last one gives the result
+    steps: tuple[_TemplateNode, ...]  # the last one gives the result
     constants: tuple[ir.Value, ...]
 
 
@@ -117,7 +117,9 @@ class Templates:
             fact = facts.of(node.outputs[0])
             is_shared = not fact.members and shared.issuperset(_sizes(fact))
             attributes = tuple(node.attributes.values())
-            steps.append(_Step(node.op_type, inputs, attributes, fact if is_shared else None))
+            steps.append(
+                _TemplateNode(node.op_type, inputs, attributes, fact if is_shared else None)
+            )
             places[node.outputs[0]] = len(places)
         return _Template(tuple(steps), tuple(constants))
 

@@ -14,7 +14,7 @@ from onnx_rules.dsl.terms import surely_built
 from .. import progress
 from ..errors import TerminationError
 from ..graph.body import Body
-from ..graph.sensitivity import why_delicate
+from ..graph.sensitivity import why_sensitive
 from ..graph.traversal import label, readers, release
 from ..graph.wiring import WIDE, use_count
 from ..operators import record_of
@@ -50,7 +50,7 @@ class Pass:
 
 
 @dataclass
-class Run:
+class RunState:
     """What the bodies of one model share."""
 
     report: Report
@@ -70,7 +70,7 @@ class Run:
 class Rewriter:
     """Every change to a body goes through here, to be observed and reported."""
 
-    def __init__(self, body: Body, run: Run) -> None:
+    def __init__(self, body: Body, run: RunState) -> None:
         self.body = body
         self.run = run
         self._matching = Matching(body, prunes=True)
@@ -201,7 +201,7 @@ class Rewriter:
         if end is not None and step not in self.run.rounding:
             self.run.rounding.add(step)
             self.run.report.notices.append(
-                f"{step} may change the rounding, and {why_delicate(end)}"
+                f"{step} may change the rounding, and {why_sensitive(end)}"
             )
 
     def sort(self) -> None:

@@ -15,26 +15,26 @@ from ..graph.backup import copy_of
 from ..graph.traversal import label, model_nodes
 from ..harness.arrays import Values
 from ..report import Report, Unreached
-from .cases import Specimen
-from .learning import Lesson
+from .cases import TestCase
+from .learning import LearnedRejection
 
 
 @dataclass(frozen=True)
 class Settings:
-    lessons: tuple[Lesson, ...] = ()
+    learned: tuple[LearnedRejection, ...] = ()
     #: Rules that were seen to cure a piece, and so are tried first.
-    proven: tuple[Rule, ...] = ()
+    preferred: tuple[Rule, ...] = ()
     opset: int | None = None
     #: Simplifications and fusions that are left undone.
     skipped: frozenset[str] = frozenset()
     #: `simplify` runs although nobody asked for it.
     simplifies: bool = False
     #: What the target file says is set aside.
-    is_bare: bool = False
+    ignores_target_file: bool = False
 
     @property
     def rejections(self) -> tuple[Rule, ...]:
-        return tuple(rule for lesson in self.lessons for rule in lesson.rules)
+        return tuple(rule for learned_line in self.learned for rule in learned_line.rules)
 
 
 #: Rewrites a model in place.
@@ -58,8 +58,8 @@ class Attempt:
         """Whatever the back end would say."""
         return not all(isinstance(item, Advised) for item in self.report.unreached)
 
-    def on(self, feed: Values) -> Specimen:
-        return self._specimens.setdefault(id(feed), Specimen(self.model, feed))
+    def on(self, feed: Values) -> TestCase:
+        return self._cases.setdefault(id(feed), TestCase(self.model, feed))
 
     def obstacle(self, old: ir.Node) -> Unreached | None:
         """Why a node of an earlier attempt is still there, although it is rejected."""
@@ -71,5 +71,5 @@ class Attempt:
         return next((item for item in self.report.unreached if item.node in labels), None)
 
     @cached_property
-    def _specimens(self) -> dict[int, Specimen]:
+    def _cases(self) -> dict[int, TestCase]:
         return {}

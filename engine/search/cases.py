@@ -20,7 +20,7 @@ from ..storage import digest, sample
 
 
 @dataclass(eq=False)
-class Specimen:
+class TestCase:
     model: ir.Model
     feed: Values
 
@@ -80,7 +80,7 @@ class Specimen:
         nodes: Sequence[ir.Node],
         computed: Mapping[ir.Value, Any],
         outputs: Sequence[ir.Value] | None = None,
-    ) -> Specimen:
+    ) -> TestCase:
         """A model of these nodes alone. `computed` has what they read from other nodes.
 
         It gives what they make for the rest and do not read themselves, unless told otherwise.
@@ -109,7 +109,7 @@ class Specimen:
         for old, new in zip(outputs, graph.outputs, strict=True):
             if not old.is_graph_output() or old.graph is not self.model.graph:
                 self._declare(new, old, None, names)
-        return Specimen(self._around(graph), feed)
+        return TestCase(self._around(graph), feed)
 
     def known(self, value: ir.Value) -> Any:
         """What it holds, if that is known without a run."""

@@ -12,54 +12,61 @@ from ..errors import GoalError, UsageError
 from ..graph.mending import loadable_copy
 from ..report import TargetRun, Unreached
 from .attempts import Attempt, Settings
-from .cases import Specimen
-from .oracle import Bench, OutOfTime
+from .cases import TestCase
+from .oracle import Oracle, OutOfTime
 from .samples import Inputs, Sample, samples
 from .search import Search, Stuck
-from .workarounds import Means
+from .workarounds import SearchSpace
 
 
-def fit(original: ir.Model, target: Target, means: Means, bench: Bench, inputs: Inputs) -> Attempt:
+def fit(
+    original: ir.Model, target: Target, space: SearchSpace, oracle: Oracle, inputs: Inputs
+) -> Attempt:
     """The original stays as it is. If the result did not run right, its report has `unreached`."""
     try:
-        first = _first_attempt(original, target, means)
+        first = _first_attempt(original, target, space)
         return (
             _firm(first)
             if first.misses_goal
-            else _fit(original, first, target, means, bench, inputs)
+            else _fit(original, first, target, space, oracle, inputs)
         )
     except OutOfTime as error:
         hint = "`rewrite diagnose` names what it fails on"
         raise GoalError(f"{target.name} was not asked, as {error}; {hint}") from None
     except NotInstalled as error:
-        if not (target.judges or target.opsets):
+        if not (target.checks or target.opsets):
             raise UsageError(f"{target.name} cannot run: {error}") from None
-        first = Attempt.of(original, Settings(), means.rewrite)
+        first = Attempt.of(original, Settings(), space.rewrite)
         first.report.notices.append(target.on_paper(f"{error}").notice)
         return _firm(first)
 
 
-def _first_attempt(original: ir.Model, target: Target, means: Means) -> Attempt:
+def _first_attempt(original: ir.Model, target: Target, space: SearchSpace) -> Attempt:
     """A model that cannot move to the accepted opsets may run all the same."""
-    first = Attempt.of(original, Settings(), means.rewrite)
-    if first.misses_goal and target.is_advice and target.opsets:
-        bare = Attempt.of(original, Settings(is_bare=True), means.rewrite)
+    first = Attempt.of(original, Settings(), space.rewrite)
+    if first.misses_goal and target.is_advisory and target.opsets:
+        bare = Attempt.of(original, Settings(ignores_target_file=True), space.rewrite)
         return first if bare.misses_goal else bare
     return first
 
 
 def _fit(
-    original: ir.Model, first: Attempt, target: Target, means: Means, bench: Bench, inputs: Inputs
+    original: ir.Model,
+    first: Attempt,
+    target: Target,
+    space: SearchSpace,
+    oracle: Oracle,
+    inputs: Inputs,
 ) -> Attempt:
-    found = samples([loadable_copy(original), first.model], inputs, bench)
+    found = samples([loadable_copy(original), first.model], inputs, oracle)
     is_blind = not found or found[0].expected is None
-    if is_blind and target.is_advice:
-        raise GoalError(_nothing_to_compare(target, first, found, bench, inputs))
-    may_change = not (target.is_advice or is_blind) and first.report.firings
-    is_changed = may_change and bench.change(first.on(found[0].feed), found[0].expected)
+    if is_blind and target.is_advisory:
+        raise GoalError(_nothing_to_compare(target, first, found, oracle, inputs))
+    may_change = not (target.is_advisory or is_blind) and first.report.firings
+    is_changed = may_change and oracle.change(first.on(found[0].feed), found[0].expected)
     if is_changed:  # on purpose, perhaps; for a provider that is left to --verify
-        found = samples([first.model], inputs, bench)
-    search = Search(original, first, found, means, bench)
+        found = samples([first.model], inputs, oracle)
+    search = Search(original, first, found, space, oracle)
     try:
         result = search.run() if found else None
     except Stuck as stuck:
@@ -103,12 +110,12 @@ def _failed(attempt: Attempt, target: Target, unreached: Unreached) -> Attempt:
 
 def _told(attempt: Attempt, target: Target, summary: str) -> TargetRun:
     settings, lines = attempt.settings, []
-    for lesson in settings.lessons:
-        lines += [f"# {lesson.failure}", lesson.line]
+    for learned_line in settings.learned:
+        lines += [f"# {learned_line.failure}", learned_line.line]
     if settings.opset is not None:
         lines.append(f"accept opset {settings.opset}")
     undone = sorted(settings.skipped)
-    if undone and not settings.is_bare:
+    if undone and not settings.ignores_target_file:
         names = undone[0] if len(undone) == 1 else "every simplification"
         attempt.report.notices.append(f"{names} was left undone, as {target.name} fails after it")
     if settings.simplifies:
@@ -136,12 +143,12 @@ def _in_words(unreached: Unreached) -> str:
 
 
 def _nothing_to_compare(
-    target: Target, first: Attempt, found: list[Sample], bench: Bench, inputs: Inputs
+    target: Target, first: Attempt, found: list[Sample], oracle: Oracle, inputs: Inputs
 ) -> str:
     why = "its inputs are too large to generate"
     try:
         for sample in found:
-            bench.reference(Specimen(first.model, sample.feed))
+            oracle.reference(TestCase(first.model, sample.feed))
     except CannotRun as error:
         why = str(error)
     given = "these inputs" if inputs is not None else "generated inputs (give --inputs)"

@@ -17,18 +17,18 @@ from onnx_rules.dsl.source import Source
 from ..backends.rejections import Rejections
 from ..graph.traversal import reads
 from ..operators.shapes import Fact
-from .cases import Specimen
+from .cases import TestCase
 from .oracle import Failure
-from .predicates import About, Clue, Description
-from .probes import Basics
+from .predicates import PiecePattern, Predicate, PredicateKind
+from .probes import CapabilityProbes
 from .reducer import Fault
 
-_Place = tuple[ir.Node, Specimen]
+_Place = tuple[ir.Node, TestCase]
 _HIGHEST_PLAIN_RANK = 4
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearnedRejection:
     line: str
     failure: Failure
 
@@ -37,10 +37,10 @@ class Lesson:
         return _parsed(self.line)
 
     def covers(self, fault: Fault) -> bool:
-        return _rejects(self.line, ((node, fault.home) for node in fault.nodes))
+        return _rejects(self.line, ((node, fault.parent) for node in fault.nodes))
 
 
-class Readings(NamedTuple):
+class Generalizations(NamedTuple):
     """The ways to read one fault, in the order to act on them. One that does not apply is empty."""
 
     of_values: str  # no value of this rank or type may be computed
@@ -49,59 +49,67 @@ class Readings(NamedTuple):
     operator: str
 
 
-def readings(
+def generalizations(
     fault: Fault,
-    respelled: Sequence[Specimen],
-    likes: Sequence[Fault],
-    cleared: Iterable[_Place],
-    basics: Basics,
-) -> Readings:
-    """The piece fails `respelled` too, and so do its `likes`. The `cleared` nodes have run."""
-    description, place = Description(fault.nodes, fault.home.body), [(fault.node, fault.home)]
-    running = [other for other in cleared if other[0].op_type == fault.node.op_type]
+    respelled: Sequence[TestCase],
+    similar: Sequence[Fault],
+    passed: Iterable[_Place],
+    probes: CapabilityProbes,
+) -> Generalizations:
+    """The piece fails `respelled` too, and so do its `similar`. The `passed` nodes have run."""
+    pattern, place = PiecePattern(fault.nodes, fault.parent.body), [(fault.node, fault.parent)]
+    running = [other for other in passed if other[0].op_type == fault.node.op_type]
 
-    def holds(clues: Sequence[Clue], places: Iterable[_Place]) -> bool:
-        return _rejects(description.line(clues), places)
+    def holds(predicates: Sequence[Predicate], places: Iterable[_Place]) -> bool:
+        return _rejects(pattern.line(predicates), places)
 
     if not holds([], place):  # the pattern cannot say how its nodes hang together
-        description = Description([fault.node], fault.home.body)
+        pattern = PiecePattern([fault.node], fault.parent.body)
     if not holds([], place):
-        return Readings(_of_values(fault, basics), "", "", "")
-    exact = [clue for clue in description.clues if holds([clue], place)]
+        return Generalizations(_of_values(fault, probes), "", "", "")
+    exact = [predicate for predicate in pattern.predicates if holds([predicate], place)]
     exact = exact if holds(exact, place) else []
     # Where just such nodes have run, the cause lies around them, and they say nothing of it.
     running = [other for other in running if not holds(exact, [other])]
     kept = exact
     others = [[(node, other) for node in other.nodes] for other in respelled]
-    for places in (*others, *([(like.node, like.home)] for like in likes)):
-        shared = [clue for clue in kept if holds([clue], places)]
-        is_like = len(shared) < len(kept) and holds(shared, places)
-        kept = shared if is_like and not holds(shared, running) else kept
-    for clue in sorted((c for c in kept if c.about < About.ODDITY), key=lambda clue: clue.about):
-        fewer = [other for other in kept if other is not clue]
+    for places in (*others, *([(other_fault.node, other_fault.parent)] for other_fault in similar)):
+        shared = [predicate for predicate in kept if holds([predicate], places)]
+        is_similar = len(shared) < len(kept) and holds(shared, places)
+        kept = shared if is_similar and not holds(shared, running) else kept
+    for predicate in sorted(
+        (c for c in kept if c.kind < PredicateKind.ODDITY), key=lambda predicate: predicate.kind
+    ):
+        fewer = [other for other in kept if other is not predicate]
         kept = kept if holds(fewer, running) else fewer
-    plain = [clue for clue in exact if clue.about not in (About.SIGN, About.EXTENT)]  # implied
-    lines = (description.line(clues) for clues in (kept, plain, []))
-    return Readings(_of_values(fault, basics), *lines)
+    plain = [
+        predicate
+        for predicate in exact
+        if predicate.kind not in (PredicateKind.SIGN, PredicateKind.EXTENT)
+    ]  # implied
+    lines = (pattern.line(predicates) for predicates in (kept, plain, []))
+    return Generalizations(_of_values(fault, probes), *lines)
 
 
-def _of_values(fault: Fault, basics: Basics) -> str:
+def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
     values = (value for node in fault.nodes for value in (*reads(node), *node.outputs))
-    facts = [fault.home.body.facts.of(value) for value in values if value.producer()]
+    facts = [fault.parent.body.facts.of(value) for value in values if value.producer()]
     rank = limit = max(len(fact.shape or ()) for fact in facts)
-    while limit > _HIGHEST_PLAIN_RANK and not basics.carries(Fact(ir.DataType.FLOAT, (2,) * limit)):
+    while limit > _HIGHEST_PLAIN_RANK and not probes.supports_io(
+        Fact(ir.DataType.FLOAT, (2,) * limit)
+    ):
         limit -= 1
     if limit < rank:
         return f"reject v when rank(v) > {limit}"
     has_bool = any(fact.dtype == ir.DataType.BOOL for fact in facts)
-    lacks_bool = has_bool and not basics.carries(Fact(ir.DataType.BOOL, (2, 2)))
+    lacks_bool = has_bool and not probes.supports_io(Fact(ir.DataType.BOOL, (2, 2)))
     return "reject v when dtype(v) == bool" if lacks_bool else ""
 
 
 def _rejects(line: str, places: Iterable[_Place]) -> bool:
     """Whether it rejects any of the nodes."""
     rejections = _rejections(line)
-    return any(rejections.objection(node, home.body) for node, home in places)
+    return any(rejections.objection(node, parent.body) for node, parent in places)
 
 
 @lru_cache(maxsize=1024)

@@ -26,7 +26,7 @@ from ..graph.traversal import model_nodes
 from ..harness.arrays import Values, arrays_in, same
 from ..storage import write_scratch
 from . import agreement
-from .cases import Specimen
+from .cases import TestCase
 
 Kind = Literal["error", "crash", "hang", "wrong value", "rejected"]
 
@@ -56,14 +56,14 @@ class OutOfTime(RewriteError):
 class Deadline:
     """A judge that objects to nothing. The planner asks it all the time, so it can stop that."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
 
     def objection(self, node: ir.Node, body: Body) -> None:
-        self._bench.check_time()
+        self._oracle.check_time()
 
 
-class Bench:
+class Oracle:
     def __init__(self, runner: Runner, seconds: float, tolerance: float | None) -> None:
         self._runner = runner
         self._limit, self._end = seconds, time.monotonic() + seconds
@@ -78,43 +78,43 @@ class Bench:
             raise OutOfTime(f"the time limit of {self._limit:g} seconds has passed")
         return left
 
-    def reference(self, specimen: Specimen) -> list[Any]:
+    def reference(self, case: TestCase) -> list[Any]:
         """The outputs on onnxruntime, with None for those that are random. Raises `CannotRun`."""
-        with _written(specimen) as path:
-            return self._reference(specimen, path)
+        with _written(case) as path:
+            return self._reference(case, path)
 
-    def change(self, specimen: Specimen, expected: list[Any] | None) -> str:
+    def change(self, case: TestCase, expected: list[Any] | None) -> str:
         """How its outputs differ from these on onnxruntime too; empty if that is not seen."""
-        names = [str(value.name) for value in specimen.model.graph.outputs]
+        names = [str(value.name) for value in case.model.graph.outputs]
         with suppress(CannotRun):
             if expected is not None:
-                actual = self.reference(specimen)
+                actual = self.reference(case)
                 return agreement.disagreement(names, expected, actual, self.tolerance)
         return ""
 
-    def values(self, specimen: Specimen, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
+    def values(self, case: TestCase, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
         """What these values of the main graph hold. Raises `CannotRun`."""
         if not wanted:
             return {}
         makers = (maker for value in wanted if (maker := value.producer()))
-        cone = specimen.cut(specimen.cone(makers), {}, wanted)
+        cone = case.cut(case.cone(makers), {}, wanted)
         with _written(cone) as path:
             return dict(zip(wanted, self._on_cpu(path, cone.feed, 1)[0], strict=True))
 
     def judge(
-        self, specimen: Specimen, expected: list[Any] | None = None, patience: float = 1
+        self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
     ) -> Failure | None:
         """How the back end fails, if it does. By default it must do as onnxruntime does."""
-        outputs = [str(value.name) for value in specimen.model.graph.outputs]
-        with _written(specimen) as path:
+        outputs = [str(value.name) for value in case.model.graph.outputs]
+        with _written(case) as path:
             started = time.monotonic()
             try:
-                expected = self._reference(specimen, path) if expected is None else expected
+                expected = self._reference(case, path) if expected is None else expected
             except CannotRun:
                 expected = [None] * len(outputs)
-            allowed = self._allowed(specimen, path, time.monotonic() - started) * patience
+            allowed = self._allowed(case, path, time.monotonic() - started) * patience
             try:
-                actual = self._run(specimen, path, allowed)
+                actual = self._run(case, path, allowed)
             except NotInstalled:
                 raise
             except CannotRun as error:
@@ -125,9 +125,9 @@ class Bench:
         self.deviation = agreement.deviation(expected, actual)
         return None
 
-    def _run(self, specimen: Specimen, path: Path, seconds: float) -> list[Any]:
-        order = (str(value.name) for value in specimen.model.graph.inputs)
-        feed = {name: specimen.feed[name] for name in order if name in specimen.feed}
+    def _run(self, case: TestCase, path: Path, seconds: float) -> list[Any]:
+        order = (str(value.name) for value in case.model.graph.inputs)
+        feed = {name: case.feed[name] for name in order if name in case.feed}
         started = time.monotonic()
         try:
             return self._runner.run(path, feed, min(seconds, self.check_time()))
@@ -135,16 +135,16 @@ class Bench:
             if self._overhead is None:  # lazy imports count, since a crash repeats them
                 self._overhead = min(time.monotonic() - started, seconds / 4)
 
-    def _allowed(self, specimen: Specimen, path: Path, on_cpu: float) -> float:
+    def _allowed(self, case: TestCase, path: Path, on_cpu: float) -> float:
         if self._overhead is None:
             return max(_SECONDS, self._limit / 8)
         megabytes = sum(file.stat().st_size for file in path.parent.iterdir()) / 1e6
-        work = _SECONDS_A_NODE * len(model_nodes(specimen.model)) + _SECONDS_A_MEGABYTE * megabytes
+        work = _SECONDS_A_NODE * len(model_nodes(case.model)) + _SECONDS_A_MEGABYTE * megabytes
         return self.patience * (_SECONDS + 4 * self._overhead + 20 * on_cpu + work)
 
-    def _reference(self, specimen: Specimen, path: Path) -> list[Any]:
-        is_steady = all(is_pure(node, specimen.body.facts) for node in specimen.nodes)
-        first, *again = self._on_cpu(path, specimen.feed, 1 if is_steady else 3)
+    def _reference(self, case: TestCase, path: Path) -> list[Any]:
+        is_steady = all(is_pure(node, case.body.facts) for node in case.nodes)
+        first, *again = self._on_cpu(path, case.feed, 1 if is_steady else 3)
         return [
             output if all(_same(output, other[index]) for other in again) else None
             for index, output in enumerate(first)
@@ -176,6 +176,6 @@ def _failure(error: CannotRun, path: Path) -> Failure:
 
 
 @contextmanager
-def _written(specimen: Specimen) -> Iterator[Path]:
+def _written(case: TestCase) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="onnx-rules-", ignore_cleanup_errors=True) as folder:
-        yield write_scratch(specimen.model, folder)
+        yield write_scratch(case.model, folder)

@@ -27,7 +27,7 @@ _MOST_NODES = 6  # of a pattern, from its end
 _MOST_VALUES = 8  # of a constant that is written out
 
 
-class About(enum.IntEnum):
+class PredicateKind(enum.IntEnum):
     """From the least likely cause of a failure to the likeliest."""
 
     SHAPE = enum.auto()
@@ -46,8 +46,8 @@ class About(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Clue:
-    about: About
+class Predicate:
+    kind: PredicateKind
     node: ir.Node
     parameter: str
     #: What the argument is matched with; or else a condition, with `{}` for the argument's name.
@@ -55,7 +55,7 @@ class Clue:
     guard: str = ""
 
 
-class Description:
+class PiecePattern:
     """A piece as a pattern that ends in its last node."""
 
     def __init__(self, nodes: Sequence[ir.Node], body: Body) -> None:
@@ -75,13 +75,13 @@ class Description:
                 ):
                     self._calls[maker], self._inner[user, name] = self._call(maker), maker
                     front.append(maker)
-        self.clues = [clue for node in front for clue in self._clues(node)]
+        self.predicates = [predicate for node in front for predicate in self._predicates(node)]
 
-    def line(self, clues: Collection[Clue]) -> str:
+    def line(self, predicates: Collection[Predicate]) -> str:
         parameters = (name for call in self._calls.values() for name in call.signature.attributes)
         names = Namespace([*parameters, *LITERALS, *CLAUSE_KEYWORDS, "opset"])
         guards: list[str] = []
-        pattern = self._pattern(self._root, clues, names, guards)
+        pattern = self._pattern(self._root, predicates, names, guards)
         return f"reject {pattern}" + (f" when {' and '.join(guards)}" if guards else "")
 
     def _call(self, node: ir.Node) -> Call:
@@ -97,7 +97,7 @@ class Description:
             for value in filter(None, (given or ()) if port.variadic else [given]):
                 yield port.name, value
 
-    def _clues(self, node: ir.Node) -> Iterator[Clue]:
+    def _predicates(self, node: ir.Node) -> Iterator[Predicate]:
         call, firsts = self._calls[node], dict(reversed(list(self._tensors(node))))
         for name in {**call.signature.parameters, **call.arguments}:
             parameter = call.signature.parameters.get(name)
@@ -105,48 +105,55 @@ class Description:
                 continue
             if name not in call.arguments:
                 if parameter is not call.signature.variadic:
-                    yield Clue(About.ABSENCE, node, name, argument="none")
+                    yield Predicate(PredicateKind.ABSENCE, node, name, argument="none")
                 continue
             if not isinstance(parameter, Port) or (parameter.optional and not parameter.variadic):
-                yield Clue(About.PRESENCE, node, name, guard="present({})")
+                yield Predicate(PredicateKind.PRESENCE, node, name, guard="present({})")
             if isinstance(parameter, Port) and name in firsts:
                 found = self._of_tensor(
                     firsts[name], parameter, is_data=name == call.signature.inputs[0].name
                 )
-                yield from (Clue(about, node, name, guard=guard) for about, guard in found)
+                yield from (Predicate(kind, node, name, guard=guard) for kind, guard in found)
             elif has_literal(value := call.arguments[name]):
-                yield Clue(_about_setting(call, name), node, name, literal(value))
-                yield from (Clue(about, node, name, guard=text) for about, text in _bounds(value))
+                yield Predicate(_kind_of_setting(call, name), node, name, literal(value))
+                yield from (
+                    Predicate(kind, node, name, guard=text) for kind, text in _bounds(value)
+                )
 
-    def _of_tensor(self, value: ir.Value, port: Port, is_data: bool) -> Iterator[tuple[About, str]]:
+    def _of_tensor(
+        self, value: ir.Value, port: Port, is_data: bool
+    ) -> Iterator[tuple[PredicateKind, str]]:
         facts = self._body.facts
         dtype, shape = facts.dtype(value), facts.shape(value)
         is_constant = facts.is_constant(value)
-        yield About.CONSTANCY, "const({})" if is_constant else "not const({})"
+        yield PredicateKind.CONSTANCY, "const({})" if is_constant else "not const({})"
         if dtype is not None:
             is_odd = is_data and ir.DataType.FLOAT in (port.element_types or frozenset()) - {dtype}
-            yield About.ODDITY if is_odd else About.TYPE, f"dtype({{}}) == {type_name(dtype)}"
+            yield (
+                PredicateKind.ODDITY if is_odd else PredicateKind.TYPE,
+                f"dtype({{}}) == {type_name(dtype)}",
+            )
         if shape is None:
             return
-        yield About.RANK, f"rank({{}}) == {len(shape)}"
+        yield PredicateKind.RANK, f"rank({{}}) == {len(shape)}"
         if not all_numbers(shape):
-            yield About.SHAPE, "not known(shape({}))"
+            yield PredicateKind.SHAPE, "not known(shape({}))"
             return
         is_list = len(shape) == 1 and dtype is not None and dtype.is_integer() and not is_data
         if is_list:
-            yield About.LENGTH, f"len({{}}) == {shape[0]}"
-            yield from [(About.EXTENT, "len({}) > 1")] * (numbers(shape)[0] > 1)
+            yield PredicateKind.LENGTH, f"len({{}}) == {shape[0]}"
+            yield from [(PredicateKind.EXTENT, "len({}) > 1")] * (numbers(shape)[0] > 1)
         elif shape:
-            yield About.SHAPE, f"shape({{}}) == {list(shape)}"
+            yield PredicateKind.SHAPE, f"shape({{}}) == {list(shape)}"
         array = facts.constant(value) if math.prod(numbers(shape)) <= _MOST_VALUES else None
         if array is not None and array.size and array.dtype.kind in "iuf":
             items: Any = array.ravel().tolist()
-            yield About.VALUES, f"values({{}}) == {literal(items)}"
+            yield PredicateKind.VALUES, f"values({{}}) == {literal(items)}"
             if array.dtype.kind == "i" and min(items) < 0:
-                yield About.SIGN, "min({}) < 0"
+                yield PredicateKind.SIGN, "min({}) < 0"
 
     def _pattern(
-        self, node: ir.Node, clues: Collection[Clue], names: Namespace, guards: list[str]
+        self, node: ir.Node, predicates: Collection[Predicate], names: Namespace, guards: list[str]
     ) -> str:
         call = self._calls[node]
         positional: list[str] = []
@@ -154,10 +161,12 @@ class Description:
         for name in {**call.signature.parameters, **call.arguments}:
             parameter = call.signature.parameters.get(name)
             if inner := self._inner.get((node, name)):
-                text = self._pattern(inner, clues, names, guards)
+                text = self._pattern(inner, predicates, names, guards)
             else:
                 own = [
-                    c for c in self.clues if c in clues and (c.node, c.parameter) == (node, name)
+                    c
+                    for c in self.predicates
+                    if c in predicates and (c.node, c.parameter) == (node, name)
                 ]
                 stem = name.lower() if isinstance(parameter, Port) else "given"
                 text = _argument(stem, own, names, guards)
@@ -173,30 +182,34 @@ class Description:
         return f"{callee(call)}({arguments})" if arguments else callee(call)
 
 
-def _about_setting(call: Call, name: str) -> About:
+def _kind_of_setting(call: Call, name: str) -> PredicateKind:
     value = call.arguments[name]
     if type(value) is list or is_default(call, name):
-        return About.VALUES
-    return About.ODDITY if isinstance(value, str) else About.SETTING
+        return PredicateKind.VALUES
+    return PredicateKind.ODDITY if isinstance(value, str) else PredicateKind.SETTING
 
 
-def _bounds(setting: Any) -> Iterator[tuple[About, str]]:
+def _bounds(setting: Any) -> Iterator[tuple[PredicateKind, str]]:
     if type(setting) is int and setting < 0:
-        yield About.SIGN, "{} < 0"
+        yield PredicateKind.SIGN, "{} < 0"
     if type(setting) is int and setting > 1:
-        yield About.EXTENT, "{} > 1"
+        yield PredicateKind.EXTENT, "{} > 1"
     if type(setting) is list and setting and all(type(item) is int for item in setting):
-        yield from [(About.SIGN, "min({}) < 0")] * (min(setting) < 0)
-        yield from [(About.SIGN, "max({}) > 0")] * (max(setting) > 0)
-        yield from [(About.EXTENT, "max({}) > 1")] * (max(setting) > 1)
+        yield from [(PredicateKind.SIGN, "min({}) < 0")] * (min(setting) < 0)
+        yield from [(PredicateKind.SIGN, "max({}) > 0")] * (max(setting) > 0)
+        yield from [(PredicateKind.EXTENT, "max({}) > 1")] * (max(setting) > 1)
 
 
-def _argument(stem: str, clues: list[Clue], names: Namespace, guards: list[str]) -> str:
-    written = next((clue.argument for clue in clues if clue.argument), "")
-    conditions = [clue.guard for clue in clues if clue.guard]
+def _argument(stem: str, predicates: list[Predicate], names: Namespace, guards: list[str]) -> str:
+    written = next((predicate.argument for predicate in predicates if predicate.argument), "")
+    conditions = [predicate.guard for predicate in predicates if predicate.guard]
     if not conditions:
         return written or "_"
     name = names.fresh(stem)
     guards += (guard.replace("{}", name) for guard in conditions)
     guards += [f"{name} == {written}"] * bool(written)
-    return f"{name}?" if any(clue.about is About.PRESENCE for clue in clues) else name
+    return (
+        f"{name}?"
+        if any(predicate.kind is PredicateKind.PRESENCE for predicate in predicates)
+        else name
+    )

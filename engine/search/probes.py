@@ -12,16 +12,16 @@ from onnx_rules.dsl.schemas import ir_version_for
 
 from ..graph.body import opsets_of
 from ..operators.shapes import Fact
-from .cases import Specimen
-from .oracle import Bench, Failure
+from .cases import TestCase
+from .oracle import Failure, Oracle
 
 _FLOAT = ir.DataType.FLOAT
 _PLAIN_RANKS = range(1, 5)
 
 
-class Basics:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+class CapabilityProbes:
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
         self._carried: dict[tuple[ir.DataType, int], bool] = {}
         self._working: dict[tuple[int, int], Failure | None] = {}
         self._versions = 13, 7  # the opset and IR version that last ran
@@ -38,7 +38,7 @@ class Basics:
     def failure_for(self, model: ir.Model) -> Failure | None:
         return self.failure_at(opsets_of(model.graph).get("", 13), model.ir_version)
 
-    def carries(self, fact: Fact) -> bool:
+    def supports_io(self, fact: Fact) -> bool:
         """Whether such a value can be an input and an output there."""
         if fact.dtype is None or fact.dtype == ir.DataType.STRING:
             return False
@@ -73,7 +73,7 @@ class Basics:
             graph = onnx.helper.make_graph([node], "simplest", [next(ends)], [next(ends)])
             opset = onnx.helper.make_opsetid("", versions[0])
             model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=versions[1])
-            failures.append(self._bench.judge(Specimen(ir.from_proto(model), {"x": data})))
+            failures.append(self._oracle.judge(TestCase(ir.from_proto(model), {"x": data})))
             if failures[-1] is None:
                 return None
         return failures[0]

@@ -18,11 +18,11 @@ from ..harness.arrays import Values, floating
 from ..harness.executor import Loaded
 from ..harness.inputs import feeds
 from ..harness.inputs.branches import branches_of
-from ..harness.inputs.generator import Cases
+from ..harness.inputs.generator import SampleGenerator
 from ..harness.inputs.piece_inputs import ORDINARY
-from ..harness.snapshot import Copier
-from .cases import Specimen
-from .oracle import Bench
+from ..harness.snapshot import Snapshotter
+from .cases import TestCase
+from .oracle import Oracle
 
 Inputs = str | Mapping[str, Any] | None
 
@@ -37,16 +37,16 @@ class Sample:
     expected: list[Any] | None
 
 
-def samples(models: Sequence[ir.Model], given: Inputs, bench: Bench) -> list[Sample]:
+def samples(models: Sequence[ir.Model], given: Inputs, oracle: Oracle) -> list[Sample]:
     """From the first of these models that onnxruntime runs. With none, one without an answer."""
     feed = None if given is None else feeds.read_feed(given, models[0].graph)
     for model in models:
         with suppress(CannotRun):
             first, *others = _generated(model) if feed is None else [feed, *_varied(feed)]
-            found = [Sample(first, bench.reference(Specimen(model, first)))]
+            found = [Sample(first, oracle.reference(TestCase(model, first)))]
             with suppress(CannotRun):
                 found += [
-                    Sample(other, bench.reference(Specimen(model, other))) for other in others
+                    Sample(other, oracle.reference(TestCase(model, other))) for other in others
                 ]
             return found
     feed = _guessed(models[0]) if feed is None else feed
@@ -57,7 +57,7 @@ def _generated(model: ir.Model) -> list[Values]:
     """Two, and more that lead into the model's branches."""
     cases = _cases(model, Loaded(model, Provider.open("cpu")))
     usual = cases.usual(ORDINARY)
-    branches = branches_of(model, Copier(model).graph(model.graph, opsets_of(model.graph)))
+    branches = branches_of(model, Snapshotter(model).graph(model.graph, opsets_of(model.graph)))
     aimed = islice(cases.aimed(usual, ORDINARY, branches, ()), min(len(branches), _MOST_AIMED))
     return [case.feed for case in (*usual, *aimed)]
 
@@ -68,8 +68,8 @@ def _guessed(model: ir.Model) -> Values | None:
     return None
 
 
-def _cases(model: ir.Model, loaded: Loaded | None) -> Cases:
-    return Cases(model, feeds.shared_inputs(model.graph, model.graph) or [], loaded)
+def _cases(model: ir.Model, loaded: Loaded | None) -> SampleGenerator:
+    return SampleGenerator(model, feeds.shared_inputs(model.graph, model.graph) or [], loaded)
 
 
 def _varied(feed: Values) -> list[Values]:

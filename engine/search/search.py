@@ -17,14 +17,14 @@ from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
 from .attempts import Attempt, Settings
-from .cases import Specimen
-from .oracle import Bench, Failure, OutOfTime
-from .probes import Basics
-from .reducer import Fault, Locator
+from .cases import TestCase
+from .oracle import Failure, Oracle, OutOfTime
+from .probes import CapabilityProbes
+from .reducer import Fault, Reducer
 from .samples import Sample
-from .workarounds import Cure, Means
+from .workarounds import SearchSpace, Workarounds
 
-_MOST_CURES = 6  # for one operator at one place
+_MOST_WORKAROUNDS = 6  # for one operator at one place
 _MOST_HANGING = 8  # nodes that may hang only together
 
 
@@ -38,12 +38,17 @@ class Stuck(GoalError):
 
 class Search:
     def __init__(
-        self, original: ir.Model, first: Attempt, samples: list[Sample], means: Means, bench: Bench
+        self,
+        original: ir.Model,
+        first: Attempt,
+        samples: list[Sample],
+        space: SearchSpace,
+        oracle: Oracle,
     ) -> None:
-        self._original, self._samples, self._means, self._bench = original, samples, means, bench
-        self._basics = Basics(bench)
-        self._locator = Locator(bench, self._basics)
-        self._cures: dict[Cure, Iterator[Settings]] = {}
+        self._original, self._samples, self._space, self._oracle = original, samples, space, oracle
+        self._probes = CapabilityProbes(oracle)
+        self._reducer = Reducer(oracle, self._probes)
+        self._workarounds: dict[Workarounds, Iterator[Settings]] = {}
         #: The attempt that is being judged.
         self.latest = first
         self._has_failed = False
@@ -51,12 +56,12 @@ class Search:
         self.fallback: Attempt | None = None
         self._watched: tuple[set[str | None], Sample] | None = None  # where the latest fault was
         self._fault: Fault | None = None
-        self._likes: list[Fault] = []  # known to fail, so they need not be found again
+        self._similar: list[Fault] = []  # known to fail, so they need not be found again
 
     def run(self) -> Attempt:
         """An attempt that ran right on all samples. Raises `Stuck`."""
         try:
-            self._basics.failure_for(self.latest.model)  # shows what a run takes at the least
+            self._probes.failure_for(self.latest.model)  # shows what a run takes at the least
             while fault := self._find_fault():
                 self._fault = fault
                 progress.tell(f"{_named(fault)} fails ({fault.failure})")
@@ -66,43 +71,43 @@ class Search:
         return self.latest
 
     def _find_fault(self) -> Fault | None:
-        while self._likes:
-            like = self._likes.pop()
-            is_seen = any(cure.fault is like for cure in self._cures)
-            if not is_seen and not any(x.covers(like) for x in self.latest.settings.lessons):
-                return like
+        while self._similar:
+            other_fault = self._similar.pop()
+            is_seen = any(workarounds.fault is other_fault for workarounds in self._workarounds)
+            if not is_seen and not any(x.covers(other_fault) for x in self.latest.settings.learned):
+                return other_fault
         if self._watched:
             names, sample = self._watched
-            home = self.latest.on(sample.feed)
-            ends = [node for node in home.nodes if any(v.name in names for v in node.outputs)]
-            is_short = ends and len(home.cone(ends)) < len(home.nodes)
-            if is_short and (failure := self._locator.failure_before(home, ends)):
-                return self._located(home, home.cone(ends), failure, sample)
+            parent = self.latest.on(sample.feed)
+            ends = [node for node in parent.nodes if any(v.name in names for v in node.outputs)]
+            is_short = ends and len(parent.cone(ends)) < len(parent.nodes)
+            if is_short and (failure := self._reducer.failure_before(parent, ends)):
+                return self._located(parent, parent.cone(ends), failure, sample)
         if (failed := self._first_failure_of(self.latest)) is None:
             return None
         sample, failure = failed
         if self._changes_opset(failure):
             return self._find_fault()
-        home = self.latest.on(sample.feed)
-        self._check_hope(home)
-        self._check_meaning(home, sample, failure)
-        return self._located(home, home.nodes, failure, sample)
+        parent = self.latest.on(sample.feed)
+        self._check_hope(parent)
+        self._check_meaning(parent, sample, failure)
+        return self._located(parent, parent.nodes, failure, sample)
 
     def _first_failure_of(self, attempt: Attempt) -> tuple[Sample, Failure] | None:
         for sample in self._samples:
-            if failure := self._bench.judge(attempt.on(sample.feed), sample.expected, patience=2):
+            if failure := self._oracle.judge(attempt.on(sample.feed), sample.expected, patience=2):
                 return sample, failure
-            attempt.deviation = max(attempt.deviation, self._bench.deviation)
+            attempt.deviation = max(attempt.deviation, self._oracle.deviation)
         return None
 
     def _located(
-        self, home: Specimen, nodes: list[ir.Node], failure: Failure, sample: Sample
+        self, parent: TestCase, nodes: list[ir.Node], failure: Failure, sample: Sample
     ) -> Fault:
         if not nodes:
             raise self._stuck(None, f"it has no node, and yet fails ({failure})")
-        fault = self._locator.locate(home, nodes, failure)
+        fault = self._reducer.locate(parent, nodes, failure)
         self._watched = {value.name for value in fault.node.outputs}, sample
-        return self._locator.innermost(fault)
+        return self._reducer.innermost(fault)
 
     def _changes_opset(self, failure: Failure) -> bool:
         """At the first failure: see to a way back, and to a back end that fails on any model."""
@@ -111,82 +116,93 @@ class Search:
         self._has_failed = True
         progress.tell(f"it fails ({failure.kind}); searching for the cause")
         self._try_untouched()
-        if not (basic := self._basics.failure_for(self.latest.model)):
+        if not (basic := self._probes.failure_for(self.latest.model)):
             shapes = (value.shape for value in self.latest.model.graph.inputs)
             is_open = any(shape is None or shape.is_dynamic() for shape in shapes)
-            if is_open and self._basics.lacks_open_sizes():
+            if is_open and self._probes.lacks_open_sizes():
                 raise self._stuck(None, "it fails on any input of open size; pin them with --shape")
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
-        others = sorted(set(self._means.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
+        others = sorted(set(self._space.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
         for opset in [] if basic.kind == "hang" else others:
             moved = replace(self.latest.settings, opset=opset)
-            if not self._basics.failure_at(opset) and self._adopt(moved):
+            if not self._probes.failure_at(opset) and self._adopt(moved):
                 return True
         raise self._stuck(None, f"it fails even on a model of one Relu, Neg or Add ({basic})")
 
     def _try_untouched(self) -> None:
-        settings = Settings(skipped=self._means.optional, is_bare=True)
-        plain = Attempt.of(self._original, settings, self._means.rewrite)
+        settings = Settings(skipped=self._space.optional, ignores_target_file=True)
+        plain = Attempt.of(self._original, settings, self._space.rewrite)
         differs = plain.report.fired != self.latest.report.fired
         if differs and not plain.misses_goal and not self._first_failure_of(plain):
             self.fallback = plain
 
-    def _check_hope(self, home: Specimen) -> None:
+    def _check_hope(self, parent: TestCase) -> None:
         """If the back end fails on a node that its file rejects and no rule lowers, that is all."""
-        if self._cures or not self._means.optional:  # unless simplifying may yet remove it
+        if self._workarounds or not self._space.optional:  # unless simplifying may yet remove it
             return
         report = self.latest.report
         last = {item.node: item for item in report.unreached if item.reason.endswith(NO_RULE)}
-        kinds = {node.op_identifier(): node for node in home.nodes if label(node) in last}
-        for outcome in self._locator.alone(home, list(kinds.values())):
+        kinds = {node.op_identifier(): node for node in parent.nodes if label(node) in last}
+        for outcome in self._reducer.alone(parent, list(kinds.values())):
             if isinstance(outcome, Fault):
                 raise self._stuck(outcome, last[label(outcome.node)].reason)
 
-    def _check_meaning(self, home: Specimen, sample: Sample, failure: Failure) -> None:
+    def _check_meaning(self, parent: TestCase, sample: Sample, failure: Failure) -> None:
         """A rule that approximates, or assumes too much, is no fault of the back end."""
-        if failure.kind == "wrong value" and (how := self._bench.change(home, sample.expected)):
+        if failure.kind == "wrong value" and (how := self._oracle.change(parent, sample.expected)):
             claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
             raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
 
     def _get_round(self, fault: Fault) -> None:
         if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING:
-            self._bench.patience *= 4  # it may only be slow
+            self._oracle.patience *= 4  # it may only be slow
             return
         settings = self.latest.settings
-        cure = next((cure for cure in self._cures if cure.covers(fault, settings)), None)
-        if cure is None:
-            if sum(_are_kin(c.fault, fault) for c in self._cures) >= _MOST_CURES:
+        workarounds = next(
+            (
+                workarounds
+                for workarounds in self._workarounds
+                if workarounds.covers(fault, settings)
+            ),
+            None,
+        )
+        if workarounds is None:
+            if sum(_are_kin(c.fault, fault) for c in self._workarounds) >= _MOST_WORKAROUNDS:
                 raise self._stuck(fault, "its other spellings fail too")
-            cure = self._new_cure(fault)
+            workarounds = self._new_workarounds(fault)
         obstacle = self.latest.obstacle(fault.node)
-        for settings in self._cures[cure]:
+        for settings in self._workarounds[workarounds]:
             attempt = self._attempt(settings) if settings != self.latest.settings else None
             if attempt is None:
                 continue
             if blocked := attempt.obstacle(fault.node):
                 obstacle = obstacle or blocked
                 continue
-            self.latest = self._exact_instead(attempt, cure) or attempt
+            self.latest = self._exact_instead(attempt, workarounds) or attempt
             return
-        self.latest = replace(self.latest, settings=cure.noted_in(self.latest.settings))
+        self.latest = replace(self.latest, settings=workarounds.noted_in(self.latest.settings))
         raise self._stuck(fault, obstacle.reason if obstacle else "")
 
-    def _exact_instead(self, attempt: Attempt, cure: Cure) -> Attempt | None:
+    def _exact_instead(self, attempt: Attempt, workarounds: Workarounds) -> Attempt | None:
         """Another opset comes before a rule with `assumes` or `within`."""
         assumed = self.latest.report.assumptions.keys()
         if attempt.report.assumptions.keys() <= assumed:
             return None
-        for other in filter(None, map(self._attempt, cure.other_opsets(self.latest))):
-            if other.report.assumptions.keys() <= assumed and not other.obstacle(cure.fault.node):
+        for other in filter(None, map(self._attempt, workarounds.other_opsets(self.latest))):
+            if other.report.assumptions.keys() <= assumed and not other.obstacle(
+                workarounds.fault.node
+            ):
                 return other
         return None
 
-    def _new_cure(self, fault: Fault) -> Cure:
-        cure = Cure(fault, self._means, self._bench, self._basics, self._locator)
-        self._cures[cure] = cure.changes(lambda: self.latest, self._cures.keys())
-        self._likes += cure.likes
-        return cure
+    def _new_workarounds(self, fault: Fault) -> Workarounds:
+        workarounds = Workarounds(fault, self._space, self._oracle, self._probes, self._reducer)
+        self._workarounds[workarounds] = workarounds.changes(
+            lambda: self.latest, self._workarounds.keys()
+        )
+        self._similar += workarounds.similar
+        return workarounds
 
     def _adopt(self, settings: Settings) -> bool:
         attempt = self._attempt(settings)
@@ -194,9 +210,9 @@ class Search:
         return attempt is not None
 
     def _attempt(self, settings: Settings) -> Attempt | None:
-        self._bench.check_time()
+        self._oracle.check_time()
         try:
-            attempt = Attempt.of(self._original, settings, self._means.rewrite)
+            attempt = Attempt.of(self._original, settings, self._space.rewrite)
         except (GoalError, TerminationError):
             return None
         return None if attempt.misses_goal else attempt

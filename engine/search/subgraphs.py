@@ -9,33 +9,33 @@ import onnx_ir as ir
 
 from ..backends.failures import CannotRun
 from ..graph.traversal import subgraphs
-from .cases import Specimen, is_stored
-from .oracle import Bench
+from .cases import TestCase, is_stored
+from .oracle import Oracle
 
 
-def insides(piece: Specimen, bench: Bench) -> Iterator[Specimen]:
+def subgraph_cases(piece: TestCase, oracle: Oracle) -> Iterator[TestCase]:
     """Those that onnxruntime can run, as a branch that is not taken may not fit the values."""
     if piece.model.functions:
         from onnx_ir.passes.common import InlinePass
 
         inlined = piece.model.clone()
         InlinePass()(inlined)
-        yield Specimen(inlined, piece.feed)
+        yield TestCase(inlined, piece.feed)
         return
     for node in piece.nodes:
         for graph in subgraphs(node):
             with suppress(CannotRun, IndexError):
                 if nodes := [inner for inner in graph if not is_stored(inner)]:
-                    specimen = piece.cut(nodes, _first_turn(piece, node, graph, bench))
-                    bench.reference(specimen)
-                    yield specimen
+                    case = piece.cut(nodes, _first_turn(piece, node, graph, oracle))
+                    oracle.reference(case)
+                    yield case
 
 
 def _first_turn(
-    piece: Specimen, node: ir.Node, graph: ir.Graph, bench: Bench
+    piece: TestCase, node: ir.Node, graph: ir.Graph, oracle: Oracle
 ) -> dict[ir.Value, Any]:
     """What the body reads from other nodes, and its own inputs."""
-    found = bench.values(piece, piece.missing([node]))
+    found = oracle.values(piece, piece.missing([node]))
 
     def held(value: ir.Value | None) -> Any:
         assert value is not None

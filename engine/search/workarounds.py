@@ -17,19 +17,19 @@ from ..graph.traversal import label, model_nodes
 from ..rewriting.driver import Program
 from ..rewriting.match.index import RuleIndex
 from .attempts import Attempt, Rewrite, Settings
-from .cases import Specimen
-from .learning import Lesson, Readings, readings
-from .oracle import Bench
-from .predicates import Description
-from .probes import Basics
-from .reducer import Fault, Locator
+from .cases import TestCase
+from .learning import Generalizations, LearnedRejection, generalizations
+from .oracle import Oracle
+from .predicates import PiecePattern
+from .probes import CapabilityProbes
+from .reducer import Fault, Reducer
 
-_MOST_LIKES, _MOST_SPELLINGS, _MOST_SKIPS = 24, 12, 6
+_MOST_SIMILAR, _MOST_SPELLINGS, _MOST_SKIPS = 24, 12, 6
 _RICHER_OPSETS = (13, 18, 20, 23)  # each brought operators that a way round may need
 
 
 @dataclass(frozen=True)
-class Means:
+class SearchSpace:
     """What the search may change."""
 
     rewrite: Rewrite
@@ -40,42 +40,57 @@ class Means:
     opsets: Sequence[int]
 
 
-class Cure:
+class Workarounds:
     """The changes that may get round one fault. Each is made to the latest settings."""
 
     def __init__(
-        self, fault: Fault, means: Means, bench: Bench, basics: Basics, locator: Locator
+        self,
+        fault: Fault,
+        space: SearchSpace,
+        oracle: Oracle,
+        probes: CapabilityProbes,
+        reducer: Reducer,
     ) -> None:
         self.fault = fault
-        self._means, self._bench, self._locator = means, bench, locator
-        self.likes = [] if fault.is_slight or fault.nodes[1:] else self._failing_likes()
-        self._proven: tuple[Rule, ...] = ()
-        respelled = [] if fault.is_slight else self._failing_spellings()
-        cleared = () if fault.is_slight else locator.cleared.values()
-        self.readings: Readings = readings(fault, respelled, self.likes, cleared, basics)
-        self._lessons = [
-            Lesson(line, fault.failure) for line in dict.fromkeys(self.readings) if line
+        self._space, self._oracle, self._reducer = space, oracle, reducer
+        self.similar = (
+            [] if fault.is_within_tolerance or fault.nodes[1:] else self._similar_faults()
+        )
+        self._preferred: tuple[Rule, ...] = ()
+        respelled = [] if fault.is_within_tolerance else self._failing_spellings()
+        passed = () if fault.is_within_tolerance else reducer.passed.values()
+        self.generalizations: Generalizations = generalizations(
+            fault, respelled, self.similar, passed, probes
+        )
+        self._candidates = [
+            LearnedRejection(line, fault.failure)
+            for line in dict.fromkeys(self.generalizations)
+            if line
         ]
 
     def covers(self, fault: Fault, settings: Settings) -> bool:
-        taught = (lesson for lesson in self._lessons if lesson in settings.lessons)
-        return any(lesson.covers(fault) for lesson in taught)
+        in_use = (
+            learned_line for learned_line in self._candidates if learned_line in settings.learned
+        )
+        return any(learned_line.covers(fault) for learned_line in in_use)
 
     def noted_in(self, settings: Settings) -> Settings:
-        return self._teaching(settings, self.readings.general)
+        return self._with_line(settings, self.generalizations.general)
 
-    def changes(self, latest: Callable[[], Attempt], others: Iterable[Cure]) -> Iterator[Settings]:
+    def changes(
+        self, latest: Callable[[], Attempt], others: Iterable[Workarounds]
+    ) -> Iterator[Settings]:
         """`others` may have ruled out the way round, by reading their faults too widely."""
-        first, exact = self.readings[:2], self.readings[2:]
+        first, exact = self.generalizations[:2], self.generalizations[2:]
         for line in filter(None, first):
-            yield self._teaching(latest().settings, line)
+            yield self._with_line(latest().settings, line)
         yield from self._moves(latest().settings)
         for line in (line for line in dict.fromkeys(exact) if line and line not in first):
-            yield self._teaching(latest().settings, line)
+            yield self._with_line(latest().settings, line)
         narrowed = self.noted_in(latest().settings)
         for other in (other for other in others if other is not self):
-            if any(lesson in narrowed.lessons for lesson in other._lessons):
-                narrowed = other._teaching(narrowed, other.readings.exact)
+            if any(learned_line in narrowed.learned for learned_line in other._candidates):
+                narrowed = other._with_line(narrowed, other.generalizations.exact)
         yield narrowed
         for change in self._wider_changes(latest()):
             yield change(self.noted_in(latest().settings))
@@ -87,29 +102,35 @@ class Cure:
 
     def _richer(self, latest: Attempt) -> Iterator[Settings]:
         for opset in _RICHER_OPSETS:
-            if opset > _opset(latest.model) and opset in self._means.opsets:
+            if opset > _opset(latest.model) and opset in self._space.opsets:
                 yield replace(self.noted_in(latest.settings), opset=opset)
 
     def _moves(self, settings: Settings) -> Iterator[Settings]:
         """To the opsets in which the piece runs as it is, the nearest first."""
         piece = self.fault.piece
         now, seen = _opset(piece.model), {_versions(piece.model)}
-        for opset in sorted(self._means.opsets, key=lambda opset: abs(opset - now)):
+        for opset in sorted(self._space.opsets, key=lambda opset: abs(opset - now)):
             with suppress(GoalError, TerminationError):
-                alone = Settings(opset=opset, skipped=self._means.optional, is_bare=True)
-                moved = Attempt.of(piece.model, alone, self._means.rewrite)
+                alone = Settings(
+                    opset=opset, skipped=self._space.optional, ignores_target_file=True
+                )
+                moved = Attempt.of(piece.model, alone, self._space.rewrite)
                 if not moved.misses_goal and _versions(moved.model) not in seen:
                     seen.add(_versions(moved.model))
-                    if not self._bench.judge(moved.on(piece.feed)):
-                        yield replace(self._teaching(settings, ""), opset=opset)
+                    if not self._oracle.judge(moved.on(piece.feed)):
+                        yield replace(self._with_line(settings, ""), opset=opset)
 
-    def _teaching(self, settings: Settings, line: str) -> Settings:
+    def _with_line(self, settings: Settings, line: str) -> Settings:
         """With this reading of the fault in place of any other."""
-        kept = [lesson for lesson in settings.lessons if lesson not in self._lessons]
-        new = [lesson for lesson in self._lessons if lesson.line == line]
-        is_known = any(lesson.line == line for lesson in kept)
-        proven = tuple(dict.fromkeys([*settings.proven, *self._proven]))
-        return replace(settings, lessons=(*kept, *([] if is_known else new)), proven=proven)
+        kept = [
+            learned_line
+            for learned_line in settings.learned
+            if learned_line not in self._candidates
+        ]
+        new = [learned_line for learned_line in self._candidates if learned_line.line == line]
+        is_known = any(learned_line.line == line for learned_line in kept)
+        preferred = tuple(dict.fromkeys([*settings.preferred, *self._preferred]))
+        return replace(settings, learned=(*kept, *([] if is_known else new)), preferred=preferred)
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
         """Leaving undone what may have built the piece, or simplifying if nothing has."""
@@ -117,49 +138,49 @@ class Cure:
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
 
-        fired = [firing for firing in latest.report.firings if firing.rule in self._means.optional]
+        fired = [firing for firing in latest.report.firings if firing.rule in self._space.optional]
         labels = [label(node) for node in self.fault.nodes]
         near = (f.rule for f in fired if any(name.startswith(f.node) for name in labels))
         yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
         if fired:
-            yield skipping(*self._means.optional)
+            yield skipping(*self._space.optional)
         else:
             yield lambda settings: replace(settings, simplifies=True)
 
-    def _failing_likes(self) -> list[Fault]:
+    def _similar_faults(self) -> list[Fault]:
         """One of each other kind of node with this operator is run by itself."""
         fault, kinds = self.fault, dict[str, ir.Node]()
-        for node in (fault.node, *fault.home.nodes):
-            is_open = fault.home.fingerprints[node] not in self._locator.cleared
+        for node in (fault.node, *fault.parent.nodes):
+            is_open = fault.parent.fingerprints[node] not in self._reducer.passed
             if node.op_identifier() == fault.node.op_identifier() and (is_open or not kinds):
-                description = Description([node], fault.home.body)
-                kinds.setdefault(description.line(description.clues), node)
-        found = self._locator.alone(fault.home, list(kinds.values())[1 : 1 + _MOST_LIKES])
-        likes = []
+                pattern = PiecePattern([node], fault.parent.body)
+                kinds.setdefault(pattern.line(pattern.predicates), node)
+        found = self._reducer.alone(fault.parent, list(kinds.values())[1 : 1 + _MOST_SIMILAR])
+        similar = []
         for outcome in found:
             if isinstance(outcome, Fault) and outcome.failure.resembles(fault.failure):
-                likes.append(outcome)
+                similar.append(outcome)
                 if outcome.failure.kind == "hang":  # each takes long
                     break
-        return likes
+        return similar
 
-    def _failing_spellings(self) -> list[Specimen]:
+    def _failing_spellings(self) -> list[TestCase]:
         """Those that fail, up to one that runs, show what the fault depends on."""
         is_joint, failing = len(self.fault.nodes) > 1, []
         most = _MOST_SPELLINGS * (1 + 2 * is_joint)
         most = 2 if self.fault.failure.kind == "hang" else most  # each takes long
         for rule, other in self._spellings(keeping_operators=not is_joint)[:most]:
-            if (failure := self._bench.judge(other)) is None:
-                self._locator.clear(other, other.nodes)
+            if (failure := self._oracle.judge(other)) is None:
+                self._reducer.mark_passed(other, other.nodes)
                 # Many changes would break the pattern of several nodes, and most are no cure.
-                self._proven = (rule,) * (is_joint and not rule.caveat)
+                self._preferred = (rule,) * (is_joint and not rule.caveat)
                 break
             failing += [other] * failure.resembles(self.fault.failure)
         return failing
 
-    def _spellings(self, keeping_operators: bool) -> list[tuple[Rule, Specimen]]:
+    def _spellings(self, keeping_operators: bool) -> list[tuple[Rule, TestCase]]:
         """The piece after one rule each: the exact ones first, and then the short ones."""
-        piece, index = self.fault.piece, RuleIndex(self._means.spellings())
+        piece, index = self.fault.piece, RuleIndex(self._space.spellings())
         rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
         found = []
         for rule in rules if len(piece.nodes) <= _MOST_SPELLINGS else ():
@@ -167,7 +188,7 @@ class Cure:
                 report = Program([rule]).run(model := piece.model.clone())
                 keeps = report.operators_before.keys() <= report.operators_after.keys()
                 if report.firings and (keeps or not keeping_operators):
-                    found.append((rule, Specimen(model, piece.feed)))
+                    found.append((rule, TestCase(model, piece.feed)))
         return sorted(found, key=lambda pair: (bool(pair[0].caveat), len(pair[1].nodes)))
 
 

@@ -14,7 +14,7 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped, 
 from ..errors import ModelError
 from . import checksums, protos, wire
 from .read import LARGE
-from .regions import NamedFile, Region, Source
+from .regions import ByteSource, NamedFile, Region
 from .tensors import FileTensor, byte_count, region_of
 
 # Where a tensor goes: the entries of its `external_data`, or None for the model file.
@@ -134,7 +134,7 @@ def _entries(tensor: ir.TensorProtocol, location: str, offset: int) -> dict[str,
     return {"location": location, "offset": str(offset), "length": str(_size(tensor)), **others}
 
 
-def is_external(tensor: ir.TensorProtocol, inline: Source | None) -> bool:
+def is_external(tensor: ir.TensorProtocol, inline: ByteSource | None) -> bool:
     """Whether the tensor belongs in a data file. What was read from `inline` stays inline."""
     if isinstance(tensor, FileTensor) and (tensor.external or tensor.region.source == inline):
         return tensor.external
@@ -145,7 +145,7 @@ def is_external(tensor: ir.TensorProtocol, inline: Source | None) -> bool:
 class NewData:
     """One new data file, filled as `place` is asked. Asked again, it gives the same offsets."""
 
-    def __init__(self, inline: Source | None = None) -> None:
+    def __init__(self, inline: ByteSource | None = None) -> None:
         self.pieces: list[Piece] = []
         self._inline = inline
         self._size = 0
@@ -186,7 +186,7 @@ class NewData:
 class KeptData:
     """Leaves tensors in the data files that they are in, and notes whether that serves for all."""
 
-    def __init__(self, locations: Mapping[Source, str], inline: Source) -> None:
+    def __init__(self, locations: Mapping[ByteSource, str], inline: ByteSource) -> None:
         self.serves = True
         self._locations, self._inline = locations, inline
 

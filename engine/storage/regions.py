@@ -12,7 +12,7 @@ from ..errors import ModelError
 CHUNK = 1 << 20
 
 
-class Source(Protocol):
+class ByteSource(Protocol):
     def open(self) -> AbstractContextManager[BinaryIO]: ...
 
 
@@ -51,7 +51,7 @@ class NamedFile:
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    source: Source
+    source: ByteSource
     offset: int
     length: int
 

@@ -14,14 +14,14 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 def swap_tensors(model: ir.Model, swap: Swap, undo: ExitStack | None = None) -> None:
     """Put `swap(tensor)` in the place of each tensor, in an order that is the same each time."""
-    walk = _Walk(swap, undo)
+    walk = _SlotWalk(swap, undo)
     walk.graph(model.graph)
     for function in model.functions.values():
         walk.attributes(function.attributes)
         walk.graph(function.graph)
 
 
-class _Walk:
+class _SlotWalk:
     def __init__(self, swap: Swap, undo: ExitStack | None) -> None:
         self._swap, self._undo = swap, undo
 

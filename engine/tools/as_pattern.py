@@ -35,13 +35,13 @@ def as_pattern(model: ir.Model, name: str, depth: int) -> str:
 
     def write(rewriter: Rewriter) -> None:
         if node in rewriter.body.nodes():
-            texts.append(_Writer(rewriter.body, node, depth).text())
+            texts.append(_PatternWriter(rewriter.body, node, depth).text())
 
     Program([]).run(model, settled=write)
     return texts[-1] if texts else ""
 
 
-class _Writer:
+class _PatternWriter:
     def __init__(self, body: Body, root: ir.Node, depth: int) -> None:
         self._body, self._root = body, root
         self._names = Namespace(())

@@ -21,9 +21,9 @@ from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
 from ..rewriting.driver import Program
 from ..rewriting.worklist import Rewriter
-from ..search.cases import Specimen
+from ..search.cases import TestCase
 from ..search.diagnosis import Diagnosis
-from ..search.oracle import Bench, Failure, OutOfTime
+from ..search.oracle import Failure, Oracle, OutOfTime
 from ..search.samples import samples
 from ..storage import write_scratch
 
@@ -33,8 +33,8 @@ class Finding:
     operator: str
     node: str
     failure: Failure
-    company: tuple[str, ...] = ()  # the nodes before it, without which it runs
-    piece: Specimen | None = None
+    predecessors: tuple[str, ...] = ()  # the nodes before it, without which it runs
+    piece: TestCase | None = None
 
 
 @dataclass
@@ -50,13 +50,13 @@ class Examination:
         self, inputs: str | None, seconds: float, tolerance: float | None
     ) -> Iterator[Finding]:
         target = self.target
-        if not target.is_advice:
+        if not target.is_advisory:
             yield from self._on_paper()
         try:
             if target.runner:
-                yield from self._by_running(Bench(target.runner, seconds, tolerance), inputs)
+                yield from self._by_running(Oracle(target.runner, seconds, tolerance), inputs)
         except NotInstalled as error:
-            if not (target.judges or target.opsets):
+            if not (target.checks or target.opsets):
                 raise UsageError(f"{target.name} cannot run: {error}") from None
             target = target.on_paper(str(error))
             yield from self._on_paper()
@@ -67,7 +67,7 @@ class Examination:
     def _on_paper(self) -> list[Finding]:
         target, opset = self.target, opsets_of(self.model.graph).get("")
         found: dict[tuple[str, str], Finding] = {}
-        doubts = []
+        undecided = []
 
         def judge(rewriter: Rewriter) -> None:
             body = rewriter.body
@@ -75,28 +75,30 @@ class Examination:
                 place = operator_name(node), label(node)
                 if objection := target.objection(node, body):
                     failure = Failure("rejected", objection.reason)
-                    found[place] = Finding(*place, failure, _named(objection.company))
-                elif doubt := target.doubt(node, body):
-                    doubts.append(f"at {label(node)}, {doubt}")
+                    found[place] = Finding(*place, failure, _named(objection.predecessors))
+                elif why_undecided := target.why_undecided(node, body):
+                    undecided.append(f"at {label(node)}, {why_undecided}")
 
         Program([]).run(loadable_copy(self.model), settled=judge)
-        if doubts:
-            self.notices.append(f"{len(doubts)} of its nodes may fail; {doubts[0]}")
+        if undecided:
+            self.notices.append(f"{len(undecided)} of its nodes may fail; {undecided[0]}")
         if target.opset_for(opset) is None:
             return list(found.values())
         failure = Failure("rejected", f"{target.name} does not accept opset {opset}")
         return [Finding("the model", "", failure), *found.values()]
 
-    def _by_running(self, bench: Bench, inputs: str | None) -> Iterator[Finding]:
-        found = samples([loadable_copy(self.model)], inputs, bench)
-        if not found or (found[0].expected is None and inputs is None and self.target.is_advice):
+    def _by_running(self, oracle: Oracle, inputs: str | None) -> Iterator[Finding]:
+        found = samples([loadable_copy(self.model)], inputs, oracle)
+        if not found or (found[0].expected is None and inputs is None and self.target.is_advisory):
             raise GoalError("onnxruntime does not run the model on generated inputs; give --inputs")
         if found[0].expected is None:
             self.notices.append("onnxruntime does not run the model, so not all was compared")
-        diagnosis = Diagnosis(bench)
+        diagnosis = Diagnosis(oracle)
         for fault in diagnosis.faults(self.model, found):
-            node, company = fault.node, _named(fault.nodes[:-1])
-            yield Finding(operator_name(node), label(node), fault.failure, company, fault.piece)
+            node, predecessors = fault.node, _named(fault.nodes[:-1])
+            yield Finding(
+                operator_name(node), label(node), fault.failure, predecessors, fault.piece
+            )
         self.ran = True
         if diagnosis.untried:
             self.notices.append(f"{diagnosis.untried} nodes could not be run without a failing one")

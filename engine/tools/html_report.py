@@ -12,7 +12,7 @@ from ..report import Report, plain
 from .drawing import draw
 
 if TYPE_CHECKING:
-    from ..compare import Outcome
+    from ..compare import ComparisonResult
     from ..jobs.batch import FileResult
 
 _LISTED = 50  # skipped or unreached nodes for one model
@@ -53,7 +53,7 @@ def html_report(results: Sequence[FileResult]) -> str:
     return _HEAD + overview + "\n".join(map(_section, range(len(ordered)), ordered)) + "</html>\n"
 
 
-def html_comparison(a: str, b: str, outcome: Outcome) -> str:
+def html_comparison(a: str, b: str, outcome: ComparisonResult) -> str:
     tone = {"agree": "good", "differ": "bad"}.get(outcome.verdict, "mind")
     lines = [(tone, f"{outcome.verdict}: {outcome.summary}")]
     lines += [("bad", str(line)) for line in (outcome.parting, *outcome.interface) if line]

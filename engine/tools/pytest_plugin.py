@@ -33,11 +33,15 @@ def pytest_report_header(config: pytest.Config) -> str | None:
     return f"onnx-rules: provider {name} on {_device(name)}"
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> RuleFile | None:
-    return RuleFile.from_parent(parent, path=file_path) if file_path.suffix == ".rule" else None
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> RuleFileCollector | None:
+    return (
+        RuleFileCollector.from_parent(parent, path=file_path)
+        if file_path.suffix == ".rule"
+        else None
+    )
 
 
-class RuleFile(pytest.File):
+class RuleFileCollector(pytest.File):
     def collect(self) -> Iterator[RuleTest]:
         from ..checking.checker import families
         from ..loading.rulebook import read

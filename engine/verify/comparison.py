@@ -14,17 +14,17 @@ from ..harness import executor, results
 from ..harness.arrays import Values
 from ..harness.inputs import feeds, piece_inputs
 from ..harness.inputs.branches import branches_of
-from ..harness.inputs.generator import Case, Cases
+from ..harness.inputs.generator import Sample, SampleGenerator
 from ..harness.random_values import Interval
-from ..harness.snapshot import Block, randomness
-from .piece_checker import Agrees, Bench, Differs, Finding, NotCompared
+from ..harness.snapshot import GraphSnapshot, randomness
+from .piece_checker import Agrees, Differs, NotCompared, PieceChecker, PieceResult
 from .pieces import History, Piece
-from .tracing import Follow, Shake
+from .tracing import NoiseRun, PieceTrace
 
 _TELLING = 0.01  # of an output's largest magnitude: a wider gap could hide a real fault
 
 
-class Comparison:
+class ModelComparison:
     """Raises `VerificationError` at a difference. The public fields say what was compared."""
 
     def __init__(
@@ -38,18 +38,18 @@ class Comparison:
     ) -> None:
         self.original, self.result, self._history = original, result, history
         self.provider, self._given, self.tolerance = provider, given, tolerance
-        self.bench = Bench(history, provider)
+        self.checker = PieceChecker(history, provider)
         self.branches = branches_of(original, history.original)
         self.origin = "generated inputs" if given is None else "the given inputs"
-        self.outcomes: dict[Piece, Finding] = {}
-        self.ran: set[Block] = set()
+        self.outcomes: dict[Piece, PieceResult] = {}
+        self.ran: set[GraphSnapshot] = set()
         self.deviation = 0.0
         self.notes: dict[str, None] = {}
         self.obstacle = ""  # why the whole model is not compared
         self.unstable = False  # rounding moves the outputs too far for them to tell anything
         self.loads = True  # the result
         self._names = [str(value.name) for value in original.graph.outputs]
-        self._cases: list[Case] = []
+        self._cases: list[Sample] = []
         self._unloadable: CannotRun | None = None  # what the runtime said of the original
 
     def compare_pieces(self, guesses: set[str]) -> None:
@@ -65,7 +65,7 @@ class Comparison:
             if piece not in self.outcomes:
                 # A step that guesses at sizes is meant to differ at others than the original's.
                 guessed = not piece.rule and piece.name in guesses
-                outcome = NotCompared("it guesses") if guessed else self.bench.on_generated(piece)
+                outcome = NotCompared("it guesses") if guessed else self.checker.on_generated(piece)
                 if isinstance(outcome, Differs):
                     raise _fault(piece, outcome, "inputs generated for it alone")
                 self.outcomes[piece] = outcome
@@ -92,9 +92,11 @@ class Comparison:
         assert first is not None
         raise first
 
-    def _follow(self, maker: Cases | None, floats: Interval) -> tuple[Piece, Differs] | None:
+    def _follow(
+        self, maker: SampleGenerator | None, floats: Interval
+    ) -> tuple[Piece, Differs] | None:
         """Compare the pieces on each case, and add aimed cases. Gives the first that differs."""
-        trace = Follow(self._history, self.bench)
+        trace = PieceTrace(self._history, self.checker)
         needed = bool(self._history.pieces or self.branches)
 
         def wrong() -> tuple[Piece, Differs] | None:
@@ -112,21 +114,21 @@ class Comparison:
         self.outcomes, self.ran = trace.outcomes, trace.ran
         return wrong()
 
-    def _maker(self, original: executor.Loaded | None) -> Cases | None:
+    def _maker(self, original: executor.Loaded | None) -> SampleGenerator | None:
         if self._given is not None:
             return None
         inputs = feeds.shared_inputs(self.original.graph, self.result.graph)
         if inputs is None:
             self.obstacle = "the original and the result take inputs of different sizes"
             return None
-        return Cases(self.original, inputs, original)
+        return SampleGenerator(self.original, inputs, original)
 
     def _usual_cases(
-        self, original: executor.Loaded | None, maker: Cases | None, floats: Interval
-    ) -> list[Case]:
+        self, original: executor.Loaded | None, maker: SampleGenerator | None, floats: Interval
+    ) -> list[Sample]:
         if self._given is not None:
             try:
-                return [Case(self._given, original.run(self._given) if original else [])]
+                return [Sample(self._given, original.run(self._given) if original else [])]
             except CannotRun as error:
                 message = f"cannot verify: the original does not run on the given inputs: {error}"
                 raise VerificationError(message) from error
@@ -182,25 +184,25 @@ class Comparison:
                 raise
             return executor.Loaded(model, self.provider)
 
-    def _judge(self, case: Case, actual: list[Any]) -> None:
+    def _judge(self, case: Sample, actual: list[Any]) -> None:
         self.deviation = max(self.deviation, results.deviation(case.expected, actual))
         if how := self._difference(case, actual):
             by = "" if self.tolerance is None else f" by more than {self.tolerance:g}"
             raise self._blame(f"the result differs from the original{by} on {self.origin}: {how}")
 
-    def _difference(self, case: Case, actual: list[Any]) -> str | None:
+    def _difference(self, case: Sample, actual: list[Any]) -> str | None:
         if self.tolerance is not None:
             return executor.beyond(self.tolerance, self._names, case.expected, actual)
         if (how := executor.difference(self._names, case.expected, actual)) is None:
             return None
-        shaken = []
+        noisy = []
         for draw in range(results.DRAWS if self._history.pieces else 0):
             with suppress(CannotRun):
-                shake = Shake(self._history, self.bench, draw)
-                shaken.append(shake.start(self._by_value(case.feed)))
-            if (how := executor.difference(self._names, case.expected, actual, shaken)) is None:
+                noise_run = NoiseRun(self._history, self.checker, draw)
+                noisy.append(noise_run.start(self._by_value(case.feed)))
+            if (how := executor.difference(self._names, case.expected, actual, noisy)) is None:
                 break  # further draws could only allow more
-        if how is None and not any(self.bench.within.values()):
+        if how is None and not any(self.checker.within.values()):
             self.notes["the original moves as far when its own values are rounded"] = None
         if how is None and executor.beyond(_TELLING, self._names, case.expected, actual):
             self.unstable = True
@@ -210,16 +212,16 @@ class Comparison:
         name = self.provider.name
         try:
             result = executor.Loaded(self.result, self.provider)
-            self.bench.rerun.elsewhere = {name: name for name in result.elsewhere}
+            self.checker.fallback.elsewhere = {name: name for name in result.elsewhere}
             for case in self._cases:
                 actual = result.run(case.feed, case.memory)
                 if self._difference(case, actual) is None:
                     self.deviation = max(self.deviation, results.deviation(case.expected, actual))
                     continue
-                self.bench.provider_differs = True
+                self.checker.provider_differs = True
                 if how := self._difference(case, results.with_nan_of(case.expected, actual)):
                     own = executor.Loaded(self.original, self.provider).run(case.feed, case.memory)
-                    if self._difference(Case(case.feed, own), actual):
+                    if self._difference(Sample(case.feed, own), actual):
                         raise self._blame(
                             f"on {name}, though not on the CPU, the result differs: {how}"
                         )
@@ -234,7 +236,7 @@ class Comparison:
             return VerificationError(problem)
         doubts: dict[Piece, float] = {}
         for piece, outcome in self.outcomes.items():
-            again = self.bench.on_generated(piece) if piece.rule else outcome
+            again = self.checker.on_generated(piece) if piece.rule else outcome
             if isinstance(again, Differs):
                 return VerificationError(
                     f"{problem}. The first that differs is {piece}: {again.how}"

@@ -12,20 +12,20 @@ from ..backends.runtime import CannotRun, Provider
 from ..errors import UsageError, VerificationError
 from ..goals.interface.cutting import drop_unused, end_at
 from ..goals.interface.naming import listed, tensors
-from ..goals.interface.request import Edit
+from ..goals.interface.request import InterfaceEdit
 from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
 from ..harness import executor
 from ..harness.arrays import Array, Values, is_float, wide
 from ..harness.inputs import feeds
-from ..harness.inputs.generator import Case, Cases
+from ..harness.inputs.generator import Sample, SampleGenerator
 from ..harness.inputs.piece_inputs import ORDINARY
-from ..harness.snapshot import Copier, array_of, randomness
+from ..harness.snapshot import Snapshotter, array_of, randomness
 from ..operators.numbers import limits, type_name
 
 
 class _Original(executor.Loaded):
-    """It takes any feed for `Edit.pinned`, as `prepare` makes one of its own from that."""
+    """It takes any feed for `InterfaceEdit.pinned`, as `prepare` makes one of its own from that."""
 
     def __init__(self, model: ir.Model, prepare: Callable[[Values], Values], on: Provider) -> None:
         super().__init__(model, on)
@@ -39,7 +39,7 @@ class _Original(executor.Loaded):
 class SharedParts:
     """The edited model is fed what the original computes at its inputs, and must end alike."""
 
-    def __init__(self, edit: Edit, provider: str) -> None:
+    def __init__(self, edit: InterfaceEdit, provider: str) -> None:
         self._edit, self._provider = edit, provider
         old = {new: name for name, new in edit.renamed.items()}
         graph, self._tensors = edit.after.graph, tensors(edit.before.graph)
@@ -95,7 +95,7 @@ class SharedParts:
         taps = list(dict.fromkeys([*self._starts, *self.shared]))
         cases = self._cases(taps or [str(self._edit.before.graph.outputs[0].name)], given)
         carried, after = [], self._edit.after
-        copier = Copier(after)
+        copier = Snapshotter(after)
         block = copier.graph(after.graph, opsets_of(after.graph))
         if operator := randomness(block, copier.constants):
             raise CannotRun(f"it is random ({operator})")
@@ -110,7 +110,7 @@ class SharedParts:
             raise VerificationError(f"the original runs, the edited model not: {error}") from error
         return carried
 
-    def _cases(self, taps: list[str], given: Sequence[Values]) -> list[Case]:
+    def _cases(self, taps: list[str], given: Sequence[Values]) -> list[Sample]:
         """From the whole original, or else from the part of it that these tensors need."""
         problems: list[str] = []
         for is_pruned in (False, True):
@@ -118,11 +118,11 @@ class SharedParts:
             try:
                 original = self._load(model)
                 if given and not _lacking(model, given[0].keys() | self._frozen.keys()):
-                    return [Case(feed, original.run(feed)) for feed in given]
+                    return [Sample(feed, original.run(feed)) for feed in given]
                 if not given or problems:
                     pinned = self._edit.pinned
                     inputs = feeds.shared_inputs(pinned.graph, pinned.graph) or []
-                    return Cases(pinned, inputs, original).usual(ORDINARY)
+                    return SampleGenerator(pinned, inputs, original).usual(ORDINARY)
                 problems.append("the inputs lack some")
             except CannotRun as error:
                 problems.append(str(error))

@@ -16,7 +16,7 @@ _MOST_BYTES = 64 << 20
 _ENTRY_BYTES = 600  # beside the arrays' own
 
 
-class Recall:
+class KernelCache:
     def __init__(self, run: Callable[[Step, list[Any]], list[Any]]) -> None:
         self._run = run
         self._results: dict[Hashable, list[Any]] = {}

@@ -12,13 +12,13 @@ import onnx_ir as ir
 from ..backends.runtime import CannotRun, Provider
 from ..harness import claims, results
 from ..harness.arrays import arrays_in, same
-from ..harness.fallback import Rerun
+from ..harness.fallback import CpuFallback
 from ..harness.inputs import piece_inputs
-from ..harness.interpreter import Interpreter, Scope
-from ..harness.kernels import Machine, NoKernel
-from ..harness.snapshot import Block, Step, is_random
+from ..harness.interpreter import Environment, Interpreter
+from ..harness.kernels import KernelRunner, NoKernel
+from ..harness.snapshot import GraphSnapshot, Step, is_random
 from . import ties
-from .kernel_cache import Recall
+from .kernel_cache import KernelCache
 from .pieces import History, Piece
 
 _MOST_ELEMENTS = 1 << 27  # that one node may be asked to make
@@ -41,44 +41,44 @@ class NotCompared:
     lacks_kernel: bool = False  # the old side ran, and the runtime does not have the new one
 
 
-Finding = Agrees | Differs | NotCompared
+PieceResult = Agrees | Differs | NotCompared
 
 
 class _Random(CannotRun):
     pass
 
 
-class Bench:
+class PieceChecker:
     """The rule is judged on the CPU. Another provider then runs the new side as well."""
 
     def __init__(self, history: History, provider: Provider) -> None:
         rules = {piece.rule for piece in history.pieces if piece.rule}
         declared = [signature for rule in rules for signature in claims.signatures_in(rule)]
-        machine = partial(Machine, declared=declared, most_elements=_MOST_ELEMENTS)
+        machine = partial(KernelRunner, declared=declared, most_elements=_MOST_ELEMENTS)
         self.cpu = machine(Provider.open("cpu"))
-        self.run = Recall(self.cpu.run)
-        self._provider, self._machine = provider, machine(provider)
+        self.run = KernelCache(self.cpu.run)
+        self._provider, self._kernels = provider, machine(provider)
         self._on_cpu = Interpreter(self._run_on_cpu, history.constants)
-        self.rerun = Rerun(self._machine, self.cpu, NoKernel)
-        self._on_provider = Interpreter(self.rerun, history.constants)
+        self.fallback = CpuFallback(self._kernels, self.cpu, NoKernel)
+        self._on_provider = Interpreter(self.fallback, history.constants)
         #: Each piece's `within`: the widest on the values that reached it in the original.
-        self.within = {piece: self._tolerance(piece, Scope()) for piece in history.pieces}
+        self.within = {piece: self._tolerance(piece, Environment()) for piece in history.pieces}
         self._leaning = [Interpreter(r, history.constants) for r in ties.leaning(self._run_on_cpu)]
         #: The largest share of a piece's integers that lay next to a tie, and went the other way.
         self.tipped: dict[Piece, float] = {}
         self.provider_differs = False  # from the CPU, in a way that is not held against a rule
 
-    def on_generated(self, piece: Piece) -> Finding:
+    def on_generated(self, piece: Piece) -> PieceResult:
         """Compare at two sizes, on values within the rule's assumptions."""
         only_new = set(piece.after.free).difference(piece.before.free, piece.contents)
         if not piece.rule and not only_new.isdisjoint(piece.inputs):
             return NotCompared("its two sides read different values")
         facts = {value: fact for value, fact in piece.inputs.items() if value not in piece.contents}
         agreed: list[Agrees] = []
-        outcome: Finding = NotCompared("no inputs could be made for it")
+        outcome: PieceResult = NotCompared("no inputs could be made for it")
         for floats in piece_inputs.intervals([piece.rule] if piece.rule else []):
             for values in piece_inputs.piece_inputs(facts, floats):
-                outcome = self.compare(piece, Scope({**values, **piece.contents}), True)
+                outcome = self.compare(piece, Environment({**values, **piece.contents}), True)
                 if isinstance(outcome, Agrees):
                     agreed.append(outcome)
                 elif isinstance(outcome, Differs) or outcome.lacks_kernel:
@@ -89,7 +89,7 @@ class Bench:
                 return Agrees(max(agreement.deviation for agreement in agreed))
         return outcome
 
-    def compare(self, piece: Piece, scope: Scope, generated: bool = False) -> Finding:
+    def compare(self, piece: Piece, scope: Environment, generated: bool = False) -> PieceResult:
         """Compare on the inputs in `scope`."""
         seen = scope.inner({})
         try:
@@ -121,14 +121,19 @@ class Bench:
             return Differs(f"on {self._provider.name}, though not on the CPU, {how}")
         return Agrees(results.deviation(expected, actual))
 
-    def _bound(self, piece: Piece, scope: Scope) -> claims.Concrete:
+    def _bound(self, piece: Piece, scope: Environment) -> claims.Concrete:
         return claims.concrete(piece.bindings, partial(self._on_cpu.read, scope=scope))
 
-    def _tolerance(self, piece: Piece, scope: Scope) -> float:
+    def _tolerance(self, piece: Piece, scope: Environment) -> float:
         return claims.tolerance(piece.rule, self._bound(piece, scope)) if piece.rule else 0.0
 
     def _difference(
-        self, piece: Piece, scope: Scope, within: float, expected: list[Any], actual: list[Any]
+        self,
+        piece: Piece,
+        scope: Environment,
+        within: float,
+        expected: list[Any],
+        actual: list[Any],
     ) -> str | None:
         wanted, found = arrays_in(expected), arrays_in(actual)
         if len(wanted) == len(found) and all(map(same, wanted, found)):
@@ -138,13 +143,13 @@ class Bench:
         if differ(expected, actual) is None:
             return None
         # Cancellation and steps make much of rounding. The old side shows where, and how much.
-        shaken = list(self._shaken(piece.before, scope))
-        slack = partial(results.slack, shaken)
+        noisy = list(self._noisy_outputs(piece.before, scope))
+        slack = partial(results.slack, noisy)
         how = differ(expected, actual, slack=slack)
         return how and differ(expected, self._settled(piece, scope, expected, actual), slack=slack)
 
     def _settled(
-        self, piece: Piece, scope: Scope, expected: list[Any], actual: list[Any]
+        self, piece: Piece, scope: Environment, expected: list[Any], actual: list[Any]
     ) -> list[Any]:
         if not any(str(op.step) == "QuantizeLinear" for op in piece.after.ops):
             return actual
@@ -154,7 +159,7 @@ class Bench:
         self.tipped[piece] = max(self.tipped.get(piece, 0.0), *shares)
         return settled
 
-    def _shaken(self, block: Block, scope: Scope) -> Iterable[list[Any]]:
+    def _noisy_outputs(self, block: GraphSnapshot, scope: Environment) -> Iterable[list[Any]]:
         for draw in range(results.DRAWS):
             moved: dict[ir.Value, Any] = {
                 value: results.disturbed(self._on_cpu.read(value, scope), draw, salt=index)
@@ -167,7 +172,7 @@ class Bench:
                 continue
 
     def _provider_fault(
-        self, piece: Piece, scope: Scope, within: float, expected: list[Any]
+        self, piece: Piece, scope: Environment, within: float, expected: list[Any]
     ) -> str | None:
         difference = partial(self._difference, piece, scope, within)
         try:
@@ -188,4 +193,4 @@ class Bench:
         try:
             return self.run(step, inputs)
         except NoKernel:
-            return self._machine.run(step, inputs)  # some kernels exist only there
+            return self._kernels.run(step, inputs)  # some kernels exist only there

@@ -14,7 +14,7 @@ from onnx_rules.dsl.rules import Rule
 from ..graph.body import Body, opsets_of
 from ..graph.control import reads
 from ..graph.traversal import label
-from ..harness.snapshot import Block, Copier, Op, blocks_in
+from ..harness.snapshot import GraphSnapshot, NodeSnapshot, Snapshotter, blocks_in
 from ..operators.shapes import Fact
 from ..rewriting.observer import Site
 
@@ -26,8 +26,8 @@ class Piece:
     rule: Rule | None
     bindings: Mapping[str, Any]
     graph: ir.Graph | None
-    before: Block
-    after: Block
+    before: GraphSnapshot
+    after: GraphSnapshot
     # What both sides read, stored tensors aside: what is known of each, or else its contents.
     inputs: Mapping[ir.Value, Fact]
     contents: Mapping[ir.Value, Any]
@@ -41,13 +41,13 @@ class History:
     """The original model, its pieces in order, and how later values follow from the original's."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._copier = Copier(model)
+        self._copier = Snapshotter(model)
         self.constants = self._copier.constants
         self.original = self._copier.graph(model.graph, opsets_of(model.graph))
         self._copier.running = True
         self.pieces: list[Piece] = []
         # For a value that the original lacks: the one that it replaced, or the node that makes it.
-        self.recipes: dict[ir.Value, ir.Value | Op] = {}
+        self.recipes: dict[ir.Value, ir.Value | NodeSnapshot] = {}
         self._places: dict[ir.Value, tuple[ir.Value, ...]] = {}
         for block in blocks_in(self.original):
             for value in (*block.inputs, *(value for op in block.ops for value in op.outputs)):
@@ -78,10 +78,15 @@ class History:
         outputs = tuple(value for value in old.outputs if value in node.outputs)
         # The nodes that were built for the edit belong to it.
         after = self._block(outputs, lambda value: value in outputs or self._is_new(value), body)
-        self._add(step, body, Block((), (old,), outputs), after)
+        self._add(step, body, GraphSnapshot((), (old,), outputs), after)
 
     def _add(
-        self, name: str, body: Body, before: Block, after: Block, site: Site | None = None
+        self,
+        name: str,
+        body: Body,
+        before: GraphSnapshot,
+        after: GraphSnapshot,
+        site: Site | None = None,
     ) -> None:
         old = before.outputs
         free = [v for v in dict.fromkeys(before.free + after.free) if v not in self.constants]
@@ -113,10 +118,10 @@ class History:
 
     def _block(
         self, outputs: Sequence[ir.Value], follow: Callable[[ir.Value], bool], body: Body
-    ) -> Block:
+    ) -> GraphSnapshot:
         self._copier.note_constants(outputs)
         ops = tuple(self._copier.op(node, body.opsets) for node in _upstream(outputs, follow))
-        return Block((), ops, tuple(outputs))
+        return GraphSnapshot((), ops, tuple(outputs))
 
     def _learn(self, values: Sequence[ir.Value], body: Body) -> None:
         """Copy what makes values that came about unobserved, back to known ones."""

@@ -11,13 +11,13 @@ import numpy as np
 
 from ..harness import results
 from ..harness.arrays import Array, floating, wide
-from ..harness.interpreter import Runner
+from ..harness.interpreter import Kernel
 from ..harness.snapshot import Step
 
 _LEAST_SHARE = 1e-3  # far above the share that does tip, so that few draws show the effect
 
 
-def leaning(runner: Runner) -> list[Runner]:
+def leaning(runner: Kernel) -> list[Kernel]:
     """Two runners, which quantize each value as if it were a little higher, or a little lower."""
 
     def run(draw: int, step: Step, arguments: list[Any]) -> list[Any]:

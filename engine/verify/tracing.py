@@ -10,10 +10,10 @@ import onnx_ir as ir
 from .. import progress
 from ..backends.runtime import CannotRun
 from ..harness import results
-from ..harness.interpreter import Interpreter, Scope
-from ..harness.snapshot import Block, Op, ops_in
+from ..harness.interpreter import Environment, Interpreter
+from ..harness.snapshot import GraphSnapshot, NodeSnapshot, ops_in
 from . import ties
-from .piece_checker import Bench, Differs, Finding, NotCompared
+from .piece_checker import Differs, NotCompared, PieceChecker, PieceResult
 from .pieces import History, Piece
 
 _MOST_VISITS = 16  # of one loop body or function
@@ -22,37 +22,37 @@ _MOST_VISITS = 16  # of one loop body or function
 class _Run(Interpreter):
     """Drops each value of the main graph after its last use, unless it is to be kept."""
 
-    def __init__(self, history: History, bench: Bench, kept: set[ir.Value]) -> None:
-        super().__init__(bench.run, history.constants)
+    def __init__(self, history: History, checker: PieceChecker, kept: set[ir.Value]) -> None:
+        super().__init__(checker.run, history.constants)
         self._original, self._count = history.original, 0
         last_use = {value: op for op in self._original.ops for value in op.reads}
-        self._ends: dict[Op, list[ir.Value]] = defaultdict(list)
+        self._ends: dict[NodeSnapshot, list[ir.Value]] = defaultdict(list)
         for value in last_use.keys() - kept - set(self._original.outputs):
             self._ends[last_use[value]].append(value)
 
     def start(self, feed: Mapping[ir.Value, Any]) -> list[Any]:
-        return self.run(self._original, Scope(dict(feed)))
+        return self.run(self._original, Environment(dict(feed)))
 
-    def release(self, op: Op, scope: Scope) -> None:
+    def release(self, op: NodeSnapshot, scope: Environment) -> None:
         self._count += 1
         progress.pulse("verifying: {:,} nodes run one by one", self._count)
         for value in self._ends.get(op, ()):
             scope.values.pop(value, None)
 
 
-class Follow(_Run):
+class PieceTrace(_Run):
     """Compares each piece on the values that reach it in the original, where any do."""
 
-    def __init__(self, history: History, bench: Bench) -> None:
-        self._recipes, self._bench = history.recipes, bench
+    def __init__(self, history: History, checker: PieceChecker) -> None:
+        self._recipes, self._checker = history.recipes, checker
         kept = {value for piece in history.pieces for value in piece.inputs}
-        super().__init__(history, bench, kept.union(*map(_sources, history.recipes.values())))
+        super().__init__(history, checker, kept.union(*map(_sources, history.recipes.values())))
         self._pieces: dict[ir.Graph | None, list[Piece]] = defaultdict(list)
         for piece in history.pieces:
             self._pieces[piece.graph].append(piece)
         self._visits: dict[ir.Graph | None, int] = {}
-        self.outcomes: dict[Piece, Finding] = {}
-        self.ran: set[Block] = set()
+        self.outcomes: dict[Piece, PieceResult] = {}
+        self.ran: set[GraphSnapshot] = set()
 
     def follow(self, feed: Mapping[ir.Value, Any]) -> None:
         self._visits = defaultdict(int)
@@ -69,12 +69,12 @@ class Follow(_Run):
             return False
         return True
 
-    def apply(self, op: Op, scope: Scope) -> None:
+    def apply(self, op: NodeSnapshot, scope: Environment) -> None:
         with suppress(CannotRun):  # what does not depend on this node still runs
             super().apply(op, scope)
         self.release(op, scope)
 
-    def run(self, block: Block, scope: Scope) -> list[Any]:
+    def run(self, block: GraphSnapshot, scope: Environment) -> list[Any]:
         self.ran.add(block)
         try:
             return super().run(block, scope)
@@ -86,7 +86,7 @@ class Follow(_Run):
                     progress.pulse("verifying: piece {:,} of {:,}", place + 1, len(pieces))
                     self._compare(piece, scope)
 
-    def _compare(self, piece: Piece, scope: Scope) -> None:
+    def _compare(self, piece: Piece, scope: Environment) -> None:
         earlier = self.outcomes.get(piece)
         if isinstance(earlier, Differs):
             return
@@ -94,11 +94,11 @@ class Follow(_Run):
             given = {value: self._fetch(value, scope) for value in piece.inputs}
         except CannotRun:
             return
-        outcome = self._bench.compare(piece, Scope(given, scope.attributes))
+        outcome = self._checker.compare(piece, Environment(given, scope.attributes))
         if not isinstance(outcome, NotCompared):
             self.outcomes[piece] = outcome
 
-    def _fetch(self, wanted: ir.Value, scope: Scope) -> Any:
+    def _fetch(self, wanted: ir.Value, scope: Environment) -> Any:
         """A value of the graph as it was mid-way, worked out from the original's."""
         pending, entered = [wanted], set()
         while pending:
@@ -109,28 +109,28 @@ class Follow(_Run):
                 pending += _sources(recipe)
                 continue
             pending.pop()
-            if isinstance(recipe, Op):
+            if isinstance(recipe, NodeSnapshot):
                 Interpreter.apply(self, recipe, scope)
             elif recipe is not None:
                 scope.values[value] = self.read(recipe, scope)
         return self.read(wanted, scope)
 
 
-class Shake(_Run):
+class NoiseRun(_Run):
     """Shows how far the outputs move when replaced values are off by what their rules allow."""
 
-    def __init__(self, history: History, bench: Bench, draw: int) -> None:
-        super().__init__(history, bench, set())
+    def __init__(self, history: History, checker: PieceChecker, draw: int) -> None:
+        super().__init__(history, checker, set())
         self._draw = draw
         self._within: dict[ir.Value, float] = defaultdict(float)
         self._tipped: dict[ir.Value, float] = defaultdict(float)
         called = [value for op in ops_in(history.original) if op.function for value in op.outputs]
         for piece in history.pieces:
             for value in piece.places or called:  # it lies in a copy of a function
-                self._within[value] += bench.within[piece]
-                self._tipped[value] = max(self._tipped[value], bench.tipped.get(piece, 0.0))
+                self._within[value] += checker.within[piece]
+                self._tipped[value] = max(self._tipped[value], checker.tipped.get(piece, 0.0))
 
-    def apply(self, op: Op, scope: Scope) -> None:
+    def apply(self, op: NodeSnapshot, scope: Environment) -> None:
         super().apply(op, scope)
         for value in op.outputs:
             if value in self._within and value in scope.values:
@@ -142,5 +142,5 @@ class Shake(_Run):
         self.release(op, scope)
 
 
-def _sources(recipe: ir.Value | Op) -> list[ir.Value]:
-    return recipe.reads if isinstance(recipe, Op) else [recipe]
+def _sources(recipe: ir.Value | NodeSnapshot) -> list[ir.Value]:
+    return recipe.reads if isinstance(recipe, NodeSnapshot) else [recipe]

@@ -9,14 +9,14 @@ from ..graph.traversal import count_operators, model_nodes
 from ..harness.inputs.branches import Branch
 from ..harness.snapshot import blocks_in
 from ..report import Report, Verification
-from .comparison import Comparison
+from .comparison import ModelComparison
 from .piece_checker import Agrees, NotCompared
 from .pieces import Piece
 
 _NAMED_BRANCHES = 3
 
 
-def verdict_on(comparison: Comparison, report: Report) -> Verification:
+def verdict_on(comparison: ModelComparison, report: Report) -> Verification:
     """Raises `VerificationError` for a change that nothing compared."""
     ran = comparison.ran
     unrun = [b for b in comparison.branches if b.outer in ran and b.block not in ran]
@@ -46,7 +46,7 @@ def verdict_on(comparison: Comparison, report: Report) -> Verification:
     )
 
 
-def _unseen(comparison: Comparison, unrun: list[Branch]) -> dict[Piece, str]:
+def _unseen(comparison: ModelComparison, unrun: list[Branch]) -> dict[Piece, str]:
     """Pieces that were compared neither alone nor as a part of the whole model, with the reason."""
     entered = {block.graph for block in comparison.ran}
     idle = {block.graph for branch in unrun for block in blocks_in(branch.block)} - entered
@@ -57,7 +57,9 @@ def _unseen(comparison: Comparison, unrun: list[Branch]) -> dict[Piece, str]:
     }
 
 
-def _require_evidence(comparison: Comparison, report: Report, unseen: dict[Piece, str]) -> None:
+def _require_evidence(
+    comparison: ModelComparison, report: Report, unseen: dict[Piece, str]
+) -> None:
     """Each rule or step that changed the model must have been compared at some node."""
     obstacle = comparison.obstacle
     if obstacle and comparison.tolerance is not None:
@@ -81,8 +83,8 @@ def _outline(model: ir.Model) -> object:
     return model.opset_imports.get(""), ends, count_operators(model_nodes(model))
 
 
-def _compared(comparison: Comparison) -> list[str]:
-    outcomes, obstacle, bench = comparison.outcomes, comparison.obstacle, comparison.bench
+def _compared(comparison: ModelComparison) -> list[str]:
+    outcomes, obstacle, checker = comparison.outcomes, comparison.obstacle, comparison.checker
     count = sum(isinstance(outcome, Agrees) for outcome in outcomes.values())
     pieces = f"{count} of {len(outcomes)} rewritten pieces"
     where = f"on {comparison.provider.name} ({comparison.provider.device})"
@@ -96,10 +98,10 @@ def _compared(comparison: Comparison) -> list[str]:
             what = f"the outputs alone, to {comparison.tolerance:g} of their largest magnitudes"
         parts = [f"{what}, with {comparison.origin}, {where}"]
         parts.append(f"the outputs deviate by at most {comparison.deviation:.1e}")
-    if approximate := sorted({piece.name for piece, bound in bench.within.items() if bound}):
+    if approximate := sorted({piece.name for piece, bound in checker.within.items() if bound}):
         parts.append(f"allowing for the approximation in {', '.join(approximate)}")
-    if elsewhere := sorted(set(bench.rerun.elsewhere.values())):
+    if elsewhere := sorted(set(checker.fallback.elsewhere.values())):
         parts.append(f"{', '.join(elsewhere)} ran on the CPU")
-    if bench.provider_differs:
+    if checker.provider_differs:
         parts.append(f"{comparison.provider.name} differs from the CPU in places, by its own doing")
     return [*parts, *comparison.notes]

@@ -14,7 +14,7 @@ from ..harness.arrays import Array
 from ..harness.inputs import feeds
 from ..report import Report, Verification
 from ..rewriting.observer import Observer, Site
-from .comparison import Comparison
+from .comparison import ModelComparison
 from .pieces import History
 from .verdict import verdict_on
 
@@ -54,7 +54,7 @@ class Verifier(Observer):
         """Raises `VerificationError` if the result differs, does not load or was not compared."""
         fired = report.fired  # a trial on a copy of a function may have been taken back
         self._history.pieces = [p for p in self._history.pieces if not p.rule or p.name in fired]
-        comparison = Comparison(
+        comparison = ModelComparison(
             self._original, model, self._history, self._provider, self._given, self._tolerance
         )
         try:

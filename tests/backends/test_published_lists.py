@@ -5,7 +5,7 @@ import support
 
 import onnx_rules
 from onnx_rules.backends.operator_lists import read_operator_list
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 DEVICES = "## Speed\n\n| Model | Size |\n|-|-|\n| small | 3 MB |\n\n"
@@ -162,7 +162,7 @@ def test_a_page_of_what_is_missing_lists_nothing(tmp_path):
 def judged(tmp_path, text, graph, opset):
     read(tmp_path, text)
     model = onnx_rules.storage.from_proto(support.model(graph, opset))
-    return Pipeline(Job(target=str(tmp_path / "ops"), allow_partial=True)).run(model)
+    return Pipeline(Options(target=str(tmp_path / "ops"), allow_partial=True)).run(model)
 
 
 @pytest.mark.parametrize(("opset", "reasons"), [(16, 0), (20, 1)])

@@ -6,7 +6,7 @@ import onnx
 import pytest
 import support
 
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.report import Report, Unreached
 
@@ -90,7 +90,7 @@ def test_goal_options_reach_the_job(rewrite, make, monkeypatch):
     jobs = []
 
     def run(pipeline, model):
-        jobs.append(pipeline.job)
+        jobs.append(pipeline.options)
         return Report(unreached=[Unreached("Sin", "wave", "no rule lowers it")])
 
     monkeypatch.setattr(Pipeline, "run", run)
@@ -98,7 +98,7 @@ def test_goal_options_reach_the_job(rewrite, make, monkeypatch):
     options = "--without Sin,Cos --without Tan --opset 13 --shape x=batch,4 --allow-partial"
     done = rewrite("m.onnx", "-o", "out.onnx", *LOWER, *options.split())
     goal = {"without": ("Sin", "Cos", "Tan"), "opset": 13, "shapes": (("x", ("batch", 4)),)}
-    assert jobs == [Job(rules=("lower/softmax",), allow_partial=True, **goal)]
+    assert jobs == [Options(rules=("lower/softmax",), allow_partial=True, **goal)]
     assert done.exit_code == 1 and Path("out.onnx").exists()
     assert "still has Sin at wave: no rule lowers it" in done.stdout
 

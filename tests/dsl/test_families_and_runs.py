@@ -10,7 +10,7 @@ import onnx_rules
 from onnx_rules import RuleError
 from onnx_rules.dsl.classes import CLASSES
 from onnx_rules.loading.ruleset import book_of
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.rewriting.observer import Observer
 from onnx_rules.rules import ROOT
@@ -143,7 +143,7 @@ def test_a_run_binds_tensors_of_each_sibling():
 
 
 def simplified(proto, *rules, **options):
-    return Pipeline(Job(rules, **options)).run(ir.from_proto(proto)).fired
+    return Pipeline(Options(rules, **options)).run(ir.from_proto(proto)).fired
 
 
 @pytest.mark.parametrize("name", ["two_slices_as_split", "four_slices_as_split"])

@@ -5,7 +5,7 @@ from support import assert_equivalent, model, op_types, operators
 
 import onnx_rules
 from onnx_rules.backends.runtime import Provider
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 
@@ -60,9 +60,9 @@ def test_the_users_rules_come_before_the_shipped_ones():
 
 
 def test_an_approximation_is_the_last_resort_and_is_reported():
-    report = Pipeline(Job(without=("Gelu",))).run(ir.from_proto(chain("Gelu", opset=20)))
+    report = Pipeline(Options(without=("Gelu",))).run(ir.from_proto(chain("Gelu", opset=20)))
     assert "Erf" in report.operators_after and not report.assumptions
-    report = Pipeline(Job(without=("Gelu", "Erf"))).run(ir.from_proto(chain("Gelu", opset=20)))
+    report = Pipeline(Options(without=("Gelu", "Erf"))).run(ir.from_proto(chain("Gelu", opset=20)))
     assert any("within" in text for text in report.assumptions.values())
 
 
@@ -77,7 +77,7 @@ def test_what_is_out_of_reach_is_listed_by_operator_node_and_reason():
     before = chain("Softsign", "Det")
     with pytest.raises(onnx_rules.GoalError, match="Det at n1: it is to be removed; no rule"):
         onnx_rules.rewrite(before, without=["Softsign", "Det"])
-    report = Pipeline(Job(without=("Softsign", "Det"), allow_partial=True)).run(
+    report = Pipeline(Options(without=("Softsign", "Det"), allow_partial=True)).run(
         ir.from_proto(before)
     )
     assert [(item.operator, item.node) for item in report.unreached] == [("Det", "n1")]
@@ -87,7 +87,7 @@ def test_what_is_out_of_reach_is_listed_by_operator_node_and_reason():
 def test_a_partial_move_keeps_the_opset_and_reaches_the_rest():
     text = "g (float[2,3] x) => (bfloat16[2,3] y) { s = Softsign(x) y = Cast<to=16>(s) }"
     subject = ir.from_proto(model(text))
-    report = Pipeline(Job(opset=11, without=("Softsign",), allow_partial=True)).run(subject)
+    report = Pipeline(Options(opset=11, without=("Softsign",), allow_partial=True)).run(subject)
     onnx.checker.check_model(ir.to_proto(subject), full_check=True)
     assert subject.opset_imports[""] == 18 and "keeps its opset" in report.notices[0]
     assert [item.operator for item in report.unreached] == ["Cast"]

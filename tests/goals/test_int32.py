@@ -8,7 +8,7 @@ from support import model, op_types, operators, run
 
 import onnx_rules
 from onnx_rules import VerificationError, storage
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 END = 2**63 - 1
@@ -22,7 +22,7 @@ def narrowed(text, x=IDS, opset=18, **options):
     """The result, which must give the very same for `x`, and its report."""
     before = model(text, opset, domains=["f"])
     subject = ir.from_proto(model(text, opset, domains=["f"]))
-    report = Pipeline(Job.of_call({"int32": True, **options})).run(subject)
+    report = Pipeline(Options.of_call({"int32": True, **options})).run(subject)
     after = storage.to_proto(subject)
     onnx.checker.check_model(after, full_check=True)
     if "retype" not in options:

@@ -9,7 +9,7 @@ from support import model, op_types, run
 import onnx_rules
 from onnx_rules import GoalError, UsageError, VerificationError
 from onnx_rules.goals.interface import cutting
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 NET = """g (float[N,4] x, float[N,2] k) => (float[N,2] y)
@@ -32,7 +32,7 @@ def edited(text=NET, opset=18, ir_version=10, **options):
 
 
 def report(text=NET, **options):
-    return Pipeline(Job.of_call(options)).run(ir.from_proto(model(text, domains=["my"])))
+    return Pipeline(Options.of_call(options)).run(ir.from_proto(model(text, domains=["my"])))
 
 
 def ends(proto):

@@ -11,7 +11,7 @@ from support import assert_equivalent, model, op_types, run
 
 import onnx_rules
 from onnx_rules.goals import kernels
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 
@@ -164,7 +164,7 @@ def test_what_cannot_be_said_is_refused_with_the_reason(source, target, text, re
 
 
 def notices(text, source, target):
-    return Pipeline(Job(opset=target)).run(ir.from_proto(model(text, opset=source))).notices
+    return Pipeline(Options(opset=target)).run(ir.from_proto(model(text, opset=source))).notices
 
 
 CLIPS = """g (double[2] x) => (double[2] y) <double low = {0}, double high = {1}> {
@@ -181,7 +181,7 @@ def test_a_missing_kernel_gets_one_notice():
 
 
 def test_the_runtime_is_not_asked_if_nothing_moves_or_there_is_none(monkeypatch):
-    monkeypatch.setattr(kernels, "ProviderJudge", None)
+    monkeypatch.setattr(kernels, "ProviderCheck", None)
     assert notices(CLIPS, 11, 11) == []
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert notices(CLIPS, 13, 11) == []

@@ -10,7 +10,7 @@ import support
 import onnx_rules
 from onnx_rules.backends.operator_lists import read_operator_list
 from onnx_rules.loading.rulebook import read
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 LINES = Path(__file__).with_name("paper_targets.txt").read_text().splitlines()
@@ -18,7 +18,7 @@ CASES = {f"line {n}": line.split(" | ") for n, line in enumerate(LINES, 1) if li
 
 
 def report_on(model, target):
-    return Pipeline(Job(target=target)).run(ir.from_proto(model))
+    return Pipeline(Options(target=target)).run(ir.from_proto(model))
 
 
 @pytest.mark.parametrize("case", CASES)

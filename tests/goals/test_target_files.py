@@ -6,7 +6,7 @@ from support import assert_equivalent, model, op_types, rewritten
 
 import onnx_rules
 from onnx_rules import GoalError, RuleError, UsageError
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 UNARY = "g (float[2,3] x) => (float[2,3] y) { a = Softsign(x) y = Relu(a) }"
@@ -29,7 +29,9 @@ def fitted(text, target, opset=18, **options):
 
 
 def report(text, target, opset=18):
-    return Pipeline(Job(target=target, allow_partial=True)).run(ir.from_proto(model(text, opset)))
+    return Pipeline(Options(target=target, allow_partial=True)).run(
+        ir.from_proto(model(text, opset))
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,8 +138,8 @@ def test_without_its_back_end_the_file_alone_decides(target):
 def test_no_python_refuses_runners_but_the_shipped_ones(target):
     for path in (target("", "chip.py"), target('runner "chip.py"')):
         with pytest.raises(UsageError, match="--no-python forbids"):
-            Pipeline(Job(target=path, allow_python=False))
-    assert not Pipeline(Job(target=target('include "tract"'), allow_python=False)).warnings
+            Pipeline(Options(target=path, allow_python=False))
+    assert not Pipeline(Options(target=target('include "tract"'), allow_python=False)).warnings
 
 
 def test_an_operator_list_may_have_any_name(target, tmp_path, monkeypatch):
@@ -175,10 +177,10 @@ def test_the_words_stay_free_as_names(rules):
 )
 def test_mistakes(text, message, target):
     with pytest.raises(RuleError, match=message):
-        Pipeline(Job(target=target(text)))
+        Pipeline(Options(target=target(text)))
 
 
 def test_rules_and_targets_are_not_mixed_up_silently(target):
     with pytest.raises(UsageError, match="rules go to -r"):
-        Pipeline(Job(target=target("Relu(x) => Max(x, 0)")))
-    assert "only with --target" in Pipeline(Job(rules=(target("reject Erf"),))).warnings[0]
+        Pipeline(Options(target=target("Relu(x) => Max(x, 0)")))
+    assert "only with --target" in Pipeline(Options(rules=(target("reject Erf"),))).warnings[0]

@@ -6,8 +6,8 @@ import support
 
 from onnx_rules import storage
 from onnx_rules.backends.runtime import Provider
-from onnx_rules.harness.interpreter import Interpreter, Scope
-from onnx_rules.harness.kernels import Machine
+from onnx_rules.harness.interpreter import Environment, Interpreter
+from onnx_rules.harness.kernels import KernelRunner
 from onnx_rules.verify.pieces import History
 
 MODELS = {
@@ -48,7 +48,7 @@ def test_it_agrees_with_onnxruntime(name, seed):
     feed = support.random_feed(proto, seed)
     expected = support.run(proto, feed)
     history = History(storage.from_proto(proto))
-    scope = Scope().inner({value: feed[value.name] for value in history.original.inputs})
-    interpreter = Interpreter(Machine(Provider.open("cpu")).run, history.constants)
+    scope = Environment().inner({value: feed[value.name] for value in history.original.inputs})
+    interpreter = Interpreter(KernelRunner(Provider.open("cpu")).run, history.constants)
     for got, want in zip(interpreter.run(history.original, scope), expected, strict=True):
         np.testing.assert_array_equal(got, want, strict=True)

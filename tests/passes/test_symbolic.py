@@ -9,7 +9,7 @@ import pytest
 import support
 from passes.harness import left, simplified, with_weights
 
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 HEADER = """g (float[B, S, 6] x, float[K] v) => (float[%s] y)
@@ -179,5 +179,7 @@ def test_rows_stay_apart(before):
     ],
 )
 def test_rows_are_joined_by_fuse_or_by_name(options, joins):
-    report = Pipeline(Job(**options)).run(ir.from_proto(layers(3, "2, 3, 4", "n = Relu(a)", 18)))
+    report = Pipeline(Options(**options)).run(
+        ir.from_proto(layers(3, "2, 3, 4", "n = Relu(a)", 18))
+    )
     assert ("join_rows" in report.fired) == joins

@@ -21,7 +21,7 @@ from onnx_rules.graph.body import Body
 from onnx_rules.loading import target_names
 from onnx_rules.loading.rulebook import read
 from onnx_rules.loading.target_names import open_target
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 LINE = re.compile(r"^([a-z0-9 ]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
@@ -66,7 +66,7 @@ def agrees(target, proto, feed, expected, folder):
 def on_paper(name):
     """Without its runner, so that no search can make up for the file."""
     with mock.patch.object(target_names, "open_target", return_value=INSTALLED[name].on_paper("")):
-        return Pipeline(Job(target=name, allow_partial=True))
+        return Pipeline(Options(target=name, allow_partial=True))
 
 
 @pytest.mark.parametrize(("name", "outcome", "opset", "inputs", "nodes"), CASES)

@@ -8,7 +8,7 @@ import support
 from fusing import BOTH, edited, either_call, example, fused
 
 import onnx_rules
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 ROWS = "T[N,3,4] x"
@@ -245,7 +245,7 @@ def test_scales_a_cap_and_two_masks_all_go_into_one_attention(packs):
 )
 def test_one_name_selects_all_the_steps_of_attention(before):
     def report(**selection):
-        return Pipeline(Job(("fuse",), **selection)).run(ir.from_proto(before))
+        return Pipeline(Options(("fuse",), **selection)).run(ir.from_proto(before))
 
     assert report(only=("fuse_attention",)).operators_after["Attention"] == 1
     assert not report(skip=("fuse_attention",)).firings

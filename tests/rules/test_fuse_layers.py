@@ -7,7 +7,7 @@ import support
 from fusing import BOTH, edited, either_call, example, fused
 
 import onnx_rules
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 STEP = """g (float[B,S,16] query, float[B,S,8] key, float[B,S,8] value,
@@ -116,7 +116,7 @@ def test_groups_are_fused_or_else_left_as_instances(width):
     torch_like = support.model(GROUPS.replace(",W]", f",{width}]"))
     spelled = onnx_rules.rewrite(torch_like, without=["InstanceNormalization"])
     assert fused(torch_like) == fused(spelled) == {"GroupNormalization": 1}
-    skipping = Pipeline(Job(tuple(BOTH), skip=("fuse_group_normalization",)))
+    skipping = Pipeline(Options(tuple(BOTH), skip=("fuse_group_normalization",)))
     found = skipping.run(ir.from_proto(spelled)).operators_after
     assert (found["InstanceNormalization"], found["GroupNormalization"]) == (1, 0)
 
@@ -151,7 +151,7 @@ QUANTIZED = """g (float[4] x) => (float[4] y) <float step = {0.01}, uint8[4] w =
 
 def test_a_run_says_that_quantization_is_in_the_way():
     def report(text, *packs):
-        return Pipeline(Job(packs)).run(ir.from_proto(support.model(text, 24)))
+        return Pipeline(Options(packs)).run(ir.from_proto(support.model(text, 24)))
 
     blocked = report(QUANTIZED, *BOTH)
     (notice,) = blocked.notices

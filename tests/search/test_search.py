@@ -13,7 +13,7 @@ from support import assert_equivalent, model, op_types, operators, random_feed, 
 
 import onnx_rules
 from onnx_rules import GoalError, UsageError
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 CHAIN = """g (float[2,3] x) => (float[2,3] y) {
@@ -24,7 +24,7 @@ def searched(before, target, **options):
     """The result, which runs right on the back end, and the report."""
     before = model(before) if isinstance(before, str) else before
     subject = ir.from_proto(before)
-    report = Pipeline(Job(target=str(target), **options)).run(subject)
+    report = Pipeline(Options(target=str(target), **options)).run(subject)
     after = ir.to_proto(subject)
     assert_equivalent(before, after)
     if target.suffix == ".py":
@@ -289,10 +289,10 @@ def test_a_provider_runs_what_it_loads():
 
 def test_a_deliberate_change_is_no_fault_of_the_back_end(tmp_path):
     halving = {"texts": ("Sigmoid(x) => Sigmoid(x) * 0.5",)}
-    report = Pipeline(Job(target="cpu", **halving)).run(ir.from_proto(model(CHAIN)))
+    report = Pipeline(Options(target="cpu", **halving)).run(ir.from_proto(model(CHAIN)))
     assert report.target.ran_right and "the rules change the outputs" in report.notices[0]
     with pytest.raises(GoalError, match="differs on onnxruntime too"):
-        Pipeline(Job(target=str(planted(tmp_path, "pass")), **halving)).run(
+        Pipeline(Options(target=str(planted(tmp_path, "pass")), **halving)).run(
             ir.from_proto(model(CHAIN))
         )
 
@@ -311,5 +311,5 @@ def test_the_model_is_written_in_the_form_that_ran(tmp_path):
 
 def test_without_inputs_loading_decides_for_a_provider():
     text = "g (float[2] x) => (float[1] y) <int64[1] i = {7}> { y = Gather(x, i) }"
-    report = Pipeline(Job(target="cpu")).run(ir.from_proto(model(text)))
+    report = Pipeline(Options(target="cpu")).run(ir.from_proto(model(text)))
     assert report.target is None and "loading alone decided" in report.notices[0]

@@ -8,7 +8,7 @@ from storage import samples
 
 from onnx_rules import storage
 from onnx_rules.errors import ModelError, RewriteError
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
@@ -139,7 +139,7 @@ def test_mutated_bytes_give_a_result_or_a_rewrite_error(tmp_path, monkeypatch, c
     elif form == "text":
         storage.save(storage.load(path), path := tmp_path / "m.onnxtxt")
     whole, rng = path.read_bytes(), random.Random(form)
-    pipeline, output = Pipeline(Job(rules=("lower/softmax",))), tmp_path / "out" / path.name
+    pipeline, output = Pipeline(Options(rules=("lower/softmax",))), tmp_path / "out" / path.name
     written = 0
     for _ in range(400):
         path.write_bytes(mutated(whole, rng))

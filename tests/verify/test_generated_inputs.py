@@ -9,8 +9,8 @@ import onnx_rules
 from onnx_rules import storage
 from onnx_rules.errors import UsageError, VerificationError
 from onnx_rules.harness.inputs import feeds, generator
-from onnx_rules.harness.inputs.sizes import Sizes
-from onnx_rules.pipeline.options import Job
+from onnx_rules.harness.inputs.sizes import SizeSolver
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1},
@@ -24,7 +24,7 @@ def graph(inputs, nodes, constants=""):
 
 
 def verify(proto, rule="Softsign(x) => x / (1 + Abs(x))", inputs=None):
-    report = Pipeline(Job(verify=True), [onnx_rules.parse(rule)]).run(
+    report = Pipeline(Options(verify=True), [onnx_rules.parse(rule)]).run(
         storage.from_proto(proto), inputs
     )
     assert report.firings
@@ -57,7 +57,7 @@ def test_the_first_sizes_fit(kind):
     proto = graph(inputs, f"{nodes}  y = Softsign(v)", *constants)
     model = storage.from_proto(proto)
     declared = feeds.shared_inputs(model.graph, model.graph)
-    shapes = next(Sizes(model, declared).options())
+    shapes = next(SizeSolver(model, declared).options())
     [y] = support.run(proto, next(feeds.generate(declared, shapes, (0, 1), 0)))
     assert 0 < y.size < 20_000
 
@@ -70,7 +70,7 @@ def test_a_sum_is_guessed_where_the_facts_do_not_see_it():
 def test_sizes_that_take_too_much_memory_are_not_tried():
     nodes = "r = Reshape(x, s)  t = Transpose(x)  m = MatMul(t, x)  a = Add(m, r)  y = Softsign(a)"
     model = storage.from_proto(graph("float[1, N] x", nodes, "int64[1] s = {100000}"))
-    sizes = Sizes(model, feeds.shared_inputs(model.graph, model.graph))
+    sizes = SizeSolver(model, feeds.shared_inputs(model.graph, model.graph))
     assert max(shapes[0][1] for shapes in sizes.options()) <= 8192 and sizes.capped
 
 

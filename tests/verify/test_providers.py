@@ -12,7 +12,7 @@ from onnx_rules import storage
 from onnx_rules.backends import runtime, runtime_calls
 from onnx_rules.backends.runtime import CannotRun, Provider
 from onnx_rules.errors import UsageError, VerificationError
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 lavapipe = pytest.mark.skipif(
@@ -27,7 +27,7 @@ def unary(*operators, kind="float"):
 
 
 def on_webgpu(proto, rule, values=None):
-    pipeline = Pipeline(Job(verify=True, provider="webgpu"), [onnx_rules.parse(rule)])
+    pipeline = Pipeline(Options(verify=True, provider="webgpu"), [onnx_rules.parse(rule)])
     report = pipeline.run(storage.from_proto(proto), values and {"v0": np.float32(values)})
     assert report.firings
     return report.verification

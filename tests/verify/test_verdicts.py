@@ -12,7 +12,7 @@ import onnx_rules
 from onnx_rules import storage
 from onnx_rules.cli import cli
 from onnx_rules.errors import UsageError, VerificationError
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 RIGHT = "Softsign(x) => x / (1 + Abs(x))"
@@ -25,7 +25,7 @@ def model(nodes, opset=20):
 
 
 def verify(proto, rule=RIGHT, **options):
-    pipeline = Pipeline(Job(verify=True, **options), [onnx_rules.parse(rule)])
+    pipeline = Pipeline(Options(verify=True, **options), [onnx_rules.parse(rule)])
     return pipeline.run(storage.from_proto(proto)).verification
 
 

@@ -10,7 +10,7 @@ from onnx_rules.errors import UsageError, VerificationError
 from onnx_rules.graph.body import Body
 from onnx_rules.harness import executor
 from onnx_rules.harness.inputs import feeds
-from onnx_rules.pipeline.options import Job
+from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.report import Report
 from onnx_rules.verify import Verifier
@@ -25,7 +25,7 @@ def verify(model, rules, inputs=None, **options):
     """The verification of a run in which something fired."""
     proto = support.model(model, 20, domains=["my"]) if isinstance(model, str) else model
     rule_set = onnx_rules.parse(rules) if isinstance(rules, str) else onnx_rules.load(rules)
-    pipeline = Pipeline(Job(verify=True, **options), [rule_set])
+    pipeline = Pipeline(Options(verify=True, **options), [rule_set])
     report = pipeline.run(storage.from_proto(proto), inputs)
     assert report.firings
     return report.verification

@@ -18,13 +18,13 @@ _WIDEST_SPAN = 100
 MOST_COLUMNS = 500
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]
     linked: frozenset[int] = frozenset()  # the cells that hold a link
 
 
-class Place(NamedTuple):
+class Section(NamedTuple):
     headings: tuple[str, ...] = ()  # the outermost first
     lead: str = ""  # the last heading, or a line since then that ends in a colon
 
@@ -39,12 +39,12 @@ class Place(NamedTuple):
 
 @dataclass
 class Table:
-    place: Place
-    rows: list[Row] = field(default_factory=list)
+    place: Section
+    rows: list[TableRow] = field(default_factory=list)
 
 
 class Passage(NamedTuple):
-    place: Place
+    place: Section
     line: int
     text: str
     is_item: bool  # of a bulleted or numbered list
@@ -54,7 +54,7 @@ def outline(text: str) -> list[Table | Passage]:
     from markdown_it import MarkdownIt
 
     markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    page, lines = _Page(), text.split("\n")
+    page, lines = _PageParser(), text.split("\n")
     links: dict[str, object] = {}
     tokens = markdown.parse(text, links)
 
@@ -104,20 +104,20 @@ def _cells(line: str) -> list[str]:
     return re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
 
 
-class _Page(HTMLParser):
+class _PageParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.blocks: list[Table | Passage] = []
         self.line = 1  # of the file, where the next piece of HTML starts
         self._lines_fed = 0
         self._headings: dict[str, str] = {}  # by tag
-        self._place = Place()
+        self._place = Section()
         self._text: list[str] = []
         self._start = 1  # the line of that text
         self._is_item = False
         self._is_in_table = False  # no text has come since the last row
         self._hidden: str | None = None  # the tag whose text does not count
-        self._row: Row | None = None
+        self._row: TableRow | None = None
         self._span: tuple[int, int] | None = None  # the open cell's columns and rows
         self._from_above: dict[int, tuple[str, int]] = {}  # by column: a text, for so many rows
 
@@ -138,7 +138,7 @@ class _Page(HTMLParser):
             if tag == "table" or not self._is_in_table:
                 self.blocks.append(Table(self._place))
                 self._from_above, self._is_in_table = {}, True
-            self._row = Row(self._here(), []) if tag == "tr" else None
+            self._row = TableRow(self._here(), []) if tag == "tr" else None
         elif tag in ("td", "th") and self._row:
             self._end_cell()
             self._span = _count(settings.get("colspan")), _count(settings.get("rowspan"))
@@ -176,7 +176,7 @@ class _Page(HTMLParser):
         if text and heading:
             outer = {tag: title for tag, title in self._headings.items() if tag < heading}
             self._headings = outer | {heading: text}
-            self._place = Place(tuple(self._headings.values()), text)
+            self._place = Section(tuple(self._headings.values()), text)
         elif text:
             self.blocks.append(Passage(self._place, self._start, text, self._is_item))
             leads = [line for line in text.split("\n") if line.rstrip().endswith(":")]

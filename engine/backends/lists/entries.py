@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx_rules.dsl.diagnostics import printable
 
 from ...errors import UsageError
-from .documents import Place
+from .documents import Section
 
 
 class Entry(NamedTuple):
@@ -23,7 +23,7 @@ class Part:
     """One table, or the names under one heading."""
 
     path: Path
-    place: Place = field(default_factory=Place)
+    place: Section = field(default_factory=Section)
     entries: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     column: str = ""  # the title of the one that tells yes from no

@@ -4,7 +4,7 @@ import csv
 import re
 from pathlib import Path
 
-from .documents import Place, Row, Table
+from .documents import Section, Table, TableRow
 from .entries import Entry, Part, some
 from .tables import STATUS, read_table
 from .words import DENIAL, LACKING, LACKING_TITLE, answer, is_known, names_in, undecorated
@@ -15,7 +15,7 @@ _VERSION_TITLE = re.compile(r"(?i).*\b(opsets?|versions?)\b")
 
 
 def read_lines(path: Path, text: str) -> list[Part]:
-    sections = [Table(Place())]
+    sections = [Table(Section())]
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip().startswith("#"):
             sections.append(Table(_place(line.strip())))
@@ -23,22 +23,22 @@ def read_lines(path: Path, text: str) -> list[Part]:
         delimiter = max(",;\t", key=line.count)
         cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter), [])
         if any(cells := list(map(undecorated, cells))):
-            sections[-1].rows.append(Row(number, cells))
+            sections[-1].rows.append(TableRow(number, cells))
     rows = [row for section in sections for row in section.rows]
     if _is_table(rows):
-        return list(read_table(path, Table(Place(), rows)))
+        return list(read_table(path, Table(Section(), rows)))
     return [_names(path, section) for section in sections if section.rows]
 
 
-def _place(comment: str) -> Place:
+def _place(comment: str) -> Section:
     """A comment is a heading if it says "Unsupported" and no more, or starts with `##`."""
     title = comment.strip("# ")
     if LACKING_TITLE.fullmatch(title):
-        return Place((title,), title)
-    return Place((title,)) if comment.startswith("##") else Place()
+        return Section((title,), title)
+    return Section((title,)) if comment.startswith("##") else Section()
 
 
-def _is_table(rows: list[Row]) -> bool:
+def _is_table(rows: list[TableRow]) -> bool:
     known = [sum(map(is_known, row.cells)) for row in rows]
     if max(known, default=0) == 1:
         titles = (cell for row in rows[: known.index(1)] if row.cells[1:] for cell in row.cells)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .documents import MOST_COLUMNS, Row, Table
+from .documents import MOST_COLUMNS, Table, TableRow
 from .entries import Entry, Part, some
 from .words import DENIAL, DOUBTFUL, LACKING, answer, is_known, is_standard, names_in, operator
 
@@ -33,17 +33,17 @@ def read_table(path: Path, table: Table) -> Iterator[Part]:
     rows = [r._replace(cells=[*r.cells, *[""] * (width - len(r.cells))]) for r in table.rows]
     for columns in _side_by_side(rows, width):
         part = Part(path, table.place, is_table=True)
-        strip = [Row(row.line, row.cells[columns], _linked(row, columns)) for row in rows]
+        strip = [TableRow(row.line, row.cells[columns], _linked(row, columns)) for row in rows]
         if (names := _name_column(strip)) is not None:
             _Reader(part, strip, names).read()
             yield part
 
 
-def _linked(row: Row, columns: slice) -> frozenset[int]:
+def _linked(row: TableRow, columns: slice) -> frozenset[int]:
     return frozenset(index - columns.start for index in row.linked)
 
 
-def _side_by_side(rows: list[Row], width: int) -> list[slice]:
+def _side_by_side(rows: list[TableRow], width: int) -> list[slice]:
     """A long table may be set in several strips, and a grid holds nothing but names."""
     titles = rows[0].cells if rows else []
     filled = [cell for row in rows for cell in row.cells if cell]
@@ -54,7 +54,7 @@ def _side_by_side(rows: list[Row], width: int) -> list[slice]:
     return [slice(0, width)] if width else []
 
 
-def _name_column(rows: list[Row]) -> int | None:
+def _name_column(rows: list[TableRow]) -> int | None:
     columns = [
         [names_in(cell)[0] for cell in cells]
         for cells in zip(*(r.cells for r in rows), strict=True)
@@ -71,7 +71,7 @@ def _name_column(rows: list[Row]) -> int | None:
 
 
 class _Reader:
-    def __init__(self, part: Part, rows: list[Row], names: int) -> None:
+    def __init__(self, part: Part, rows: list[TableRow], names: int) -> None:
         self._part, self._names = part, names
         first = next(i for i, row in enumerate(rows) if is_known(self._name(row)))
         above = [row for row in rows[:first] if sum(map(bool, row.cells)) > 1]
@@ -79,7 +79,7 @@ class _Reader:
         header = above[0] if above else rows[0] if first and len(rows[0].cells) == 1 else None
         blank = [""] * len(rows[0].cells)
         self._titles = [" ".join(cell.split()) for cell in header.cells] if header else blank
-        self._body: list[Row] = []
+        self._body: list[TableRow] = []
         self._domain_above: dict[int, str] = {}  # by the id of a row
         domain = ""
         for position, row in enumerate(rows):
@@ -114,7 +114,7 @@ class _Reader:
                         Entry(row.line, full, id(row) not in gone, opsets, is_linked)
                     )
 
-    def _name(self, row: Row) -> str:
+    def _name(self, row: TableRow) -> str:
         return names_in(row.cells[self._names])[0]
 
     def _filled(self, column: int) -> list[str]:
@@ -123,7 +123,7 @@ class _Reader:
     def _domain_column(self) -> int | None:
         return next((i for i in self._others if self._titles[i].lower() == "domain"), None)
 
-    def _in_domains(self, name: str, row: Row) -> list[tuple[str, tuple[range, ...]]]:
+    def _in_domains(self, name: str, row: TableRow) -> list[tuple[str, tuple[range, ...]]]:
         cells = [row.cells[i] for i in self._data if _DOMAIN_OPSETS.match(row.cells[i])]
         if cells and name.isidentifier():
             found = _DOMAIN_OPSETS.findall(cells[0])
@@ -165,16 +165,16 @@ class _Reader:
         message = f'several columns say yes or no ({named}); name one "Supported"'
         raise self._part.error(self._body[0].line, message)
 
-    def _says_yes(self, row: Row, column: int) -> bool:
+    def _says_yes(self, row: TableRow, column: int) -> bool:
         cell = row.cells[column]
         said = answer(cell, loosely=True) if cell else False
         if said is None:
             raise self._part.error(row.line, f"{cell!r} is neither yes nor no")
         return said != bool(DENIAL.search(self._titles[column]))
 
-    def _marked_otherwise(self) -> list[Row]:
+    def _marked_otherwise(self) -> list[TableRow]:
         """The rows that have no version, or whose remark is "Not supported"."""
-        lacking: list[Row] = []
+        lacking: list[TableRow] = []
         versions = [i for i in self._data if self._holds_versions(i) and self._lists_support(i)]
         titled = [i for i in versions if "support" in self._titles[i].lower()]
         if deciding := titled or versions:
@@ -195,13 +195,13 @@ class _Reader:
         has_ranges = any(re.search(r"\d\+", cell) for cell in self._filled(column))
         return bool(is_titled or has_ranges) and not _LOWER_BOUND.search(title)
 
-    def _denies(self, row: Row, column: int) -> bool:
+    def _denies(self, row: TableRow, column: int) -> bool:
         """Of several columns of data, each may speak of one device or type alone."""
         rest = [row.cells[i] for i in self._data if i != self._domains and column in self._data]
         cells = [row.cells[column], *filter(None, rest)]
         return all(LACKING.fullmatch(cell) for cell in cells)
 
-    def _warn_of_doubts(self, supported: list[Row], decider: int | None) -> None:
+    def _warn_of_doubts(self, supported: list[TableRow], decider: int | None) -> None:
         for column in (i for i in self._others if i not in (decider, self._domains)):
             is_data = column in self._data and bool(self._filled(column))
             counts_voids = is_data and (decider is None or self._holds_answers(column))
@@ -220,7 +220,7 @@ class _Reader:
                 mend = 'a yes/no column named "Supported" decides'
                 self._part.warn(rows[0].line, f"{self._called(column)} {doubt}; {mend}")
 
-    def _note(self, rows: list[Row], column: int, message: str) -> None:
+    def _note(self, rows: list[TableRow], column: int, message: str) -> None:
         if rows:
             names = some([self._name(row) for row in rows])
             self._part.warn(rows[0].line, f"{self._called(column)} {message.format(names)}")

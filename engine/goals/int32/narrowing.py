@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...backends.objection import Objection
-from ...backends.provider_target import ProviderJudge
+from ...backends.provider_target import ProviderCheck
 from ...backends.runtime import Provider
 from ...graph.backup import copy_of, take_graphs
 from ...graph.body import Body
@@ -38,11 +38,11 @@ def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report) ->
 
     Judges see real nodes, so each round narrows a copy, until they object to nothing new.
     """
-    judges = [veto, *_kernels(report)]
+    checks = [veto, *_kernels(report)]
     refused: dict[int, str] = {}  # by the unit's number
     while True:
         trial = _Trial(copy_of(model), declared, refused)
-        if not (objections := trial.run(judges)):
+        if not (objections := trial.run(checks)):
             break
         refused |= objections
     if trial.chosen:
@@ -58,7 +58,7 @@ def _kernels(report: Report) -> list[Veto]:
     if importlib.util.find_spec("onnxruntime") is None:
         report.notices.append("onnxruntime is not installed, so no int32 kernel was looked for")
         return []
-    return [ProviderJudge(Provider.open("cpu")).objection]
+    return [ProviderCheck(Provider.open("cpu")).objection]
 
 
 class _Trial:
@@ -99,7 +99,7 @@ class _Trial:
                 return 0
         return math.inf
 
-    def run(self, judges: list[Veto]) -> dict[int, str]:
+    def run(self, checks: list[Veto]) -> dict[int, str]:
         """Narrow the model. Gives the units that a judge objects to now, and did not before."""
         units, numbers = self._units, {unit: number for number, unit in enumerate(self._units)}
         touched: dict[ir.Node, list[Unit]] = {}
@@ -110,7 +110,7 @@ class _Trial:
         at_slot = {slot: unit for slot, unit in units.taker.items() if unit in self.chosen}
         makers = {value: [unit] for value, unit in units.maker.items() if unit in self.chosen}
         takers = {v: [at_slot[s] for s in units.slots_of(v) if s in at_slot] for v in units.values}
-        objected = [dict(_objections(units.bodies, touched.__contains__, j)) for j in judges]
+        objected = [dict(_objections(units.bodies, touched.__contains__, j)) for j in checks]
         old = set(model_nodes(self.model))
         with following_annotations(self.model, self._notices):
             retype(units, self.chosen)
@@ -120,8 +120,8 @@ class _Trial:
             touched[node] = (makers.get(source) or takers.get(source, [])) if source else []
         return {
             numbers[unit]: reason
-            for judge, before in zip(judges, objected, strict=True)
-            for node, reason in _objections(bodies, touched.__contains__, judge)
+            for check, before in zip(checks, objected, strict=True)
+            for node, reason in _objections(bodies, touched.__contains__, check)
             # Where a goal was missed before, Casts do not make it worse.
             if node not in before and (node in old or not before)
             for unit in touched[node]
@@ -140,11 +140,11 @@ class _Trial:
 
 
 def _objections(
-    bodies: Iterable[Body], is_asked: Callable[[ir.Node], bool], judge: Veto
+    bodies: Iterable[Body], is_asked: Callable[[ir.Node], bool], check: Veto
 ) -> Iterator[tuple[ir.Node, str]]:
     for body in bodies:
         for node in filter(is_asked, body.nodes()):
-            if objection := judge(node, body):
+            if objection := check(node, body):
                 yield node, objection.reason
 
 

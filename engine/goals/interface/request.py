@@ -49,7 +49,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Edit:
+class InterfaceEdit:
     """Copies of a model. Apart from `renamed`, a name means the same tensor in each."""
 
     before: ir.Model

@@ -13,10 +13,10 @@ from ...operators.sizing import Rebuild
 from . import indices, slices
 from .edits import Edit
 from .sizes import BakedError, Extent, Sizes, is_vague, operand, source_of
-from .stretching import Stretcher, Use
+from .stretching import AxisUse, Stretcher
 
 
-def changing_states(sizes: Sizes, node: ir.Node) -> Iterator[tuple[Use, int, Dim]]:
+def changing_states(sizes: Sizes, node: ir.Node) -> Iterator[tuple[AxisUse, int, Dim]]:
     """Each fixed axis of a state that the first step gives another size, with the two sizes."""
     (body,), facts, is_loop = subgraphs(node), sizes.new, node.op_type == "Loop"
     if len(body.inputs) != len(node.inputs):  # a Scan of opset 8
@@ -32,7 +32,7 @@ def changing_states(sizes: Sizes, node: ir.Node) -> Iterator[tuple[Use, int, Dim
         before, after = fact.shape or (), first_step.shape(body.outputs[index - is_loop]) or ()
         for axis, (start, size) in enumerate(zip(before, after, strict=False)):
             if len(before) == len(after) and isinstance(start, int) and start != size:
-                yield Use(node, index, axis), start, size
+                yield AxisUse(node, index, axis), start, size
 
 
 def states(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:

@@ -21,7 +21,7 @@ from .sizes import BakedError, Sizes, is_vague
 _INDEX_TYPES = ir.DataType.INT32, ir.DataType.INT64
 
 
-class Demands:
+class SizeRequirements:
     """`asked` has the symbolic dimensions of the inputs that are to get a number or a name."""
 
     def __init__(self, sizes: Sizes, asked: Mapping[Dim, int | str]) -> None:

@@ -9,7 +9,7 @@ from ...operators.shapes import Dim, dims
 from .edits import Edit, SizeBuilder
 from .sizes import SMALL, BakedError, Sizes, operand, source_of
 from .slices import with_entry
-from .stretching import Stretcher, Use
+from .stretching import AxisUse, Stretcher
 
 
 def expand(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
@@ -22,7 +22,7 @@ def expand(sizes: Sizes, stretcher: Stretcher, node: ir.Node) -> list[Edit]:
             return [Edit.target("free_target", node, 1, with_entry(entries, position, extent.size))]
         result = sizes.old.facts.of(operand(node, 1)).elements or entries
         if not extent.is_free and entry != extent.size and result[position] == extent.old:
-            return stretcher.plan(Use(node, 0, len(extents) + position), entry)
+            return stretcher.plan(AxisUse(node, 0, len(extents) + position), entry)
     return []
 
 

@@ -16,7 +16,7 @@ from ...operators.shapes import Dim
 from ...operators.sizing import Rebuild
 from ...operators.ties import Member, is_summed_over, ties
 from ...report import Firing
-from ...rewriting.worklist import Rewriter, Run
+from ...rewriting.worklist import Rewriter, RunState
 from . import (
     ambiguity,
     bodies,
@@ -33,7 +33,7 @@ from . import (
 from .declared import Stated, show, stated
 from .edits import Edit
 from .sizes import BakedError, Sizes, is_vague, operand
-from .stretching import Stretcher, Use
+from .stretching import AxisUse, Stretcher
 
 _EDITS_PER_INPUT = 16  # each frees one axis, so more than this means that edits have no effect
 
@@ -60,7 +60,7 @@ _STRETCHERS: dict[Rebuild | None, Callable[[Sizes, Stretcher, ir.Node], list[Edi
 
 
 def free(
-    model: ir.Model, wanted: Mapping[ir.Value, Stated], run: Run, find_record: FindRecord
+    model: ir.Model, wanted: Mapping[ir.Value, Stated], run: RunState, find_record: FindRecord
 ) -> None:
     """Make symbolic each fixed dimension of the inputs that is to get a name or another number."""
     old_sizes: dict[str, int] = {}
@@ -141,7 +141,7 @@ def _companions(graph: ir.Graph, shapes: Mapping[ir.Value, Stated]) -> dict[ir.V
 
 
 class _Walk:
-    def __init__(self, sizes: Sizes, run: Run) -> None:
+    def __init__(self, sizes: Sizes, run: RunState) -> None:
         self._sizes, self._rewriter = sizes, Rewriter(sizes.body, run)
         self._graph = sizes.model.graph
         self._stretcher = Stretcher(sizes)
@@ -220,7 +220,7 @@ class _Walk:
                 if leader is None or extent.is_free or is_vague(extent.size):
                     continue
                 if member.broadcasts and extent.size == 1:
-                    use = Use(node, member.input, member.axis)
+                    use = AxisUse(node, member.input, member.axis)
                     is_noise = leader.old == 1 and use.value in sizes.drawn
                     if is_noise and (planned := self._stretcher.plan_noise(use, leader.size)):
                         return planned
@@ -238,7 +238,7 @@ class _Walk:
         if value not in sizes.fed and is_summed_over(sizes.site(node), member):
             raise BakedError(node, f"the weight {shown} fixes a size that would now vary")
         try:
-            return self._stretcher.plan(Use(node, member.input, member.axis), size)
+            return self._stretcher.plan(AxisUse(node, member.input, member.axis), size)
         except BakedError as error:
             if error.node is node:
                 raise
@@ -309,5 +309,5 @@ class _Walk:
             if node.graph is not None:
                 ambiguity.check(self._sizes, node, affected)
         for value, pattern in self._stretcher.patterns.items():
-            if is_used(value) and (reason := pattern.doubt(self._sizes.old_sizes)):
+            if is_used(value) and (reason := pattern.ambiguity(self._sizes.old_sizes)):
                 raise BakedError(readers(value)[0], reason)

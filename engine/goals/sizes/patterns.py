@@ -17,7 +17,7 @@ _SHORTEST_RAMP = 3  # any two numbers are evenly spaced
 
 
 @dataclass(frozen=True)
-class Pattern:
+class SizePattern:
     """A constant, and the sizes that some of its axes are to have."""
 
     array: Array
@@ -31,7 +31,7 @@ class Pattern:
     def step(self) -> str:
         return "free_uniform"
 
-    def doubt(self, old_sizes: Mapping[str, int]) -> str:
+    def ambiguity(self, old_sizes: Mapping[str, int]) -> str:
         """Why it may depend on a size in yet another way, once all its axes have grown."""
         first = _first(self.array, self.grown)
         for name, old in old_sizes.items() if first.dtype != bool else ():
@@ -51,7 +51,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Ramp(Pattern):
+class Ramp(SizePattern):
     """Its first elements, plus a stride for each step along a grown axis."""
 
     strides: Mapping[int, Array]
@@ -60,7 +60,7 @@ class Ramp(Pattern):
     def step(self) -> str:
         return "free_arange"
 
-    def doubt(self, old_sizes: Mapping[str, int]) -> str:
+    def ambiguity(self, old_sizes: Mapping[str, int]) -> str:
         parts = [_first(self.array, self.grown), *self.strides.values()]
         numbers = {abs(number) for part in parts for number in part.ravel().tolist()}
         for name, old in old_sizes.items():
@@ -82,7 +82,7 @@ class Ramp(Pattern):
 
 
 @dataclass(frozen=True)
-class Triangle(Pattern):
+class Triangle(SizePattern):
     """One number where `column OPERATOR row + offset`, and another elsewhere."""
 
     axes: tuple[int, int]
@@ -93,7 +93,7 @@ class Triangle(Pattern):
     def step(self) -> str:
         return "free_triangle"
 
-    def doubt(self, old_sizes: Mapping[str, int]) -> str:
+    def ambiguity(self, old_sizes: Mapping[str, int]) -> str:
         whole = all(axis in self.grown for axis in self.axes)
         return "" if whole else "a triangular constant would grow on one side only"
 
@@ -110,11 +110,11 @@ class Triangle(Pattern):
         return builder.tensor(builder.op("Where", inside, *map(builder.body.constant, (yes, no))))
 
 
-def recognize(array: Array, grown: Mapping[int, Dim]) -> Pattern | None:
+def recognize(array: Array, grown: Mapping[int, Dim]) -> SizePattern | None:
     if array.size == 0 or array.dtype.kind in "OSUc":
         return None
     if (array == _first(array, grown)).all():
-        return Pattern(array, grown)
+        return SizePattern(array, grown)
     return _ramp(array, grown) or _triangle(array, grown)
 
 

@@ -18,7 +18,7 @@ from ...graph.traversal import all_nodes
 from ...report import Firing, Report
 from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
-from ...rewriting.worklist import Run
+from ...rewriting.worklist import RunState
 from . import declared, stale, trial
 from .declared import Stated, show, stated
 from .freeing import free
@@ -47,7 +47,7 @@ class Resizing:
             self._wanted[value] = _dims(value, dims)
         sort_if_needed(model.graph, all_nodes(model.graph))
         self._part_namesakes()
-        doubtful = self._unmask()
+        ambiguous = self._unmask()
         changes = [
             (old, new)
             for value, dims in self._wanted.items()
@@ -55,16 +55,18 @@ class Resizing:
             if isinstance(old, int) and old != new
         ]
         #: Whether inference alone cannot tell that the result runs.
-        self.needs_trial = bool(changes) or doubtful is not None
+        self.needs_trial = bool(changes) or ambiguous is not None
         #: The old sizes of the names that the result is to be tried at other sizes of.
-        self.to_vary = (doubtful or {}) | {new: old for old, new in changes if isinstance(new, str)}
+        self.to_vary = (ambiguous or {}) | {
+            new: old for old, new in changes if isinstance(new, str)
+        }
         #: Whether a fixed dimension gets another number, so that no input fits both models.
         self.moves = any(isinstance(new, int) for _, new in changes)
 
     def loosen(self, observer: Observer | None) -> None:
         """Pin and rename the symbolic dimensions, and free the fixed ones that change."""
         self._assign()
-        run = Run(self._report, Lineage(0), observer or Observer())
+        run = RunState(self._report, Lineage(0), observer or Observer())
         free(self._model, self._wanted, run, self._find_record)
 
     def settle(self) -> None:
@@ -100,11 +102,11 @@ class Resizing:
             raise GoalError(
                 f"the model does not take the sizes that it declares: {stale_reshapes[0]}"
             )
-        fixed, doubtful = stale.examine(sizes, self._wanted, self._report)
+        fixed, ambiguous = stale.examine(sizes, self._wanted, self._report)
         for value, (before, after) in fixed.items():
             declared.state(value, before)
             self._wanted.setdefault(value, after)
-        return doubtful
+        return ambiguous
 
     def _assign(self) -> None:
         """Give the symbolic dimensions their numbers and names. Namesakes follow."""

@@ -60,7 +60,7 @@ def slice_(sizes: Sizes, node: ir.Node) -> list[Edit]:
         if cut.end == old and _is_near_front(cut.start, old) and not sizes.lengths_in(size):
             if edit := cut.edit(site, 2, _FAR):
                 return [edit]
-        elif not _is_doubtful(cut, old, bool(sizes.ones_in(size))):
+        elif not _is_ambiguous(cut, old, bool(sizes.ones_in(size))):
             continue
         raise BakedError(
             node, f"it is ambiguous what {cut.start}:{cut.end} of {old} should be of {size}"
@@ -72,7 +72,7 @@ def _is_near_front(index: Dim | None, old: int) -> bool:
     return isinstance(index, int) and 0 <= 2 * index < old
 
 
-def _is_doubtful(cut: Cut, old: int, has_rows: bool) -> bool:
+def _is_ambiguous(cut: Cut, old: int, has_rows: bool) -> bool:
     """Whether a bound may have been computed from the size: it is in the middle or at the end."""
     for bound in (cut.start, cut.end):
         if isinstance(bound, int) and 0 < abs(bound) < _FAR:

@@ -15,10 +15,10 @@ from ...operators.shapes import Dim
 from ...report import Report
 from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
-from ...rewriting.worklist import Run
+from ...rewriting.worklist import RunState
 from . import declared
 from .declared import Stated, stated
-from .demands import Demands
+from .demands import SizeRequirements
 from .freeing import free, inline
 from .sizes import BakedError, Sizes
 
@@ -26,14 +26,14 @@ from .sizes import BakedError, Sizes
 _NO_EVIDENCE = {"free_shape", "free_slice", "free_rows", "free_squeeze", "free_mean", "free_random"}
 
 
-class Findings(NamedTuple):
+class StaleShapes(NamedTuple):
     #: The shapes that inputs had before they were made symbolic, and those that they are to get.
     fixed: dict[ir.Value, tuple[Stated, Stated]]
     #: Where only a run can tell whether a size is held: the names to vary, and from what.
-    doubtful: dict[str, int] | None = None
+    ambiguous: dict[str, int] | None = None
 
 
-def examine(sizes: Sizes, wanted: Mapping[ir.Value, Stated], report: Report) -> Findings:
+def examine(sizes: Sizes, wanted: Mapping[ir.Value, Stated], report: Report) -> StaleShapes:
     """`sizes` sees the model as it declares itself."""
     model, find_record = sizes.model, sizes.new.declared
     if model.functions:
@@ -50,9 +50,9 @@ def examine(sizes: Sizes, wanted: Mapping[ir.Value, Stated], report: Report) -> 
         if not isinstance(dim, int) and new is not None
     }
     if not asked:
-        return Findings({})
+        return StaleShapes({})
     try:
-        demands = Demands(sizes, asked)
+        demands = SizeRequirements(sizes, asked)
     except BakedError as error:
         raise GoalError(f"the model cannot take other sizes: {error}") from None
     were = demands.declared | demands.held
@@ -65,12 +65,14 @@ def examine(sizes: Sizes, wanted: Mapping[ir.Value, Stated], report: Report) -> 
                 f"{name} was declared symbolic, but the graph was made for {were[dim]}: "
                 f"see {demands.witnesses[dim]}"
             )
-        return Findings(fixed)
+        return StaleShapes(fixed)
     if not (changed or demands.has_blind_spot or demands.may_overrun):
-        return Findings({})
+        return StaleShapes({})
     leading = {shapes[value][0]: 1 for value in wanted if shapes[value]}
     olds = (leading if demands.has_blind_spot else {}) | were
-    return Findings({}, {n: old for d, old in olds.items() if isinstance(n := asked.get(d), str)})
+    return StaleShapes(
+        {}, {n: old for d, old in olds.items() if isinstance(n := asked.get(d), str)}
+    )
 
 
 def _fixed(
@@ -99,7 +101,7 @@ def _has_stale_constants(
             pairs = zip(before, after, strict=True)
             shapes[twin] = tuple(new if isinstance(old, int) else old for old, new in pairs)
     try:
-        free(copy, shapes, Run(report, Lineage(0), Observer()), find_record)
+        free(copy, shapes, RunState(report, Lineage(0), Observer()), find_record)
     except GoalError:
         return False
     return not _NO_EVIDENCE.issuperset(report.fired)

@@ -15,13 +15,13 @@ from ...operators.sizing import Rebuild
 from ...operators.ties import ties
 from .declared import show
 from .edits import Edit, SizeBuilder
-from .patterns import Pattern, recognize
+from .patterns import SizePattern, recognize
 from .reshapes import edges
 from .sizes import BakedError, Sizes, operand
 from .slices import cuts, with_entry
 
 
-class Use(NamedTuple):
+class AxisUse(NamedTuple):
     """One axis of one input of a node."""
 
     node: ir.Node
@@ -39,9 +39,9 @@ class Stretcher:
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
         #: The constants that were rebuilt.
-        self.patterns: dict[ir.Value, Pattern] = {}
+        self.patterns: dict[ir.Value, SizePattern] = {}
 
-    def plan(self, use: Use, size: Dim) -> list[Edit]:
+    def plan(self, use: AxisUse, size: Dim) -> list[Edit]:
         sizes = self._sizes
         if sizes.extents(use.value)[use.axis].old == 1 and use.value not in sizes.fed:
             return [self._repeat(use, size)]
@@ -58,7 +58,7 @@ class Stretcher:
             return [replace(self._grow(node, 0, value, {axis: size}), is_result=True)]
         return self.plan_result(value, axis, size)
 
-    def plan_noise(self, use: Use, size: Dim) -> list[Edit]:
+    def plan_noise(self, use: AxisUse, size: Dim) -> list[Edit]:
         """Random numbers of size 1 would broadcast, and all rows would share them."""
         try:
             return self._follow([use], size, only_noise=True)
@@ -91,7 +91,7 @@ class Stretcher:
 
         return Edit(pattern.step, node, index, build)
 
-    def _follow(self, uses: list[Use], size: Dim, only_noise: bool = False) -> list[Edit]:
+    def _follow(self, uses: list[AxisUse], size: Dim, only_noise: bool = False) -> list[Edit]:
         edits: list[Edit] = []
         seen = set()
         while uses:
@@ -114,7 +114,7 @@ class Stretcher:
                 uses += sources
         return edits
 
-    def _passed_in(self, use: Use) -> Use | None:
+    def _passed_in(self, use: AxisUse) -> AxisUse | None:
         """Where an input of a Loop's or Scan's body comes from."""
         body = use.value.graph
         if use.value.producer() or body is None or body is self._sizes.model.graph:
@@ -126,11 +126,11 @@ class Stretcher:
         rank = len(self._sizes.extents(owner.inputs[index]))
         scanned = index - len(body.inputs) + attributes.get_int("num_scan_inputs", 0)
         if scanned < 0 or not rank:
-            return Use(owner, index, use.axis) if rank else None
+            return AxisUse(owner, index, use.axis) if rank else None
         axes = attributes.get_ints("scan_input_axes")
-        return Use(owner, index, use.axis + (use.axis >= (axes[scanned] % rank if axes else 0)))
+        return AxisUse(owner, index, use.axis + (use.axis >= (axes[scanned] % rank if axes else 0)))
 
-    def _constant(self, use: Use, size: Dim) -> list[Edit]:
+    def _constant(self, use: AxisUse, size: Dim) -> list[Edit]:
         """How a constant was made says more than its contents: a mask may have a wider window."""
         value = use.value
         if value not in self.patterns and value.producer() is not None:
@@ -145,7 +145,7 @@ class Stretcher:
         shapes = (node for node in ancestors([value]) if node.op_type in ("Shape", "Size"))
         return any(self._sizes.is_free(node.inputs[0]) for node in shapes)
 
-    def _repeat(self, use: Use, size: Dim) -> Edit:
+    def _repeat(self, use: AxisUse, size: Dim) -> Edit:
         value = use.value
         for name in self._sizes.lengths_in(size):
             raise BakedError(use.node, f"{value.name} may hold only the first position of {name}")
@@ -154,7 +154,7 @@ class Stretcher:
             "free_uniform", use.node, use.input, lambda b: b.op("Expand", value, b.vector(target))
         )
 
-    def _through(self, value: ir.Value, axis: int, size: Dim) -> tuple[list[Edit], list[Use]]:
+    def _through(self, value: ir.Value, axis: int, size: Dim) -> tuple[list[Edit], list[AxisUse]]:
         """What to change in a value's node, or else which of its inputs must grow."""
         node = value.producer()
         assert node is not None
@@ -204,20 +204,20 @@ class Stretcher:
             raise BakedError(node, f"it is ambiguous whether the start {cut.start} is a freed size")
         return cut.edit(site, 2, cut.start + size)
 
-    def _same_axis(self, node: ir.Node, axis: int) -> list[Use]:
+    def _same_axis(self, node: ir.Node, axis: int) -> list[AxisUse]:
         before, after = self._sizes.extents(node.inputs[0]), self._sizes.extents(node.outputs[0])
         if node.op_type in ("Expand", "Tile"):
             source = axis - len(after) + len(before)
             kept = source >= 0 and before[source] == after[axis]
-            return [Use(node, 0, source)] if kept else []
+            return [AxisUse(node, 0, source)] if kept else []
         ins, outs = (edges([extent.old for extent in side]) for side in (before, after))
         same = (a for a in range(len(before)) if ins[a : a + 2] == outs[axis : axis + 2])
-        return [Use(node, 0, source) for source in same][:1]
+        return [AxisUse(node, 0, source) for source in same][:1]
 
-    def _sources(self, node: ir.Node, value: ir.Value, axis: int) -> list[Use]:
+    def _sources(self, node: ir.Node, value: ir.Value, axis: int) -> list[AxisUse]:
         """Asks inference: give each suspect axis a symbol, and see which of them come out."""
         sizes, old = self._sizes, self._sizes.extents(value)[axis].old
-        marks: dict[Dim, Use] = {}
+        marks: dict[Dim, AxisUse] = {}
         given: dict[ir.Value, Fact] = {}
         inputs = list(node.inputs)
         for index, real in enumerate(node.inputs):
@@ -227,7 +227,7 @@ class Stretcher:
                 shape = list(sizes.new.shape(real) or ())
                 for position in (p for p, dim in enumerate(shape) if dim == old):
                     shape[position] = unknown(1)
-                    marks[shape[position]] = Use(node, index, position)
+                    marks[shape[position]] = AxisUse(node, index, position)
                 inputs[index] = stand_in = ir.Value()
                 given[stand_in] = Fact(sizes.new.dtype(real), tuple(shape))
         if record_of(node).has(Trait.HAS_BODIES) or not marks:
@@ -242,7 +242,7 @@ class Stretcher:
         uses = [marks[part] for part in parts or [found[axis]] if part in marks]
         for tie in ties(sizes.site(node)):  # inference names only one of sizes that must be equal
             equal = [
-                Use(node, member.input, member.axis) for member in tie if not member.broadcasts
+                AxisUse(node, member.input, member.axis) for member in tie if not member.broadcasts
             ]
             if any(use in uses for use in equal):
                 uses += (use for use in equal if use not in uses and use in marks.values())

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ...graph.traversal import label
-from ..snapshot import Block
+from ..snapshot import GraphSnapshot
 
 
 class Branch(NamedTuple):
     node: ir.Node
     name: str
-    block: Block
-    outer: Block
+    block: GraphSnapshot
+    outer: GraphSnapshot
 
     @property
     def graph(self) -> ir.Graph:
@@ -22,7 +22,7 @@ class Branch(NamedTuple):
         return f"the {self.name.replace('_', ' ')} of {label(self.node)}"
 
 
-def branches_of(model: ir.Model, frozen: Block) -> list[Branch]:
+def branches_of(model: ir.Model, frozen: GraphSnapshot) -> list[Branch]:
     """Outer ones first. `frozen` is a copy of the model's graph."""
     found, pairs, called = [], [(model.graph, frozen)], set()
     for graph, block in pairs:  # grows meanwhile

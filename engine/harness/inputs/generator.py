@@ -17,17 +17,17 @@ from .. import results
 from ..arrays import Values, arrays_in, is_float
 from ..executor import Loaded
 from ..random_values import Interval
-from ..snapshot import Block
+from ..snapshot import GraphSnapshot
 from . import feeds
 from .branches import Branch
 from .feeds import Input, Shapes
 from .piece_inputs import ORDINARY
-from .sizes import MOST_BYTES, Sizes
-from .steering import Aim, Steering
+from .sizes import MOST_BYTES, SizeSolver
+from .steering import Steer, Steering
 
 _POSITIVE: Interval = (0.1, 1.0)
 _RUN_BYTES = 8 * MOST_BYTES  # that a run may take, beyond what the least sizes call for
-_MOST_DISASTERS = 3  # crashes, and runs out of memory
+_MOST_CRASHES = 3  # crashes, and runs out of memory
 _AIMED_NODES = 20_000  # in all aimed feeds together, as each costs a run node by node
 _AIMED_FEEDS = (3, 96)  # at least and at most
 _FEW_SIZES = 4
@@ -35,7 +35,7 @@ _AIMED_SIZES = 8  # to try for one aim
 
 
 @dataclass(frozen=True)
-class Case:
+class Sample:
     feed: Values
     expected: list[Any]
     memory: int | None = None  # a limit for runs on it; given inputs have none
@@ -45,24 +45,24 @@ class _GiveUp(CannotRun):
     pass
 
 
-class Cases:
+class SampleGenerator:
     """Without a loaded `original`, every feed counts as taken: the model may yet run in part."""
 
     def __init__(self, model: ir.Model, inputs: Sequence[Input], original: Loaded | None) -> None:
         self._inputs, self._original = inputs, original
-        self._sizes = Sizes(model, inputs)
+        self._sizes = SizeSolver(model, inputs)
         self._steering = Steering(model, inputs, self._sizes)
         self._memory = _RUN_BYTES + 32 * self._sizes.least_bytes
         least, most = _AIMED_FEEDS
         self._most_aimed = min(max(_AIMED_NODES // (len(model_nodes(model)) + 1), least), most)
-        self._start = Aim()
+        self._start = Steer()
         self._shapes: Shapes = ()  # that the original is known to take
-        self._disasters = 0
+        self._crashes = 0
 
-    def usual(self, floats: Interval) -> list[Case]:
+    def usual(self, floats: Interval) -> list[Sample]:
         """Two cases, of two sizes if the original takes two. Raises if there is none."""
         first: CannotRun | None = None
-        starts = [Aim(), *self._steering.openings()]
+        starts = [Steer(), *self._steering.openings()]
         # Small sizes that suit one branch are better than large ones that happen to run.
         for most, start in itertools.product((_FEW_SIZES, None) if starts[1:] else (None,), starts):
             self._start = start
@@ -77,31 +77,31 @@ class Cases:
 
     def aimed(
         self,
-        usual: Sequence[Case],
+        usual: Sequence[Sample],
         floats: Interval,
         branches: Sequence[Branch],
-        ran: Collection[Block],
-    ) -> Iterator[Case]:
+        ran: Collection[GraphSnapshot],
+    ) -> Iterator[Sample]:
         """Further cases. The caller runs each, and adds the blocks that it reached to `ran`."""
         at_branches = self._steering.at_branches(branches, ran, self._start)
         at_values = self._steering.at_values([case.feed for case in usual])
-        mixed = (replace(self._start, mixed=aim.mixed) for aim in at_values)
-        aims = (itertools.islice(some, self._most_aimed) for some in (at_branches, mixed))
-        for seed, aim in enumerate(itertools.chain(*aims), len(usual)):
-            options: Iterable[Shapes] = [] if aim.wishes else [self._shapes]
-            if aim.branches:
-                solved = self._sizes.options(aim.wishes, aim.branches)
+        mixed = (replace(self._start, mixed=steer.mixed) for steer in at_values)
+        steers = (itertools.islice(some, self._most_aimed) for some in (at_branches, mixed))
+        for seed, steer in enumerate(itertools.chain(*steers), len(usual)):
+            options: Iterable[Shapes] = [] if steer.relations else [self._shapes]
+            if steer.branches:
+                solved = self._sizes.options(steer.relations, steer.branches)
                 options = itertools.chain(options, itertools.islice(solved, _AIMED_SIZES))
             try:
-                _, case = next(self._taken(options, aim, floats, seed))
+                _, case = next(self._taken(options, steer, floats, seed))
             except (_GiveUp, TooSlow):
                 return
             except CannotRun:
                 continue
             yield case
 
-    def _two(self, floats: Interval, most: int | None) -> list[Case]:
-        found: list[Case] = []
+    def _two(self, floats: Interval, most: int | None) -> list[Sample]:
+        found: list[Sample] = []
         options = itertools.islice(self._sizes.options(branches=self._start.branches), most)
         try:
             for shapes, case in self._taken(options, self._start, floats, 0):
@@ -117,13 +117,13 @@ class Cases:
         return found
 
     def _taken(
-        self, options: Iterable[Shapes], aim: Aim, floats: Interval, seed: int
-    ) -> Iterator[tuple[Shapes, Case]]:
+        self, options: Iterable[Shapes], steer: Steer, floats: Interval, seed: int
+    ) -> Iterator[tuple[Shapes, Sample]]:
         """A case at each of these sizes that has one. In the end it raises the first refusal."""
         refusals = []
         for shapes in options:
             try:
-                yield shapes, self._case(shapes, aim, floats, seed)
+                yield shapes, self._case(shapes, steer, floats, seed)
                 seed += 1
             except (_GiveUp, TooSlow):
                 raise
@@ -131,15 +131,15 @@ class Cases:
                 refusals.append(refusal)
         raise refusals[0] if refusals else CannotRun("its inputs are too large to generate")
 
-    def _case(self, shapes: Shapes, aim: Aim, floats: Interval, seed: int) -> Case:
+    def _case(self, shapes: Shapes, steer: Steer, floats: Interval, seed: int) -> Sample:
         """A feed of these shapes that runs, with finite outputs if possible."""
-        found: list[Case] = []
+        found: list[Sample] = []
         error = CannotRun("it gives nothing but NaN")
         has_floats = any(x.dtype.is_floating_point() for x in self._inputs)
         for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
             for feed in feeds.generate(self._inputs, shapes, interval, seed):
                 try:
-                    case = self._run(_steered(feed, aim))
+                    case = self._run(_steered(feed, steer))
                 except (_GiveUp, TooSlow):
                     raise
                 except CannotRun as refusal:
@@ -153,22 +153,22 @@ class Cases:
             raise error
         return found[0]
 
-    def _run(self, feed: Values) -> Case:
+    def _run(self, feed: Values) -> Sample:
         try:
             expected = self._original.run(feed, self._memory) if self._original else []
         except (Crashed, TooLarge) as error:
-            self._disasters += 1
-            if self._disasters >= _MOST_DISASTERS:
+            self._crashes += 1
+            if self._crashes >= _MOST_CRASHES:
                 raise _GiveUp(str(error)) from error
             raise
         # A lowering may well take more memory than the operator that it replaces.
-        return Case(feed, expected, 4 * self._memory)
+        return Sample(feed, expected, 4 * self._memory)
 
 
-def _steered(feed: Values, aim: Aim) -> Values:
-    for name, value in aim.fills.items():
+def _steered(feed: Values, steer: Steer) -> Values:
+    for name, value in steer.fills.items():
         feed[name][...] = value
-    for name, values in aim.mixed.items():
+    for name, values in steer.mixed.items():
         array = feed[name]
         for place, value in zip(range(array.size - 1, -1, -2), values, strict=False):
             array.flat[place] = value

@@ -19,7 +19,7 @@ from ...operators.shapes.polynomial import Atom, Dim, Symbolic, terms_of, unknow
 from .constraints import Constraint, Relation, Size, constraints_of
 from .feeds import Input, Shapes
 
-Choice = dict[Atom, int]
+Assignment = dict[Atom, int]
 
 MOST_BYTES = 1 << 28  # of one tensor, unless the model needs more at its least sizes
 _SCANNED = 1024  # larger sizes are found by bisection, or among the graph's own numbers
@@ -50,7 +50,7 @@ class _Variable(NamedTuple):
     may_be_long: bool
 
 
-class Sizes:
+class SizeSolver:
     def __init__(self, model: ir.Model, inputs: Sequence[Input]) -> None:
         self._graph = model.graph
         self._variables: dict[Atom, _Variable] = {}
@@ -74,17 +74,17 @@ class Sizes:
         self.capped = False  # some constraint could have been met with more memory
 
     def options(
-        self, wishes: Sequence[Relation] = (), branches: Sequence[ir.Graph] = ()
+        self, relations: Sequence[Relation] = (), branches: Sequence[ir.Graph] = ()
     ) -> Iterator[Shapes]:
         """Shapes for the inputs, likeliest first, for a run that goes through `branches`."""
         graphs = (self._graph, *branches) if self._variables else ()
-        wanted = [*wishes, *(c for graph in graphs for c in self._constraints(graph))]
+        wanted = [*relations, *(c for graph in graphs for c in self._constraints(graph))]
         guesses = [*map(self._guessed, _SMALL), *self._sums(), *map(self._guessed, _LARGER)]
         failures: Counter[Constraint] = Counter()
-        mended = (self._mended(guess, wanted, failures) for guess in guesses)
+        repaired = (self._repaired(guess, wanted, failures) for guess in guesses)
         seen = set()
         # The plain guesses come last, in case a constraint is too strict.
-        for choices in (mended,) if wishes else (mended, guesses):
+        for choices in (repaired,) if relations else (repaired, guesses):
             for choice in choices:
                 size = _size_at(choice)
                 shapes = tuple(tuple(_number(size(d)) for d in shape) for shape in self._shapes)
@@ -123,7 +123,7 @@ class Sizes:
                 found |= inner
         return frozenset(found)
 
-    def _guessed(self, guess: _Guess) -> Choice:
+    def _guessed(self, guess: _Guess) -> Assignment:
         choice, length = {}, guess.length
         for atom, variable in self._variables.items():
             if guess.only_last:
@@ -135,22 +135,22 @@ class Sizes:
                 length += guess.growth * variable.is_named
         return choice
 
-    def _sums(self) -> Iterator[Choice]:
+    def _sums(self) -> Iterator[Assignment]:
         """One length is that of two others together, as a mask covers a cache and new tokens."""
         plain = self._guessed(_Guess(1, 5))
         lengths = [a for a, kind in self._variables.items() if kind.is_named and not kind.is_batch]
         for atom in lengths if 3 <= len(lengths) <= 5 else ():
             yield plain | {atom: 2 * plain[atom]}
 
-    def _largest(self, choice: Choice) -> int:
+    def _largest(self, choice: Assignment) -> int:
         return max(map(_number, map(_size_at(choice), self._bytes)), default=0)
 
-    def _fits(self, choice: Choice) -> bool:
+    def _fits(self, choice: Assignment) -> bool:
         return self._largest(choice) <= max(MOST_BYTES, self.least_bytes)
 
-    def _mended(
-        self, choice: Choice, wanted: Iterable[Constraint], failures: Counter[Constraint]
-    ) -> Choice:
+    def _repaired(
+        self, choice: Assignment, wanted: Iterable[Constraint], failures: Counter[Constraint]
+    ) -> Assignment:
         """Meet each constraint in turn by the least change that keeps those before it.
 
         One that cannot be met is passed over: the runtime has the last word.
@@ -178,17 +178,19 @@ class Sizes:
             met.append((constraint, used))
         return choice
 
-    def _changes(self, choice: Choice, constraint: Constraint, used: set[Atom]) -> list[Choice]:
+    def _changes(
+        self, choice: Assignment, constraint: Constraint, used: set[Atom]
+    ) -> list[Assignment]:
         """Of one variable, or of all lengths alike, as for a square image. The least come first."""
         ordered = [atom for atom in reversed(self._variables) if atom in used]
         lengths = [atom for atom in ordered if not self._variables[atom].is_batch]
         numbers = {abs(k) for dim in constraint.dims for k in terms_of(dim).values()}
-        changes: list[Choice] = []
+        changes: list[Assignment] = []
         for group in [lengths] * (len(lengths) > 1) + [[atom] for atom in ordered]:
             sizes = {*range(_SCANNED + 1), *numbers, *_crossing(constraint, choice, group)}
             changes += (dict.fromkeys(group, n) for n in sorted(sizes) if 0 < n <= _LONGEST)
 
-        def cost(change: Choice) -> tuple[bool, float]:
+        def cost(change: Assignment) -> tuple[bool, float]:
             # A size of 1 goes with any other, and so hides mistakes.
             steps = [abs(math.log(size / choice[atom])) for atom, size in change.items()]
             return 1 in change.values(), round(max(steps), 9)
@@ -196,7 +198,7 @@ class Sizes:
         return sorted(changes, key=cost)
 
 
-def _crossing(constraint: Constraint, choice: Choice, group: Sequence[Atom]) -> list[int]:
+def _crossing(constraint: Constraint, choice: Assignment, group: Sequence[Atom]) -> list[int]:
     """Where the two sides meet as the group grows, if their gap only rises or only falls."""
     if not isinstance(constraint, Relation):
         return []
@@ -209,7 +211,7 @@ def _crossing(constraint: Constraint, choice: Choice, group: Sequence[Atom]) -> 
     return [bisect.bisect_left(range(_LONGEST), 0, 1, key=lambda size: way * gap(size))]
 
 
-def _size_at(choice: Choice) -> Size:
+def _size_at(choice: Assignment) -> Size:
     substitute = functools.cache(dims.substitution(choice.get))
     return lambda dim: substitute(dim) if isinstance(dim, Symbolic) else dim
 

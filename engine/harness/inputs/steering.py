@@ -17,11 +17,11 @@ from ...operators import Trait, record_of
 from ...operators.shapes.polynomial import Dim
 from ..arrays import Array, Values, is_float
 from ..random_values import held
-from ..snapshot import Block
+from ..snapshot import GraphSnapshot
 from .branches import Branch
 from .constraints import Relation
 from .feeds import Input
-from .sizes import Sizes
+from .sizes import SizeSolver
 
 _COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "Equal": operator.eq,
@@ -49,17 +49,17 @@ _TRIES_A_BRANCH = 36
 
 
 @dataclass(frozen=True)
-class Aim:
+class Steer:
     """What one feed is to have beyond the usual."""
 
     fills: Mapping[str, Any] = field(default_factory=dict)  # by input: the value of each element
     mixed: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # values of some elements
-    wishes: tuple[Relation, ...] = ()
+    relations: tuple[Relation, ...] = ()
     branches: tuple[ir.Graph, ...] = ()  # whose constraints the sizes must meet
 
 
 class Steering:
-    def __init__(self, model: ir.Model, inputs: Sequence[Input], sizes: Sizes) -> None:
+    def __init__(self, model: ir.Model, inputs: Sequence[Input], sizes: SizeSolver) -> None:
         self._model, self._sizes, self._facts = model, sizes, sizes.facts
         named = {x.name: x for x in inputs if not x.is_sequence}
         self._inputs = {v: named[v.name] for v in model.graph.inputs if v.name in named}
@@ -72,7 +72,7 @@ class Steering:
                 for value, source in (*inward, *outward):
                     self._passed[value] += [source] if source else []
 
-    def openings(self) -> list[Aim]:
+    def openings(self) -> list[Steer]:
         """For a model that refuses the usual feeds: it may take only the values that it names."""
         named = {x.name: n for x, n, test in self._compared() if test is operator.eq}
         ifs = [node for node in self._model.graph if node.op_type == "If"]
@@ -80,10 +80,10 @@ class Steering:
             tuple(node.attributes[side].as_graph() for node in ifs)
             for side in ("then_branch", "else_branch")
         ]
-        aims = [Aim(fills, branches=side) for fills in ({}, named) for side in sides]
-        return [a for i, a in enumerate(aims) if a != Aim() and a not in aims[:i]]
+        steers = [Steer(fills, branches=side) for fills in ({}, named) for side in sides]
+        return [a for i, a in enumerate(steers) if a != Steer() and a not in steers[:i]]
 
-    def at_values(self, feeds: Sequence[Values]) -> Iterator[Aim]:
+    def at_values(self, feeds: Sequence[Values]) -> Iterator[Steer]:
         """The compared values that these feeds lack, and one more if the outcome never varies."""
         lacking: dict[str, dict[Any, None]] = defaultdict(dict)
         for x, number, test in self._compared():
@@ -99,29 +99,29 @@ class Steering:
             for name, queue in queues.items():
                 room = max(1, feeds[0][name].size // 2)
                 mixed[name], queue[:] = queue[:room], queue[room:]
-            yield Aim(mixed=mixed)
+            yield Steer(mixed=mixed)
             queues = {name: queue for name, queue in queues.items() if queue}
 
     def at_branches(
-        self, branches: Sequence[Branch], ran: Collection[Block], start: Aim
-    ) -> Iterator[Aim]:
+        self, branches: Sequence[Branch], ran: Collection[GraphSnapshot], start: Steer
+    ) -> Iterator[Steer]:
         """Tries for each branch that has not run. The caller adds to `ran` after each."""
         reached = dict.fromkeys(ran, start)
         for branch in branches:
             if branch.node.op_type != "If" or branch.outer not in reached or branch.block in ran:
                 continue
-            for aim in itertools.islice(
+            for steer in itertools.islice(
                 self._tries(branch, reached[branch.outer]), _TRIES_A_BRANCH
             ):
-                yield aim
-                reached = dict.fromkeys(ran, aim) | reached
+                yield steer
+                reached = dict.fromkeys(ran, steer) | reached
                 if branch.block in ran:
                     break
 
-    def _tries(self, branch: Branch, start: Aim) -> Iterator[Aim]:
+    def _tries(self, branch: Branch, start: Steer) -> Iterator[Steer]:
         """Combinations of the values that bear on the condition, the likeliest of each first."""
         fills: dict[str, dict[Any, None]] = defaultdict(dict)
-        wishes: dict[Dim, dict[Relation, None]] = defaultdict(dict)
+        relations: dict[Dim, dict[Relation, None]] = defaultdict(dict)
         condition = branch.node.inputs[0]
         assert condition
         sources = [(condition, 1)]  # a bool, or what is cast to one
@@ -130,20 +130,20 @@ class Steering:
                 size, bound = self._size(value), self._size(other)
                 if size is not None and bound is not None and self._sizes.variables_in(size):
                     gaps = (Relation(size, bound + step) for step in (0, 1, -1))
-                    wishes[size] |= dict.fromkeys(gaps)
+                    relations[size] |= dict.fromkeys(gaps)
                 else:
                     sources += ((value, number) for number in self._numbers(other) or [1])
         for value, number in sources:
             for x, needed in self._sources(value, number, _OF_SEVERAL):
                 fills[x.name] |= dict.fromkeys(_around(needed, x))
-        levers = [list(values) for values in (*fills.values(), *wishes.values())]
+        candidates = [list(values) for values in (*fills.values(), *relations.values())]
         others = {attribute.value for attribute in branch.node.attributes.values()}
         path = (*(g for g in start.branches if g not in others), branch.graph)
-        for picked in _combinations(levers):
+        for picked in _combinations(candidates):
             yield replace(
                 start,
                 fills={**start.fills, **dict(zip(fills, picked, strict=False))},
-                wishes=(*picked[len(fills) :], *start.wishes),
+                relations=(*picked[len(fills) :], *start.relations),
                 branches=path,
             )
 
@@ -243,9 +243,14 @@ def _around(number: Any, x: Input) -> list[Any]:
     return list(dict.fromkeys(_items(held(near, dtype))))
 
 
-def _combinations(levers: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
+def _combinations(candidates: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
     """Those of the first values of each lever come before any of a later value."""
-    for width in range(1, max(map(len, levers), default=0) + 1):
-        for places in itertools.product(*(range(min(width, len(lever))) for lever in levers)):
+    for width in range(1, max(map(len, candidates), default=0) + 1):
+        for places in itertools.product(
+            *(range(min(width, len(options_of_one))) for options_of_one in candidates)
+        ):
             if width - 1 in places:
-                yield tuple(lever[place] for lever, place in zip(levers, places, strict=True))
+                yield tuple(
+                    options_of_one[place]
+                    for options_of_one, place in zip(candidates, places, strict=True)
+                )

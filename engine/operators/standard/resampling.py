@@ -19,7 +19,7 @@ from ..inference import Inference
 from ..record import Change, Edit, Trait, define
 from ..shapes.fact import Fact, filled
 from ..shapes.polynomial import Dim
-from ..sizing import ANY_SIZE, Rebuild, Sizing, Target, is_stored
+from ..sizing import ANY_SIZE, Rebuild, SizeInput, Sizing, is_stored
 from ..ties import Labelled, tied
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -186,8 +186,8 @@ def _to_10(call: Call) -> None:
     call.arguments = {name: call.get(name) for name in ("X", "scales", "mode")}
 
 
-def _resized_axes(site: Inference) -> Target:
-    return Target(3, site.get("axes") or range(len(site.shape())))
+def _resized_axes(site: Inference) -> SizeInput:
+    return SizeInput(3, site.get("axes") or range(len(site.shape())))
 
 
 def _is_multiple(before: int, after: int) -> bool:
@@ -282,7 +282,7 @@ define(
     "AffineGrid",
     Trait.WEIGHS,
     shape=_grid_shape,
-    sizing=Sizing(Rebuild.TARGET, target=lambda site: Target(1, [0])),
+    sizing=Sizing(Rebuild.TARGET, target=lambda site: SizeInput(1, [0])),
     sized_by=1,
 )
 define(

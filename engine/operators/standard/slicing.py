@@ -20,7 +20,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Elements, Fact, unknowns
 from ..shapes.polynomial import Dim, unknown
-from ..sizing import Rebuild, Sizing, Target
+from ..sizing import Rebuild, SizeInput, Sizing
 
 # No dimension is larger, so an index from here on lies past the end.
 _FAR = 2**31 - 1
@@ -181,9 +181,9 @@ def _crop_shape(site: Inference) -> Fact:
     return Fact(site.dtype, tuple(shape))
 
 
-def _cropped_axes(site: Inference) -> Target:
+def _cropped_axes(site: Inference) -> SizeInput:
     """Axes that are named are meant to be cropped, so only a full list has others."""
-    return Target(1, () if site.get("axes") else range(len(site.shape())))
+    return SizeInput(1, () if site.get("axes") else range(len(site.shape())))
 
 
 def _diagonal(site: Inference) -> list[tuple[Dim | None, int]]:

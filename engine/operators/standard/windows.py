@@ -18,7 +18,7 @@ from ..record import Change, Trait, define
 from ..shapes import dims
 from ..shapes.fact import Fact, Shape, filled, unknowns
 from ..shapes.polynomial import Dim, unknown
-from ..sizing import ANY_SIZE, Rebuild, Sizing, Target, fixed_axes, is_stored
+from ..sizing import ANY_SIZE, Rebuild, SizeInput, Sizing, fixed_axes, is_stored
 from ..ties import tied
 
 
@@ -234,7 +234,7 @@ _pool("LpPool", Trait.MULTIPLIES, changes=_INFERRED_WINDOW)
 define(
     "MaxUnpool",
     shape=_unpool_shape,
-    sizing=Sizing(Rebuild.TARGET, target=lambda site: Target(2, [0, 1]), restates=_always),
+    sizing=Sizing(Rebuild.TARGET, target=lambda site: SizeInput(2, [0, 1]), restates=_always),
     defaults={name: _WINDOW[name] for name in ("strides", "pads")},
 )
 define("GlobalMaxPool", Trait.EXACT, shape=_global_pool_shape, sizing=ANY_SIZE)

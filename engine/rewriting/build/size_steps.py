@@ -22,7 +22,7 @@ Constant: TypeAlias = int | tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class SizeStep:
     """A node that is yet to be built. Equal steps are built once."""
 
     operator: str
@@ -30,20 +30,20 @@ class Step:
     attributes: tuple[tuple[str, int], ...] = ()
 
 
-Recipe: TypeAlias = Step | ir.Value | Constant
+Recipe: TypeAlias = SizeStep | ir.Value | Constant
 
 
 def parts(recipe: Recipe) -> set[Recipe]:
-    inner = recipe.inputs if isinstance(recipe, Step) else ()
+    inner = recipe.inputs if isinstance(recipe, SizeStep) else ()
     return {recipe}.union(*map(parts, inner))
 
 
 def cost(recipe: Recipe) -> int:
-    return sum(isinstance(part, Step) for part in parts(recipe))
+    return sum(isinstance(part, SizeStep) for part in parts(recipe))
 
 
 def build(recipe: Recipe, builder: Builder) -> ir.Value:
-    if isinstance(recipe, Step):
+    if isinstance(recipe, SizeStep):
         inputs = [build(part, builder) for part in recipe.inputs]
         made: ir.Value = builder.op(recipe.operator, *inputs, **dict(recipe.attributes))
         return made
@@ -77,12 +77,12 @@ class Stock:
     def _shapes(self) -> Iterator[tuple[Shape, Recipe]]:
         yield from self.vectors.items()
         for shape, tensor in self.tensors.items():
-            yield shape, Step("Shape", (tensor,))
+            yield shape, SizeStep("Shape", (tensor,))
 
     def _scalar_recipes(self, size: Symbolic) -> Iterator[Recipe | None]:
         for sizes, recipe in self._shapes():
             if size in sizes:
-                yield Step("Gather", (recipe, sizes.index(size)))
+                yield SizeStep("Gather", (recipe, sizes.index(size)))
         for base, value in self.scalars.items():
             if line := _line(size, base):
                 yield _affine(value, *line)
@@ -93,15 +93,15 @@ class Stock:
         for shape, tensor in self.tensors.items():
             start = _find(sizes, shape)
             if shape == sizes:
-                found.append(Step("Shape", (tensor,)))
+                found.append(SizeStep("Shape", (tensor,)))
             elif start is not None and self.opset >= _FIRST_OPSET_WITH_SHAPE_RANGE:
                 span = ("start", start), ("end", start + len(sizes))
-                found.append(Step("Shape", (tensor,), span))
+                found.append(SizeStep("Shape", (tensor,), span))
         for shape, recipe in self._shapes():
             if all(size in shape for size in sizes):
-                found.append(Step("Gather", (recipe, tuple(map(shape.index, sizes)))))
+                found.append(SizeStep("Gather", (recipe, tuple(map(shape.index, sizes)))))
         if len(sizes) == 1 and sizes[0] in self.scalars:
-            found.append(Step("Unsqueeze", (self.scalars[sizes[0]], (0,))))
+            found.append(SizeStep("Unsqueeze", (self.scalars[sizes[0]], (0,))))
         return _cheapest(found)
 
     def _joined(self, sizes: Shape) -> Recipe | None:
@@ -112,7 +112,7 @@ class Stock:
         known = tuple(piece for piece in pieces if piece is not None)
         if len(known) < len(pieces):
             return None
-        return known[0] if len(known) == 1 else Step("Concat", known, (("axis", 0),))
+        return known[0] if len(known) == 1 else SizeStep("Concat", known, (("axis", 0),))
 
     def _pieces(self, run: Shape) -> list[Recipe | None]:
         if all_numbers(run):
@@ -121,7 +121,7 @@ class Stock:
             return [self.vectors[run]]
         singles = [self._single(size) for size in run]
         whole = self._whole(run) if len(run) > 1 else None
-        apart = Step("Concat", tuple(single for single in singles if single is not None))
+        apart = SizeStep("Concat", tuple(single for single in singles if single is not None))
         if whole is not None and (None in singles or cost(whole) < cost(apart) - 1):
             return [whole]
         return singles
@@ -132,7 +132,7 @@ class Stock:
         alone = (size,)
         found = self.vectors.get(alone) or _cheapest([self._whole(alone), *self._scaled(alone)])
         if found is None and (held := self.holder(size)):
-            return Step("Gather", (Step("Shape", (held[0],)), (held[1],)))
+            return SizeStep("Gather", (SizeStep("Shape", (held[0],)), (held[1],)))
         return found or self._computed(size)
 
     def _computed(self, size: Symbolic) -> Recipe | None:
@@ -165,7 +165,7 @@ def _cheapest(recipes: Iterator[Recipe | None] | Sequence[Recipe | None]) -> Rec
 
 def _chain(operator: str, operands: Iterable[Recipe | None]) -> Recipe | None:
     def joined(a: Recipe | None, b: Recipe | None) -> Recipe | None:
-        return None if a is None or b is None else Step(operator, (a, b))
+        return None if a is None or b is None else SizeStep(operator, (a, b))
 
     return reduce(joined, operands)
 
@@ -197,6 +197,6 @@ def _affine(base: Recipe, factors: Constant, offsets: Constant) -> Recipe:
         return set(constant if isinstance(constant, tuple) else [constant]) != {neutral}
 
     if not differs(factors, 1):
-        return Step("Add", (base, offsets))
-    product = Step("Mul", (base, factors))
-    return Step("Add", (product, offsets)) if differs(offsets, 0) else product
+        return SizeStep("Add", (base, offsets))
+    product = SizeStep("Mul", (base, factors))
+    return SizeStep("Add", (product, offsets)) if differs(offsets, 0) else product

@@ -17,7 +17,7 @@ _COMPUTING = 3  # a third of a Cast: up to six such nodes between kept ones are 
 _WORTH_A_CAST = 1 << 14  # elements from which a kept layer's weights are stored in float16
 
 
-class Choice:
+class Selection:
     """`exact` units stay in float with their weights; the other `kept` ones only compute in it."""
 
     def __init__(
