@@ -36,8 +36,9 @@ def catalogue() -> str:
             title = pack if pack != top else "Shared by several" if infos[0].text else "Passes"
             lines += [f"### {title}\n", "| Rule | What it does |", "|---|---|"]
             for info in infos:
-                notes = [cell(info.doc), *["*Alternative.*"] * (info.name in alternatives)]
-                notes += ["`" + info.assumption.replace("|", "\\|") + "`"] * bool(info.assumption)
+                notes = [cell(info.doc), *(["*Alternative.*"] if info.name in alternatives else [])]
+                if info.assumption:
+                    notes.append("`" + info.assumption.replace("|", "\\|") + "`")
                 lines.append(f"| `{info.name}` | {' '.join(notes)} |")
             lines.append("")
     return "\n".join(lines)

@@ -151,5 +151,7 @@ def _port(signature: Signature, position: int, argument: syntax.Expr) -> Port:
 
 
 def _inputs_of(signature: Signature) -> str:
-    marked = ("*" * p.variadic + p.name + "?" * p.optional for p in signature.inputs)
+    marked = (
+        f"{'*' if p.variadic else ''}{p.name}{'?' if p.optional else ''}" for p in signature.inputs
+    )
     return f"its inputs are ({', '.join(marked)})"

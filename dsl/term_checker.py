@@ -199,7 +199,8 @@ class TermChecker:
                 raise _misused(call, "graph")
         for place, item in enumerate(inputs.items):
             name = item.operand if isinstance(item, s.Star) else item
-            runs += [place] * (name is not item)
+            if name is not item:
+                runs.append(place)
             if not (isinstance(name, s.Name) and name.is_plain) or len(runs) > 1:
                 message = "a graph's inputs are names, of which one may take a run"
                 raise mistake(item.span, message, "write [a, b, *others]")

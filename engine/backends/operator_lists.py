@@ -14,6 +14,7 @@ from onnx_rules.dsl.source import Source
 
 from ..errors import UsageError
 from ..graph.body import Body
+from ..phrases import counted
 from .lists.documents import Passage, Table, outline
 from .lists.entries import Entry, Part, some
 from .lists.lines import read_lines
@@ -158,12 +159,12 @@ def _enter_variant(
     """A link, or a sibling, shows that `Conv2d` is meant as Conv, and `ReduceL` as L1 and L2."""
     if spatial := _WITH_DIMENSIONS.fullmatch(entry.name):
         is_meant = entry.is_linked or stems[spatial[1]] > 1
-        meant = [operator(spatial[1])] * is_meant
+        meant = [operator(spatial[1])] if is_meant else []
     else:
-        meant = [operator(f"{entry.name}{digit}") for digit in "12"] * entry.is_linked
+        meant = [operator(f"{entry.name}{digit}") for digit in "12"] if entry.is_linked else []
     keys = [key for key in meant if key and is_standard(key) and key not in named]
     if new := [key[1] for key in keys if key not in found.operators]:
-        limit = ", in the dimensions that are listed" * bool(spatial)
+        limit = ", in the dimensions that are listed" if spatial else ""
         part.warn(entry.line, f"{entry.name} is read as {' and '.join(new)}{limit}")
     for key in keys:
         found.operators.discard((None, entry.name))
@@ -185,9 +186,9 @@ def _warn_of_rivals(parts: list[Part]) -> None:
 def _summary(found: OperatorList, parts: list[Part]) -> str:
     standard = sum(map(is_standard, found.operators))
     others = len(found.operators) - standard
-    text = f"read {standard} operator{'s' * (standard != 1)} of ONNX"
-    text += f" and {others} other name{'s' * (others != 1)}" * bool(others)
+    text = f"read {counted(standard, 'operator')} of ONNX"
+    if others:
+        text += f" and {counted(others, 'other name')}"
     columns = some([repr(part.column) for part in parts if part.column])
-    return printable(
-        f"{text} as supported from {found.name}" + f", by the column {columns}" * bool(columns)
-    )
+    text += f" as supported from {found.name}"
+    return printable(f"{text}, by the column {columns}" if columns else text)

@@ -127,7 +127,7 @@ class EquivalenceJudge:
         moves = expected.dtype == np.float64 and not self.approximate and _only_move(before, after)
         if moves or not floating(expected) or _is_whole(before, after):
             return 0.0
-        return 2 * max(unit(expected.dtype), self.approximate * _APPROXIMATE)
+        return 2 * max(unit(expected.dtype), _APPROXIMATE if self.approximate else 0.0)
 
     def _allowances(self, before: Trace, after: Trace, faulty_kernels: set[str]) -> Iterator[Slack]:
         """More and more slack for each element, the cheapest to find first."""
@@ -159,7 +159,7 @@ class EquivalenceJudge:
 
     def _sensitivity(self, before: Trace, after: Trace, seeds: range) -> Iterator[Slack]:
         """How much the largest movement grows with each further run under rounding errors."""
-        least = self.approximate * _APPROXIMATE
+        least = _APPROXIMATE if self.approximate else 0.0
         largest: dict[int, Slack] = {}
         # An original that rounds nothing has one right answer, from which no result may jump.
         jumps = not _is_exact(before)

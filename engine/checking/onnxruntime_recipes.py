@@ -198,7 +198,7 @@ def _grouped(form: NodeForm) -> None:
     form.option("scale", 0.125, 0.0, 0.5)
     form.option("softcap", 0.0, 2.0)
     form.option("smooth_softmax", -1, 1, 0)
-    form.option("local_window_size", -1, *(1, 2) * form.option("causal", 1, 1, 0))
+    form.option("local_window_size", -1, *((1, 2) if form.option("causal", 1, 1, 0) else ()))
     form.run_length = 3
     _plain(form, "k_scale v_scale q_norm k_norm query_lengths qk_output sliding_window_cache")
     _plain(form, "k_quant_type v_quant_type kv_cache_bit_width")

@@ -295,9 +295,11 @@ _POLICIES = ("stretch", "not_larger", "not_smaller")
 
 def _origins(form: NodeForm) -> list[str]:
     found = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
-    found += ["tf_crop_and_resize"] * ("roi" in form.patterns)
-    found += ["tf_half_pixel_for_nn"] * (form.maker.opset in (11, 12))
-    return found + ["half_pixel_symmetric"] * (form.maker.opset >= 19)
+    if "roi" in form.patterns:
+        found.append("tf_crop_and_resize")
+    if form.maker.opset in (11, 12):
+        found.append("tf_half_pixel_for_nn")
+    return found + (["half_pixel_symmetric"] if form.maker.opset >= 19 else [])
 
 
 @recipe("Resize Upsample")
@@ -320,11 +322,11 @@ def _resize(form: NodeForm) -> None:
     elif form.maker.opset in (11, 12):
         form.setting("scales", [], dtype=DataType.FLOAT)
     # Runtimes refuse these options in the other modes.
-    modes = ("nearest", "linear") * 2 + ("cubic",) * (form.maker.opset > 10)
+    modes = ("nearest", "linear") * 2 + (("cubic",) if form.maker.opset > 10 else ())
     mode = form.option("mode", *modes)
     smooths = form.option("antialias", 0, int(mode != "nearest"))
     form.option("exclude_outside", 0, int(mode == "cubic" or bool(smooths)))
-    form.option("keep_aspect_ratio_policy", "stretch", *_POLICIES * bool(named))
+    form.option("keep_aspect_ratio_policy", "stretch", *(_POLICIES if named else ()))
     form.done.update(("roi", "scales", "sizes", "axes"))
 
 

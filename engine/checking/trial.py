@@ -136,7 +136,8 @@ class Trial:
             outcome.case = self._case(choices, never)
         except NoCase as error:
             outcome.obstacle = str(error)
-            outcome.effort += 20 * ("edits" in choices.made)  # a whole model was read and run
+            if "edits" in choices.made:
+                outcome.effort += 20  # a whole model was read and run
             return outcome
         outcome.moved_to = self._destination(choices, never)
         return self.apply(outcome)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ..phrases import counted
 from ..pipeline.options import Options
 from . import options, terminal
 
@@ -40,8 +41,8 @@ def command(model: str, target: str, folder: str | None, as_json: bool, **settin
             }
             terminal.say_json(record | finding.failure._asdict() | {"saved": saved and str(saved)})
             continue
-        place = f" at {finding.node}" * bool(finding.node)
-        after = f", after {', '.join(finding.predecessors[-3:])}" * bool(finding.predecessors)
+        place = f" at {finding.node}" if finding.node else ""
+        after = f", after {', '.join(finding.predecessors[-3:])}" if finding.predecessors else ""
         terminal.say(terminal.plain(f"{finding.operator}{place}{after}"), bold=True)
         terminal.say(terminal.plain(f"  {finding.failure}"))
         if saved:
@@ -50,7 +51,7 @@ def command(model: str, target: str, folder: str | None, as_json: bool, **settin
         terminal.warn(notice)
     if not as_json:
         clean = "runs the model right" if examination.ran else "rejects nothing"
-        outcome = f"fails at {count} place{'s' * (count > 1)}" if count else clean
+        outcome = f"fails at {counted(count, 'place')}" if count else clean
         terminal.say(terminal.plain(f"{opened.name} {outcome}"))
     if count:
         click.get_current_context().exit(1)

@@ -96,7 +96,7 @@ def _kept(kept: Sequence[Kept]) -> Iterator[str]:
     for reason, items in groups.items():
         counts = Counter(item.operator for item in items).most_common()
         listed = [f"{count} {operator}" for operator, count in counts[:_SHOWN]]
-        operators = ", ".join(listed + ["..."] * (len(counts) > _SHOWN))
+        operators = ", ".join(listed + (["..."] if len(counts) > _SHOWN else []))
         yield plain(f"  kept in float {operators}, first at {items[0].node}: {reason}")
 
 

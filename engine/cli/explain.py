@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..phrases import listed
 from ..pipeline.options import Options
 from . import options
 from .reading import read_model
@@ -57,8 +58,7 @@ def _show(explanation: Explanation) -> None:
     say(plain(f"{explanation.rule}: fired at {explanation.fired}, missed at {missed}"), bold=True)
     for miss in explanation.misses[:_MISSES]:
         line, column = miss.span.source.position(miss.span.start)
-        others = f" and {len(miss.nodes) - _NODES} more" if miss.nodes[_NODES:] else ""
-        say(plain(f"  at {', '.join(miss.nodes[:_NODES])}{others}"))
+        say(plain(f"  at {listed(miss.nodes, _NODES)}"))
         say(plain(f"  {miss.span.source.name}:{line}:{column}: {miss.reason}"), color="yellow")
         for text in underline(miss.span):
             say(plain(f"      {text}"))

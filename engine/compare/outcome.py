@@ -72,6 +72,6 @@ class ComparisonResult:
         wrong = sum(bool(output.difference) for output in self.outputs)
         if wrong:
             return f"{wrong} of {len(self.outputs)} outputs differ on {self.inputs}"
-        return f"the outputs agree on {self.inputs}" + ", but the interfaces differ" * bool(
-            self.interface
+        return f"the outputs agree on {self.inputs}" + (
+            ", but the interfaces differ" if self.interface else ""
         )

@@ -76,7 +76,7 @@ class Conversion:
                 continue
             deviation = max(deviations)
             if deviation <= tolerance:
-                self.assumption = _ROWS_ARE_OPEN * bool(self._masked & selection.chosen)
+                self.assumption = _ROWS_ARE_OPEN if self._masked & selection.chosen else ""
                 names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
                 return result, names, self._account(selection, deviation)
             least = min(least, deviation)
@@ -167,7 +167,7 @@ def _kind(node: ir.Node) -> object:
 
 
 def _nothing_helps(tolerance: float, least: float, origin: str) -> str:
-    nearest = f"; the nearest attempt was off by {least:.1e}" * math.isfinite(least)
+    nearest = f"; the nearest attempt was off by {least:.1e}" if math.isfinite(least) else ""
     return (
         f"no part of the model could be float16 with the outputs within {tolerance:g} of their "
         f"largest magnitudes on {origin}{nearest}. --tolerance allows more"

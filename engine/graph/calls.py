@@ -59,7 +59,8 @@ class Calls:
     def _affords(self, function: ir.Function, depth: int) -> bool:
         if self._budget is None:
             self._budget = _NODES + _NODES_FOR_EACH * sum(map(len, self._functions.values()))
-        self._budget -= len(function) * (depth > 0)
+        if depth > 0:
+            self._budget -= len(function)
         return depth < (_MAX_DEPTH if self._budget > 0 else 1)
 
 

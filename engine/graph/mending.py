@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ..phrases import counted
 from .backup import copy_of
 from .names import Namespace
 from .traversal import model_nodes
@@ -39,7 +40,7 @@ def name_apart(nodes: Sequence[ir.Node]) -> list[str]:
             node.name = namespace.fresh(node.name)
             renamed += 1
         seen.add((node.graph, node.name))
-    count = f"{renamed} node{'s' * (renamed > 1)}"
+    count = counted(renamed, "node")
     return [f"renamed {count}, as onnxruntime refuses a name that is repeated"] if renamed else []
 
 

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import ModelError
+from ..phrases import listed
 from ..storage import atomic
 from ..storage.regions import NamedFile, Region
 from ..storage.sharing import data_of, real
 from .batch_plan import Task
-
-_NAMED = 3
 
 
 def settle(
@@ -21,9 +20,8 @@ def settle(
     others = [task for task in others if real(task.source) not in data]
     if copies or not others:
         return None, list(_copy(others, models))
-    names = ", ".join(task.source.name for task in others[:_NAMED])
-    more = f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
-    return f"other files were left behind ({names}{more}); --copy-others takes them along", []
+    names = listed(task.source.name for task in others)
+    return f"other files were left behind ({names}); --copy-others takes them along", []
 
 
 def _data(models: Iterable[Path]) -> set[Path]:

@@ -23,6 +23,7 @@ from ..graph.overridable import blocking_weights
 from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, count_operators, model_nodes, root_graphs, subgraphs
+from ..phrases import listed
 from ..report import Report
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .declared import Declarations
@@ -225,9 +226,9 @@ def _note_versions(model: ir.Model, report: Report) -> None:
 
 def _note_weights(model: ir.Model, report: Report) -> None:
     if weights := blocking_weights(model):
-        others = f" and {len(weights) - 1} more" * (len(weights) > 1)
+        names = listed((value.name for value in weights), 1)
         report.notices.append(
-            f"weights that are listed as inputs block folding ({weights[0].name}{others}); "
+            f"weights that are listed as inputs block folding ({names}); "
             "--freeze-weights makes constants of them"
         )
 

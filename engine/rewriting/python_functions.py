@@ -36,9 +36,8 @@ def resolve(function: PythonFunction) -> Any:
     found = getattr(module, function.name, None)
     if not callable(found):
         hint = nearest(function.name, vars(module))
-        raise UsageError(
-            f"{function.path} has no function {function.name}{'; ' * bool(hint)}{hint}"
-        )
+        problem = f"{function.path} has no function {function.name}"
+        raise UsageError(f"{problem}; {hint}" if hint else problem)
     return found
 
 

@@ -142,7 +142,8 @@ class PiecePattern:
         is_list = len(shape) == 1 and dtype is not None and dtype.is_integer() and not is_data
         if is_list:
             yield PredicateKind.LENGTH, f"len({{}}) == {shape[0]}"
-            yield from [(PredicateKind.EXTENT, "len({}) > 1")] * (numbers(shape)[0] > 1)
+            if numbers(shape)[0] > 1:
+                yield PredicateKind.EXTENT, "len({}) > 1"
         elif shape:
             yield PredicateKind.SHAPE, f"shape({{}}) == {list(shape)}"
         array = facts.constant(value) if math.prod(numbers(shape)) <= _MOST_VALUES else None
@@ -171,7 +172,8 @@ class PiecePattern:
                 stem = name.lower() if isinstance(parameter, Port) else "given"
                 text = _argument(stem, own, names, guards)
             if not isinstance(parameter, Port) or (parameter.optional and not parameter.variadic):
-                keywords += [f"{name}={text}"] * (text != "_")
+                if text != "_":
+                    keywords.append(f"{name}={text}")
             elif parameter.variadic and inner and not call.signature.commutative:
                 positional += ["*_", text, "*_"]
             else:
@@ -195,9 +197,12 @@ def _bounds(setting: Any) -> Iterator[tuple[PredicateKind, str]]:
     if type(setting) is int and setting > 1:
         yield PredicateKind.EXTENT, "{} > 1"
     if type(setting) is list and setting and all(type(item) is int for item in setting):
-        yield from [(PredicateKind.SIGN, "min({}) < 0")] * (min(setting) < 0)
-        yield from [(PredicateKind.SIGN, "max({}) > 0")] * (max(setting) > 0)
-        yield from [(PredicateKind.EXTENT, "max({}) > 1")] * (max(setting) > 1)
+        if min(setting) < 0:
+            yield PredicateKind.SIGN, "min({}) < 0"
+        if max(setting) > 0:
+            yield PredicateKind.SIGN, "max({}) > 0"
+        if max(setting) > 1:
+            yield PredicateKind.EXTENT, "max({}) > 1"
 
 
 def _argument(stem: str, predicates: list[Predicate], names: Namespace, guards: list[str]) -> str:
@@ -207,7 +212,8 @@ def _argument(stem: str, predicates: list[Predicate], names: Namespace, guards: 
         return written or "_"
     name = names.fresh(stem)
     guards += (guard.replace("{}", name) for guard in conditions)
-    guards += [f"{name} == {written}"] * bool(written)
+    if written:
+        guards.append(f"{name} == {written}")
     return (
         f"{name}?"
         if any(predicate.kind is PredicateKind.PRESENCE for predicate in predicates)

@@ -69,7 +69,9 @@ class CapabilityProbes:
         failures = []
         for operator in operators:
             ends = (onnx.helper.make_tensor_value_info(name, dtype, shape) for name in "xy")
-            node = onnx.helper.make_node(operator, ["x"] * (1 + (operator == "Add")), ["y"], "node")
+            node = onnx.helper.make_node(
+                operator, ["x", "x"] if operator == "Add" else ["x"], ["y"], "node"
+            )
             graph = onnx.helper.make_graph([node], "simplest", [next(ends)], [next(ends)])
             opset = onnx.helper.make_opsetid("", versions[0])
             model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=versions[1])

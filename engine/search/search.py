@@ -221,9 +221,10 @@ class Search:
         if fault is None:
             return Stuck(Unreached("the model", "", why))
         others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
-        after = f" after {', '.join(others[-3:])}" * bool(others)
+        after = f" after {', '.join(others[-3:])}" if others else ""
         reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
-        reason += "; --freeze removes an If that an input decides" * (fault.node.op_type == "If")
+        if fault.node.op_type == "If":
+            reason += "; --freeze removes an If that an input decides"
         return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason))
 
 

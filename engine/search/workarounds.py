@@ -167,15 +167,16 @@ class Workarounds:
     def _failing_spellings(self) -> list[TestCase]:
         """Those that fail, up to one that runs, show what the fault depends on."""
         is_joint, failing = len(self.fault.nodes) > 1, []
-        most = _MOST_SPELLINGS * (1 + 2 * is_joint)
+        most = 3 * _MOST_SPELLINGS if is_joint else _MOST_SPELLINGS
         most = 2 if self.fault.failure.kind == "hang" else most  # each takes long
         for rule, other in self._spellings(keeping_operators=not is_joint)[:most]:
             if (failure := self._oracle.judge(other)) is None:
                 self._reducer.mark_passed(other, other.nodes)
                 # Many changes would break the pattern of several nodes, and most are no cure.
-                self._preferred = (rule,) * (is_joint and not rule.caveat)
+                self._preferred = (rule,) if is_joint and not rule.caveat else ()
                 break
-            failing += [other] * failure.resembles(self.fault.failure)
+            if failure.resembles(self.fault.failure):
+                failing.append(other)
         return failing
 
     def _spellings(self, keeping_operators: bool) -> list[tuple[Rule, TestCase]]:

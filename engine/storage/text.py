@@ -56,7 +56,8 @@ def render(proto: onnx.ModelProto, form: str) -> tuple[bytes, list[str]]:
         data = registry.get(form).serialize_proto(proto)
         if form == "json":
             data = _LARGEST_FLOAT.sub(b"3.4028234663852886e+38", data)
-        data += b"\n" * (form in ("onnxtxt", "json"))
+        if form in ("onnxtxt", "json"):
+            data += b"\n"
         checked = data
         if form == "textproto":
             # It holds bytes exactly, and its parser needs hundreds of times their size in memory.

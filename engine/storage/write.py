@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import ModelError
+from ..phrases import listed
 from . import atomic, sharing, text
 from .layout import KeptData, NewData, Piece, model_file, write_pieces
 from .locking import locked
@@ -121,8 +122,7 @@ class _Writer:
                 self._write_pair(load(path), sharing.data_of(path))
         left = old - sharing.data_of(path) if self._in_place else set()
         if names := sorted(os.path.relpath(file, path.parent) for file in left if file.exists()):
-            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-            self._notices.append(f"no longer uses {listed}; kept, as other models may")
+            self._notices.append(f"no longer uses {listed(names)}; kept, as other models may")
 
     def _write_pair(self, stored: StoredModel, old: set[Path]) -> Path | None:
         """Write the data under a name that is not in `old`, then the model. Returns that name."""

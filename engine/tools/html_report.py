@@ -66,7 +66,11 @@ def html_comparison(a: str, b: str, outcome: ComparisonResult) -> str:
     parts = [
         f"<h2>A is {_text(a)}, B is {_text(b)}</h2>",
         *(f'<p class="{tone}">{_text(line)}</p>' for tone, line in lines),
-        f"<h3>Outputs</h3>{_table(('Output', 'Deviation', 'Result'), outputs)}" * bool(outputs),
+        (
+            f"<h3>Outputs</h3>{_table(('Output', 'Deviation', 'Result'), outputs)}"
+            if outputs
+            else ""
+        ),
         f"<h3>Operators</h3>{_table(('Operator', 'A', 'B'), [totals, *outcome.counts])}",
     ]
     return f"{_HEAD}{''.join(parts)}</html>\n"
@@ -89,23 +93,18 @@ def _nodes(report: Report | None) -> str:
 def _verdict(result: FileResult, brief: bool) -> str:
     if result.report is None:
         return f'<span class="bad">{"failed" if brief else _error(result.error)}</span>'
-    missed = '<span class="bad">misses its goal</span>; ' if result.report.unreached else ""
-    verification, run = result.report.verification, result.report.target
-    if run and run.ran_right:
+    report, good = result.report, '<span class="good">{}</span>'.format
+    parts = []
+    if (run := report.target) and run.ran_right:
         summary = "" if brief else f": {_text(run.summary)}"
-        missed += f'<span class="good">runs on {_text(run.name)}{summary}</span>'
-        missed += "; " * bool(verification)
-    if half := result.report.float16:
-        missed += "; " * bool(run and run.ran_right and not verification)
-        measured = "measured in float16" if brief else _text(half.summary)
-        missed += f'<span class="good">{measured}</span>'
-        missed += "; " * bool(verification)
-    if verification is None:
-        return missed if half or (run and run.ran_right) else f"{missed}not verified"
-    details = "" if brief else f": {_text(verification.summary)}"
-    if verification.verdict != "verified":
-        return f"{missed}{verification.verdict}{details}"
-    return f'{missed}<span class="good">verified{details}</span>'
+        parts.append(good(f"runs on {_text(run.name)}{summary}"))
+    if report.float16:
+        parts.append(good("measured in float16" if brief else _text(report.float16.summary)))
+    if verification := report.verification:
+        verdict = verification.verdict + ("" if brief else f": {_text(verification.summary)}")
+        parts.append(good(verdict) if verification.verdict == "verified" else verdict)
+    missed = ['<span class="bad">misses its goal</span>'] if report.unreached else []
+    return "; ".join([*missed, *(parts or ["not verified"])])
 
 
 def _section(number: int, result: FileResult) -> str:
@@ -147,7 +146,7 @@ def _rules(report: Report) -> str:
             for side, boxes in (("before", sketch.before), ("after", sketch.after))
         )
         parts.append(
-            f"<details{' open' * (index == 0)}><summary>{title}, first at {_text(sketch.node)}"
+            f"<details{' open' if index == 0 else ''}><summary>{title}, first at {_text(sketch.node)}"
             f'</summary><div class="site">{"".join(figures)}</div></details>'
         )
     return "".join(parts)

@@ -89,10 +89,12 @@ def outline(text: str) -> list[Table | Passage]:
         elif token.type == "html_block" and "|" in token.content and "<t" not in token.content:
             loose(re.sub(r"(?s)<!--.*?(-->|$)", "", token.content), is_html=True)
         elif token.type != "inline":
-            page.feed(f"<{'/' * (token.nesting < 0)}{token.tag}>" if token.tag else token.content)
+            page.feed(
+                f"<{'/' if token.nesting < 0 else ''}{token.tag}>" if token.tag else token.content
+            )
         elif "|" in token.content and opener.tag not in ("td", "th") and "#" not in opener.markup:
             loose(
-                "- " * bool(re.match(r"\s*- *\|", source)) + token.content
+                ("- " if re.match(r"\s*- *\|", source) else "") + token.content
             )  # a cell, not a bullet
         else:
             page.feed(markdown.renderer.render([token], markdown.options, links))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onnx_rules.dsl.diagnostics import printable
 
 from ...errors import UsageError
+from ...phrases import listed
 from .documents import Section
 
 
@@ -39,5 +40,5 @@ class Part:
 
 
 def some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    """The first few distinct names, for a message."""
+    return listed(dict.fromkeys(names))

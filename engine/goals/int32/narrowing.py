@@ -105,7 +105,7 @@ class _Trial:
         touched: dict[ir.Node, list[Unit]] = {}
         for unit in (unit for unit in units if unit in self.chosen):
             casts = (n for v in unit.results for n in readers(v) if record_of(n).has(Trait.CASTS))
-            for node in (*[unit.node] * (not unit.is_junction), *casts):
+            for node in (*([unit.node] if not unit.is_junction else []), *casts):
                 touched.setdefault(node, []).append(unit)
         at_slot = {slot: unit for slot, unit in units.taker.items() if unit in self.chosen}
         makers = {value: [unit] for value, unit in units.maker.items() if unit in self.chosen}
@@ -134,7 +134,8 @@ class _Trial:
         skips = (Skip(NAME, label(unit.node), why) for unit, why in self._kept.items())
         report.skipped += dict.fromkeys(skips)
         bounds = [bound for unit in self.chosen for bound in self._bounds[unit].values()]
-        bounds += [Bound.of_source(SIZES)] * bool(self._shortened and self.chosen)
+        if self._shortened and self.chosen:
+            bounds.append(Bound.of_source(SIZES))
         if assumed := _assumed(bounds):
             report.assumptions[NAME] = assumed
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from ... import phrases
 from ...errors import GoalError
 from ...graph.names import Names
 from ...graph.traversal import all_nodes, defined, label, subgraphs
@@ -62,9 +63,7 @@ def _nearest(name: str, known: Iterable[str]) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - _LISTED} more" * (len(every) > _LISTED)
-    return ", ".join(every[:_LISTED]) + more
+    return phrases.listed(names, _LISTED)
 
 
 def rename(graph: ir.Graph, wanted: Mapping[str, str]) -> None:

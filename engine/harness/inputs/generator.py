@@ -72,7 +72,7 @@ class SampleGenerator:
                 raise first or error from None
             except CannotRun as error:
                 first = first or error
-        capped = "; the sizes that it asks for take too much memory" * self._sizes.capped
+        capped = "; the sizes that it asks for take too much memory" if self._sizes.capped else ""
         raise CannotRun(f"{first}{capped}")
 
     def aimed(

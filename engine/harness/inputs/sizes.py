@@ -186,7 +186,7 @@ class SizeSolver:
         lengths = [atom for atom in ordered if not self._variables[atom].is_batch]
         numbers = {abs(k) for dim in constraint.dims for k in terms_of(dim).values()}
         changes: list[Assignment] = []
-        for group in [lengths] * (len(lengths) > 1) + [[atom] for atom in ordered]:
+        for group in ([lengths] if len(lengths) > 1 else []) + [[atom] for atom in ordered]:
             sizes = {*range(_SCANNED + 1), *numbers, *_crossing(constraint, choice, group)}
             changes += (dict.fromkeys(group, n) for n in sorted(sizes) if 0 < n <= _LONGEST)
 

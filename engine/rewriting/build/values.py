@@ -77,7 +77,7 @@ def describe(value: Any) -> str:
             return describe(tensor.numpy().tolist())
         return value.name or "a new value"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(describe, value[:16]))}{', ...' * (len(value) > 16)}]"
+        return f"[{', '.join(map(describe, value[:16]))}{', ...' if len(value) > 16 else ''}]"
     if isinstance(value, Rest):
         return ", ".join(f"{name}={describe(item)}" for name, item in value.given.items())
     if isinstance(value, ir.DataType):
