@@ -15,7 +15,6 @@ import click
 from ..jobs.batch_plan import Task, plan, plan_others
 from ..pipeline.options import Options
 from . import display, options, terminal
-from .late_sympy import import_onnx_ir
 from .pages import write_page
 from .process import usable_cores
 
@@ -164,7 +163,6 @@ def command(
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     tasks = plan(paths, output, in_place, dry_run)
     rest = plan_others(paths, output, tasks, copy_others)
-    import_onnx_ir()
 
     from ..jobs.batch import readable_models, settle_others
     from ..pipeline.pipeline import Pipeline

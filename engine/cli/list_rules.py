@@ -23,22 +23,21 @@ def command(rules: tuple[str, ...], allow_python: bool) -> None:
     """List the shipped rules and targets, or what RULES holds."""
     from onnx_rules.rules import shipped_targets
 
-    from ..loading.packs import is_pack, pack_names
+    from ..loading.packs import pack_names
     from ..loading.rulebook import read
-    from ..loading.ruleset import set_of
+    from ..loading.ruleset import RuleSet
     from ..loading.target_names import shipped_versions
 
     for spec in rules or [name for name in pack_names() if "/" not in name]:
-        is_all_targets = spec == "targets" and (not rules or is_pack(spec))
-        names = list(shipped_targets()) if is_all_targets else shipped_versions(spec)
+        names = list(shipped_targets()) if spec == "targets" else shipped_versions(spec)
         for part in [f"targets/{name}" for name in names] or [spec]:
-            book = read(part, allow_python, as_pack=bool(names or not rules))
+            book = read(part, allow_python)
             if book.demands:
                 title = f"--target {part.removeprefix('targets/') if names else part}"
                 terminal.say(terminal.plain(title), bold=True)
                 for line in _demands(book.demands):
                     terminal.say(f"  {terminal.plain(line)}")
-            _show_rules(set_of(book).describe())
+            _show_rules(RuleSet(book).describe())
 
 
 def _demands(demands: Demands) -> Iterator[str]:

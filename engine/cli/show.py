@@ -42,13 +42,13 @@ def command(
 def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
     from ..loading.packs import pack_names
     from ..loading.rulebook import read
-    from ..loading.ruleset import set_of
+    from ..loading.ruleset import RuleSet
 
     packs = pack_names()
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))
     known = []
     for spec in [name] if whole else specs or [pack for pack in packs if "/" not in pack]:
-        rule_set = set_of(book := read(spec, allow_python, as_pack=not (whole or specs)))
+        rule_set = RuleSet(book := read(spec, allow_python))
         infos = rule_set.describe()
         known += [info.name for info in infos]
         aliased = {rule.name for rule in book.rules if name in rule.aliases}

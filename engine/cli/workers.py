@@ -16,7 +16,6 @@ from multiprocessing.process import BaseProcess
 from typing import Any, ParamSpec, TypeVar
 
 from ..errors import RewriteError, UsageError
-from .late_sympy import import_onnx_ir
 from .process import tune
 
 _P = ParamSpec("_P")
@@ -98,7 +97,6 @@ def _interrupts_blocked() -> Iterator[None]:
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tune()
-    import_onnx_ir()
     with suppress(EOFError, ConnectionError):
         while True:
             function, args, kwargs = pipe.recv()

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from .wiring import each_use
+
 
 def place_like(original: ir.Node, nodes: Sequence[ir.Node]) -> None:
     """New nodes run where `original` does, and split the inputs that they share with it alike."""
@@ -30,7 +32,7 @@ def keeping_sharding(node: ir.Node) -> Iterator[None]:
 
 def pass_sharding(old: ir.Value, new: ir.Value) -> None:
     """`new` is about to stand for `old`. onnx-ir would forget how that is split."""
-    for node, _ in old._uses:
+    for node, _ in each_use(old):
         if node.device_configurations:
             node.device_configurations = tuple(
                 replace(c, sharding_specs=_with(c, _specs(c, old), new, without=old))

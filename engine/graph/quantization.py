@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from .names import Names
 from .traversal import HELD, all_nodes, defined, is_used, root_graphs, subgraphs
+from .wiring import has_mark, has_marks
 
 _NAMES = "quant_parameter_tensor_names"  # onnx-ir's key in `meta`: the parameters' names by role
 _MARKS = "onnx_rules.parameters"  # their marks by role; each parameter has its marks under HELD
@@ -39,19 +40,19 @@ def following_annotations(model: ir.Model, notices: list[str]) -> Iterator[None]
 
 
 def is_annotated(value: ir.Value) -> bool:
-    return bool(value._metadata) and _NAMES in value.meta
+    return has_mark(value, _NAMES)
 
 
 def are_annotated_apart(old: ir.Value, new: ir.Value) -> bool:
     """Whether these are equal stored numbers that stand for different real ones."""
-    if not (old.is_initializer() and old._metadata and new._metadata):
+    if not (old.is_initializer() and has_marks(old) and has_marks(new)):
         return False
     return _NAMES in old.meta and _NAMES in new.meta and old.meta[_NAMES] != new.meta[_NAMES]
 
 
 def pass_annotations(old: ir.Value, new: ir.Value) -> None:
     """`new` is about to stand for `old`."""
-    if not old._metadata:
+    if not has_marks(old):
         return
     if HELD in old.meta and old.producer() is not None:  # an initializer can stay as it is
         new.meta[HELD] = new.meta.get(HELD, frozenset()) | old.meta.pop(HELD)
@@ -76,7 +77,7 @@ def _tie(root: ir.Graph) -> int:
         (value, scope)
         for scope in scopes
         for value in defined(scope[0])
-        if value._metadata and value.meta.get(_NAMES)
+        if has_marks(value) and value.meta.get(_NAMES)
     ]
     if not annotated:
         return 0
@@ -108,7 +109,7 @@ def _untie(root: ir.Graph, model: ir.Model) -> int:
     needed: set[ir.Value] = set()
     count = 0
     for scope in _scopes(root):
-        graph, values = scope[0], [value for value in defined(scope[0]) if value._metadata]
+        graph, values = scope[0], [value for value in defined(scope[0]) if has_marks(value)]
         held[graph] = {mark: value for value in values for mark in value.meta.pop(HELD, ())}
         visible = ChainMap(*(held[around] for around in scope))
         for value in values:

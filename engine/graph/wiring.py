@@ -1,12 +1,12 @@
 """Edits and questions that cost the same however wide the graph is at that place.
 
-onnx-ir's own copy all of a node's inputs, a value's uses or a graph's outputs each time. So this
-module reaches past its public interface.
+onnx-ir's own methods copy all of a node's inputs, a value's uses or a graph's outputs each time.
+This is the only module that uses onnx-ir's private fields. A test checks that each exists.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, cast
@@ -26,6 +26,11 @@ def is_read(value: ir.Value) -> bool:
         if node.graph is not None:
             return True
     return False
+
+
+def each_use(value: ir.Value) -> Iterable[tuple[ir.Node, int]]:
+    """Without the copy that `uses` makes. No use may change meanwhile."""
+    return value._uses
 
 
 def each_reader(value: ir.Value) -> Iterator[ir.Node]:
@@ -49,6 +54,10 @@ def reader_batches(value: ir.Value) -> Iterator[list[ir.Node]]:
 def has_mark(value: ir.Value, key: str) -> bool:
     """`meta` would make a store for every value that is asked."""
     return value._metadata is not None and key in value._metadata
+
+
+def has_marks(value: ir.Value) -> bool:
+    return bool(value._metadata)
 
 
 def detach(node: ir.Node) -> None:

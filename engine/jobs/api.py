@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import storage
 from ..errors import RewriteError, UsageError
 from ..graph.backup import copy_of, take_graphs
-from ..loading.ruleset import Rules, book_of, set_of
+from ..loading.ruleset import Rules, RuleSet, book_of
 from ..pipeline.options import Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
@@ -90,7 +90,7 @@ class RewritePass(ir.passes.InPlacePass):
 
     def __init__(self, rules: Rules = "simplify") -> None:
         super().__init__()
-        self._rules = set_of(book_of(rules))
+        self._rules = RuleSet(book_of(rules))
         self.report: Report | None = None
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..loading.packs import is_pack
+from ..loading.target_names import is_shipped
 from ..pipeline.options import Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
@@ -171,7 +172,7 @@ def _failed(task: Task, error: Exception) -> FileResult:
 def _with_absolute_paths(options: Options) -> Options:
     """A worker may have another working folder."""
     target = options.target
-    if target is not None and os.path.isfile(target):
+    if target is not None and not is_shipped(target):
         target = os.path.abspath(target)
     return replace(
         options,

@@ -9,8 +9,6 @@ from onnx_rules.rules import ROOT
 
 from ..errors import UsageError
 
-_RESERVED = ("dynamic", "fuse", "lower", "simplify", "variants")
-
 
 @cache
 def _packs() -> dict[str, Path]:
@@ -42,15 +40,13 @@ def rule_files(folder: Path) -> list[Path]:
 
 
 def is_pack(spec: str | os.PathLike[str]) -> bool:
-    """Whether a user means a pack by it. Only the first packs win over a path of their name."""
-    if not isinstance(spec, str) or spec not in _packs():
-        return False
-    return spec.partition("/")[0] in _RESERVED or not os.path.exists(spec)
+    """A pack wins over a path of the same name, which is then written as `./name`."""
+    return isinstance(spec, str) and spec in _packs()
 
 
-def locate(spec: str | os.PathLike[str], as_pack: bool = False) -> tuple[list[Path], bool]:
+def locate(spec: str | os.PathLike[str]) -> tuple[list[Path], bool]:
     """The files that a pack or a path stands for, and whether they are shipped."""
-    pack = _packs()[str(spec)] if as_pack or is_pack(spec) else None
+    pack = _packs()[str(spec)] if is_pack(spec) else None
     path = pack or Path(spec)
     if os.path.isdir(path) and os.fspath(spec):
         files = rule_files(path)

@@ -71,11 +71,9 @@ def join(books: Sequence[Rulebook]) -> Rulebook:
     )
 
 
-def read(
-    spec: str | os.PathLike[str], allow_python: bool = True, as_pack: bool = False
-) -> Rulebook:
+def read(spec: str | os.PathLike[str], allow_python: bool = True) -> Rulebook:
     """A shipped pack, a `.rule` file or a folder of them."""
-    files, is_shipped = packs.locate(spec, as_pack)
+    files, is_shipped = packs.locate(spec)
     checked = shipped_file if is_shipped else _loader(allow_python).file
     books: list[Rulebook] = []
     mistakes: list[Diagnostic] = []

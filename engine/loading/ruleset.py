@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.rules import Rule
-
 from ..errors import UsageError
 from ..report import Report
 from ..rewriting.driver import Program
 from ..rewriting.match.compiler import compile_matcher
-from ..rewriting.worklist import Pass
 from . import packs
 from .rulebook import Rulebook, join, read, read_rule_text
 
@@ -32,14 +29,9 @@ class RuleInfo:
 class RuleSet:
     """Rules in order. `load` and `parse` make one."""
 
-    def __init__(
-        self,
-        rules: Iterable[Rule] = (),
-        passes: Iterable[Pass] = (),
-        warnings: Iterable[str] = (),
-    ) -> None:
-        self._book = join([Rulebook(tuple(rules), tuple(passes), tuple(warnings))])
-        self.warnings = self._book.warnings
+    def __init__(self, book: Rulebook) -> None:
+        self._book = book
+        self.warnings = book.warnings
 
     def __repr__(self) -> str:
         return f"<RuleSet of {len({info.name for info in self.describe()})} rules>"
@@ -75,18 +67,12 @@ Rules = str | os.PathLike[str] | RuleSet | Sequence[str | os.PathLike[str] | Rul
 
 def load(spec: str | os.PathLike[str], *, allow_python: bool = True) -> RuleSet:
     """Load a shipped pack, a `.rule` file or a folder of them."""
-    return set_of(read(spec, allow_python))
+    return RuleSet(read(spec, allow_python))
 
 
 def parse(text: str, *, allow_python: bool = True) -> RuleSet:
     """Load rules from text. Paths in it start at the working directory."""
-    return set_of(read_rule_text(text, "<text>", allow_python))
-
-
-def set_of(book: Rulebook) -> RuleSet:
-    rules = RuleSet(warnings=book.warnings)
-    rules._book = book
-    return rules
+    return RuleSet(read_rule_text(text, "<text>", allow_python))
 
 
 def book_of(rules: Rules) -> Rulebook:

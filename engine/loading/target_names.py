@@ -21,13 +21,12 @@ from ..backends.targets import Listing, Target
 from ..errors import UsageError
 from .rulebook import Rulebook, read
 
-_BEFORE_FILES = ("coreml", "nnapi")
 _PROVIDERS = ("cpu", "cuda", "webgpu")
-_SPEAKS_THE_LANGUAGE = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
+_RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
 
 
 def open_target(spec: str, allow_python: bool = True) -> Target:
-    """The name of one of onnxruntime's providers wins over a file, and a file over other names."""
+    """A provider or a shipped target wins over a file of its name, which is then `./name`."""
     if spec in _PROVIDERS:
         provider = Provider.open(spec)
         return Target(spec, (ProviderCheck(provider),), runner=ProviderRunner(provider))
@@ -42,11 +41,17 @@ def open_target(spec: str, allow_python: bool = True) -> Target:
     if path.suffix.lower() == ".rule":
         try:
             return _of_file(path.name, read(path, allow_python), f"include {_quoted(path)}")
-        except RuleError:
-            if _SPEAKS_THE_LANGUAGE.search(Source.read(path).text):
-                raise  # or else it is an operator list, which may have any name
+        except RuleError as error:
+            if _RULE_SYNTAX.search(Source.read(path).text):
+                raise
+            advice = f"if {path} is a list of operators, rename it to {path.with_suffix('.txt')}"
+            raise UsageError(f"{error}\n{advice}") from None
     found = read_operator_list(path)
     return Target(path.name, (found,), warnings=tuple(found.warnings), notice=found.summary)
+
+
+def is_shipped(spec: str) -> bool:
+    return spec in _PROVIDERS or bool(shipped_versions(spec))
 
 
 def _family(name: str) -> str:
@@ -55,16 +60,15 @@ def _family(name: str) -> str:
 
 def shipped_versions(spec: str) -> list[str]:
     """The shipped targets that a name may stand for, as `opencv` for `opencv4` and `opencv5`."""
-    names = () if os.path.isfile(spec) and spec not in _BEFORE_FILES else shipped_targets()
-    return [name for name in names if spec in (name, _family(name))]
+    return [name for name in shipped_targets() if spec in (name, _family(name))]
 
 
 def _shipped(names: list[str]) -> Target:
     """The one that is installed, or else the newest."""
-    books = ((name, read(f"targets/{name}", as_pack=True)) for name in reversed(names))
+    books = ((name, read(f"targets/{name}")) for name in reversed(names))
     targets = (_of_file(name, book, f'include "{name}"') for name, book in books)
     newest = next(targets)
-    if not read(f"targets/{newest.name}", as_pack=True).demands.runner:
+    if not read(f"targets/{newest.name}").demands.runner:
         return replace(
             newest, notice=f"judged on paper, and nothing was run: {_title(newest.name)}"
         )

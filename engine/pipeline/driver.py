@@ -122,7 +122,7 @@ class Course:
         return rules.program(goal, options.only, options.keep_functions)
 
     def _read_pack(self, name: str) -> Sequence[Rule]:
-        return read(name, as_pack=True).select(self._options.only, self._options.skip).rules
+        return read(name).select(self._options.only, self._options.skip).rules
 
     def _spellings(self) -> list[Rule]:
         return [*(self._target.rules if self._target else ()), *self._pack("respell")]

@@ -196,7 +196,7 @@ class Editing:
         except Decline:
             if self._opset is None or self._opset <= body.opset:
                 raise
-        goal = Goal((), None, self._opset, (), lambda name: read(name, as_pack=True).rules)
+        goal = Goal((), None, self._opset, (), lambda name: read(name).rules)
         moved = Program((), goal=goal).run(self._model)
         for stuck in moved.unreached:
             place = f"{stuck.operator} at {stuck.node}"

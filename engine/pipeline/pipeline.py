@@ -57,7 +57,7 @@ class Pipeline:
         if options.only or options.skip:
             packs = [*["lower", "simplify"] * options.has_goal, *["respell", "fuse"] * bool(target)]
             own = Rulebook(target.rules if target else ())
-            shipped = (read(name, as_pack=True) for name in packs)
+            shipped = (read(name) for name in packs)
             join([offered, own, *shipped]).check_names([*options.only, *options.skip])
         self.rules = offered.select(options.only, options.skip)
         self._target_warnings = target.warnings if target else ()

@@ -146,7 +146,8 @@ def _rules(report: Report) -> str:
             for side, boxes in (("before", sketch.before), ("after", sketch.after))
         )
         parts.append(
-            f"<details{' open' if index == 0 else ''}><summary>{title}, first at {_text(sketch.node)}"
+            f"<details{' open' if index == 0 else ''}>"
+            f"<summary>{title}, first at {_text(sketch.node)}"
             f'</summary><div class="site">{"".join(figures)}</div></details>'
         )
     return "".join(parts)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -65,7 +66,11 @@ def test_ctrl_c_stops_the_workers(make):
     make("in/b.onnx", "y = Neg(x)", width=6)
     make("in/c.onnx", "y = Neg(x)")
     command = [*COMMAND, "in", "-o", "out", "-r", "trouble.rule", "-j", "1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+    # A shell's background job ignores SIGINT, and so would the command, unlike in a terminal.
+    heeds_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=heeds_ctrl_c
+    ) as process:
         while not Path("hanging").exists():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)

@@ -5,14 +5,14 @@ PROGRAM = """
 import sys
 from onnx_rules.cli import cli
 cli(["m.onnx", "-o", "out.onnx"], standalone_mode=False)
-print("sympy" in sys.modules, "onnxscript" in sys.modules)
+print("onnxscript" in sys.modules, "onnxruntime" in sys.modules)
 import onnx_ir, sympy
 size = onnx_ir.SymbolicDim("max(n, 3)") * 2
 print(size.evaluate({"n": 5}), isinstance(sympy.Max, type))
 """
 
 
-def test_sympy_is_imported_only_when_it_is_needed(make):
+def test_simplify_imports_neither_onnxscript_nor_onnxruntime(make):
     make("m.onnx")
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True

@@ -146,11 +146,15 @@ def simplified(proto, *rules, **options):
     return Pipeline(Options(rules, **options)).run(ir.from_proto(proto)).fired
 
 
-@pytest.mark.parametrize("name", ["two_slices_as_split", "four_slices_as_split"])
+@pytest.mark.parametrize("name", ["first", "second"])
 def test_an_alias_selects_and_skips(name):
-    two = sliced([(0, 2), (2, 5)], 5)
-    assert simplified(two, "simplify", only=(name,)) == {"slices_as_split": 1}
-    assert "slices_as_split" not in simplified(two, "simplify", skip=(name,))
+    texts = (
+        "rule own:\n    Neg(x) => 0 - x\n    alias first, second",
+        "rule other: Abs(x) => Max(x, 0)",
+    )
+    both = model("g (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }")
+    assert simplified(both, texts=texts, only=(name,)) == {"own": 1}
+    assert simplified(both, texts=texts, skip=(name,)) == {"other": 1}
 
 
 def test_a_folder_brings_its_passes_wherever_it_is(tmp_path):

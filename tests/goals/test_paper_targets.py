@@ -56,7 +56,7 @@ def test_phones_take_what_onnxruntime_lists(target, file):
     if not onnxruntime.__version__.startswith("1.32."):
         pytest.skip("the target describes another version")
     listed = read_operator_list(Path(onnxruntime.__file__).parent / "tools/mobile_helpers" / file)
-    assert read(f"targets/{target}", as_pack=True).demands.operators == listed.operators
+    assert read(f"targets/{target}").demands.operators == listed.operators
 
 
 def test_files_of_the_same_names(tmp_path, monkeypatch):

@@ -5,9 +5,10 @@ import onnx_ir as ir
 import support
 
 from onnx_rules import RuleSet
+from onnx_rules.loading.rulebook import Rulebook
 from onnx_rules.passes import PASSES as ALL
 
-PASSES = RuleSet(passes=ALL.values())
+PASSES = RuleSet(Rulebook(passes=tuple(ALL.values())))
 
 
 def apply(proto):

@@ -8,7 +8,7 @@ import pytest
 import support
 
 import onnx_rules
-from onnx_rules.loading.ruleset import book_of, set_of
+from onnx_rules.loading.ruleset import RuleSet, book_of
 
 BOOK = book_of("respell")
 
@@ -18,7 +18,7 @@ def respelled(text, names, feed=None, opset=18):
     BOOK.check_names(names.split())
     rules = [replace(rule, alternative=False) for rule in BOOK.select(names.split(), ()).rules]
     before = support.model(text, opset)
-    after = onnx_rules.rewrite(before, set_of(replace(BOOK, rules=tuple(rules))))
+    after = onnx_rules.rewrite(before, RuleSet(replace(BOOK, rules=tuple(rules))))
     support.assert_equivalent(before, after, feed)
     return after
 
