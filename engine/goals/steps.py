@@ -21,7 +21,7 @@ _NODES_AROUND = 12
 def surcharge(rule: Rule) -> float:
     """Of equal ways the shortest comes first, and of inexact ones that which strays least."""
     tolerance = rule.tolerance.value if isinstance(rule.tolerance, Literal) else None
-    return 0.01 + (100 if rule.caveat else 0) + (1e6 if tolerance or 0 else 0)
+    return 0.01 + (100 if rule.caveat else 0) + 1e6 * (tolerance or 0)
 
 
 def effort(node: ir.Node, site: Site) -> float:

@@ -101,10 +101,10 @@ def test_list_and_fmt_know_target_files(rewrite):
 
 
 @pytest.mark.parametrize("name", ["targets", "respell"])
-def test_a_users_folder_keeps_its_name(name, rewrite, make):
+def test_a_folder_named_like_a_pack_is_given_as_a_path(name, rewrite, make):
     make("m.onnx", "a = Neg(x) y = Softsign(a)")
     Path(name).mkdir()
     Path(name, "mine.rule").write_text("rule mine: Neg(x) => x * -1")
     Path("chip.rule").write_text("reject Softsign")
-    done = rewrite("m.onnx", "--dry-run", "--json", "-r", name, "--target", "chip.rule")
+    done = rewrite("m.onnx", "--dry-run", "--json", "-r", f"./{name}", "--target", "chip.rule")
     assert json.loads(done.stdout)["fired"] == {"mine": 1, "softsign": 1}

@@ -66,7 +66,7 @@ def test_files_of_the_same_names(tmp_path, monkeypatch):
     assert support.op_types(onnx_rules.rewrite(model, target="mine.rule"))[0] == "Abs"
     for name in ("rknn", "nnapi"):
         Path(name).write_text("Abs, Max")
-    assert support.op_types(onnx_rules.rewrite(model, target="rknn")) == ["Abs", "Max"]
+    assert support.op_types(onnx_rules.rewrite(model, target="./rknn")) == ["Abs", "Max"]
     assert support.op_types(onnx_rules.rewrite(model, target="nnapi")) == ["Abs", "Relu"]
 
 

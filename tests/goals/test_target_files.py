@@ -142,10 +142,13 @@ def test_no_python_refuses_runners_but_the_shipped_ones(target):
     assert not Pipeline(Options(target=target('include "tract"'), allow_python=False)).warnings
 
 
-def test_an_operator_list_may_have_any_name(target, tmp_path, monkeypatch):
+def test_an_operator_list_with_a_reserved_name(target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     target("Relu Abs Add Div", "tract")
-    for path in ("tract", target("Relu, Abs, Add, Div", "list.rule")):
+    with pytest.raises(UsageError, match=r"list of operators, rename it to .*list\.txt"):
+        fitted(UNARY, target("Relu, Abs, Add, Div", "list.rule"))
+    (tmp_path / "list.rule").rename("list.txt")
+    for path in ("./tract", "list.txt"):
         assert op_types(fitted(UNARY, path)) == ["Abs", "Add", "Div", "Relu"]
 
 

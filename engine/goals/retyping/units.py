@@ -201,10 +201,8 @@ class Units(Sequence[Unit]):
         is_whole = len(graphs) == 1 + (found.name == "If") and all(map(len, graphs))
         if not (is_plain and is_whole and self._takes(found.outputs[0])):
             return "the types that its subgraph passes cannot be changed"
-        inner, skipped = (
-            graphs[0],
-            (2 if found.name == "Loop" else 0),
-        )  # the count and the condition
+        inner = graphs[0]
+        skipped = 2 if found.name == "Loop" else 0  # the count and the condition
         entering = [
             ([(node, index)], [inner.inputs[index]]) for index in range(skipped, len(inner.inputs))
         ]
