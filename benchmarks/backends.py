@@ -18,8 +18,8 @@ import numpy as np
 import onnx
 
 from onnx_rules.backends.runtime import CannotRun, Provider
+from onnx_rules.harness.tolerance import BACK_END
 from onnx_rules.loading.target_names import open_target
-from onnx_rules.search.agreement import disagreement
 
 MODELS = "ocr-cls ocr-rec magika silero-vad minilm bert-dynamo resnet50-dynamo piper".split()
 BACK_ENDS = "tract opencv openvino ncnn".split()
@@ -57,7 +57,8 @@ def runs_right(runner, path: Path, feed: dict[str, np.ndarray], expected: list) 
         actual = runner.run(path, given, SECONDS)
     except CannotRun:
         return False
-    return not disagreement([value.name for value in graph.output], expected, actual, 2e-3)
+    names = [value.name for value in graph.output]
+    return not BACK_END.with_share(2e-3).first_difference(names, expected, actual)
 
 
 def row(folder: Path, targets: dict, scratch: Path, tally: Counter) -> list[str]:

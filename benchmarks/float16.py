@@ -22,8 +22,8 @@ from onnx_rules.float16 import FLOAT, HALF
 from onnx_rules.goals.retyping import Units
 from onnx_rules.graph.backup import copy_of
 from onnx_rules.graph.traversal import model_nodes
-from onnx_rules.harness.executor import gap
 from onnx_rules.harness.stepwise import NodeExecutor
+from onnx_rules.harness.tolerance import FLOAT16
 
 MODELS = "magika ocr-cls ocr-rec silero-vad minilm bert-dynamo resnet50-dynamo smollm2-dynamo piper"
 LAYERS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -45,7 +45,7 @@ def figures(result: Path, folder: Path, runs: list) -> str:
     model = copy_of(storage.load(result).model)  # sorted, which the peer's is not
     steps = NodeExecutor(model)
     try:
-        error = max(gap(expected, steps.outputs(feed)) for feed, expected in runs)
+        error = max(FLOAT16.deviation(expected, steps.outputs(feed)) for feed, expected in runs)
     except CannotRun:
         return "does not run | | "
     halves = Units(model, HALF, FLOAT).values

@@ -113,6 +113,19 @@ class Report:
         return self.operators_after.total()
 
 
+def extend(report: Report, later: Report) -> None:
+    """Add the report of a later run on the same model."""
+    report.operators_before = report.operators_before or later.operators_before
+    report.operators_after = later.operators_after
+    report.firings += later.firings
+    report.assumptions |= later.assumptions
+    report.skipped += later.skipped
+    report.notices += [notice for notice in later.notices if notice not in report.notices]
+    report.unreached, report.undecided = later.unreached, later.undecided
+    report.float16 = later.float16 or report.float16
+    report._sketches = later._sketches | report._sketches
+
+
 def plain(text: object) -> str:
     """`text` on one line, with whatever a terminal or a browser would act on spelled out."""
     line = str(text)

@@ -15,13 +15,13 @@ from onnx_rules.dsl.source import Source
 from ..errors import UsageError
 from ..graph.body import Body
 from ..phrases import counted
+from ..rewriting.objection import Objection
 from .lists.documents import Passage, Table, outline
 from .lists.entries import Entry, Part, some
 from .lists.lines import read_lines
 from .lists.prose import read_prose
 from .lists.tables import read_table
 from .lists.words import Operator, is_known, is_standard, operator
-from .objection import Objection
 
 _HAS_TABLES = re.compile(r"^(?![ \t]*#).*(\||<table\b)", re.M | re.I)
 _HAS_MARKUP = re.compile(r"^(#+|[-*+]) |<(ul|ol|p)>", re.M)

@@ -9,7 +9,7 @@ from ..graph.body import Body
 from ..graph.traversal import subgraphs
 from ..operators.numbers import type_name
 from ..operators.shapes import Fact, dims
-from .objection import Objection
+from ..rewriting.objection import Objection
 from .runtime import Provider
 
 _KEPT_ELEMENTS = 64  # a kernel may need small inputs such as axes to be constant

@@ -13,7 +13,7 @@ from ..operators.decline import Cause, Decline
 from ..rewriting.draft import check_match
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.match.matching import Bindings, Match, Matching, Miss
-from .objection import Objection
+from ..rewriting.objection import Objection
 
 
 class Rejections:

@@ -10,7 +10,7 @@ from onnx_rules.dsl.rules import Rule
 
 from ..errors import UsageError
 from ..graph.body import Body
-from .objection import NodeCheck, Objection
+from ..rewriting.objection import NodeCheck, Objection
 from .rejections import Rejections
 from .runners import Runner
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Array, arrays_in, converted, floating
+from ..harness.difference import Difference, compare, compare_all, excess_of
 from ..harness.interpreter import Kernel
 from ..harness.kernels import KernelRunner, Undefined, by_reference, described
 from ..harness.perturbation import approximation, distance
 from ..harness.snapshot import Step
-from ..harness.tolerance import Difference, compare, compare_all, excess_of
 from ..operators import Trait, having
 from . import extremes, perturbing
 from .perturbing import unit

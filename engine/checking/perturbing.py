@@ -14,11 +14,11 @@ import numpy as np
 from ..backends.runtime import CannotRun
 from ..harness import random_values
 from ..harness.arrays import converted, floating, is_float, wide
+from ..harness.difference import compare
 from ..harness.interpreter import Kernel
 from ..harness.kernels import KernelRunner, NoKernel, by_reference
 from ..harness.perturbation import distance, limits, moved
 from ..harness.snapshot import Step
-from ..harness.tolerance import compare
 from ..operators import Trait
 from .plan import Trace
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..backends.runtime import CannotRun, Provider
 from ..harness.arrays import arrays_in
+from ..harness.difference import compare
 from ..harness.fallback import CpuFallback
 from ..harness.kernels import KernelRunner, described
-from ..harness.tolerance import compare
 from . import extremes
 from .judge import EquivalenceJudge
 from .plan import Trace

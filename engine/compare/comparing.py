@@ -10,13 +10,12 @@ import onnx_ir as ir
 from ..backends.runtime import CannotRun, Provider, release
 from ..graph.body import opsets_of
 from ..graph.traversal import count_operators, model_nodes
-from ..harness import executor
 from ..harness.arrays import Values
+from ..harness.tolerance import TWO_MODELS, Tolerance
 from ..storage import model_digest
 from .divergence import first_divergence
 from .feeding import generated_feeds, given_feeds
 from .interface import Pairs, pair_interfaces
-from .judging import difference
 from .outcome import ComparisonResult, OutputResult
 from .sides import Side
 
@@ -31,84 +30,83 @@ def compare_models(
     tolerance: float | None = None,
 ) -> ComparisonResult:
     """The first is the reference. Neither is changed."""
-    outcome = ComparisonResult(
+    result = ComparisonResult(
         (count_operators(model_nodes(first)), count_operators(model_nodes(second)))
     )
     opened = Provider.open(provider)
-    a, b = Side("A", first, opened, outcome.notes), Side("B", second, opened, outcome.notes)
+    a, b = Side("A", first, opened, result.notes), Side("B", second, opened, result.notes)
     opsets = [opsets_of(side.model.graph) for side in (a, b)]
     for domain in sorted(opsets[0].keys() & opsets[1].keys()):
         if (mine := opsets[0][domain]) != (theirs := opsets[1][domain]):
-            outcome.notes.append(f"A has opset {mine}{domain and f' of {domain}'}, and B {theirs}")
-    if a.steps.is_random or b.steps.is_random:
-        if sorted(a.steps.drawn) == sorted(b.steps.drawn):
-            b.steps.drawn = a.steps.drawn
-        outcome.notes.append("the random operators of both were made to draw the same numbers")
+            result.notes.append(f"A has opset {mine}{domain and f' of {domain}'}, and B {theirs}")
+    if a.executor.nodes.is_random or b.executor.nodes.is_random:
+        if sorted(a.executor.nodes.drawn) == sorted(b.executor.nodes.drawn):
+            b.executor.nodes.drawn = a.executor.nodes.drawn
+        result.notes.append("the random operators of both were made to draw the same numbers")
     try:
-        _compare_outputs(a, b, inputs, tolerance, outcome)
+        _compare_outputs(a, b, inputs, TWO_MODELS.with_share(tolerance), result)
     finally:
         release()
-    if outcome.obstacle and model_digest(first) == model_digest(second):
-        outcome.notes.append(f"nothing was run, as {outcome.obstacle}")
-        outcome.obstacle = None
-    return outcome
+    if result.obstacle and model_digest(first) == model_digest(second):
+        result.notes.append(f"nothing was run, as {result.obstacle}")
+        result.obstacle = None
+    return result
 
 
 def _compare_outputs(
-    a: Side, b: Side, path: str | None, tolerance: float | None, outcome: ComparisonResult
+    a: Side, b: Side, path: str | None, tolerance: Tolerance, result: ComparisonResult
 ) -> None:
-    inputs, outputs = pair_interfaces(a.model.graph, b.model.graph, outcome)
+    inputs, outputs = pair_interfaces(a.model.graph, b.model.graph, result)
     given = None if path is None else given_feeds(path, a.model.graph, b.model.graph, inputs)
     if not outputs:
-        outcome.obstacle = "they share no output"
+        result.obstacle = "they share no output"
         return
-    a.load()
     if a.fault:
-        b.load()
         if b.fault:
-            outcome.obstacle = f"neither loads. A: {a.fault}. B: {b.fault}"
+            result.obstacle = f"neither loads. A: {a.fault}. B: {b.fault}"
         else:
-            outcome.failure = f"B loads and A does not: {a.fault}"
+            result.failure = f"B loads and A does not: {a.fault}"
         return
     try:
         for_a, for_b, memory = (
             ([given[0]], [given[1]], None) if given else generated_feeds(a, b, inputs)
         )
     except CannotRun as error:
-        outcome.obstacle = str(error)
+        result.obstacle = str(error)
         return
     origin = "the given inputs" if given else f"{len(for_a)} sets of generated inputs"
-    outcome.inputs = f"{origin}, on {a.provider.name} ({a.provider.device})"
+    result.inputs = f"{origin}, on {a.provider.name} ({a.provider.device})"
     expected = a.outputs(for_a, memory)
-    b.load()
     if b.fault:
-        outcome.failure = f"A loads and B does not: {b.fault}"
+        result.failure = f"A loads and B does not: {b.fault}"
         return
     actual = b.outputs(for_b, memory)
-    for side in (side for side in (a, b) if side.doubt):
-        if side.steps.is_random:
-            outcome.obstacle = f"the random draws cannot be fixed: {side.doubt}"
+    for side in (side for side in (a, b) if side.limitation):
+        if side.executor.nodes.is_random:
+            result.obstacle = f"the random draws cannot be fixed: {side.limitation}"
             return
-        outcome.notes.append(f"an overflow in float16 may be hidden, as {side.doubt}")
+        result.notes.append(f"an overflow in float16 may be hidden, as {side.limitation}")
     runs = zip(zip(for_a, for_b, strict=True), expected, actual, strict=True)
     found: dict[ir.Value, list[tuple[float, str | None]]] = {one: [] for one, _ in outputs}
     first: tuple[_Feeds, list[ir.Value] | None] | None = None
     for feeds, want, got in runs:
         if isinstance(want, CannotRun) and isinstance(got, CannotRun):
-            outcome.obstacle = f"neither runs on {origin}. A: {want}. B: {got}"
+            result.obstacle = f"neither runs on {origin}. A: {want}. B: {got}"
         elif isinstance(want, CannotRun):
-            outcome.failure = outcome.failure or f"B runs on {origin} and A does not: {want}"
+            result.failure = result.failure or f"B runs on {origin} and A does not: {want}"
         elif isinstance(got, CannotRun):
-            outcome.failure = outcome.failure or f"A runs on {origin} and B does not: {got}"
+            result.failure = result.failure or f"A runs on {origin} and B does not: {got}"
             first = first or (feeds, None)
         else:
             for value, (one, other) in _results(a, b, outputs, want, got).items():
-                found[value].append((executor.gap(one, other), difference(one, other, tolerance)))
+                found[value].append(
+                    (tolerance.deviation(one, other), tolerance.difference(one, other))
+                )
             if wrong := [value for value, results in found.items() if results[-1][1]]:
                 first = first or (feeds, wrong)
-    outcome.outputs = [_output(value, results) for value, results in found.items() if results]
+    result.outputs = [_output(value, results) for value, results in found.items() if results]
     if first:
-        outcome.parting = first_divergence(a, b, *first, tolerance)
+        result.parting = first_divergence(a, b, *first, tolerance)
 
 
 def _results(

@@ -16,8 +16,8 @@ from ..harness.arrays import Values
 from ..harness.interpreter import Environment
 from ..harness.snapshot import NodeSnapshot
 from ..harness.stepwise import NodeExecutor
+from ..harness.tolerance import Tolerance
 from ..storage import digest
-from .judging import difference
 from .outcome import Divergence
 from .sides import Side
 
@@ -31,7 +31,7 @@ class _Watch(NodeExecutor):
 
     def __init__(self, side: Side, see: Callable[[_Visit, ir.Value, Any], None]) -> None:
         super().__init__(side.model, side.provider.name)
-        self.drawn, self._see = side.steps.drawn, see
+        self.drawn, self._see = side.executor.nodes.drawn, see
         self._nodes, self._visits = set(all_nodes(side.model.graph)), Counter[str]()
 
     def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
@@ -48,7 +48,7 @@ def first_divergence(
     b: Side,
     feeds: tuple[Values, Values],
     wrong: Iterable[ir.Value] | None,
-    tolerance: float | None,
+    tolerance: Tolerance,
 ) -> Divergence | None:
     """`wrong` are outputs of A; None if B fails to give any."""
     shared = {value.name for node in all_nodes(b.model.graph) for value in node.outputs}
@@ -64,7 +64,7 @@ def first_divergence(
         if visit in held:
             value, expected = held.pop(visit)
             compared.add(value)
-            if how := difference(expected, data, tolerance):
+            if how := tolerance.difference(expected, data):
                 differing[visit] = value, other, how
 
     with suppress(CannotRun):

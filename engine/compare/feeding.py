@@ -12,13 +12,11 @@ from ..backends.runtime import CannotRun
 from ..errors import UsageError
 from ..harness.arrays import Values
 from ..harness.inputs import feeds
-from ..harness.inputs.branches import branches_of
-from ..harness.inputs.generator import SampleGenerator
-from ..harness.inputs.piece_inputs import ORDINARY
+from ..harness.reference import Reference
 from .interface import Pairs, fed
 from .sides import Side
 
-_MOST_AIMED = 16
+_MOST_DIRECTED = 16
 
 
 def given_feeds(path: str, a: ir.Graph, b: ir.Graph, pairs: Pairs) -> tuple[Values, Values]:
@@ -54,26 +52,22 @@ def generated_feeds(
 def _generated(
     leader: Side, partner: dict[ir.Value, ir.Value]
 ) -> tuple[list[Values], list[Values], int | None]:
-    model = leader.model
     renamed = [ir.Value(name=v.name, type=p.type, shape=p.shape) for v, p in partner.items()]
-    inputs = feeds.shared_inputs(model.graph, ir.Graph(renamed, [], nodes=[]))
-    if inputs is None:
+    reference = Reference(leader.executor, also_for=ir.Graph(renamed, [], nodes=[]))
+    if reference.inputs is None:
         raise CannotRun("they take inputs of different sizes")
-    maker = SampleGenerator(model, inputs, leader.load())
     try:
-        cases = maker.usual(ORDINARY)
+        samples = [*reference.samples(), *islice(reference.directed(), _MOST_DIRECTED)]
     except CannotRun as error:
         raise CannotRun(
             f"{leader.letter} does not run on generated inputs (give --inputs): {error}"
         ) from None
-    branches = branches_of(model, leader.steps.block)
-    cases += islice(maker.aimed(list(cases), ORDINARY, branches, ()), _MOST_AIMED)
-    own, others = [case.feed for case in cases], []
+    own, others = [sample.feed for sample in samples], []
     for feed in own:
         others.append({str(p.name): _like(feed[str(v.name)], p) for v, p in partner.items()})
         # Back again, so that both get the numbers that the narrower type holds.
         feed.update({str(v.name): _like(others[-1][str(p.name)], v) for v, p in partner.items()})
-    return own, others, cases[0].memory
+    return own, others, samples[0].memory
 
 
 @np.errstate(all="ignore")

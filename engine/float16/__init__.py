@@ -1,6 +1,6 @@
-"""`--float16`: converts what can bear it, and measures the result in true float16."""
+"""`--float16`: converts what tolerates it, and measures the result in true float16."""
 
-from .conversion import Conversion, Veto, objections
-from .limits import FLOAT, HALF, TOLERANCE
+from .conversion import Conversion, Veto
+from .limits import FLOAT, HALF
 
-__all__ = ["FLOAT", "HALF", "TOLERANCE", "Conversion", "Veto", "objections"]
+__all__ = ["FLOAT", "HALF", "Conversion", "Veto"]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
 from .. import progress
 from ..backends.runtime import CannotRun
+from ..deadline import Deadline
 from ..errors import GoalError
 from ..goals.retyping import Unit, Units, retype
 from ..goals.retyping.editing import converted
@@ -17,10 +17,12 @@ from ..graph.backup import copy_of
 from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.traversal import label, operator_name
-from ..harness import executor
+from ..harness.arrays import Values
 from ..harness.inputs.generator import Sample
 from ..harness.stepwise import NodeExecutor, NodeFails
+from ..harness.tolerance import FLOAT16
 from ..report import Float16, Kept
+from ..rewriting.objection import Objection
 from .attribution import ErrorAttribution
 from .exclusions import Exclusions
 from .limits import FLOAT, HALF
@@ -29,7 +31,7 @@ from .samples import surveyed
 from .selection import Selection
 
 #: What a goal has against a node of the result.
-Veto = Callable[[ir.Node, Body], str | None]
+Veto = Callable[[ir.Node, Body], Objection | None]
 
 _ROWS_ARE_OPEN = "assumes that no row of an Attention's mask is fully masked"
 _RUNS = 64  # in the search for what to keep,
@@ -38,23 +40,26 @@ _BYTES_IN_ALL = 1 << 34  # or fewer, if their nodes would read more than this
 
 
 class Conversion:
-    """The model stays as it is. `run` gives its conversion."""
+    """The model stays as it is. `run` gives its conversion. Making one raises `CannotRun`."""
 
     def __init__(
         self,
         model: ir.Model,
-        inputs: str | Mapping[str, Any] | None,
+        feeds: Sequence[Values],
+        are_given: bool,
         tolerance: float,
         declared: FindRecord,
         veto: Veto | None,
+        deadline: Deadline,
     ) -> None:
         self._model, self._tolerance, self._declared, self._veto = model, tolerance, declared, veto
+        self._deadline = deadline
         self._units = Units(model, FLOAT, HALF, declared)
         survey = RangeSurvey(model)
-        self.cases = surveyed(model, survey, inputs)
-        self._work = survey.work // len(self.cases)
-        self._origin = "generated inputs" if inputs is None else "the given inputs"
-        if inputs is not None and self.cases[1:]:
+        self.samples = surveyed(model, survey, feeds, are_given)
+        self._work = survey.work // len(self.samples)
+        self._origin = "the given inputs" if are_given else "generated inputs"
+        if are_given and len(self.samples) > len(feeds):
             self._origin += ", and generated ones for the subgraphs that those do not enter"
         exclusions = Exclusions(self._units, survey)
         self._reasons, self._peaks = exclusions.reasons, exclusions.constants
@@ -67,6 +72,7 @@ class Conversion:
         """The result, the nodes that were converted, and the account. Raises `GoalError`."""
         attribution, tolerance, least = None, self._tolerance, math.inf
         while True:
+            self._deadline.check()
             selection = Selection(self._units, self._peaks, self._reasons, self._exact)
             if attribution and not selection.converts:
                 raise GoalError(_nothing_helps(tolerance, least, self._origin))
@@ -78,7 +84,7 @@ class Conversion:
             if deviation <= tolerance:
                 self.assumption = _ROWS_ARE_OPEN if self._masked & selection.chosen else ""
                 names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
-                return result, names, self._account(selection, deviation)
+                return result, names, self._summary(selection, deviation)
             least = min(least, deviation)
             progress.tell(f"in float16 the outputs are off by {deviation:.1e}; looking for why")
             attribution = attribution or self._attribution(selection, deviations)
@@ -106,13 +112,13 @@ class Conversion:
 
     def _measured(self, result: ir.Model, nodes: Mapping[ir.Node, Unit]) -> list[float] | None:
         """The deviation in each case; None if nodes were found that cannot be float16 at all."""
-        found = objections(result, self._veto, self._declared) if self._veto else ()
+        found = _objections(result, self._veto, self._declared) if self._veto else ()
         refused = {nodes[node]: f"in float16, {reason}" for node, reason in found if node in nodes}
         if not refused:
             run, deviations = NodeExecutor(result), []
-            for case in self.cases:
+            for sample in self.samples:
                 try:
-                    deviations.append(executor.gap(case.expected, run.outputs(case.feed)))
+                    deviations.append(FLOAT16.deviation(sample.expected, run.outputs(sample.feed)))
                 except NodeFails as failure:
                     if failure.node not in nodes or not failure.lacks_kernel:
                         deviations.append(math.inf)
@@ -128,24 +134,25 @@ class Conversion:
     def _attribution(self, selection: Selection, deviations: Sequence[float]) -> ErrorAttribution:
         run = RoundedRun(self._model)
         # Cases that are well within the tolerance have little to say, and take as long.
-        pairs = zip(self.cases, deviations, strict=True)
-        cases = [case for case, deviation in pairs if deviation > self._tolerance / 2]
+        pairs = zip(self.samples, deviations, strict=True)
+        samples = [sample for sample, deviation in pairs if deviation > self._tolerance / 2]
 
-        def error(units: Sequence[Unit], case: Sample) -> float:
+        def error(units: Sequence[Unit], sample: Sample) -> float:
+            self._deadline.check()
             run.rounding = selection.rounding(units)
             try:
-                return executor.gap(case.expected, run.outputs(case.feed))
+                return FLOAT16.deviation(sample.expected, run.outputs(sample.feed))
             except CannotRun:  # as when a size was rounded
                 return math.inf
 
-        runs = _BYTES_IN_ALL // (len(cases) * self._work + 1)
+        runs = _BYTES_IN_ALL // (len(samples) * self._work + 1)
         return ErrorAttribution(
             selection.costs(),
-            lambda units: max(error(units, case) for case in cases),
+            lambda units: max(error(units, sample) for sample in samples),
             min(max(runs, _FEWEST_RUNS), _RUNS),
         )
 
-    def _account(self, selection: Selection, deviation: float) -> Float16:
+    def _summary(self, selection: Selection, deviation: float) -> Float16:
         reasons = dict(self._units.obstacles)
         for unit in self._units:
             if unit not in selection.chosen and not unit.is_junction:
@@ -154,11 +161,11 @@ class Conversion:
         return Float16(deviation, self._tolerance, self._origin, kept)
 
 
-def objections(model: ir.Model, veto: Veto, declared: FindRecord) -> Iterator[tuple[ir.Node, str]]:
+def _objections(model: ir.Model, veto: Veto, declared: FindRecord) -> Iterator[tuple[ir.Node, str]]:
     for body in Units(model, HALF, FLOAT, declared).bodies:
         for node in body.nodes():
-            if reason := veto(node, body):
-                yield node, reason
+            if objection := veto(node, body):
+                yield node, objection.reason
 
 
 def _kind(node: ir.Node) -> object:

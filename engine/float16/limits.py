@@ -7,7 +7,6 @@ from ..harness.arrays import Array
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
-TOLERANCE = 1e-2
 #: A quarter of the largest number, since other inputs give larger values than the samples do.
 HUGE = float(np.finfo(np.float16).max) / 4
 #: Below this a number loses digits, and some devices take it for 0.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..backends.objection import Objection
 from ..backends.targets import Target
+from ..deadline import NO_DEADLINE, Deadline
 from ..errors import GoalError
 from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
@@ -17,16 +18,20 @@ from ..graph.traversal import is_used, label, operator_name, readers
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
 from ..report import Unreached
+from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter, RunState
 from .moving import awaits_move, begin_move, check_opset, respell
-from .planner import Planner
+from .planner import NoLowering, Planner
 from .tiers import Tiers
 from .unwanted import dotted
 
 
+@dataclass(frozen=True)
 class Advised(Unreached):
-    """Only a target file stands in the way, and its back end has the last word."""
+    """Only a target file objects to the node. A run on its back end has the last word."""
+
+    has_candidates: bool  # whether any lowering rule matched it
 
 
 class Goal:
@@ -37,9 +42,10 @@ class Goal:
         opset: int | None,
         own_rules: Sequence[Rule],
         pack: Callable[[str], Sequence[Rule]],
+        deadline: Deadline = NO_DEADLINE,
     ) -> None:
         """`own_rules` are the user's; `pack` gives a shipped pack when one is needed."""
-        self._target = target
+        self._target, self._deadline = target, deadline
         self._opset = opset
         self._moves = False  # the model at hand
         self._without = frozenset(map(dotted, without))
@@ -84,12 +90,16 @@ class Goal:
             if objection and not _remove_trivially(node, rewriter, plain):
                 try:
                     stack += self._planner.lower(node, objection)
-                except Decline as decline:
+                except NoLowering as decline:
                     reason = f"{objection.reason}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
-                    kind = Advised if self._is_advice(node) else Unreached
-                    rewriter.run.unreached[node] = kind(operator_name(node), label(node), reason)
+                    missed = operator_name(node), label(node), reason
+                    rewriter.run.unreached[node] = (
+                        Advised(*missed, decline.has_candidates)
+                        if self._is_advisory(node)
+                        else Unreached(*missed)
+                    )
         if len(firings) > count:
             return True
         self._planner = None  # it holds the model
@@ -126,9 +136,10 @@ class Goal:
             return Objection("it is to be removed")
         if self._target is None or not is_judged(node, body):
             return None
+        self._deadline.check()  # the planner asks about every node that it considers
         return self._target.objection(node, body)
 
-    def _is_advice(self, node: ir.Node) -> bool:
+    def _is_advisory(self, node: ir.Node) -> bool:
         is_firm = awaits_move(node) or self._is_unwanted(node.domain, node.op_type)
         return not is_firm and self._target is not None and self._target.is_advisory
 

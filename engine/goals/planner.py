@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..backends.objection import Objection
 from ..graph.traversal import all_nodes, operator_name, readers, release
 from ..operators.decline import Cause, Decline
 from ..rewriting.match.index import RuleIndex
+from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter
 from . import steps
@@ -25,9 +25,17 @@ _DRAFTS_PER_WAY, _NODES_A_DRAFT = 250, 4  # where ways are weighed, each gets a 
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on
 _NODES_AHEAD = 12  # how far behind a node a formula that holds it may end
 
-NO_RULE = "no rule lowers it"
 
 _Used = frozenset[Rule]
+
+
+class NoLowering(Decline):
+    """No chain of rules leads from a node to nodes that the goal admits."""
+
+    def __init__(self, reasons: Sequence[str]) -> None:
+        super().__init__(Cause.GOAL, "; ".join(reasons) or "no rule lowers it")
+        #: Whether some rule matched the node, and failed for a reason that may go away.
+        self.has_candidates = bool(reasons)
 
 
 @dataclass(frozen=True)
@@ -85,13 +93,13 @@ class Planner:
         # The rules that led to a node. Planning it without them could lead back.
         self._ancestry: dict[ir.Node, _Used] = {}
         self._drafts = 0
-        self._stuck: dict[ir.Node, tuple[object, str]] = {}  # in which surroundings, and why
+        self._stuck: dict[ir.Node, tuple[object, list[str]]] = {}  # in which surroundings, and why
 
     def lower(self, node: ir.Node, objection: Objection) -> list[ir.Node]:
         """Take the first step of a way, and return the new nodes. Declines if there is none."""
         around = steps.surroundings(node, self.rewriter.body)
         if node in self._stuck and self._stuck[node][0] == around:
-            raise Decline(Cause.GOAL, self._stuck[node][1])
+            raise NoLowering(self._stuck[node][1])
         reasons: list[str] = []
         site = self._plan(lambda tier: self._first_steps(node, objection, tier, reasons), reasons)
         if site:
@@ -110,9 +118,9 @@ class Planner:
         ):
             if site := self._plan(partial(self._opening, loop), []):
                 return self._apply(site)
-        why = "; ".join(list(dict.fromkeys(reasons))[:3]) or NO_RULE
+        why = list(dict.fromkeys(reasons))[:3]
         self._stuck[node] = around, why
-        raise Decline(Cause.GOAL, why)
+        raise NoLowering(why)
 
     def _absorbing(self, node: ir.Node, objection: Objection, user: ir.Node) -> Site | None:
         """Or, for a rejected value, one that reads it through a seam, which can absorb it next."""

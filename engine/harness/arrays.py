@@ -29,6 +29,12 @@ def arrays_in(value: Any) -> list[Array]:
     return [] if value is None else [np.asarray(value)]
 
 
+def is_all_nan(outputs: list[Any]) -> bool:
+    """Whether the outputs hold floats, all of them NaN, and nothing else."""
+    arrays = [array for array in arrays_in(outputs) if array.size]
+    return bool(arrays) and all(is_float(a.dtype) and np.isnan(a).all() for a in arrays)
+
+
 def converted(dtype: type, values: list[Any]) -> list[Any]:
     """The values, with the floats among them in another type."""
     return [value.astype(dtype) if floating(value) else value for value in values]

@@ -11,6 +11,8 @@ from .arrays import Array, is_float
 from .perturbation import limits
 
 Interval = tuple[float, float]
+#: Where generated floats lie, unless something speaks against it.
+ORDINARY: Interval = (-3.0, 3.0)
 
 _INF, _NAN = float("inf"), float("nan")
 

@@ -5,7 +5,7 @@ A copy refers to the graph's own `ir.Value`s, by identity alone, and does not co
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -96,6 +96,15 @@ class GraphSnapshot:
         own = {*self.inputs, *(value for op in self.ops for value in op.outputs)}
         read = (*(value for op in self.ops for value in op.reads), *self.outputs)
         return [value for value in dict.fromkeys(read) if value not in own]
+
+    def last_uses(self, kept: Container[ir.Value] = ()) -> dict[NodeSnapshot, list[ir.Value]]:
+        """For each node, the values that can be dropped once it has run."""
+        last_reader = {value: op for op in self.ops for value in op.reads}
+        found: dict[NodeSnapshot, list[ir.Value]] = {}
+        for value in last_reader.keys() - set(self.outputs):
+            if value not in kept:
+                found.setdefault(last_reader[value], []).append(value)
+        return found
 
 
 class Snapshotter:

@@ -45,10 +45,7 @@ class NodeExecutor(Interpreter):
         )
         self._compute = cpu.run if provider == "cpu" else CpuFallback(there, cpu, NoKernel)
         self._draws: Counter[int] = Counter()
-        last_use = {value: op for op in self.block.ops for value in op.reads}
-        self._ends: dict[NodeSnapshot, list[ir.Value]] = {}
-        for value in last_use.keys() - set(self.block.outputs):
-            self._ends.setdefault(last_use[value], []).append(value)
+        self._ends = self.block.last_uses()
 
     def outputs(self, feed: Values) -> list[Any]:
         self._draws.clear()

@@ -2,21 +2,20 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
-import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike, DTypeLike
 
 from .. import errors, progress, storage
 from ..errors import ModelError, RewriteError, UsageError
 from ..loading.packs import is_pack
 from ..loading.target_names import is_shipped
-from ..pipeline.options import Options
+from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
 from .batch_plan import StrPath, Task, plan, plan_others
@@ -42,36 +41,18 @@ def rewrite_files(
     output: StrPath | None = None,
     *,
     rules: StrPath | Sequence[StrPath] = (),
-    without: str | Sequence[str] = (),
-    target: StrPath | None = None,
-    opset: int | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    freeze: Mapping[str, ArrayLike] | None = None,
-    freeze_weights: bool = False,
-    start_at: str | Sequence[str] = (),
-    end_at: str | Sequence[str] = (),
-    expose: str | Sequence[str] = (),
-    append: str | Sequence[str] | Mapping[str, str] = (),
-    retype: Mapping[str, DTypeLike | int] | None = None,
-    rename: Mapping[str, str] | None = None,
-    float16: bool = False,
-    int32: bool = False,
-    verify: bool = False,
-    provider: str = "cpu",
-    inputs: StrPath | Mapping[str, np.ndarray] | None = None,
-    tolerance: float | None = None,
-    time_limit: float = Options.time_limit,
     copy_others: bool = False,
     in_place: bool = False,
     dry_run: bool = False,
     executor: Executor | None = None,
+    **keywords: Unpack[Keywords],
 ) -> list[FileResult]:
     """Rewrite model files and folders of them into `output`; one result a model, in order.
 
     `rules` are packs and paths. The workers of `executor` must see the same files as the caller.
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
-    options = Options.of_call(locals(), _strings(rules))
+    options = Options.of_call(keywords, _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(options)) as pipeline:

@@ -75,12 +75,12 @@ def parse(text: str, *, allow_python: bool = True) -> RuleSet:
     return RuleSet(read_rule_text(text, "<text>", allow_python))
 
 
-def book_of(rules: Rules) -> Rulebook:
+def book_of(rules: Rules, allow_python: bool = True) -> Rulebook:
     """What a caller of the library means by `rules`."""
     if isinstance(rules, RuleSet):
         return rules._book
     if isinstance(rules, str | os.PathLike):
-        return read(rules)
+        return read(rules, allow_python)
     if isinstance(rules, Sequence) and not isinstance(rules, bytes):
-        return join([book_of(part) for part in rules])
+        return join([book_of(part, allow_python) for part in rules])
     raise UsageError(f"rules are a pack, a path, a RuleSet or a list, not a {type(rules).__name__}")

@@ -2,96 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
 
-import onnx_ir as ir
-
-from ..backends import runtime
-from ..backends.runtime import CannotRun, Provider
-from ..goals.interface.naming import listed
+from ..backends.runtime import CannotRun, release
 from ..goals.interface.request import InterfaceEdit
 from ..harness.arrays import Values
-from ..harness.executor import Loaded
-from ..harness.inputs import feeds
-from ..harness.inputs.generator import SampleGenerator
-from ..harness.inputs.piece_inputs import ORDINARY
-from ..report import Verification
+from ..harness.executor import Executor
+from ..harness.inputs.feeds import Given
+from ..harness.reference import Reference
 from ..verify.interface import SharedParts
+from .evidence import InterfaceCompared
 from .options import Options
 
 
-@dataclass
-class Checked:
-    feed: Values | None = None  # for the edited model
-    findings: list[str] = field(default_factory=list)
-    is_sure: bool = True
-
-    def added_to(self, verification: Verification) -> Verification:
-        """`verification` is of the rewrites that came after the edits."""
-        return replace(
-            verification,
-            summary="; ".join([verification.summary, *self.findings]),
-            verdict=verification.verdict if self.is_sure else "inconclusive",
-        )
-
-
 def check(
-    edits: Sequence[InterfaceEdit], options: Options, given: str | Mapping[str, Any] | None
-) -> Checked:
-    """Raises `VerificationError` if an edited model differs from the one before it."""
-    stages = [SharedParts(edit, options.provider) for edit in edits]
-    checked = Checked(None if given is None else stages[0].read(given))
-    tried = [] if checked.feed is None else [checked.feed]
+    edits: Sequence[InterfaceEdit], options: Options, given: Given | None
+) -> tuple[Values | None, InterfaceCompared]:
+    """Return the inputs for the edited model, if there are any, and what was compared.
+
+    Raises `VerificationError` if an edited model differs from the one before it.
+    """
+    steps = [SharedParts(edit, options.provider) for edit in edits]
+    compared = InterfaceCompared(steps[0].shared, steps[0].new)
+    feed = None if given is None else steps[0].read(given)
+    tried = [] if feed is None else [feed]
     try:
-        for stage in stages:
-            if checked.feed is not None:
-                checked.feed = stage.carry(checked.feed)
-            tried = _compare(stage, tried, options, checked) if options.verify else []
-        if options.verify and checked.is_sure:
-            _conclude(stages, checked)
-        guesses_less = bool(options.start_at or options.rename)  # the inputs' names were its clues
-        if (
-            given is None
-            and tried
-            and guesses_less
-            and not (options.shapes or _takes_any(edits[-1].after))
-        ):
-            checked.feed = tried[0]
-            checked.findings.append("the inputs were given by a run of the original")
+        for step in steps:
+            feed = None if feed is None else step.carry(feed)
+            tried = _compare(step, tried, options.tolerance, compared) if options.verify else []
+        # The generator goes by the inputs' names, and these edits have changed them.
+        has_new_names = bool(options.start_at or options.rename) and not options.shapes
+        if given is None and tried and has_new_names:
+            compared.inputs_from_original = not Reference(Executor(edits[-1].after)).runs
     finally:
-        runtime.release()
-    return checked
+        release()
+    return tried[0] if compared.inputs_from_original else feed, compared
 
 
 def _compare(
-    stage: SharedParts, tried: list[Values], options: Options, checked: Checked
+    step: SharedParts, tried: list[Values], tolerance: float | None, compared: InterfaceCompared
 ) -> list[Values]:
     """Inputs at the sizes of `--shape` may not fit the original, so generated ones follow."""
-    for some in (tried, []) if tried else ([],):
+    for feeds in (tried, []) if tried else ([],):
         try:
-            return stage.compare(some, options.tolerance)
+            return step.compare(feeds, tolerance)
         except CannotRun as error:
             obstacle = str(error)
-    checked.is_sure = False
-    checked.findings.append(f"the new interface was not compared, as {obstacle}")
+    compared.obstacles = [*compared.obstacles, obstacle]
     return []
-
-
-def _conclude(stages: Sequence[SharedParts], checked: Checked) -> None:
-    if count := len(stages[0].shared):
-        outputs = f"{count} output{'s' * (count > 1)}"
-        checked.findings.append(f"the new interface gives the original's values in {outputs}")
-    if stages[0].new:
-        checked.findings.append(f"the original has nothing to hold {listed(stages[0].new)} to")
-
-
-def _takes_any(model: ir.Model) -> bool:
-    """Whether the model runs on inputs that are generated for it alone."""
-    try:
-        inputs = feeds.shared_inputs(model.graph, model.graph) or []
-        SampleGenerator(model, inputs, Loaded(model, Provider.open("cpu"))).usual(ORDINARY)
-    except CannotRun:
-        return False
-    return True

@@ -2,14 +2,46 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from ..errors import UsageError
 
 _LONGEST_SEARCH = 1_000_000
+
+_Names = str | Sequence[str]
+_Path = str | os.PathLike[str]
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Options` in the forms in which `rewrite` and `rewrite_files` take them."""
+
+    only: _Names
+    skip: _Names
+    keep_functions: bool
+    allow_python: bool
+    without: _Names
+    target: _Path | None
+    opset: int | None
+    shapes: Mapping[str, Sequence[int | str]] | None
+    freeze: Mapping[str, Any] | None
+    freeze_weights: bool
+    start_at: _Names
+    end_at: _Names
+    expose: _Names
+    append: _Names | Mapping[str, str]
+    retype: Mapping[str, Any] | None
+    rename: Mapping[str, str] | None
+    float16: bool
+    int32: bool
+    allow_partial: bool
+    time_limit: float
+    verify: bool
+    provider: str
+    inputs: _Path | Mapping[str, Any] | None
+    tolerance: float | None
 
 
 @dataclass(frozen=True)
@@ -58,17 +90,19 @@ class Options:
             raise UsageError(f"the time limit must be {limit}, not {self.time_limit!r}")
 
     @classmethod
-    def of_call(cls, arguments: Mapping[str, Any], rules: tuple[str, ...] = ()) -> Self:
-        """From the arguments of a library call. Those that are named as a field set it."""
+    def of_call(cls, keywords: Mapping[str, Any], rules: tuple[str, ...] = ()) -> Self:
+        """From the keywords of a library call."""
+        for name in keywords.keys() - Keywords.__optional_keys__:
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
         given = {
             name: _READERS[name](name, value) if name in _READERS else value
-            for name, value in arguments.items()
-            if name in cls.__dataclass_fields__ and name != "rules" and value is not None
+            for name, value in keywords.items()
+            if value is not None
         }
         options = cls(rules, **given)
         if options.has_idle_options:
-            mend = "a target takes the first two as well, and float16=True all three"
-            raise UsageError(f"`tolerance`, `inputs` and `provider` need verify=True; {mend}")
+            advice = "a target takes the first two as well, and float16=True all three"
+            raise UsageError(f"`tolerance`, `inputs` and `provider` need verify=True; {advice}")
         return options
 
     @property
@@ -110,6 +144,11 @@ def _pairs(keyword: str, given: Any) -> tuple[tuple[str, Any], ...]:
     return tuple(dict(given).items())
 
 
+def _target(keyword: str, given: Any) -> str:
+    """A path object is a path, even if a shipped target has its name."""
+    return given if isinstance(given, str) else os.path.join(os.curdir, given)
+
+
 def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
     if not isinstance(given, str | os.PathLike | Mapping):
         raise UsageError("`inputs` must be an .npz file, or a mapping of names to arrays")
@@ -118,10 +157,10 @@ def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
 
 # The keywords that a caller gives in another form than the field has.
 _READERS: dict[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(("without", "start_at", "end_at", "expose"), _names),
+    **dict.fromkeys(("only", "skip", "without", "start_at", "end_at", "expose"), _names),
     **dict.fromkeys(("freeze", "retype", "rename"), _pairs),
     "append": _appended,
-    "target": lambda keyword, given: os.fspath(given),
+    "target": _target,
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),
     "inputs": _inputs,
 }

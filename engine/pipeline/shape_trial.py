@@ -8,16 +8,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..backends.runtime import CannotRun, Provider, TooLarge, TooSlow
+from ..backends.runtime import CannotRun, TooLarge, TooSlow
 from ..errors import GoalError, UsageError
 from ..goals.sizes import other_sizes
 from ..goals.sizes.declared import show, stated
-from ..harness import executor
 from ..harness.arrays import Values
-from ..harness.inputs import feeds
-from ..harness.inputs.generator import SampleGenerator
-from ..harness.inputs.piece_inputs import ORDINARY
-from ..report import Report
+from ..harness.executor import Executor
+from ..harness.reference import Reference
+from .evidence import ShapesNotTried
 
 # Beyond these a trial is no longer cheap.
 _WEIGHT_BYTES = 2**28
@@ -30,19 +28,22 @@ class _NotTriedError(Exception):
     pass
 
 
-class _Limited(executor.Loaded):
-    def run(self, feed: Values, memory: int | None = None) -> list[Any]:
-        """Gives no outputs: there is nothing to compare them with."""
+class _CheapRun(Executor):
+    """Gives up on a run that costs much. It returns no outputs, as nothing is compared."""
+
+    def run(
+        self, feed: Values, memory: int | None = None, seconds: float | None = None
+    ) -> list[Any]:
         try:
-            self._loaded().run(feed, _SECONDS, _MEMORY)
+            super().run(feed, _MEMORY, _SECONDS)
         except (TooSlow, TooLarge) as error:
             raise _NotTriedError(f"a run costs too much: {error}") from error
         return []
 
 
 def try_new_sizes(
-    original: ir.Model, results: Sequence[ir.Model], old_sizes: Mapping[str, int], report: Report
-) -> None:
+    original: ir.Model, results: Sequence[ir.Model], old_sizes: Mapping[str, int]
+) -> ShapesNotTried | None:
     """Raises `GoalError` if the original runs and the result does not.
 
     Of `results`, the first that loads is tried: a goal may ask for what onnxruntime lacks.
@@ -53,7 +54,8 @@ def try_new_sizes(
             _require_running(original)
             raise GoalError(problem)
     except _NotTriedError as reason:
-        report.notices.append(f"the result was not tried at a new size, as {reason}")
+        return ShapesNotTried(str(reason))
+    return None
 
 
 def _problem(results: Sequence[ir.Model], old_sizes: Mapping[str, int]) -> str:
@@ -72,7 +74,7 @@ def _problem(results: Sequence[ir.Model], old_sizes: Mapping[str, int]) -> str:
             continue
         sized = _inputs_at(result.graph, numbers)
         try:
-            _run(loaded, result, sized)
+            _run(loaded, sized)
             untried -= changed
         except CannotRun as error:
             listed = ", ".join(f"{v.name}={show(stated(v) or ())}" for v in sized.inputs)
@@ -85,17 +87,17 @@ def _problem(results: Sequence[ir.Model], old_sizes: Mapping[str, int]) -> str:
 
 def _require_running(original: ir.Model) -> None:
     try:
-        _run(_load(original), original, original.graph)
+        _run(_load(original), original.graph)
     except CannotRun as error:
         raise _NotTriedError(f"the original does not run on generated inputs ({error})") from error
 
 
-def _load(model: ir.Model) -> executor.Loaded:
+def _load(model: ir.Model) -> Executor:
     tensors = (value.const_value for value in model.graph.initializers.values())
     if sum(tensor.nbytes for tensor in tensors if tensor) > _WEIGHT_BYTES:
         raise _NotTriedError(f"its weights take more than {_WEIGHT_BYTES // 2**20} MiB")
     try:
-        return _Limited(model, Provider.open("cpu"))
+        return _CheapRun(model).load()
     except UsageError as error:
         raise _NotTriedError(str(error)) from error
 
@@ -110,8 +112,8 @@ def _inputs_at(graph: ir.Graph, numbers: Mapping[str, int]) -> ir.Graph:
     return ir.Graph(inputs, [], nodes=[])
 
 
-def _run(loaded: executor.Loaded, model: ir.Model, sized: ir.Graph) -> None:
+def _run(loaded: Executor, sized: ir.Graph) -> None:
     for value in sized.inputs:
         if math.prod(d for d in stated(value) or () if isinstance(d, int)) > _INPUT_ELEMENTS:
             raise _NotTriedError(f"the input {value.name} is too large to try cheaply")
-    SampleGenerator(model, feeds.shared_inputs(model.graph, sized) or [], loaded).usual(ORDINARY)
+    Reference(loaded, also_for=sized).samples()

@@ -29,6 +29,7 @@ from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .declared import Declarations
 from .lineage import Lineage
 from .match.index import RuleIndex
+from .objection import Objection
 from .observer import Observer
 from .worklist import Pass, Rewriter, RunState
 
@@ -42,6 +43,8 @@ class Objective(Protocol):
     def begin(self, model: ir.Model, run: RunState) -> None: ...
     def respell(self, rewriter: Rewriter) -> None: ...
     def reach(self, rewriter: Rewriter) -> bool: ...
+
+    def objection(self, node: ir.Node, body: Body) -> Objection | None: ...
 
 
 class Program:

@@ -15,8 +15,10 @@ from ..graph.backup import copy_of
 from ..graph.traversal import label, model_nodes
 from ..harness.arrays import Values
 from ..report import Report, Unreached
+from ..rewriting.observer import Observer
 from .cases import TestCase
 from .learning import LearnedRejection
+from .origins import OriginRecorder
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Settings:
 
 
 #: Rewrites a model in place.
-Rewrite = Callable[[ir.Model, Settings], Report]
+Rewrite = Callable[[ir.Model, Settings, Observer], Report]
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class Attempt:
     @classmethod
     def of(cls, original: ir.Model, settings: Settings, rewrite: Rewrite) -> Attempt:
         model = copy_of(original)
-        return cls(settings, model, rewrite(model, settings))
+        return cls(settings, model, rewrite(model, settings, OriginRecorder()))
 
     @property
     def misses_goal(self) -> bool:

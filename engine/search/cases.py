@@ -29,6 +29,10 @@ class TestCase:
         return Body(self.model, declared=Declarations())
 
     @cached_property
+    def output_names(self) -> list[str]:
+        return [str(value.name) for value in self.model.graph.outputs]
+
+    @cached_property
     def nodes(self) -> list[ir.Node]:
         """Those of the main graph that compute something, in order."""
         return [node for node in self.model.graph if not is_stored(node)]

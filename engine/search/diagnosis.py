@@ -12,7 +12,7 @@ from .cases import TestCase, sources
 from .oracle import Failure, Oracle
 from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
-from .samples import Sample
+from .samples import Expectation
 
 
 class Diagnosis:
@@ -22,12 +22,12 @@ class Diagnosis:
         #: How many nodes behind a fault could not be run without it.
         self.untried = 0
 
-    def faults(self, model: ir.Model, samples: list[Sample]) -> Iterator[Fault]:
+    def faults(self, model: ir.Model, samples: list[Expectation]) -> Iterator[Fault]:
         """On the first of the samples on which there is any."""
         basic = self._probes.failure_for(model)
         for sample in samples:
             parent = TestCase(model, sample.feed)
-            if failure := self._oracle.judge(parent, sample.expected, patience=2):
+            if failure := self._oracle.failure(parent, sample.expected, patience=2):
                 if basic:
                     raise GoalError(
                         f"it fails even on one Relu, Neg or Add of this model's opset ({basic})"
@@ -49,7 +49,7 @@ class Diagnosis:
             rest = self._without(parent, {fault.node for fault in found})
             if rest is None:
                 return
-            parent, failure = rest, self._oracle.judge(rest)
+            parent, failure = rest, self._oracle.failure(rest)
 
     def _similar(self, fault: Fault) -> list[Fault]:
         parent, operator = fault.parent, fault.node.op_identifier()

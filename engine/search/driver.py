@@ -1,158 +1,126 @@
-"""The search as a job sees it: from a model to the one to write, and what to say of it."""
+"""The search from end to end: the first attempt, the samples, and what came of it."""
 
 from __future__ import annotations
 
-from dataclasses import astuple, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from ..backends.failures import CannotRun, NotInstalled
 from ..backends.targets import Target
+from ..deadline import OutOfTime
 from ..errors import GoalError, UsageError
-from ..graph.mending import loadable_copy
-from ..report import TargetRun, Unreached
+from ..harness.executor import Executor
+from ..harness.reference import Reference
+from ..report import Unreached
 from .attempts import Attempt, Settings
 from .cases import TestCase
-from .oracle import Oracle, OutOfTime
-from .samples import Inputs, Sample, samples
+from .oracle import Oracle
+from .samples import Expectation, expectations
 from .search import Search, Stuck
 from .workarounds import SearchSpace
 
 
-def fit(
-    original: ir.Model, target: Target, space: SearchSpace, oracle: Oracle, inputs: Inputs
-) -> Attempt:
-    """The original stays as it is. If the result did not run right, its report has `unreached`."""
+@dataclass(frozen=True)
+class RanRight:
+    attempt: Attempt
+    samples: list[Expectation]
+    #: Why the rewritten model failed, if `attempt` is the fallback that changes least.
+    instead_of: Unreached | None = None
+    #: The rules change the outputs, so a provider was compared with the result on the CPU.
+    compared_with_itself: bool = False
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    attempt: Attempt  # the last one
+    obstacle: Unreached
+
+
+@dataclass(frozen=True)
+class NotRun:
+    """The back end was not asked: the attempt misses a hard goal, or for one of these reasons."""
+
+    attempt: Attempt
+    not_installed: str = ""
+    lacks_inputs: bool = False
+
+
+SearchResult = RanRight | GaveUp | NotRun
+#: Gives the reference for a rewritten model: the original if that runs, or else the model itself.
+FindReference = Callable[[ir.Model], Reference]
+
+
+def search(
+    original: ir.Model, target: Target, space: SearchSpace, oracle: Oracle, reference: FindReference
+) -> SearchResult:
+    """Look for a rewriting that the back end runs right. The original stays as it is."""
     try:
         first = _first_attempt(original, target, space)
-        return (
-            _firm(first)
-            if first.misses_goal
-            else _fit(original, first, target, space, oracle, inputs)
-        )
+        if first.misses_goal:
+            return NotRun(first)
+        return _search(original, first, target, space, oracle, reference(first.model))
     except OutOfTime as error:
         hint = "`rewrite diagnose` names what it fails on"
         raise GoalError(f"{target.name} was not asked, as {error}; {hint}") from None
     except NotInstalled as error:
         if not (target.checks or target.opsets):
             raise UsageError(f"{target.name} cannot run: {error}") from None
-        first = Attempt.of(original, Settings(), space.rewrite)
-        first.report.notices.append(target.on_paper(f"{error}").notice)
-        return _firm(first)
+        return NotRun(Attempt.of(original, Settings(), space.rewrite), not_installed=str(error))
 
 
 def _first_attempt(original: ir.Model, target: Target, space: SearchSpace) -> Attempt:
-    """A model that cannot move to the accepted opsets may run all the same."""
+    """A model that cannot move to the opsets that the target file accepts may run all the same."""
     first = Attempt.of(original, Settings(), space.rewrite)
     if first.misses_goal and target.is_advisory and target.opsets:
-        bare = Attempt.of(original, Settings(ignores_target_file=True), space.rewrite)
-        return first if bare.misses_goal else bare
+        unmoved = Attempt.of(original, Settings(ignores_target_file=True), space.rewrite)
+        return first if unmoved.misses_goal else unmoved
     return first
 
 
-def _fit(
+def _search(
     original: ir.Model,
     first: Attempt,
     target: Target,
     space: SearchSpace,
     oracle: Oracle,
-    inputs: Inputs,
-) -> Attempt:
-    found = samples([loadable_copy(original), first.model], inputs, oracle)
-    is_blind = not found or found[0].expected is None
-    if is_blind and target.is_advisory:
-        raise GoalError(_nothing_to_compare(target, first, found, oracle, inputs))
-    may_change = not (target.is_advisory or is_blind) and first.report.firings
-    is_changed = may_change and oracle.change(first.on(found[0].feed), found[0].expected)
-    if is_changed:  # on purpose, perhaps; for a provider that is left to --verify
-        found = samples([first.model], inputs, oracle)
-    search = Search(original, first, found, space, oracle)
+    reference: Reference,
+) -> SearchResult:
+    samples = expectations(reference, oracle)
+    has_no_outputs = not samples or samples[0].expected is None
+    if has_no_outputs and target.is_advisory:
+        raise GoalError(_why_no_outputs(target, first, samples, oracle, reference))
+    if not samples:
+        return NotRun(first, lacks_inputs=True)
+    changes_outputs = False
+    if first.report.firings and not target.is_advisory:
+        feed, expected = samples[0]
+        changes_outputs = bool(oracle.difference_on_cpu(first.on(feed), expected))
+    if changes_outputs:  # on purpose, perhaps; for a provider that is left to --verify
+        samples = expectations(Reference(Executor(first.model), reference.given), oracle)
+    running = Search(original, first, samples, space, oracle)
     try:
-        result = search.run() if found else None
+        return RanRight(running.run(), samples, None, changes_outputs)
     except Stuck as stuck:
-        if search.fallback is None and not (is_blind and inputs is None):
-            return _failed(search.latest, target, stuck.unreached)
-        if result := search.fallback:
-            result.report.notices.append(
-                f"it is left as it was wherever it could be, since {target.name} runs that; "
-                f"after rewriting, {_in_words(stuck.unreached)}"
-            )
-    if result is None:  # a provider, which has loaded each node
-        first.report.notices.append(
-            f"nothing was run, so loading alone decided what {target.name} takes: "
-            "no inputs could be made that the model runs on; give --inputs"
-        )
-        return first
-    if is_changed:
-        result.report.notices.append(
-            f"the rules change the outputs, so {target.name} was held to the result on the CPU"
-        )
-    result.report.unreached.clear()
-    result.report.target = _told(result, target, _summary(found, result.deviation))
-    return result
+        if running.fallback:
+            return RanRight(running.fallback, samples, stuck.unreached, changes_outputs)
+        if has_no_outputs and reference.given is None:  # the guessed inputs may be at fault
+            return NotRun(first, lacks_inputs=True)
+        return GaveUp(running.latest, stuck.unreached)
 
 
-def _firm(attempt: Attempt) -> Attempt:
-    """No back end has had the last word."""
-    attempt.report.unreached[:] = [Unreached(*astuple(item)) for item in attempt.report.unreached]
-    return attempt
-
-
-def _failed(attempt: Attempt, target: Target, unreached: Unreached) -> Attempt:
-    attempt.report.unreached[:] = [
-        replace(unreached, reason=f"on {target.name}, {unreached.reason}")
-    ]
-    attempt.report.target = replace(
-        _told(attempt, target, "the model does not run"), ran_right=False
-    )
-    return attempt
-
-
-def _told(attempt: Attempt, target: Target, summary: str) -> TargetRun:
-    settings, lines = attempt.settings, []
-    for learned_line in settings.learned:
-        lines += [f"# {learned_line.failure}", learned_line.line]
-    if settings.opset is not None:
-        lines.append(f"accept opset {settings.opset}")
-    undone = sorted(settings.skipped)
-    if undone and not settings.ignores_target_file:
-        names = undone[0] if len(undone) == 1 else "every simplification"
-        attempt.report.notices.append(f"{names} was left undone, as {target.name} fails after it")
-    if settings.simplifies:
-        attempt.report.notices.append(f"`simplify` ran, as {target.name} fails without it")
-    learned = [target.heading] * bool(lines and target.heading) + lines
-    assert target.runner is not None
-    return TargetRun(target.name, target.runner.version, True, summary, tuple(learned))
-
-
-def _summary(found: list[Sample], deviation: float) -> str:
-    runs = f"{len(found)} input{'s' * (len(found) > 1)}"
-    expected = found[0].expected
-    if expected is None:
-        return f"it runs on {runs}; the original does not, so no output was compared"
-    random = sum(output is None for output in expected)
-    if random == len(expected):
-        return f"it runs on {runs}; its outputs are random, so none was compared"
-    unsteady = f", but for {random} random output{'s' * (random > 1)}" * bool(random)
-    return f"it agrees with onnxruntime on {runs}, within {deviation:.1e}{unsteady}"
-
-
-def _in_words(unreached: Unreached) -> str:
-    place = f"at {unreached.node} " * bool(unreached.node)
-    return f"{place}{unreached.reason}"
-
-
-def _nothing_to_compare(
-    target: Target, first: Attempt, found: list[Sample], oracle: Oracle, inputs: Inputs
+def _why_no_outputs(
+    target: Target, first: Attempt, samples: list[Expectation], oracle: Oracle, reference: Reference
 ) -> str:
     why = "its inputs are too large to generate"
     try:
-        for sample in found:
-            oracle.reference(TestCase(first.model, sample.feed))
+        for sample in samples:
+            oracle.expected(TestCase(first.model, sample.feed))
     except CannotRun as error:
         why = str(error)
-    given = "these inputs" if inputs is not None else "generated inputs (give --inputs)"
+    inputs = "generated inputs (give --inputs)" if reference.given is None else "these inputs"
     return (
         f"what {target.name} computes cannot be judged, "
-        f"as onnxruntime does not run the model on {given}: {why}"
+        f"as onnxruntime does not run the model on {inputs}: {why}"
     )

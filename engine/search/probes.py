@@ -75,7 +75,7 @@ class CapabilityProbes:
             graph = onnx.helper.make_graph([node], "simplest", [next(ends)], [next(ends)])
             opset = onnx.helper.make_opsetid("", versions[0])
             model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=versions[1])
-            failures.append(self._oracle.judge(TestCase(ir.from_proto(model), {"x": data})))
+            failures.append(self._oracle.failure(TestCase(ir.from_proto(model), {"x": data})))
             if failures[-1] is None:
                 return None
         return failures[0]

@@ -17,7 +17,7 @@ import onnx_ir as ir
 from ..backends.failures import CannotRun
 from ..graph.traversal import is_used
 from .cases import TestCase, free_values, sources
-from .oracle import Failure, Oracle
+from .oracle import Failure, Oracle, Passed
 from .probes import CapabilityProbes
 from .subgraphs import subgraph_cases
 
@@ -58,7 +58,7 @@ class Reducer:
         """Of these nodes with all that they depend on."""
         cone = parent.cone(ends)
         marks = {parent.fingerprints[node] for node in cone}
-        failure = None if marks <= self._in_place else self._oracle.judge(parent.cut(cone, {}))
+        failure = None if marks <= self._in_place else self._oracle.failure(parent.cut(cone, {}))
         if failure is None:
             self._in_place |= marks
             self.mark_passed(parent, cone)
@@ -79,7 +79,7 @@ class Reducer:
     def inside(self, fault: Fault) -> Iterator[tuple[TestCase, Failure]]:
         """The bodies of a failing node, or of its function, that fail by themselves."""
         for inner in subgraph_cases(fault.piece, self._oracle):
-            if failure := self._oracle.judge(inner):
+            if failure := self._oracle.failure(inner):
                 yield inner, failure
 
     def innermost(self, fault: Fault) -> Fault:
@@ -87,7 +87,9 @@ class Reducer:
             return self.innermost(self.locate(inner, inner.nodes, failure))
         return fault
 
-    def alone(self, parent: TestCase, nodes: Sequence[ir.Node]) -> Iterator[Fault | ir.Node]:
+    def alone(
+        self, parent: TestCase, nodes: Sequence[ir.Node]
+    ) -> Iterator[Fault | tuple[ir.Node, Passed]]:
         """Each node by itself: its fault, or the node if it runs. Not all can be cut out."""
         nodes = [node for node in nodes if self.stands_alone(parent, [node])]
         with suppress(CannotRun):
@@ -97,13 +99,11 @@ class Reducer:
             if mark in self._failing_alone:
                 yield self._failing_alone[mark]
             elif piece := self.piece(parent, [node]):
-                if failure := self._oracle.judge(piece):
-                    yield self._failing_alone.setdefault(
-                        mark, Fault(failure, piece, [node], parent)
-                    )
+                if isinstance(answer := self._oracle.test(piece), Failure):
+                    yield self._failing_alone.setdefault(mark, Fault(answer, piece, [node], parent))
                 else:
                     self.mark_passed(parent, [node])
-                    yield node
+                    yield node, answer
 
     def piece(self, parent: TestCase, nodes: Sequence[ir.Node]) -> TestCase | None:
         """None if onnxruntime cannot tell what the nodes read."""
@@ -190,7 +190,7 @@ class Reducer:
             fault.parent, list(dict.fromkeys([*firsts.values(), *fault.nodes]))[:_MOST_ALONE]
         ):
             if not isinstance(outcome, Fault):
-                errors[outcome] = self._oracle.deviation
+                errors[outcome[0]] = outcome[1].deviation
             elif outcome.failure.kind == fault.failure.kind:
                 return outcome
         worst = max(errors, key=errors.__getitem__, default=None)
@@ -226,7 +226,7 @@ class Reducer:
         marks = frozenset(fault.parent.fingerprints[node] for node in nodes)
         piece = None if marks in self._tried else self.piece(fault.parent, nodes)
         self._tried.add(marks)
-        failure = piece and self._oracle.judge(piece)
+        failure = piece and self._oracle.failure(piece)
         if piece and failure and failure.kind == fault.failure.kind:
             return Fault(failure, piece, nodes, fault.parent)
         return None

@@ -11,17 +11,19 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from .. import progress
+from ..deadline import OutOfTime
 from ..errors import GoalError, TerminationError
-from ..goals.planner import NO_RULE
+from ..goals.goal import Advised
 from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
 from .attempts import Attempt, Settings
 from .cases import TestCase
-from .oracle import Failure, Oracle, OutOfTime
+from .oracle import Failure, Oracle
+from .origins import origin_of
 from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
-from .samples import Sample
+from .samples import Expectation
 from .workarounds import SearchSpace, Workarounds
 
 _MOST_WORKAROUNDS = 6  # for one operator at one place
@@ -41,7 +43,7 @@ class Search:
         self,
         original: ir.Model,
         first: Attempt,
-        samples: list[Sample],
+        samples: list[Expectation],
         space: SearchSpace,
         oracle: Oracle,
     ) -> None:
@@ -54,7 +56,9 @@ class Search:
         self._has_failed = False
         #: The model without what the search can leave undone, if that runs.
         self.fallback: Attempt | None = None
-        self._watched: tuple[set[str | None], Sample] | None = None  # where the latest fault was
+        self._last_fault_at: tuple[set[str | None], Expectation] | None = (
+            None  # where the latest fault was
+        )
         self._fault: Fault | None = None
         self._similar: list[Fault] = []  # known to fail, so they need not be found again
 
@@ -65,19 +69,19 @@ class Search:
             while fault := self._find_fault():
                 self._fault = fault
                 progress.tell(f"{_named(fault)} fails ({fault.failure})")
-                self._get_round(fault)
+                self._work_around(fault)
         except OutOfTime as error:
             raise self._stuck(self._fault, str(error)) from None
         return self.latest
 
     def _find_fault(self) -> Fault | None:
         while self._similar:
-            other_fault = self._similar.pop()
-            is_seen = any(workarounds.fault is other_fault for workarounds in self._workarounds)
-            if not is_seen and not any(x.covers(other_fault) for x in self.latest.settings.learned):
-                return other_fault
-        if self._watched:
-            names, sample = self._watched
+            fault = self._similar.pop()
+            is_seen = any(workarounds.fault is fault for workarounds in self._workarounds)
+            if not is_seen and not any(x.covers(fault) for x in self.latest.settings.learned):
+                return fault
+        if self._last_fault_at:
+            names, sample = self._last_fault_at
             parent = self.latest.on(sample.feed)
             ends = [node for node in parent.nodes if any(v.name in names for v in node.outputs)]
             is_short = ends and len(parent.cone(ends)) < len(parent.nodes)
@@ -89,24 +93,25 @@ class Search:
         if self._changes_opset(failure):
             return self._find_fault()
         parent = self.latest.on(sample.feed)
-        self._check_hope(parent)
-        self._check_meaning(parent, sample, failure)
+        self._stop_at_dead_end(parent)
+        self._stop_if_rewrite_is_wrong(parent, sample, failure)
         return self._located(parent, parent.nodes, failure, sample)
 
-    def _first_failure_of(self, attempt: Attempt) -> tuple[Sample, Failure] | None:
+    def _first_failure_of(self, attempt: Attempt) -> tuple[Expectation, Failure] | None:
         for sample in self._samples:
-            if failure := self._oracle.judge(attempt.on(sample.feed), sample.expected, patience=2):
-                return sample, failure
-            attempt.deviation = max(attempt.deviation, self._oracle.deviation)
+            answer = self._oracle.test(attempt.on(sample.feed), sample.expected, patience=2)
+            if isinstance(answer, Failure):
+                return sample, answer
+            attempt.deviation = max(attempt.deviation, answer.deviation)
         return None
 
     def _located(
-        self, parent: TestCase, nodes: list[ir.Node], failure: Failure, sample: Sample
+        self, parent: TestCase, nodes: list[ir.Node], failure: Failure, sample: Expectation
     ) -> Fault:
         if not nodes:
             raise self._stuck(None, f"it has no node, and yet fails ({failure})")
         fault = self._reducer.locate(parent, nodes, failure)
-        self._watched = {value.name for value in fault.node.outputs}, sample
+        self._last_fault_at = {value.name for value in fault.node.outputs}, sample
         return self._reducer.innermost(fault)
 
     def _changes_opset(self, failure: Failure) -> bool:
@@ -115,8 +120,8 @@ class Search:
             return False
         self._has_failed = True
         progress.tell(f"it fails ({failure.kind}); searching for the cause")
-        self._try_untouched()
-        if not (basic := self._probes.failure_for(self.latest.model)):
+        self._find_fallback()
+        if not (failure_of_simplest := self._probes.failure_for(self.latest.model)):
             shapes = (value.shape for value in self.latest.model.graph.inputs)
             is_open = any(shape is None or shape.is_dynamic() for shape in shapes)
             if is_open and self._probes.lacks_open_sizes():
@@ -124,51 +129,53 @@ class Search:
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
         others = sorted(set(self._space.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
-        for opset in [] if basic.kind == "hang" else others:
+        for opset in [] if failure_of_simplest.kind == "hang" else others:
             moved = replace(self.latest.settings, opset=opset)
             if not self._probes.failure_at(opset) and self._adopt(moved):
                 return True
-        raise self._stuck(None, f"it fails even on a model of one Relu, Neg or Add ({basic})")
+        raise self._stuck(
+            None, f"it fails even on a model of one Relu, Neg or Add ({failure_of_simplest})"
+        )
 
-    def _try_untouched(self) -> None:
+    def _find_fallback(self) -> None:
         settings = Settings(skipped=self._space.optional, ignores_target_file=True)
         plain = Attempt.of(self._original, settings, self._space.rewrite)
         differs = plain.report.fired != self.latest.report.fired
         if differs and not plain.misses_goal and not self._first_failure_of(plain):
             self.fallback = plain
 
-    def _check_hope(self, parent: TestCase) -> None:
+    def _stop_at_dead_end(self, parent: TestCase) -> None:
         """If the back end fails on a node that its file rejects and no rule lowers, that is all."""
         if self._workarounds or not self._space.optional:  # unless simplifying may yet remove it
             return
-        report = self.latest.report
-        last = {item.node: item for item in report.unreached if item.reason.endswith(NO_RULE)}
+        advised = (item for item in self.latest.report.unreached if isinstance(item, Advised))
+        last = {item.node: item for item in advised if not item.has_candidates}
         kinds = {node.op_identifier(): node for node in parent.nodes if label(node) in last}
         for outcome in self._reducer.alone(parent, list(kinds.values())):
             if isinstance(outcome, Fault):
                 raise self._stuck(outcome, last[label(outcome.node)].reason)
 
-    def _check_meaning(self, parent: TestCase, sample: Sample, failure: Failure) -> None:
+    def _stop_if_rewrite_is_wrong(
+        self, parent: TestCase, sample: Expectation, failure: Failure
+    ) -> None:
         """A rule that approximates, or assumes too much, is no fault of the back end."""
-        if failure.kind == "wrong value" and (how := self._oracle.change(parent, sample.expected)):
+        if failure.kind == "wrong value" and (
+            how := self._oracle.difference_on_cpu(parent, sample.expected)
+        ):
             claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
             raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
 
-    def _get_round(self, fault: Fault) -> None:
+    def _work_around(self, fault: Fault) -> None:
         if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING:
-            self._oracle.patience *= 4  # it may only be slow
+            self._oracle.timeouts.factor *= 4  # it may only be slow
             return
         settings = self.latest.settings
-        workarounds = next(
-            (
-                workarounds
-                for workarounds in self._workarounds
-                if workarounds.covers(fault, settings)
-            ),
-            None,
-        )
+        workarounds = next((w for w in self._workarounds if w.covers(fault, settings)), None)
         if workarounds is None:
-            if sum(_are_kin(c.fault, fault) for c in self._workarounds) >= _MOST_WORKAROUNDS:
+            if (
+                sum(_have_one_origin(c.fault, fault) for c in self._workarounds)
+                >= _MOST_WORKAROUNDS
+            ):
                 raise self._stuck(fault, "its other spellings fail too")
             workarounds = self._new_workarounds(fault)
         obstacle = self.latest.obstacle(fault.node)
@@ -210,7 +217,7 @@ class Search:
         return attempt is not None
 
     def _attempt(self, settings: Settings) -> Attempt | None:
-        self._oracle.check_time()
+        self._oracle.deadline.check()
         try:
             attempt = Attempt.of(self._original, settings, self._space.rewrite)
         except (GoalError, TerminationError):
@@ -232,8 +239,7 @@ def _named(fault: Fault) -> str:
     return f"{operator_name(fault.node)} at {label(fault.node)}"
 
 
-def _are_kin(one: Fault, other: Fault) -> bool:
-    """A node's other spellings are named under it."""
-    first, second = sorted(label(fault.node) for fault in (one, other))
-    is_under = second == first or second.startswith(f"{first}/")
-    return is_under and one.node.op_type == other.node.op_type
+def _have_one_origin(one: Fault, other: Fault) -> bool:
+    """Whether both are the same operator, in spellings of one node of the original."""
+    same_source = origin_of(one.node).source == origin_of(other.node).source
+    return same_source and one.node.op_type == other.node.op_type

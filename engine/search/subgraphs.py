@@ -27,7 +27,7 @@ def subgraph_cases(piece: TestCase, oracle: Oracle) -> Iterator[TestCase]:
             with suppress(CannotRun, IndexError):
                 if nodes := [inner for inner in graph if not is_stored(inner)]:
                     case = piece.cut(nodes, _first_turn(piece, node, graph, oracle))
-                    oracle.reference(case)
+                    oracle.expected(case)
                     yield case
 
 

@@ -13,13 +13,14 @@ from onnx_rules.dsl.signatures import signature
 
 from ..errors import GoalError, TerminationError
 from ..graph.body import opsets_of
-from ..graph.traversal import label, model_nodes
+from ..graph.traversal import model_nodes
 from ..rewriting.driver import Program
 from ..rewriting.match.index import RuleIndex
 from .attempts import Attempt, Rewrite, Settings
 from .cases import TestCase
 from .learning import Generalizations, LearnedRejection, generalizations
 from .oracle import Oracle
+from .origins import origin_of
 from .predicates import PiecePattern
 from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
@@ -33,6 +34,8 @@ class SearchSpace:
     """What the search may change."""
 
     rewrite: Rewrite
+    #: Applies only the rules and the goal. It also works on a piece, whose inputs are its own.
+    respell: Rewrite
     #: Rules that say a node in another way.
     spellings: Callable[[], Sequence[Rule]]
     #: The simplifications and fusions, by name, that may be left undone.
@@ -69,10 +72,8 @@ class Workarounds:
         ]
 
     def covers(self, fault: Fault, settings: Settings) -> bool:
-        in_use = (
-            learned_line for learned_line in self._candidates if learned_line in settings.learned
-        )
-        return any(learned_line.covers(fault) for learned_line in in_use)
+        in_use = (learned for learned in self._candidates if learned in settings.learned)
+        return any(learned.covers(fault) for learned in in_use)
 
     def noted_in(self, settings: Settings) -> Settings:
         return self._with_line(settings, self.generalizations.general)
@@ -89,7 +90,7 @@ class Workarounds:
             yield self._with_line(latest().settings, line)
         narrowed = self.noted_in(latest().settings)
         for other in (other for other in others if other is not self):
-            if any(learned_line in narrowed.learned for learned_line in other._candidates):
+            if any(learned in narrowed.learned for learned in other._candidates):
                 narrowed = other._with_line(narrowed, other.generalizations.exact)
         yield narrowed
         for change in self._wider_changes(latest()):
@@ -114,21 +115,17 @@ class Workarounds:
                 alone = Settings(
                     opset=opset, skipped=self._space.optional, ignores_target_file=True
                 )
-                moved = Attempt.of(piece.model, alone, self._space.rewrite)
+                moved = Attempt.of(piece.model, alone, self._space.respell)
                 if not moved.misses_goal and _versions(moved.model) not in seen:
                     seen.add(_versions(moved.model))
-                    if not self._oracle.judge(moved.on(piece.feed)):
+                    if not self._oracle.failure(moved.on(piece.feed)):
                         yield replace(self._with_line(settings, ""), opset=opset)
 
     def _with_line(self, settings: Settings, line: str) -> Settings:
         """With this reading of the fault in place of any other."""
-        kept = [
-            learned_line
-            for learned_line in settings.learned
-            if learned_line not in self._candidates
-        ]
-        new = [learned_line for learned_line in self._candidates if learned_line.line == line]
-        is_known = any(learned_line.line == line for learned_line in kept)
+        kept = [learned for learned in settings.learned if learned not in self._candidates]
+        new = [learned for learned in self._candidates if learned.line == line]
+        is_known = any(learned.line == line for learned in kept)
         preferred = tuple(dict.fromkeys([*settings.preferred, *self._preferred]))
         return replace(settings, learned=(*kept, *([] if is_known else new)), preferred=preferred)
 
@@ -138,11 +135,10 @@ class Workarounds:
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
 
-        fired = [firing for firing in latest.report.firings if firing.rule in self._space.optional]
-        labels = [label(node) for node in self.fault.nodes]
-        near = (f.rule for f in fired if any(name.startswith(f.node) for name in labels))
+        steps = (step for node in self.fault.nodes for step in origin_of(node).steps)
+        near = (step for step in steps if step in self._space.optional)
         yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
-        if fired:
+        if not self._space.optional.isdisjoint(latest.report.fired):
             yield skipping(*self._space.optional)
         else:
             yield lambda settings: replace(settings, simplifies=True)
@@ -170,7 +166,7 @@ class Workarounds:
         most = 3 * _MOST_SPELLINGS if is_joint else _MOST_SPELLINGS
         most = 2 if self.fault.failure.kind == "hang" else most  # each takes long
         for rule, other in self._spellings(keeping_operators=not is_joint)[:most]:
-            if (failure := self._oracle.judge(other)) is None:
+            if (failure := self._oracle.failure(other)) is None:
                 self._reducer.mark_passed(other, other.nodes)
                 # Many changes would break the pattern of several nodes, and most are no cure.
                 self._preferred = (rule,) if is_joint and not rule.caveat else ()

@@ -13,18 +13,22 @@ import onnx_ir as ir
 
 from ..backends.failures import NotInstalled
 from ..backends.targets import Target
+from ..deadline import Deadline, OutOfTime
 from ..errors import GoalError, ModelError, UsageError
 from ..goals.goal import is_judged
 from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
 from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
+from ..harness.executor import Executor
+from ..harness.reference import Reference
+from ..harness.tolerance import BACK_END
 from ..rewriting.driver import Program
 from ..rewriting.worklist import Rewriter
 from ..search.cases import TestCase
 from ..search.diagnosis import Diagnosis
-from ..search.oracle import Failure, Oracle, OutOfTime
-from ..search.samples import samples
+from ..search.oracle import Failure, Oracle
+from ..search.samples import expectations
 from ..storage import write_scratch
 
 
@@ -54,7 +58,9 @@ class Examination:
             yield from self._on_paper()
         try:
             if target.runner:
-                yield from self._by_running(Oracle(target.runner, seconds, tolerance), inputs)
+                yield from self._by_running(
+                    Oracle(target.runner, BACK_END.with_share(tolerance), Deadline(seconds)), inputs
+                )
         except NotInstalled as error:
             if not (target.checks or target.opsets):
                 raise UsageError(f"{target.name} cannot run: {error}") from None
@@ -88,7 +94,7 @@ class Examination:
         return [Finding("the model", "", failure), *found.values()]
 
     def _by_running(self, oracle: Oracle, inputs: str | None) -> Iterator[Finding]:
-        found = samples([loadable_copy(self.model)], inputs, oracle)
+        found = expectations(Reference(Executor(loadable_copy(self.model)), inputs), oracle)
         if not found or (found[0].expected is None and inputs is None and self.target.is_advisory):
             raise GoalError("onnxruntime does not run the model on generated inputs; give --inputs")
         if found[0].expected is None:

@@ -10,18 +10,20 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, NotKnown, Provider
 from ..errors import VerificationError
-from ..harness import executor, results
 from ..harness.arrays import Values
-from ..harness.inputs import feeds, piece_inputs
+from ..harness.executor import Executor
 from ..harness.inputs.branches import branches_of
-from ..harness.inputs.generator import Sample, SampleGenerator
+from ..harness.inputs.generator import Sample
 from ..harness.random_values import Interval
+from ..harness.reference import Reference
 from ..harness.snapshot import GraphSnapshot, randomness
+from ..harness.tolerance import ROUNDING
+from . import noise, piece_inputs
 from .piece_checker import Agrees, Differs, NotCompared, PieceChecker, PieceResult
 from .pieces import History, Piece
 from .tracing import NoiseRun, PieceTrace
 
-_TELLING = 0.01  # of an output's largest magnitude: a wider gap could hide a real fault
+_UNSTABLE = 0.01  # of an output's largest magnitude: a wider gap could hide a real fault
 
 
 class ModelComparison:
@@ -29,130 +31,115 @@ class ModelComparison:
 
     def __init__(
         self,
-        original: ir.Model,
+        reference: Reference,
         result: ir.Model,
         history: History,
         provider: Provider,
-        given: Values | None,
         tolerance: float | None,
     ) -> None:
-        self.original, self.result, self._history = original, result, history
-        self.provider, self._given, self.tolerance = provider, given, tolerance
+        self._reference, self._history = reference, history
+        self.original, self.result = reference.model, result
+        self.provider, self.tolerance, self.origin = provider, tolerance, reference.origin
         self.checker = PieceChecker(history, provider)
-        self.branches = branches_of(original, history.original)
-        self.origin = "generated inputs" if given is None else "the given inputs"
-        self.outcomes: dict[Piece, PieceResult] = {}
+        self.branches = branches_of(self.original, history.original)
+        self.results: dict[Piece, PieceResult] = {}
         self.ran: set[GraphSnapshot] = set()
         self.deviation = 0.0
-        self.notes: dict[str, None] = {}
+        #: Where generated floats were kept, if the usual ones break a rule's `assumes`.
+        self.floats: Interval | None = None
         self.obstacle = ""  # why the whole model is not compared
+        self.needed_noise = False  # the outputs agree only as far as noise moves the original's
         self.unstable = False  # rounding moves the outputs too far for them to tell anything
         self.loads = True  # the result
-        self._names = [str(value.name) for value in original.graph.outputs]
-        self._cases: list[Sample] = []
-        self._unloadable: CannotRun | None = None  # what the runtime said of the original
+        self._names = [str(value.name) for value in self.original.graph.outputs]
+        self._samples: list[Sample] = []
 
     def compare_pieces(self, guesses: set[str]) -> None:
-        try:
-            original = self._load(self.original)
-        except CannotRun as error:
-            original, self.obstacle = None, f"the original cannot be loaded ({error})"
-            self._unloadable = error.with_traceback(None)
-        self._trace(original)
+        if error := self._reference.load_error:
+            self.obstacle = f"the original cannot be loaded ({error})"
+        self._trace()
+        self._reference.executor.unload()
         if operator := randomness(self._history.original, self._history.constants):
             self.obstacle = self.obstacle or f"the original is random ({operator})"
         for piece in self._history.pieces:
-            if piece not in self.outcomes:
+            if piece not in self.results:
                 # A step that guesses at sizes is meant to differ at others than the original's.
                 guessed = not piece.rule and piece.name in guesses
-                outcome = NotCompared("it guesses") if guessed else self.checker.on_generated(piece)
-                if isinstance(outcome, Differs):
-                    raise _fault(piece, outcome, "inputs generated for it alone")
-                self.outcomes[piece] = outcome
+                found = NotCompared("it guesses") if guessed else self.checker.on_generated(piece)
+                if isinstance(found, Differs):
+                    raise _fault(piece, found, "inputs generated for it alone")
+                self.results[piece] = found
 
-    def _trace(self, original: executor.Loaded | None) -> None:
+    def _trace(self) -> None:
         """Generated inputs that break an assumption prove nothing, so other ranges are tried."""
         first: VerificationError | None = None
         rules = {piece.rule: None for piece in self._history.pieces if piece.rule}
-        maker = self._maker(original)
         for floats in piece_inputs.intervals(rules):
-            self._cases = self._usual_cases(original, maker, floats)
-            wrong = self._follow(maker, floats)
+            self._samples = self._usual_samples(floats)
+            wrong = self._follow(floats)
             if wrong is None and first is None:
                 return
-            if wrong is None and self._cases:
-                note = f"inputs were kept in [{floats[0]:g}, {floats[1]:g}] for `assumes`"
-                self.notes[note] = None
+            if wrong is None and self._samples:
+                self.floats = floats
                 return
             if wrong is not None:
                 error = _fault(*wrong, self.origin)
-                if self._given is not None or not wrong[1].outside_assumption:
+                if self._reference.given is not None or not wrong[1].outside_assumption:
                     raise error
                 first = first or error
         assert first is not None
         raise first
 
-    def _follow(
-        self, maker: SampleGenerator | None, floats: Interval
-    ) -> tuple[Piece, Differs] | None:
+    def _follow(self, floats: Interval) -> tuple[Piece, Differs] | None:
         """Compare the pieces on each case, and add aimed cases. Gives the first that differs."""
         trace = PieceTrace(self._history, self.checker)
         needed = bool(self._history.pieces or self.branches)
 
         def wrong() -> tuple[Piece, Differs] | None:
-            outcomes = ((piece, trace.outcomes.get(piece)) for piece in self._history.pieces)
-            return next(((p, o) for p, o in outcomes if isinstance(o, Differs)), None)
+            results = ((piece, trace.results.get(piece)) for piece in self._history.pieces)
+            return next(((p, o) for p, o in results if isinstance(o, Differs)), None)
 
-        for case in self._cases if needed else ():
-            trace.follow(self._by_value(case.feed))
-        if maker and self._cases and not wrong():
-            for case in maker.aimed(list(self._cases), floats, self.branches, trace.ran):
-                if not needed or trace.follow_if_fair(self._by_value(case.feed)):
-                    self._cases.append(case)
+        for sample in self._samples if needed else ():
+            trace.follow(self._by_value(sample.feed))
+        if self._reference.given is None and self._samples and not wrong():
+            for sample in self._reference.directed(self.branches, trace.ran, floats):
+                if not needed or trace.follow_if_fair(self._by_value(sample.feed)):
+                    self._samples.append(sample)
                 if wrong():
                     break
-        self.outcomes, self.ran = trace.outcomes, trace.ran
+        self.results, self.ran = trace.results, trace.ran
         return wrong()
 
-    def _maker(self, original: executor.Loaded | None) -> SampleGenerator | None:
-        if self._given is not None:
-            return None
-        inputs = feeds.shared_inputs(self.original.graph, self.result.graph)
-        if inputs is None:
+    def _usual_samples(self, floats: Interval) -> list[Sample]:
+        reference = self._reference
+        if reference.given is None and reference.inputs is None:
             self.obstacle = "the original and the result take inputs of different sizes"
-            return None
-        return SampleGenerator(self.original, inputs, original)
-
-    def _usual_cases(
-        self, original: executor.Loaded | None, maker: SampleGenerator | None, floats: Interval
-    ) -> list[Sample]:
-        if self._given is not None:
-            try:
-                return [Sample(self._given, original.run(self._given) if original else [])]
-            except CannotRun as error:
+            return []
+        try:
+            samples, obstacle = reference.samples(floats), ""
+        except CannotRun as error:
+            if reference.given is not None:
                 message = f"cannot verify: the original does not run on the given inputs: {error}"
                 raise VerificationError(message) from error
-        try:
-            cases, obstacle = maker.usual(floats) if maker else [], ""
-        except CannotRun as error:
-            cases, obstacle = [], f"the original does not run on generated inputs ({error})"
-        self.obstacle = obstacle if original and maker else self.obstacle
-        return cases
+            samples, obstacle = [], f"the original does not run on generated inputs ({error})"
+        if not reference.load_error:
+            self.obstacle = obstacle
+        return samples
 
     def compare_outputs(self) -> None:
         names = [str(value.name) for value in self.result.graph.outputs]
         if names != self._names:
             raise VerificationError(f"the result's outputs are {names}, not {self._names}")
         try:
-            result = self._load(self.result)
+            result = Executor(self.result, "cpu", self.provider.name).load()
         except CannotRun as error:
             self._excuse(error)
             return
         try:
-            for case in () if self._unloadable else self._cases:
-                actual = result.run(case.feed, case.memory)
+            for sample in () if self._reference.load_error else self._samples:
+                actual = result.run(sample.feed, sample.memory)
                 if not self.obstacle:
-                    self._judge(case, actual)
+                    self._judge(sample, actual)
         except CannotRun as error:
             raise self._blame(f"the original runs and the result does not: {error}") from error
         if not self.obstacle and self.provider.name != "cpu":
@@ -163,65 +150,62 @@ class ModelComparison:
 
         An operator that the runtime does not know was there before, or a piece answers for it.
         """
-        before = self._unloadable
+        before = self._reference.load_error
         if isinstance(error, NotKnown):
             excused = bool(error.operator) or str(error) == str(before)
         else:
             excused = type(error) is type(before)
-        if not excused and self._cases and not before:
+        if not excused and self._samples and not before:
             raise self._blame(f"the original runs and the result does not load: {error}")
         if not excused:
             raise VerificationError(f"cannot verify: the result cannot be loaded: {error}")
         self.obstacle = self.obstacle or f"the result cannot be loaded ({error})"
         self.loads = False
 
-    def _load(self, model: ir.Model) -> executor.Loaded:
-        """On the CPU, which judges the rules, unless only the provider has the kernels."""
-        try:
-            return executor.Loaded(model, Provider.open("cpu"))
-        except CannotRun:
-            if self.provider.name == "cpu":
-                raise
-            return executor.Loaded(model, self.provider)
-
-    def _judge(self, case: Sample, actual: list[Any]) -> None:
-        self.deviation = max(self.deviation, results.deviation(case.expected, actual))
-        if how := self._difference(case, actual):
+    def _judge(self, sample: Sample, actual: list[Any]) -> None:
+        self.deviation = max(self.deviation, ROUNDING.deviation(sample.expected, actual))
+        if how := self._difference(sample, actual):
             by = "" if self.tolerance is None else f" by more than {self.tolerance:g}"
             raise self._blame(f"the result differs from the original{by} on {self.origin}: {how}")
 
-    def _difference(self, case: Sample, actual: list[Any]) -> str | None:
+    def _difference(self, sample: Sample, actual: list[Any]) -> str | None:
         if self.tolerance is not None:
-            return executor.beyond(self.tolerance, self._names, case.expected, actual)
-        if (how := executor.difference(self._names, case.expected, actual)) is None:
+            return self._beyond(self.tolerance, sample, actual)
+        if (how := ROUNDING.first_difference(self._names, sample.expected, actual)) is None:
             return None
         noisy = []
-        for draw in range(results.DRAWS if self._history.pieces else 0):
+        for draw in range(noise.DRAWS if self._history.pieces else 0):
             with suppress(CannotRun):
                 noise_run = NoiseRun(self._history, self.checker, draw)
-                noisy.append(noise_run.start(self._by_value(case.feed)))
-            if (how := executor.difference(self._names, case.expected, actual, noisy)) is None:
+                noisy.append(noise_run.start(self._by_value(sample.feed)))
+            how = noise.unexplained_difference(self._names, sample.expected, actual, noisy)
+            if how is None:
                 break  # further draws could only allow more
         if how is None and not any(self.checker.within.values()):
-            self.notes["the original moves as far when its own values are rounded"] = None
-        if how is None and executor.beyond(_TELLING, self._names, case.expected, actual):
+            self.needed_noise = True
+        if how is None and self._beyond(_UNSTABLE, sample, actual):
             self.unstable = True
         return how
+
+    def _beyond(self, share: float, sample: Sample, actual: list[Any]) -> str | None:
+        return ROUNDING.with_share(share).first_difference(self._names, sample.expected, actual)
 
     def _compare_on_provider(self) -> None:
         name = self.provider.name
         try:
-            result = executor.Loaded(self.result, self.provider)
+            result = Executor(self.result, name).load()
             self.checker.fallback.elsewhere = {name: name for name in result.elsewhere}
-            for case in self._cases:
-                actual = result.run(case.feed, case.memory)
-                if self._difference(case, actual) is None:
-                    self.deviation = max(self.deviation, results.deviation(case.expected, actual))
+            for sample in self._samples:
+                actual = result.run(sample.feed, sample.memory)
+                if self._difference(sample, actual) is None:
+                    self.deviation = max(
+                        self.deviation, ROUNDING.deviation(sample.expected, actual)
+                    )
                     continue
                 self.checker.provider_differs = True
-                if how := self._difference(case, results.with_nan_of(case.expected, actual)):
-                    own = executor.Loaded(self.original, self.provider).run(case.feed, case.memory)
-                    if self._difference(Sample(case.feed, own), actual):
+                if how := self._difference(sample, noise.with_nan_of(sample.expected, actual)):
+                    own = Executor(self.original, name).run(sample.feed, sample.memory)
+                    if self._difference(Sample(sample.feed, own), actual):
                         raise self._blame(
                             f"on {name}, though not on the CPU, the result differs: {how}"
                         )
@@ -234,9 +218,9 @@ class ModelComparison:
         """No piece differed on the values that it was given, so look further."""
         if self.tolerance is not None:
             return VerificationError(problem)
-        doubts: dict[Piece, float] = {}
-        for piece, outcome in self.outcomes.items():
-            again = self.checker.on_generated(piece) if piece.rule else outcome
+        suspicion: dict[Piece, float] = {}
+        for piece, found in self.results.items():
+            again = self.checker.on_generated(piece) if piece.rule else found
             if isinstance(again, Differs):
                 return VerificationError(
                     f"{problem}. The first that differs is {piece}: {again.how}"
@@ -245,10 +229,10 @@ class ModelComparison:
                 return VerificationError(
                     f"{problem}. The likeliest cause is {piece}: {again.reason}"
                 )
-            doubts[piece] = outcome.deviation if isinstance(outcome, Agrees) else math.inf
-        if any(doubts.values()):
-            suspect = max(self._history.pieces, key=doubts.__getitem__)
-            why = "could not be compared" if math.isinf(doubts[suspect]) else "deviates most"
+            suspicion[piece] = found.deviation if isinstance(found, Agrees) else math.inf
+        if any(suspicion.values()):
+            suspect = max(self._history.pieces, key=suspicion.__getitem__)
+            why = "could not be compared" if math.isinf(suspicion[suspect]) else "deviates most"
             return VerificationError(f"{problem}. The likeliest cause is {suspect}, which {why}")
         return VerificationError(f"{problem}. No rewritten piece differs on its own")
 
@@ -257,10 +241,10 @@ class ModelComparison:
         return {value: feed[copy.name] for value, copy in pairs if copy.name in feed}
 
 
-def _fault(piece: Piece, outcome: Differs, origin: str) -> VerificationError:
-    message = f"{piece} changes the result on {origin}: {outcome.how}"
+def _fault(piece: Piece, found: Differs, origin: str) -> VerificationError:
+    message = f"{piece} changes the result on {origin}: {found.how}"
     if piece.rule and piece.rule.caveat:
         message += f". The rule says: {piece.rule.caveat}"
-    if outcome.outside_assumption:
+    if found.outside_assumption:
         message += ". The values that reach it may not meet that; --inputs verifies on real ones"
     return VerificationError(message)

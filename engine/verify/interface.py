@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ..backends.runtime import CannotRun, Provider
+from ..backends.runtime import CannotRun
 from ..errors import UsageError, VerificationError
 from ..goals.interface.cutting import drop_unused, end_at
 from ..goals.interface.naming import listed, tensors
 from ..goals.interface.request import InterfaceEdit
 from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
-from ..harness import executor
 from ..harness.arrays import Array, Values, is_float, wide
+from ..harness.executor import Executor
 from ..harness.inputs import feeds
-from ..harness.inputs.generator import Sample, SampleGenerator
-from ..harness.inputs.piece_inputs import ORDINARY
+from ..harness.inputs.generator import Sample
+from ..harness.reference import Reference
 from ..harness.snapshot import Snapshotter, array_of, randomness
+from ..harness.tolerance import ROUNDING
 from ..operators.numbers import limits, type_name
 
 
-class _Original(executor.Loaded):
-    """It takes any feed for `InterfaceEdit.pinned`, as `prepare` makes one of its own from that."""
+class _BeforeEdit(Executor):
+    """Takes a feed for `InterfaceEdit.pinned`, from which `prepare` makes the original's."""
 
-    def __init__(self, model: ir.Model, prepare: Callable[[Values], Values], on: Provider) -> None:
-        super().__init__(model, on)
-        self._prepare, self.inputs = prepare, {value.name for value in model.graph.inputs}
+    def __init__(self, model: ir.Model, provider: str, prepare: Callable[[Values], Values]) -> None:
+        super().__init__(model, "cpu", provider)
+        self._prepare, self._names = prepare, {value.name for value in model.graph.inputs}
 
-    def run(self, feed: Values, memory: int | None = None) -> list[Any]:
-        own = {name: x for name, x in self._prepare(feed).items() if name in self.inputs}
-        return super().run(own, memory)
+    def run(
+        self, feed: Values, memory: int | None = None, seconds: float | None = None
+    ) -> list[Any]:
+        own = {name: x for name, x in self._prepare(feed).items() if name in self._names}
+        return super().run(own, memory, seconds)
 
 
 class SharedParts:
@@ -60,7 +63,7 @@ class SharedParts:
         self.shared = [name for name in self._outputs if name in self._tensors]
         self.new = [name for name in self._outputs if name not in self._tensors]
 
-    def read(self, given: str | Mapping[str, Any]) -> Values:
+    def read(self, given: feeds.Given) -> Values:
         """The user's inputs. Those that only a dropped part takes may be missing."""
         arrays = feeds.read_arrays(given)
         at_cut = {name: arrays.pop(name) for name in self._starts if name in arrays}
@@ -93,24 +96,26 @@ class SharedParts:
         Raises `CannotRun` if the original gives nothing to compare with.
         """
         taps = list(dict.fromkeys([*self._starts, *self.shared]))
-        cases = self._cases(taps or [str(self._edit.before.graph.outputs[0].name)], given)
+        samples = self._samples(taps or [str(self._edit.before.graph.outputs[0].name)], given)
         carried, after = [], self._edit.after
         copier = Snapshotter(after)
         block = copier.graph(after.graph, opsets_of(after.graph))
         if operator := randomness(block, copier.constants):
             raise CannotRun(f"it is random ({operator})")
         try:
-            edited = self._load(loadable_copy(after), as_given=True)
-            for case in cases:
-                computed = dict(zip(taps, case.expected, strict=False))
-                carried.append(self._carried(case.feed | {n: computed[n] for n in self._starts}))
-                actual = dict(zip(self._outputs, edited.run(carried[-1], case.memory), strict=True))
+            edited = Executor(loadable_copy(after), "cpu", self._provider).load()
+            for sample in samples:
+                computed = dict(zip(taps, sample.expected, strict=False))
+                carried.append(self._carried(sample.feed | {n: computed[n] for n in self._starts}))
+                actual = dict(
+                    zip(self._outputs, edited.run(carried[-1], sample.memory), strict=True)
+                )
                 self._judge(computed, actual, tolerance)
         except CannotRun as error:
             raise VerificationError(f"the original runs, the edited model not: {error}") from error
         return carried
 
-    def _cases(self, taps: list[str], given: Sequence[Values]) -> list[Sample]:
+    def _samples(self, taps: list[str], given: Sequence[Values]) -> list[Sample]:
         """From the whole original, or else from the part of it that these tensors need."""
         problems: list[str] = []
         for is_pruned in (False, True):
@@ -120,9 +125,7 @@ class SharedParts:
                 if given and not _lacking(model, given[0].keys() | self._frozen.keys()):
                     return [Sample(feed, original.run(feed)) for feed in given]
                 if not given or problems:
-                    pinned = self._edit.pinned
-                    inputs = feeds.shared_inputs(pinned.graph, pinned.graph) or []
-                    return SampleGenerator(pinned, inputs, original).usual(ORDINARY)
+                    return Reference(original, inputs_of=self._edit.pinned).samples()
                 problems.append("the inputs lack some")
             except CannotRun as error:
                 problems.append(str(error))
@@ -135,14 +138,8 @@ class SharedParts:
             drop_unused(model)
         return model
 
-    def _load(self, model: ir.Model, as_given: bool = False) -> _Original:
-        prepare = dict if as_given else self._for_original
-        try:
-            return _Original(model, prepare, Provider.open("cpu"))
-        except CannotRun:
-            if self._provider == "cpu":
-                raise
-            return _Original(model, prepare, Provider.open(self._provider))
+    def _load(self, model: ir.Model) -> Executor:
+        return _BeforeEdit(model, self._provider, self._for_original).load()
 
     def _for_original(self, feed: Values) -> Values:
         """With the frozen values, and with only such numbers as a retyped input holds too."""
@@ -177,13 +174,9 @@ class SharedParts:
                 if misfit := _misfit(want, dtype, may_cut=True):
                     raise VerificationError(f"the original's output {name} {misfit}")
                 want = _converted(want, dtype)
-            sides = [name], [want], [actual[name]]
-            how = (
-                executor.difference(*sides)
-                if tolerance is None
-                else executor.beyond(tolerance, *sides)
-            )
-            if how:
+            if how := ROUNDING.with_share(tolerance).first_difference(
+                [name], [want], [actual[name]]
+            ):
                 raise VerificationError(f"the edited model differs from the original: {how}")
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, Provider
-from ..harness import claims, results
-from ..harness.arrays import arrays_in, same
+from ..harness import claims
+from ..harness.arrays import arrays_in, is_all_nan, same
 from ..harness.fallback import CpuFallback
-from ..harness.inputs import piece_inputs
 from ..harness.interpreter import Environment, Interpreter
 from ..harness.kernels import KernelRunner, NoKernel
 from ..harness.snapshot import GraphSnapshot, Step, is_random
-from . import ties
+from ..harness.tolerance import ROUNDING, rounding_after
+from . import noise, piece_inputs, ties
 from .kernel_cache import KernelCache
 from .pieces import History, Piece
 
@@ -102,7 +102,7 @@ class PieceChecker:
             self.within[piece] = max(self.within[piece], within)
         if generated and holds is False:
             return NotCompared("no inputs were found that meet its assumption")
-        if generated and results.says_nothing(expected):
+        if generated and is_all_nan(expected):
             return NotCompared("it gives nothing but NaN on generated inputs")
         try:
             actual = self._on_cpu.run(piece.after, scope.inner({}))
@@ -119,7 +119,7 @@ class PieceChecker:
             how := self._provider_fault(piece, scope, within, expected)
         ):
             return Differs(f"on {self._provider.name}, though not on the CPU, {how}")
-        return Agrees(results.deviation(expected, actual))
+        return Agrees(ROUNDING.deviation(expected, actual))
 
     def _bound(self, piece: Piece, scope: Environment) -> claims.Concrete:
         return claims.concrete(piece.bindings, partial(self._on_cpu.read, scope=scope))
@@ -139,12 +139,12 @@ class PieceChecker:
         if len(wanted) == len(found) and all(map(same, wanted, found)):
             return None
         inputs = arrays_in([self._on_cpu.read(value, scope) for value in piece.inputs])
-        differ = partial(results.difference, input_scale=results.scale(inputs), within=within)
+        differ = partial(rounding_after(inputs).difference, within=within)
         if differ(expected, actual) is None:
             return None
         # Cancellation and steps make much of rounding. The old side shows where, and how much.
         noisy = list(self._noisy_outputs(piece.before, scope))
-        slack = partial(results.slack, noisy)
+        slack = partial(noise.slack, noisy)
         how = differ(expected, actual, slack=slack)
         return how and differ(expected, self._settled(piece, scope, expected, actual), slack=slack)
 
@@ -160,9 +160,9 @@ class PieceChecker:
         return settled
 
     def _noisy_outputs(self, block: GraphSnapshot, scope: Environment) -> Iterable[list[Any]]:
-        for draw in range(results.DRAWS):
+        for draw in range(noise.DRAWS):
             moved: dict[ir.Value, Any] = {
-                value: results.disturbed(self._on_cpu.read(value, scope), draw, salt=index)
+                value: noise.disturbed(self._on_cpu.read(value, scope), draw, salt=index)
                 for index, value in enumerate(block.free)
                 if value in scope.values
             }
@@ -182,7 +182,7 @@ class PieceChecker:
             own = self._on_provider.run(piece.before, scope.inner({}))
         except CannotRun as error:
             return f"it fails: {error}"
-        if difference(expected, results.with_nan_of(expected, actual)) and difference(own, actual):
+        if difference(expected, noise.with_nan_of(expected, actual)) and difference(own, actual):
             return how
         self.provider_differs = True
         return None

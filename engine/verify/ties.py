@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..harness import results
 from ..harness.arrays import Array, floating, wide
 from ..harness.interpreter import Kernel
 from ..harness.snapshot import Step
+from . import noise
 
 _LEAST_SHARE = 1e-3  # far above the share that does tip, so that few draws show the effect
 
@@ -23,7 +23,7 @@ def leaning(runner: Kernel) -> list[Kernel]:
     def run(draw: int, step: Step, arguments: list[Any]) -> list[Any]:
         if str(step) == "QuantizeLinear" and floating(x := arguments[0]) and x.size:
             typical = math.sqrt(np.mean(np.square(wide(x)), where=np.isfinite(x)))
-            arguments = [results.disturbed(x, draw, floor=typical), *arguments[1:]]
+            arguments = [noise.disturbed(x, draw, floor=typical), *arguments[1:]]
         return runner(step, arguments)
 
     return [partial(run, draw) for draw in (0, 1)]

@@ -9,10 +9,9 @@ import onnx_ir as ir
 
 from .. import progress
 from ..backends.runtime import CannotRun
-from ..harness import results
 from ..harness.interpreter import Environment, Interpreter
 from ..harness.snapshot import GraphSnapshot, NodeSnapshot, ops_in
-from . import ties
+from . import noise, ties
 from .piece_checker import Differs, NotCompared, PieceChecker, PieceResult
 from .pieces import History, Piece
 
@@ -25,10 +24,7 @@ class _Run(Interpreter):
     def __init__(self, history: History, checker: PieceChecker, kept: set[ir.Value]) -> None:
         super().__init__(checker.run, history.constants)
         self._original, self._count = history.original, 0
-        last_use = {value: op for op in self._original.ops for value in op.reads}
-        self._ends: dict[NodeSnapshot, list[ir.Value]] = defaultdict(list)
-        for value in last_use.keys() - kept - set(self._original.outputs):
-            self._ends[last_use[value]].append(value)
+        self._ends = self._original.last_uses(kept)
 
     def start(self, feed: Mapping[ir.Value, Any]) -> list[Any]:
         return self.run(self._original, Environment(dict(feed)))
@@ -51,7 +47,7 @@ class PieceTrace(_Run):
         for piece in history.pieces:
             self._pieces[piece.graph].append(piece)
         self._visits: dict[ir.Graph | None, int] = {}
-        self.outcomes: dict[Piece, PieceResult] = {}
+        self.results: dict[Piece, PieceResult] = {}
         self.ran: set[GraphSnapshot] = set()
 
     def follow(self, feed: Mapping[ir.Value, Any]) -> None:
@@ -61,10 +57,10 @@ class PieceTrace(_Run):
 
     def follow_if_fair(self, feed: Mapping[ir.Value, Any]) -> bool:
         """A feed that shows a difference only by breaking a rule's assumption is not counted."""
-        outcomes, ran = dict(self.outcomes), set(self.ran)
+        results, ran = dict(self.results), set(self.ran)
         self.follow(feed)
-        if any(isinstance(o, Differs) and o.outside_assumption for o in self.outcomes.values()):
-            self.outcomes = outcomes
+        if any(isinstance(o, Differs) and o.outside_assumption for o in self.results.values()):
+            self.results = results
             self.ran &= ran
             return False
         return True
@@ -87,7 +83,7 @@ class PieceTrace(_Run):
                     self._compare(piece, scope)
 
     def _compare(self, piece: Piece, scope: Environment) -> None:
-        earlier = self.outcomes.get(piece)
+        earlier = self.results.get(piece)
         if isinstance(earlier, Differs):
             return
         try:
@@ -96,7 +92,7 @@ class PieceTrace(_Run):
             return
         outcome = self._checker.compare(piece, Environment(given, scope.attributes))
         if not isinstance(outcome, NotCompared):
-            self.outcomes[piece] = outcome
+            self.results[piece] = outcome
 
     def _fetch(self, wanted: ir.Value, scope: Environment) -> Any:
         """A value of the graph as it was mid-way, worked out from the original's."""
@@ -135,9 +131,7 @@ class NoiseRun(_Run):
         for value in op.outputs:
             if value in self._within and value in scope.values:
                 salt = len(scope.own)
-                moved = results.disturbed(
-                    scope.values[value], self._draw, self._within[value], salt
-                )
+                moved = noise.disturbed(scope.values[value], self._draw, self._within[value], salt)
                 scope.values[value] = ties.tipped(moved, self._tipped[value], self._draw, salt)
         self.release(op, scope)
 

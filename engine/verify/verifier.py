@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import onnx_ir as ir
@@ -10,31 +9,35 @@ import onnx_ir as ir
 from ..backends import runtime
 from ..graph.backup import copy_of
 from ..graph.body import Body
-from ..harness.arrays import Array
-from ..harness.inputs import feeds
-from ..report import Report, Verification
+from ..harness.executor import Executor
+from ..harness.inputs.feeds import Given, read_feed
+from ..harness.reference import Reference
+from ..report import Report
 from ..rewriting.observer import Observer, Site
 from .comparison import ModelComparison
+from .evidence import Verified, evidence_of
 from .pieces import History
-from .verdict import verdict_on
 
 
 class Verifier(Observer):
     """Make one before a model is changed, let it observe the run, and then call `finish`.
 
-    With a `tolerance`, the outputs alone are judged.
+    With a `tolerance`, the outputs alone are judged. `reference` is one of this same model, if
+    other stages need one too.
     """
 
     def __init__(
         self,
         model: ir.Model,
         provider: str = "cpu",
-        inputs: str | Mapping[str, Array] | None = None,
+        inputs: Given | None = None,
         tolerance: float | None = None,
+        reference: Reference | None = None,
     ) -> None:
         self._provider, self._tolerance = runtime.Provider.open(provider), tolerance
-        self._given = None if inputs is None else feeds.read_feed(inputs, model.graph)
-        self._original = copy_of(model)
+        self._given = None if inputs is None else read_feed(inputs, model.graph)
+        self._reference = reference
+        self._original = reference.model if reference else copy_of(model)
         self._history = History(model)
 
     def rewriting(self, site: Site) -> None:
@@ -50,16 +53,20 @@ class Verifier(Observer):
             return nullcontext()
         return self._history.add_respelling(step, body, node)
 
-    def finish(self, model: ir.Model, report: Report) -> Verification:
+    def finish(self, model: ir.Model, report: Report) -> Verified:
         """Raises `VerificationError` if the result differs, does not load or was not compared."""
         fired = report.fired  # a trial on a copy of a function may have been taken back
         self._history.pieces = [p for p in self._history.pieces if not p.rule or p.name in fired]
+        # The CPU judges the rules, unless only the provider has the kernels.
+        reference = self._reference or Reference(
+            Executor(self._original, "cpu", self._provider.name), self._given, also_for=model.graph
+        )
         comparison = ModelComparison(
-            self._original, model, self._history, self._provider, self._given, self._tolerance
+            reference, model, self._history, self._provider, self._tolerance
         )
         try:
             comparison.compare_pieces(guesses=set(report.assumptions))
             comparison.compare_outputs()
         finally:
-            runtime.release()
-        return verdict_on(comparison, report)
+            reference.executor.unload()
+        return evidence_of(comparison, report)

@@ -6,7 +6,7 @@ import onnx
 import pytest
 import support
 
-from onnx_rules.pipeline.options import Options
+from onnx_rules.pipeline.options import Keywords, Options
 from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.report import Report, Unreached
 
@@ -84,6 +84,14 @@ def test_verification(rewrite, make):
     assert "  verified: " in rewrite("m.onnx", "--dry-run", "--verify", *NEGATE).stdout
     wrong = rewrite("m.onnx", "-o", "out.onnx", "--verify", "-e", "Neg(x) => Abs(x)")
     assert (wrong.exit_code, os.listdir()) == (1, ["m.onnx"])
+
+
+def test_each_flag_is_a_keyword_of_the_library():
+    of_files = {"paths", "output", "copy_others", "in_place", "dry_run", "jobs", "as_json", "page"}
+    flags = {parameter.name for parameter in command.params} - of_files
+    assert (
+        flags == set(Options.__dataclass_fields__) == {"rules", "texts", *Keywords.__annotations__}
+    )
 
 
 def test_goal_options_reach_the_job(rewrite, make, monkeypatch):

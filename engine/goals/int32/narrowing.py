@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...backends.objection import Objection
 from ...backends.provider_target import ProviderCheck
 from ...backends.runtime import Provider
 from ...graph.backup import copy_of, take_graphs
@@ -21,6 +20,7 @@ from ...graph.traversal import ancestors, count_operators, label, model_nodes, r
 from ...operators import Trait, record_of
 from ...operators.shapes.fact import followed_size
 from ...report import Firing, Report, Skip
+from ...rewriting.objection import Objection
 from ..interface.naming import listed
 from ..retyping import Unit, Units, fewest_casts, retype
 from .bound import HIGHEST, SIZES, Bound

@@ -12,12 +12,14 @@ import onnx_ir as ir
 from ...errors import UsageError
 from ...graph import value_info
 from ...operators import Trait, record_of
-from ..arrays import Array, Values
-from ..random_values import Interval, spread
-from .piece_inputs import ORDINARY
+from ..arrays import Array, Values, floating
+from ..random_values import ORDINARY, Interval, spread
 
+#: The user's inputs: an .npz file, or arrays by name.
+Given = str | Mapping[str, Any]
 Shapes = tuple[tuple[int, ...], ...]  # one for each input
 
+_MOST_SETTINGS = 8  # an input with no more elements is taken for settings, and is not varied
 _SAMPLE_RATE = 16_000
 INTEGERS = ((0, 256), (0, 2), (1, 2))
 
@@ -31,13 +33,11 @@ class Input:
     rows: int | None  # of the smallest table that it indexes
 
 
-def read_arrays(given: str | Mapping[str, Any]) -> Values:
+def read_arrays(given: Given) -> Values:
     return dict(given) if isinstance(given, Mapping) else read_npz(given)
 
 
-def read_feed(
-    given: str | Mapping[str, Any], graph: ir.Graph, spare: Container[str | None] = ()
-) -> Values:
+def read_feed(given: Given, graph: ir.Graph, spare: Container[str | None] = ()) -> Values:
     """The user's inputs, checked against the model's and cast to their types.
 
     The `spare` ones may be missing.
@@ -78,6 +78,17 @@ def _cast(name: str, data: Any, declared: ir.Value) -> Any:
     if not np.can_cast(array.dtype, dtype, "same_kind"):
         raise UsageError(f"the input {name} is given as {array.dtype}; the model takes {dtype}")
     return array.astype(dtype, copy=False)
+
+
+def variations(feed: Values) -> list[Values]:
+    """The same elements in other places, if the feed has enough of them."""
+    random, other = np.random.default_rng(0), dict(feed)
+    for name, array in feed.items():
+        if isinstance(array, np.ndarray) and array.size > _MOST_SETTINGS:
+            other[name] = np.roll(array, 1 + array.shape[-1] // 3, -1)
+            if floating(array) and not array.any():  # a state, which a back end might ignore
+                other[name] = np.asarray(random.uniform(0, 0.1, array.shape), array.dtype)
+    return [other] if any(other[name] is not feed[name] for name in feed) else []
 
 
 def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:

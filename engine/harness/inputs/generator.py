@@ -13,25 +13,23 @@ import onnx_ir as ir
 
 from ...backends.runtime import CannotRun, Crashed, TooLarge, TooSlow
 from ...graph.traversal import model_nodes
-from .. import results
-from ..arrays import Values, arrays_in, is_float
-from ..executor import Loaded
-from ..random_values import Interval
+from ..arrays import Values, arrays_in, is_all_nan, is_float
+from ..executor import Executor
+from ..random_values import ORDINARY, Interval
 from ..snapshot import GraphSnapshot
 from . import feeds
 from .branches import Branch
 from .feeds import Input, Shapes
-from .piece_inputs import ORDINARY
 from .sizes import MOST_BYTES, SizeSolver
 from .steering import Steer, Steering
 
 _POSITIVE: Interval = (0.1, 1.0)
 _RUN_BYTES = 8 * MOST_BYTES  # that a run may take, beyond what the least sizes call for
 _MOST_CRASHES = 3  # crashes, and runs out of memory
-_AIMED_NODES = 20_000  # in all aimed feeds together, as each costs a run node by node
-_AIMED_FEEDS = (3, 96)  # at least and at most
+_DIRECTED_NODES = 20_000  # in all directed feeds together, as each costs a run node by node
+_DIRECTED_FEEDS = (3, 96)  # at least and at most
 _FEW_SIZES = 4
-_AIMED_SIZES = 8  # to try for one aim
+_DIRECTED_SIZES = 8  # to try for one steer
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,15 @@ class _GiveUp(CannotRun):
 class SampleGenerator:
     """Without a loaded `original`, every feed counts as taken: the model may yet run in part."""
 
-    def __init__(self, model: ir.Model, inputs: Sequence[Input], original: Loaded | None) -> None:
+    def __init__(self, model: ir.Model, inputs: Sequence[Input], original: Executor | None) -> None:
         self._inputs, self._original = inputs, original
         self._sizes = SizeSolver(model, inputs)
         self._steering = Steering(model, inputs, self._sizes)
         self._memory = _RUN_BYTES + 32 * self._sizes.least_bytes
-        least, most = _AIMED_FEEDS
-        self._most_aimed = min(max(_AIMED_NODES // (len(model_nodes(model)) + 1), least), most)
+        least, most = _DIRECTED_FEEDS
+        self._most_directed = min(
+            max(_DIRECTED_NODES // (len(model_nodes(model)) + 1), least), most
+        )
         self._start = Steer()
         self._shapes: Shapes = ()  # that the original is known to take
         self._crashes = 0
@@ -75,7 +75,7 @@ class SampleGenerator:
         capped = "; the sizes that it asks for take too much memory" if self._sizes.capped else ""
         raise CannotRun(f"{first}{capped}")
 
-    def aimed(
+    def directed(
         self,
         usual: Sequence[Sample],
         floats: Interval,
@@ -84,46 +84,46 @@ class SampleGenerator:
     ) -> Iterator[Sample]:
         """Further cases. The caller runs each, and adds the blocks that it reached to `ran`."""
         at_branches = self._steering.at_branches(branches, ran, self._start)
-        at_values = self._steering.at_values([case.feed for case in usual])
+        at_values = self._steering.at_values([sample.feed for sample in usual])
         mixed = (replace(self._start, mixed=steer.mixed) for steer in at_values)
-        steers = (itertools.islice(some, self._most_aimed) for some in (at_branches, mixed))
+        steers = (itertools.islice(some, self._most_directed) for some in (at_branches, mixed))
         for seed, steer in enumerate(itertools.chain(*steers), len(usual)):
             options: Iterable[Shapes] = [] if steer.relations else [self._shapes]
             if steer.branches:
                 solved = self._sizes.options(steer.relations, steer.branches)
-                options = itertools.chain(options, itertools.islice(solved, _AIMED_SIZES))
+                options = itertools.chain(options, itertools.islice(solved, _DIRECTED_SIZES))
             try:
-                _, case = next(self._taken(options, steer, floats, seed))
+                _, sample = next(self._accepted(options, steer, floats, seed))
             except (_GiveUp, TooSlow):
                 return
             except CannotRun:
                 continue
-            yield case
+            yield sample
 
     def _two(self, floats: Interval, most: int | None) -> list[Sample]:
         found: list[Sample] = []
         options = itertools.islice(self._sizes.options(branches=self._start.branches), most)
         try:
-            for shapes, case in self._taken(options, self._start, floats, 0):
+            for shapes, sample in self._accepted(options, self._start, floats, 0):
                 self._shapes = self._shapes if found else shapes
-                found.append(case)
+                found.append(sample)
                 if len(found) == 2:
                     return found
         except CannotRun:
             if not found:
                 raise
         with suppress(CannotRun):
-            found.append(self._case(self._shapes, self._start, floats, 1))
+            found.append(self._sample(self._shapes, self._start, floats, 1))
         return found
 
-    def _taken(
+    def _accepted(
         self, options: Iterable[Shapes], steer: Steer, floats: Interval, seed: int
     ) -> Iterator[tuple[Shapes, Sample]]:
         """A case at each of these sizes that has one. In the end it raises the first refusal."""
         refusals = []
         for shapes in options:
             try:
-                yield shapes, self._case(shapes, steer, floats, seed)
+                yield shapes, self._sample(shapes, steer, floats, seed)
                 seed += 1
             except (_GiveUp, TooSlow):
                 raise
@@ -131,7 +131,7 @@ class SampleGenerator:
                 refusals.append(refusal)
         raise refusals[0] if refusals else CannotRun("its inputs are too large to generate")
 
-    def _case(self, shapes: Shapes, steer: Steer, floats: Interval, seed: int) -> Sample:
+    def _sample(self, shapes: Shapes, steer: Steer, floats: Interval, seed: int) -> Sample:
         """A feed of these shapes that runs, with finite outputs if possible."""
         found: list[Sample] = []
         error = CannotRun("it gives nothing but NaN")
@@ -139,16 +139,16 @@ class SampleGenerator:
         for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
             for feed in feeds.generate(self._inputs, shapes, interval, seed):
                 try:
-                    case = self._run(_steered(feed, steer))
+                    sample = self._run(_steered(feed, steer))
                 except (_GiveUp, TooSlow):
                     raise
                 except CannotRun as refusal:
                     error = refusal
                     continue
-                arrays = arrays_in(case.expected)
+                arrays = arrays_in(sample.expected)
                 if not any(is_float(a.dtype) and np.isnan(a).any() for a in arrays):
-                    return case
-                found += [] if results.says_nothing(case.expected) else [case]
+                    return sample
+                found += [] if is_all_nan(sample.expected) else [sample]
         if not found:
             raise error
         return found[0]

@@ -24,10 +24,10 @@ from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.order import sort_if_needed
 from ..graph.quantization import following_annotations
-from ..graph.traversal import all_nodes, ancestors, count_operators, is_used, model_nodes, reads
+from ..graph.traversal import all_nodes, ancestors, is_used, reads
 from ..loading.rulebook import read
 from ..operators.decline import Cause, Decline
-from ..report import Firing, Report
+from ..report import Firing, Report, extend
 from ..rewriting.driver import Program
 from .options import Options
 
@@ -49,22 +49,27 @@ def request_of(options: Options) -> Request:
     )
 
 
-class Editing:
+class InterfaceEditor:
     """Call `run`. After it, `shapes` is what is left of `--shape`, by the new names."""
 
     def __init__(
-        self, model: ir.Model, request: Request, declared: FindRecord, opset: int | None
+        self,
+        model: ir.Model,
+        request: Request,
+        declared: FindRecord,
+        opset: int | None,
+        report: Report,
     ) -> None:
         self._model, self._request, self._declared, self._opset = model, request, declared, opset
-        self.report = Report(operators_before=count_operators(model_nodes(model)))
+        self.report = report
         self.shapes = request.shapes
         self._unpinned: set[str] = set()  # inputs ahead of the cut whose fixed sizes are to change
-        self.stages: list[InterfaceEdit] = []
+        self.edits: list[InterfaceEdit] = []
 
     def run(self, keeps_copies: bool) -> None:
         """In two stages, as a tensor that the cut makes an input may be frozen or retyped.
 
-        `stages` is of use only with `keeps_copies`.
+        `edits` is of use only with `keeps_copies`.
         """
         model, request = self._model, self._request
         sort_if_needed(model.graph, all_nodes(model.graph))
@@ -79,13 +84,13 @@ class Editing:
             self._pin_ahead_of_cut()
             pinned = copy()
             self._choose_ends()
-            self.stages.append(InterfaceEdit(before, pinned, copy()))
+            self.edits.append(InterfaceEdit(before, pinned, copy()))
         if late or request.retype or request.rename:
-            before = self.stages[-1].after if self.stages else copy()
+            before = self.edits[-1].after if self.edits else copy()
             self.report.firings += freeze(model, late)
             pinned = copy() if late else before
             self._retype_and_rename()
-            self.stages.append(InterfaceEdit(before, pinned, copy(), request.rename))
+            self.edits.append(InterfaceEdit(before, pinned, copy(), request.rename))
         inputs = {value.name for value in model.graph.inputs}
         renamed = ((request.rename.get(name, name), dims) for name, dims in self.shapes)
         self.shapes = tuple((name, dims) for name, dims in renamed if name in inputs)
@@ -98,8 +103,8 @@ class Editing:
             naming.require_tensors(graph, appendix.reads, new)
             for name in filter(None, appendix.names):
                 if name in known:
-                    mend = "choose another, which --rename can change in the end"
-                    raise GoalError(f"the model has a tensor named {name!r} already; {mend}")
+                    advice = "choose another, which --rename can change in the end"
+                    raise GoalError(f"the model has a tensor named {name!r} already; {advice}")
                 new.append(name)
         naming.require_tensors(graph, request.end_at, new)
         names = [*(str(value.name) for value in graph.inputs), *request.start_at]
@@ -154,8 +159,8 @@ class Editing:
         graph, starts, notices = self._model.graph, self._request.start_at, self.report.notices
         fed = {str(value.name): value for value in graph.inputs if not value.is_initializer()}
         for name in sorted(self._unpinned - fed.keys()):
-            mend = f"give --shape for {naming.listed(starts)} instead"
-            raise GoalError(f"{name} is cut off, so its fixed sizes cannot be changed; {mend}")
+            advice = f"give --shape for {naming.listed(starts)} instead"
+            raise GoalError(f"{name} is cut off, so its fixed sizes cannot be changed; {advice}")
         others = [name for name in fed if name not in starts]
         if starts and others:
             notices.append(f"kept among the inputs, as still needed: {naming.listed(others)}")
@@ -201,9 +206,7 @@ class Editing:
         for stuck in moved.unreached:
             place = f"{stuck.operator} at {stuck.node}"
             raise GoalError(f"{place} cannot move to opset {self._opset}: {stuck.reason}")
-        self.report.firings += moved.firings
-        self.report.notices += moved.notices
-        self.report.assumptions |= moved.assumptions
+        extend(self.report, moved)
         return build(self._body())
 
     def _body(self) -> Body:
@@ -221,11 +224,11 @@ def _explained(failure: str) -> Iterator[None]:
     try:
         yield
     except Decline as decline:
-        mend = {
+        advice = {
             Cause.OPSET: "; --opset moves the model to a newer one",
             Cause.UNKNOWN: "; at run time only operators compute, such as Shape and Greater",
         }.get(decline.cause, "")
         place = (
             [f"    {printable(line)}" for line in underline(decline.span)] if decline.span else []
         )
-        raise GoalError("\n".join([f"{failure}: {decline.reason}{mend}", *place])) from None
+        raise GoalError("\n".join([f"{failure}: {decline.reason}{advice}", *place])) from None

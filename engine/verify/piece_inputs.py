@@ -11,13 +11,12 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Literal, walk
 
-from ...operators.shapes import Fact, dims
-from ...operators.shapes.fact import filled
-from ...operators.shapes.polynomial import Atom, Dim
-from ..random_values import Interval, spread
+from ..harness.random_values import ORDINARY, Interval, spread
+from ..operators.shapes import Fact, dims
+from ..operators.shapes.fact import filled
+from ..operators.shapes.polynomial import Atom, Dim
 
 MOST_ELEMENTS = 1 << 24
-ORDINARY: Interval = (-3.0, 3.0)
 _USUAL = ((0.1, 1.0), (-1.0, -0.1), (-0.01, 0.01))
 _BESIDE = ((-0.9, 0.9), (0.9, 0.99), (1.01, 1.1), (-0.99, -0.9), (-1.1, -1.01))
 # For each try: the size of the first unknown dimension, what each further one adds, the rank of a

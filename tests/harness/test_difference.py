@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnx_rules.harness.tolerance import compare
+from onnx_rules.harness.difference import compare
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,148 @@
+"""The stages of `--int32` and `--float16`.
+
+They follow the rules and the goal, whose work may bring wide types of its own. No observer sees
+them, so `--verify` covers them by its comparison of the whole model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from ..backends.failures import CannotRun
+from ..errors import GoalError
+from ..goals.moving import awaits_move
+from ..graph.backup import copy_of, take_graphs
+from ..graph.body import Body
+from ..graph.traversal import count_operators, model_nodes
+from ..report import Unreached
+from ..rewriting.objection import Objection
+from . import wording
+from .evidence import Converted, GoalReachedAgain
+from .job import Job
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..harness.arrays import Values
+    from ..harness.inputs.generator import Sample
+
+
+class Float16Error(GoalError):
+    """The model cannot be converted to float16. It may be fine in float."""
+
+
+def narrow_to_int32(job: Job) -> None:
+    from ..goals.int32 import narrow
+
+    if _is_valid(job.model):
+        narrow(job.model, job.program.declared, _veto(job), job.report)
+
+
+def convert_to_float16(job: Job) -> Converted | None:
+    from ..float16 import FLOAT, HALF, Conversion
+    from ..goals.retyping import Units
+    from ..harness.tolerance import FLOAT16_SHARE
+
+    model, options, declared = job.model, job.options, job.programs.declared
+    missed = _firmly_missed(job)
+    may_meet_goal = options.int32 or all(item.operator == "Cast" for item in missed)
+    if not _is_valid(model) or not (may_meet_goal or options.allow_partial):
+        return None
+    if not Units(model, FLOAT, HALF, declared).values:
+        return Converted(None)
+    share = FLOAT16_SHARE if options.tolerance is None else options.tolerance
+    are_given, veto = job.inputs is not None, _veto(job) if job.programs.target else None
+    try:
+        conversion = Conversion(model, _feeds(job), are_given, share, declared, veto, job.deadline)
+        result, nodes, measured = conversion.run()
+    except CannotRun as error:
+        raise Float16Error(wording.cannot_measure(are_given, error)) from None
+    except GoalError as error:
+        raise Float16Error(str(error)) from None
+    job.float_model = copy_of(model) if job.verifier else None
+    take_graphs(model, result)
+    job.report.operators_after = count_operators(model_nodes(model))
+    listed = (value for value in model.graph.inputs if value.is_initializer())
+    return Converted(
+        measured,
+        nodes,
+        conversion.samples,
+        conversion.assumption,
+        has_listed_weights=model.ir_version >= 4 and any(v.dtype == FLOAT for v in listed),
+        missed_before=frozenset(item.node for item in missed),
+    )
+
+
+def check_float16(job: Job) -> None:
+    """The converted model must meet the goal, and run right as a whole."""
+    converted, again = job.found(Converted), job.found(GoalReachedAgain)
+    if converted is None or converted.measured is None:
+        return
+    from ..harness.executor import Executor
+
+    missed = _firmly_missed(job)
+    if missed and converted.missed_before.isdisjoint(item.node for item in missed):
+        raise Float16Error(wording.needs_casts(missed[0]))
+    share = converted.measured.tolerance
+    for provider in dict.fromkeys(("cpu", job.options.provider)):
+        executor = Executor(job.model, provider)
+        try:
+            if executor.load().nodes.is_random:  # only a run node by node repeats the draws
+                for sample in converted.samples:
+                    executor.run(sample.feed)
+            else:
+                _deviation(executor.run, converted.samples, share, f"on {provider}")
+            if provider == "cpu" and again and again.changed:
+                what = "after the goal was reached again"
+                deviation = _deviation(executor.nodes.outputs, converted.samples, share, what)
+                job.report.float16 = replace(converted.measured, deviation=deviation)
+        except CannotRun as error:
+            raise Float16Error(f"{provider} does not run the float16 model: {error}") from None
+        finally:
+            executor.unload()
+
+
+def _deviation(
+    run: Callable[[Values], object], samples: Sequence[Sample], share: float, where: str
+) -> float:
+    from ..harness.tolerance import FLOAT16
+
+    deviation = max(FLOAT16.deviation(sample.expected, run(sample.feed)) for sample in samples)
+    if deviation > share:
+        raise Float16Error(f"{where}, the float16 model is off by {deviation:.1e}")
+    return deviation
+
+
+def _feeds(job: Job) -> list[Values]:
+    """With a back end, the conversion is measured on all that the back end is run on."""
+    reference = job.references[0]
+    if reference.given is not None and not job.programs.runs_target:
+        return [reference.given]
+    reference = job.reference_for(job.model)
+    try:
+        if reference.load_error:
+            raise reference.load_error
+        samples = reference.back_end_samples if job.programs.runs_target else reference.samples()
+    finally:
+        reference.executor.unload()
+    return [sample.feed for sample in samples]
+
+
+def _veto(job: Job) -> Callable[[ir.Node, Body], Objection | None]:
+    goal = job.program.goal
+    return goal.objection if goal else lambda node, body: None
+
+
+def _firmly_missed(job: Job) -> list[Unreached]:
+    from ..goals.goal import Advised
+
+    return [item for item in job.report.unreached if not isinstance(item, Advised)]
+
+
+def _is_valid(model: ir.Model) -> bool:
+    """A model in which a node is stuck at its old opset is invalid, and will not be written."""
+    return not any(map(awaits_move, model_nodes(model)))

@@ -1,0 +1,106 @@
+"""Turns a run's rules and goal into the `Program` of each attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.rules import Rule
+
+from ..backends.targets import Target
+from ..deadline import NO_DEADLINE, Deadline
+from ..goals.moving import OLDEST_OPSET
+from ..goals.unwanted import check_unwanted
+from ..graph.body import opsets_of
+from ..graph.reading import NEWEST_OPSET
+from ..loading.rulebook import Rulebook, join, read
+from ..rewriting.driver import Program
+from ..rewriting.rounding import only_optimizes
+from .options import Options
+
+if TYPE_CHECKING:
+    from ..search.attempts import Settings
+
+
+class Programs:
+    """It serves all the models of a run, so that packs are loaded and indexed once."""
+
+    def __init__(self, options: Options, rules: Rulebook, target: Target | None) -> None:
+        if target:
+            target = replace(target, rules=Rulebook(target.rules).select((), options.skip).rules)
+        self._options, self._rules, self.target = options, rules, target
+        self.runs_target = bool(target and target.runner)
+        self._pack = cache(self._read_pack)
+        self._for_opset = cache(lambda opset: self._program(rules, target, opset, NO_DEADLINE))
+        self.declared = self._for_opset(options.opset).declared
+
+    def check_unwanted(self, models: Iterable[ir.Model]) -> None:
+        def rules() -> list[Rule]:
+            return [*self._rules.rules, *self._pack("lower")]
+
+        check_unwanted(self._options.without, rules, models)
+
+    def keeping_opset(self) -> Programs:
+        target = self.target and replace(self.target, opsets=None)
+        return Programs(replace(self._options, opset=None), self._rules, target)
+
+    def opset_for(self, model: ir.Model) -> int | None:
+        """The opset to move the model to, if any."""
+        if self._options.opset is not None or self.target is None:
+            return self._options.opset
+        nearest = self.target.opset_for(opsets_of(model.graph).get(""))
+        can_go_higher = OLDEST_OPSET in (self.target.opsets or ())
+        return nearest and (max(nearest, OLDEST_OPSET) if can_go_higher else nearest)
+
+    def for_model(self, model: ir.Model) -> Program:
+        return self._for_opset(self.opset_for(model))
+
+    def for_attempt(self, model: ir.Model, settings: Settings, deadline: Deadline) -> Program:
+        """With what the search on a back end has learned and chosen so far."""
+        target, options = self.target, self._options
+        assert target is not None
+        opset = options.opset if settings.ignores_target_file else self.opset_for(model)
+        checks = () if settings.ignores_target_file and target.is_advisory else target.checks
+        target = replace(target, checks=checks, rules=target.rules + settings.preferred)
+        more = [read("simplify").select((), options.skip)] if settings.simplifies else []
+        rules = join([self._rules, *more]).select((), list(settings.skipped))
+        return self._program(
+            rules, target.rejecting(settings.rejections), settings.opset or opset, deadline
+        )
+
+    def spellings(self) -> list[Rule]:
+        """The rules that say a node in another way."""
+        return [*(self.target.rules if self.target else ()), *self._pack("respell")]
+
+    @cached_property
+    def optimizations(self) -> frozenset[str]:
+        """The names of the simplifications and fusions, which a search may leave out."""
+        names = (rule.name for rule in self._rules.rules if only_optimizes(rule))
+        return frozenset([*names, *(step.name for step in self._rules.passes)])
+
+    @property
+    def searchable_opsets(self) -> list[int]:
+        if self._options.opset is not None:
+            return []
+        accepted = (self.target and self.target.opsets) or range(NEWEST_OPSET + 1)
+        return [opset for opset in accepted if OLDEST_OPSET <= opset <= NEWEST_OPSET]
+
+    def _program(
+        self, rules: Rulebook, target: Target | None, opset: int | None, deadline: Deadline
+    ) -> Program:
+        options, goal = self._options, None
+        if options.has_goal:
+            from ..goals.goal import Goal
+
+            # For such a target the planner weighs the optimizations itself, among other steps.
+            is_weighed = target is not None and target.has_reject_lines
+            own = [rule for rule in rules.rules if not (is_weighed and only_optimizes(rule))]
+            goal = Goal(options.without, target, opset, own, self._pack, deadline)
+        return rules.program(goal, options.only, options.keep_functions)
+
+    def _read_pack(self, name: str) -> Sequence[Rule]:
+        return read(name).select(self._options.only, self._options.skip).rules

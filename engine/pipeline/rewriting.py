@@ -1,0 +1,146 @@
+"""The stages that apply the rules and reach the goal, and the choice among attempts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from ..backends.old_faults import attention_notices
+from ..deadline import NO_DEADLINE
+from ..errors import GoalError
+from ..goals.moving import awaits_move
+from ..graph.backup import copy_of, take_graphs
+from ..graph.traversal import model_nodes
+from ..report import Report, extend
+from ..rewriting.driver import Program
+from ..rewriting.observer import Observer
+from . import wording
+from .element_types import Float16Error
+from .evidence import Converted, GoalReachedAgain, Rewritten
+from .job import Job, Stage
+
+if TYPE_CHECKING:
+    from ..search.attempts import Settings
+    from ..search.driver import SearchResult
+
+
+def apply_rules_and_goal(job: Job) -> None:
+    extend(job.report, job.program.run(job.model, job.observer))
+
+
+def reach_goal_again(job: Job) -> GoalReachedAgain | None:
+    """New element types may have removed what stood in the way, or have brought Casts."""
+    was_narrowed = job.report.unreached and wording.INT32 in job.report.fired
+    if not (was_narrowed or job.found(Converted)):
+        return None
+    again = Program((), goal=job.program.goal).run(job.model)
+    extend(job.report, again)
+    return GoalReachedAgain(changed=bool(again.firings))
+
+
+def require_goal(job: Job) -> None:
+    """Also warns if the installed onnxruntime is known to miscompute an operator that was built."""
+    report = job.report
+    if report.unreached and not job.options.allow_partial:
+        raise GoalError(wording.missed_goal(report))
+    if report.operators_after["Attention"] > report.operators_before["Attention"]:
+        report.notices += attention_notices(model_nodes(job.model))
+
+
+def rewrite(job: Job, attempt: Sequence[Stage]) -> Rewritten:
+    """Make one attempt in place, or make several on copies and keep one."""
+    programs = job.programs
+    may_give_up_a_part = job.options.float16 or programs.opset_for(job.model) is not None
+    if not (programs.runs_target or (job.options.allow_partial and may_give_up_a_part)):
+        job.program, job.observer = programs.for_model(job.model), job.verifier
+        job.run(attempt)
+        return Rewritten(programs.target)
+    kept, evidence = _best_attempt(job, attempt)
+    if job.verifier:  # it must see the rewrites of the attempt that is kept, and of no other
+        again = _attempt(_in_float(job), attempt, job.model, kept.program, job.verifier)
+        job.float_model = copy_of(again.model) if kept.report.float16 else None
+    take_graphs(job.model, kept.model)
+    extend(job.report, kept.report)
+    return evidence
+
+
+def _best_attempt(job: Job, attempt: Sequence[Stage]) -> tuple[Job, Rewritten]:
+    """`--allow-partial` gives up float16, or the move to another opset, if that fails."""
+    try:
+        kept, search = _search(job, attempt) if job.programs.runs_target else _once(job, attempt)
+    except Float16Error as error:
+        if not job.options.allow_partial:
+            raise
+        kept, evidence = _best_attempt(_in_float(job), attempt)
+        return kept, replace(evidence, float16_failure=str(error))
+    opset = job.programs.opset_for(job.model)
+    if job.options.allow_partial and opset and any(map(awaits_move, model_nodes(kept.model))):
+        # A model has one opset, and under the new one these nodes would mean something else.
+        unmoved = kept.report.unreached
+        kept, evidence = _best_attempt(replace(job, programs=job.programs.keeping_opset()), attempt)
+        kept.report.unreached = list(dict.fromkeys([*unmoved, *kept.report.unreached]))
+        return kept, replace(evidence, abandoned_opset=opset)
+    return kept, Rewritten(job.programs.target, search)
+
+
+def _once(job: Job, attempt: Sequence[Stage]) -> tuple[Job, None]:
+    return _attempt(job, attempt, copy_of(job.model), job.programs.for_model(job.model)), None
+
+
+def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
+    from ..harness.tolerance import BACK_END, FLOAT16
+    from ..search.driver import GaveUp, RanRight, search
+    from ..search.oracle import Oracle
+    from ..search.workarounds import SearchSpace
+
+    options, programs, target = job.options, job.programs, job.programs.target
+    assert target is not None and target.runner is not None
+
+    def run(
+        stages: Sequence[Stage], model: ir.Model, settings: Settings, observer: Observer
+    ) -> Report:
+        program = programs.for_attempt(model, settings, job.deadline)
+        return _attempt(job, stages, model, program, observer).report
+
+    space = SearchSpace(
+        rewrite=partial(run, attempt),
+        respell=partial(run, [Stage(apply_rules_and_goal)]),
+        spellings=programs.spellings,
+        optional=programs.optimizations,
+        opsets=programs.searchable_opsets,
+    )
+    tolerance = replace(BACK_END, share=FLOAT16.share) if options.float16 else BACK_END
+    oracle = Oracle(target.runner, tolerance.with_share(options.tolerance), job.deadline)
+    result = search(job.model, target, space, oracle, job.reference_for)
+    found = result.attempt
+    if isinstance(result, GaveUp) and found.report.float16:
+        try:
+            runs_in_float = isinstance(_search(_in_float(job), attempt)[1], RanRight)
+        except GoalError:
+            runs_in_float = False
+        if runs_in_float:
+            raise Float16Error(wording.fails_only_in_float16(target, result.obstacle))
+    program = programs.for_attempt(job.model, found.settings, NO_DEADLINE)
+    return replace(job, model=found.model, report=found.report, program=program), result
+
+
+def _attempt(
+    job: Job,
+    stages: Sequence[Stage],
+    model: ir.Model,
+    program: Program,
+    observer: Observer | None = None,
+) -> Job:
+    """Run the stages on `model`, with a report of their own."""
+    fresh = replace(job, model=model, report=Report(), evidence=[], verifier=None)
+    fresh.program, fresh.observer = program, observer
+    fresh.run(stages)
+    return fresh
+
+
+def _in_float(job: Job) -> Job:
+    return replace(job, options=replace(job.options, float16=False))
