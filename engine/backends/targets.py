@@ -43,7 +43,9 @@ class Target:
 
     @property
     def has_reject_lines(self) -> bool:
-        """Whether it may take one spelling of an operator and not another."""
+        """Whether it has `reject` lines, and so may take one spelling of an operator and not
+        another.
+        """
         return any(isinstance(check, Rejections) for check in self.checks)
 
     def rejecting(self, rules: tuple[Rule, ...]) -> Target:

@@ -24,7 +24,7 @@ UNKNOWN: Any = object()
 
 @dataclass(frozen=True)
 class Want:
-    """What a node would like an operand to be."""
+    """The type, shape and contents that a node would prefer an operand to have."""
 
     dtype: ir.DataType
     shape: Shape

@@ -138,7 +138,9 @@ class CaseMaker:
                 value = self.pins.tensors[name].value
                 return UNKNOWN if value is None else value
             case p.Bind(name=name):
-                return {**self.pins.values, **self.settings}.get(name, self.wish(name, "value"))
+                return {**self.pins.values, **self.settings}.get(
+                    name, self.guard_hint(name, "value")
+                )
         return UNKNOWN
 
     def setting(self, pattern: p.Pattern, proposal: Any) -> Any:
@@ -183,7 +185,7 @@ class CaseMaker:
         return tuple(shape)
 
     def _siblings(self, run: p.Siblings, want: Want) -> list[str]:
-        """One for each row that an example gives, or else a few alike."""
+        """Make one sibling for each row that an example gives, or else a few similar ones."""
         rows = self.pins.values.get(run.name)
         if not isinstance(rows, list):
             rows = [UNKNOWN] * self.choices.pick(f"count {run.name}", (1, 2, 3, 0))
@@ -224,16 +226,19 @@ class CaseMaker:
                 found.append(self.setting(item, rest.pop(0)))
         return found
 
-    def wish(self, name: str, aspect: str) -> Any:
-        """Mostly, what a guard compares this aspect of the name with."""
-        wishes = self.hints.wishes.get((name, aspect))
-        if not wishes or self.choices.rarely(f"defy {aspect} {name}", 5):
+    def guard_hint(self, name: str, aspect: str) -> Any:
+        """The value that a guard compares this aspect of the name with.
+
+        Now and then it is ignored.
+        """
+        guard_hints = self.hints.guard_hints.get((name, aspect))
+        if not guard_hints or self.choices.rarely(f"defy {aspect} {name}", 5):
             return UNKNOWN
-        wish = self.choices.pick(f"wish {aspect} {name}", wishes)
-        value = self.evaluate(wish.value)
-        if wish.among and isinstance(value, list) and value:
+        guard_hint = self.choices.pick(f"wish {aspect} {name}", guard_hints)
+        value = self.evaluate(guard_hint.value)
+        if guard_hint.among and isinstance(value, list) and value:
             return self.choices.pick(f"among {aspect} {name}", value)
-        return UNKNOWN if wish.among else value
+        return UNKNOWN if guard_hint.among else value
 
     def with_rank(self, shape: Shape, rank: int) -> Shape:
         """The shape with leading dimensions added or dropped."""

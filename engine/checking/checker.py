@@ -101,8 +101,8 @@ def _about(search: CaseSearch, text: str) -> str:
 
 
 def _why_unchecked(search: CaseSearch) -> str:
-    if search.unmade:
-        return _about(search, search.unmade)
+    if search.unusable_example:
+        return _about(search, search.unusable_example)
     if search.passed:
         return ""
     hint = "Add an `example` that onnxruntime can run"

@@ -12,12 +12,17 @@ _ALWAYS = ("feeds", "edit")  # these have no plain answer
 
 
 class Choices:
-    """Answers from `given` where it can; else at random with the chance `daring`, or plainly."""
+    """Replays the decisions in `given`.
 
-    def __init__(self, given: Record, random: Random | None = None, daring: float = 1.0) -> None:
+    Any other is random with the probability `randomness`, or else the plainest option.
+    """
+
+    def __init__(
+        self, given: Record, random: Random | None = None, randomness: float = 1.0
+    ) -> None:
         self._given = given
         self._random = random
-        self._daring = daring
+        self._daring = randomness
         self.made: dict[str, int] = {}
         self.offered: dict[str, Sequence[object]] = {}
 
@@ -26,8 +31,8 @@ class Choices:
         index = self.made.get(label, self._given.get(label))
         if index is None:
             random = self._random
-            daring = random and (label.startswith(_ALWAYS) or random.random() < self._daring)
-            index = random.randrange(len(options)) if random and daring else 0
+            randomness = random and (label.startswith(_ALWAYS) or random.random() < self._daring)
+            index = random.randrange(len(options)) if random and randomness else 0
         self.made[label] = index = index % len(options)
         self.offered[label] = options
         return options[index]

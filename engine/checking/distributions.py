@@ -1,4 +1,4 @@
-"""Inputs for a case: one feed for each mood, all inside the rule's `assumes`."""
+"""Inputs for a case: one feed for each input distribution, all within the rule's `assumes`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .plan import Plan
 
 _INTEGER_DISTRIBUTIONS = ("ordinary", "positive", "ties", "own", "large", "huge", "level", "mixed")
 DISTRIBUTIONS = (*_INTEGER_DISTRIBUTIONS, "tiny", "infinite", "nan")
-# In a mixed feed each input has a mood of its own, which may also be one of these.
+# In a mixed feed each input has a distribution of its own, which may also be one of these.
 _MIXED = (*DISTRIBUTIONS[:-4], *DISTRIBUTIONS[-3:], "ordinary", "level", "zero")
 
 
@@ -44,7 +44,7 @@ class Feeds:
             yield fixed | {leaf.name: self._draw(leaf, distribution, own, rng) for leaf in free}
 
     def beside(self, columns: Values, others: Sequence[Leaf]) -> Iterator[Values]:
-        """The columns several times, each time beside other samples of the other inputs."""
+        """Yield the columns several times, each time with other samples for the other inputs."""
         if not others:
             yield columns
             return

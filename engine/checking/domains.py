@@ -125,13 +125,15 @@ def some(form: NodeForm, label: str, items: Sequence[int], count: int | None = N
     ]
 
 
-def axes(form: NodeForm, rank: int, among: Sequence[int] | None = None, **wishes: Any) -> list[int]:
+def axes(
+    form: NodeForm, rank: int, among: Sequence[int] | None = None, **guard_hints: Any
+) -> list[int]:
     """Set the axes, and give them counted from the start; none if they are left out."""
     chosen = some(
         form, "axes", range(rank) if among is None else among, written_length(form, "axes")
     )
     proposal = [spelled(form, f"axes {i}", index, rank) for i, index in enumerate(chosen)]
-    return _inside(form, form.setting("axes", proposal, **wishes) or [], rank)
+    return _inside(form, form.setting("axes", proposal, **guard_hints) or [], rank)
 
 
 def written_length(form: NodeForm, *names: str) -> int | None:

@@ -99,15 +99,17 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     if not all(node.signature.has_schema for node in hints.nodes):
         loose = []
     if one := choices.pick("bent", [None] * (len(loose) or 1) + loose):
-        tensors[one] = replace(tensors[one], dimensions=bent(tensors[one].dimensions, choices))
+        tensors[one] = replace(
+            tensors[one], dimensions=near_miss_shape(tensors[one].dimensions, choices)
+        )
     values = {name: value for name, value in pins.values.items() if name not in free}
     lists = [name for name, value in values.items() if isinstance(value, list) and value]
     if one := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
-        values[one] = nudged(values[one], choices)
+        values[one] = near_miss_list(values[one], choices)
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
 
 
-def bent(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:
+def near_miss_shape(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:
     """A near miss of one tensor's shape, such as a guard has to turn away."""
     assert dimensions
     axis = choices.pick(f"{label} axis", range(len(dimensions)))
@@ -119,11 +121,15 @@ def bent(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[A
     )
 
 
-def nudged(items: list[Any], choices: Choices, label: str = "nudged") -> list[Any]:
+def near_miss_list(items: list[Any], choices: Choices, label: str = "nudged") -> list[Any]:
     """A near miss of a list of whole numbers."""
     place = choices.pick(f"{label} place", range(len(items)))
     if isinstance(item := items[place], list) and item:
-        return [*items[:place], nudged(item, choices, f"{label} inner"), *items[place + 1 :]]
+        return [
+            *items[:place],
+            near_miss_list(item, choices, f"{label} inner"),
+            *items[place + 1 :],
+        ]
     if type(item) is not int:
         return items
     other = choices.pick(f"{label} nudge", (-item or -1, -1, item - 1, item + 1))

@@ -27,7 +27,7 @@ _MOST_POINTS = 2**17  # two 8-bit operands, or a 16-bit one, with a bool beside 
 _MOST_TURNS = 256  # of operands that take one value in a run
 _MOST_OPERANDS = 6
 _MOST_FORMS = 6  # for the same types; a pattern with alternatives may have hundreds
-_MOST_DOUBTS = 12  # points that are tried one by one
+_MOST_SUSPECTS = 12  # points that are tried one by one
 
 
 class _Unfinished(Exception):
@@ -71,7 +71,10 @@ class Exhaustion:
         self.exhausted: list[Exhausted] = []
 
     def run(self, passed: Sequence[TrialResult]) -> None:
-        """What is claimed for some types was done in each of their representative cases."""
+        """Exhaust each combination of types.
+
+        It is claimed only if that worked in each representative case.
+        """
         typings = _representatives(passed)
         for most_turns in (1, _MOST_TURNS):  # what takes one run goes first
             for outcomes in typings:
@@ -125,7 +128,9 @@ class Exhaustion:
         return None
 
     def _with_constants(self, outcome: TrialResult, constants: Values) -> TrialResult:
-        """A guard or the replacement may depend on them, so the rule is applied anew."""
+        """Apply the rule again with other constants, since a guard or the replacement may depend on
+        them.
+        """
         case = outcome.case
         assert case
 
@@ -144,18 +149,18 @@ class Exhaustion:
 
     def _at(self, outcome: TrialResult, columns: Values, feed: Values) -> TrialResult | None:
         assert outcome.plans
-        count = max(map(len, columns.values()), default=1) * _bulk(outcome)
+        count = max(map(len, columns.values()), default=1) * _elements_per_point(outcome)
         self._spend(sum(len(plan.steps) + 1 for plan in outcome.plans) * (1 + count // 20_000))
         others = {name: array for name, array in feed.items() if name not in columns}
-        doubts = Points(self._trial, outcome, columns, others).doubtful()
+        suspects = Points(self._trial, outcome, columns, others).suspect()
         alone = replace(outcome, feeds=[])
-        for place in doubts[:: math.ceil(len(doubts) / _MOST_DOUBTS) or 1]:
+        for place in suspects[:: math.ceil(len(suspects) / _MOST_SUSPECTS) or 1]:
             point = {k: np.full_like(feed[k], column[place]) for k, column in columns.items()}
             if fault := self._trial.try_feed(alone, feed | point):
                 if self._trial.refute(alone, fault).fault:
                     return alone
                 raise _Unfinished
-        if len(doubts) > _MOST_DOUBTS:
+        if len(suspects) > _MOST_SUSPECTS:
             raise _Unfinished
         return None
 
@@ -174,7 +179,9 @@ def _representatives(passed: Sequence[TrialResult]) -> list[list[TrialResult]]:
     fewest: dict[Hashable, int] = {}
     usable = [outcome for outcome in passed if form_of(outcome) and _is_usable(outcome)]
     # Before opset 8, Max and its kind do not broadcast.
-    for outcome in sorted(usable, key=lambda x: (_constants(x), x.opset < 8, _bulk(x))):
+    for outcome in sorted(
+        usable, key=lambda x: (_constants(x), x.opset < 8, _elements_per_point(x))
+    ):
         form, types = form_of(outcome), types_of(outcome)
         if fewest.setdefault(types, _constants(outcome)) == _constants(outcome):
             found.setdefault(types, {}).setdefault(form, outcome)
@@ -183,7 +190,7 @@ def _representatives(passed: Sequence[TrialResult]) -> list[list[TrialResult]]:
 
 
 def _is_usable(outcome: TrialResult) -> bool:
-    """No tensor is empty, and a scale is one number: else it would run along an axis."""
+    """Whether no tensor is empty, and each scale is a single number."""
     assert outcome.case and outcome.plans
     scalars = scalar_names(outcome.plans[0])
     return all(
@@ -196,7 +203,7 @@ def _constants(outcome: TrialResult) -> int:
     return sum(leaf.constant for leaf in _operands(outcome))
 
 
-def _bulk(outcome: TrialResult) -> int:
+def _elements_per_point(outcome: TrialResult) -> int:
     """How many elements one point has at most, since constants keep their shapes."""
     plans: Sequence[Plan] = outcome.plans or ()
     return max((array.size for plan in plans for array in plan.constants.values()), default=1)

@@ -1,7 +1,8 @@
-"""Runs that prove nothing: the language allows them to differ, or ONNX does not define them.
+"""Detects runs that prove nothing: the language allows them to differ, or ONNX does not define
+them.
 
-Each finding marks elements. One mark anywhere voids an ordinary run; a run of many separate points
-gathers the marks point by point.
+Each test marks elements. In an ordinary run one mark is enough. In a run of many separate points,
+the marks count point by point.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def anywhere(marks: Marks) -> Array:
     return np.asarray(any(mark.any() for mark in marks))
 
 
-def void(
+def proves_nothing(
     kernels: KernelRunner,
     before: Trace,
     after: Trace | None = None,
@@ -71,7 +72,9 @@ def _overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
 
 
 def _may_overflow(original: Trace) -> Iterator[Array]:
-    """With moderate values and no sum or product of its own, it has no overflow point to move."""
+    """Whether the replacement may overflow: not if the original has moderate values and no sum or
+    product.
+    """
     yield np.asarray(any(s.has(_SUMS_AND_PRODUCTS) or s.custom for s in original.plan.steps))
     for size in _magnitudes([*original.feed.values(), *original.plan.constants.values()]):
         yield (size > _MODERATE) | (size < 1 / _MODERATE)

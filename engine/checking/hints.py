@@ -48,7 +48,9 @@ class RuleHints:
 
     @cached_property
     def opsets(self) -> list[int]:
-        """A recent one, then each at which an operator, or what the rule does, may change."""
+        """The opsets to try: a recent one, then each at which an operator or the rule's behaviour
+        may change.
+        """
         early = OLDEST_OPSET - 1
         written = (node.signature for node in self.nodes)
         if any(s.version <= early and OLDEST_OPSET in versions(s.domain, s.name) for s in written):
@@ -80,7 +82,7 @@ class RuleHints:
 
     @cached_property
     def _last_opsets(self) -> list[int]:
-        """Those that a guard such as `opset < 13` admits last. They may lack the form at hand."""
+        """The last opsets that guards such as `opset < 13` admit."""
         found = set()
         for term in self._guards:
             match term:
@@ -92,7 +94,7 @@ class RuleHints:
 
     @cached_property
     def _later_opsets(self) -> list[int]:
-        """Those that a guard on `opset` wants, if it rules out the version that is matched."""
+        """The opsets that a guard on `opset` asks for, if it rules out the matched version."""
         tests = [guard for guard in t.conjuncts(*self.rule.guards) if not variables(guard)]
         newest = max((node.signature.version for node in self.nodes), default=LANGUAGE_OPSET)
         superseded = all(
@@ -166,8 +168,8 @@ class RuleHints:
         return found
 
     @cached_property
-    def wishes(self) -> dict[tuple[str, str], list[GuardHint]]:
-        """By name and by what of it is compared: `value`, `shape`, `rank` or `size`."""
+    def guard_hints(self) -> dict[tuple[str, str], list[GuardHint]]:
+        """The hints by name and by what is compared: `value`, `shape`, `rank` or `size`."""
         found: dict[tuple[str, str], list[GuardHint]] = {}
         for term in self._guards:
             if isinstance(term, t.Apply) and term.function in ("==", "in"):
@@ -180,7 +182,7 @@ class RuleHints:
 
 
 def written_out(term: t.Term, arguments: Mapping[str, t.Term] | None = None) -> t.Term:
-    """The term with what they stand for in place of `def` calls and `where` names."""
+    """The term with its `def` calls and `where` names expanded."""
 
     @cache
     def copy(part: Any) -> Any:

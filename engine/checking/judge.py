@@ -45,9 +45,9 @@ class EquivalenceJudge:
         return None if found and self._agree_by_reference(before, after) else found
 
     def _agree_by_reference(self, before: Trace, after: Trace) -> bool:
-        """Whether they agree once the kernels that take short cuts are out of the way.
+        """Whether both sides agree when the reference implementation replaces the inexact kernels.
 
-        An original that the reference computed is held against a replacement that it computes too.
+        If it computed the original, it also computes the replacement.
         """
         calls = [*before.calls, *after.calls]
         present = {step.operator for step, _, _ in calls}
@@ -68,7 +68,7 @@ class EquivalenceJudge:
     def _unexplained(self, before: Trace, after: Trace) -> Difference | None:
         if (found := self.plain_difference(before, after)) is None:
             return None
-        if extremes.void(self.kernels, before, after):
+        if extremes.proves_nothing(self.kernels, before, after):
             raise Inconclusive
         faulty_kernels: set[str] = set()
         for slack in self._slacks(before, after, faulty_kernels):
@@ -78,7 +78,7 @@ class EquivalenceJudge:
         return found
 
     def differing(self, before: Trace, after: Trace) -> Iterator[list[Array]]:
-        """The elements that differ when each is judged by itself: fewer with each excuse."""
+        """Yield masks of the elements that differ, each after one more allowance has been made."""
         if [a.dtype for a in before.results] != [a.dtype for a in after.results]:
             raise Inconclusive
         none = [np.zeros(())] * len(before.results)
@@ -90,7 +90,7 @@ class EquivalenceJudge:
             ]
 
     def _slacks(self, before: Trace, after: Trace, faulty_kernels: set[str]) -> Iterator[Slack]:
-        """The sum of the excuses so far, each time that it grows."""
+        """Yield the sum of the allowances so far, each time that it grows."""
         slack = [np.zeros(())] * len(before.results)
         for more in self._allowances(before, after, faulty_kernels):
             if len(more) == len(slack) and any(map(np.count_nonzero, more)):
@@ -100,7 +100,7 @@ class EquivalenceJudge:
         return self._compare(before, after, [])
 
     def rescue(self, faulty_kernels: set[str]) -> Kernel:
-        """Runs by the reference implementation what the runtime fails on."""
+        """A kernel that falls back to the reference implementation where the runtime fails."""
 
         def run(step: Step, arguments: list[Any]) -> list[Any]:
             try:
@@ -130,7 +130,7 @@ class EquivalenceJudge:
         return 2 * max(unit(expected.dtype), _APPROXIMATE if self.approximate else 0.0)
 
     def _allowances(self, before: Trace, after: Trace, faulty_kernels: set[str]) -> Iterator[Slack]:
-        """More and more slack for each element, the cheapest to find first."""
+        """Yield further slack for each element, the cheapest to compute first."""
         rounds = before.shapes == after.shapes and not _is_whole(before, after)
         if rounds:
             yield from map(self._rounding_error, (before, after))

@@ -71,12 +71,12 @@ class Leaves:
         )
 
     def _wished_shape(self, name: str, shape: Shape) -> Shape:
-        wished = self._maker.wish(name, "shape")
+        wished = self._maker.guard_hint(name, "shape")
         if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
             return tuple(wished)
-        if self._maker.wish(name, "size") == 1:
+        if self._maker.guard_hint(name, "size") == 1:
             shape = (1,) * len(shape)
-        rank = self._maker.wish(name, "rank")
+        rank = self._maker.guard_hint(name, "rank")
         if type(rank) is int and 0 <= rank <= 8:
             return self._maker.with_rank(shape, rank)
         return shape

@@ -22,7 +22,7 @@ from ..harness.arrays import Array, floating
 from ..harness.kernels import KernelRunner
 from .case import TYPES, Declared, Leaf, NoCase, RuleCase, declare
 from .choices import Choices
-from .examples import SIZES, Pin, bent, nudged
+from .examples import SIZES, Pin, near_miss_list, near_miss_shape
 from .leaves import with_infinity
 from .plan import Plan
 
@@ -178,14 +178,14 @@ class _Mutator:
     def _near(self, numbers: list[int], any_length: bool) -> list[Any]:
         if any_length and self._pick("as a shape", (True, True, False)):
             return self._other_shape(numbers)
-        return nudged(numbers, self._choices, self._label)
+        return near_miss_list(numbers, self._choices, self._label)
 
     def _other_shape(self, sizes: list[Any]) -> list[Any]:
         """Mostly one with as many elements, which a Reshape still takes."""
         way = self._pick("way", ("swap", "swap", "merge", "bend"))
         pairs = [(i, j) for i, j in permutations(range(len(sizes)), 2) if sizes[i] != sizes[j]]
         if way == "bend" or not pairs:
-            return list(bent(tuple(sizes), self._choices, self._label))
+            return list(near_miss_shape(tuple(sizes), self._choices, self._label))
         i, j = self._pick("axes", pairs)
         if way == "merge" and type(sizes[i]) is type(sizes[j]) is int:
             sizes[i], sizes[j] = max(sizes[i] * sizes[j], -1), 1

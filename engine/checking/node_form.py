@@ -83,14 +83,14 @@ class NodeForm:
         """The shape of an operand that is not free, which the others will have to fit."""
         return None if self.is_free(self.patterns.get(name)) else self.tensor(name, shape)
 
-    def data(self, shape: Shape, least: int = 0, **wishes: Any) -> Shape:
+    def data(self, shape: Shape, least: int = 0, **guard_hints: Any) -> Shape:
         """Make the first input, which must turn out to have at least this rank."""
-        made = self.tensor(self.ports[0], shape, **wishes)
+        made = self.tensor(self.ports[0], shape, **guard_hints)
         if len(made) < least:
             raise NoCase(f"{self.operator} needs an input of rank {least} or more")
         return made
 
-    def tensor(self, name: str, shape: Sequence[int], **wishes: Any) -> Shape:
+    def tensor(self, name: str, shape: Sequence[int], **guard_hints: Any) -> Shape:
         """Make an input if the pattern has it, and say what shape it got."""
         port = self.parameters.get(name)
         if isinstance(port, Port) and name not in self.done:
@@ -98,7 +98,7 @@ class NodeForm:
             pattern = self.patterns.get(name)
             if port.optional and pattern is None:
                 return tuple(shape)
-            self._inputs[name] = self._operand(port, pattern, tuple(shape), name, wishes)
+            self._inputs[name] = self._operand(port, pattern, tuple(shape), name, guard_hints)
         return self._shape_of(self._inputs.get(name, ""), tuple(shape))
 
     def settle(self, name: str, *, present: bool) -> None:
@@ -113,7 +113,7 @@ class NodeForm:
         self,
         shape_of: Callable[[int, list[Shape]], Shape],
         count: int = 0,
-        wishes_for: Callable[[int], Mapping[str, Any]] = lambda index: {},
+        hints_for: Callable[[int], Mapping[str, Any]] = lambda index: {},
     ) -> list[Shape]:
         """Make the variadic inputs. `shape_of` gets a position and the shapes made so far."""
         port, slots = self.target.variadic, self.slots(count)
@@ -122,8 +122,8 @@ class NodeForm:
         for index in sorted(range(len(slots)), key=lambda i: self.is_free(slots[i][0])):
             pattern, label, run = slots[index]
             shape = shape_of(index, shapes)
-            wishes = {**self._share(index, len(slots)), **wishes_for(index)}
-            made[index] = self._operand(port, pattern, shape, label, wishes, run)
+            guard_hints = {**self._share(index, len(slots)), **hints_for(index)}
+            made[index] = self._operand(port, pattern, shape, label, guard_hints, run)
             shapes += [self._shape_of(made[index], shape)] if made[index] else []
         self._run = list(filter(None, made))
         self.done.add(port.name)
@@ -147,7 +147,7 @@ class NodeForm:
             slots += [(None, f"{name}[{index}]", name) for index in range(length)]
         return slots
 
-    def setting(self, name: str, proposal: Any, *, needed: bool = False, **wishes: Any) -> Any:
+    def setting(self, name: str, proposal: Any, *, needed: bool = False, **guard_hints: Any) -> Any:
         """Set an attribute, or an input that steers the node. None if it is left out."""
         parameter, pattern = self.parameters.get(name), self.patterns.get(name)
         self.done.add(name)
@@ -161,7 +161,7 @@ class NodeForm:
                 self.maker.settings.setdefault(chosen.name, default)
             return default
         if isinstance(parameter, Port):
-            return self._steering_input(name, parameter, chosen, proposal, wishes)
+            return self._steering_input(name, parameter, chosen, proposal, guard_hints)
         value = proposal if chosen is None else self.maker.setting(chosen, proposal)
         if value is not None:
             self._attributes.append(_attribute(parameter, value))
@@ -220,13 +220,18 @@ class NodeForm:
         return self.pick(f"omit {name}", range(5)) == 0
 
     def _steering_input(
-        self, name: str, port: Port, chosen: p.Pattern | None, proposal: Any, wishes: dict[str, Any]
+        self,
+        name: str,
+        port: Port,
+        chosen: p.Pattern | None,
+        proposal: Any,
+        guard_hints: dict[str, Any],
     ) -> Any:
         if proposal is None and chosen is None:
             raise NoCase(f"{self.operator} needs its {name}")
         value = np.array(proposal)
-        wishes = {"value": value, "fixed": True, **wishes}
-        self._inputs[name] = self._operand(port, chosen, value.shape, name, wishes)
+        guard_hints = {"value": value, "fixed": True, **guard_hints}
+        self._inputs[name] = self._operand(port, chosen, value.shape, name, guard_hints)
         made = self.value_of(name)
         return None if made is None else np.asarray(made).tolist()
 
@@ -236,11 +241,11 @@ class NodeForm:
         pattern: p.Pattern | None,
         shape: Shape,
         label: str,
-        wishes: dict[str, Any],
+        guard_hints: dict[str, Any],
         run: str = "",
     ) -> str:
         inherited = Want(self._type(port), shape, None, self.want.fixed, self.want.bounds)
-        want = replace(inherited, rigid=self.rigid, **wishes)
+        want = replace(inherited, rigid=self.rigid, **guard_hints)
         if want.value is not None:
             want = replace(want, shape=want.value.shape)
         if run:

@@ -1,4 +1,4 @@
-"""Runners that show how far rounding alone can move a result: more exact, or less."""
+"""Kernels that show how far rounding alone can move a result, by being more exact or less."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One side of a case, frozen, and the record of a run of it."""
+"""A snapshot of one side of a case, and the record of a run of it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Trace:
         return [result.shape for result in self.results]
 
     def again(self, runner: Kernel) -> Trace:
-        """Another run; this one if that fails."""
+        """Run it again with another kernel. If that fails, return this run."""
         try:
             return self.plan.run(self.feed, runner)
         except CannotRun:

@@ -81,8 +81,8 @@ class Points:
             raise Inconclusive from None
 
     @np.errstate(all="ignore")
-    def doubtful(self) -> list[int]:
-        """The places of the points at which nothing excuses a difference."""
+    def suspect(self) -> list[int]:
+        """The indices of the points at which no allowance explains a difference."""
         places = np.arange(max(map(len, self._columns.values()), default=1))
         (before, undefined), (after, fails) = (self._leniently(p, places) for p in self._plans)
         if not fails.any() and all(map(same, before.results, after.results)):
@@ -97,14 +97,14 @@ class Points:
     def _unexplained(self, judge: EquivalenceJudge, places: Array) -> Iterator[int]:
         before, after = self._traces(places)
         gather = partial(self._gather, len(places))
-        counts = ~extremes.void(judge.kernels, before, after, gather)
+        counts = ~extremes.proves_nothing(judge.kernels, before, after, gather)
         # One point that overflows would take an excuse from all that are judged with it.
         kinds = extremes.made_infinite(before, gather) + 2 * extremes.made_infinite(after, gather)
         for kind in np.unique(kinds[counts]):
             yield from self._narrowed(judge, places[counts & (kinds == kind)])
 
     def _narrowed(self, judge: EquivalenceJudge, places: Array) -> Array:
-        """Goes on with fewer points whenever the excuses so far have cleared most."""
+        """Continue with fewer points whenever the allowances so far have cleared most of them."""
         left = places
         for marks in judge.differing(*self._traces(places)):
             left = places[self._gather(len(places), marks)]
@@ -152,7 +152,10 @@ class Points:
 
 
 def _is_fractional(value: Any) -> bool:
-    """Only tensors of integers are divided with truncation."""
+    """Whether dividing it keeps the fraction.
+
+    Only tensors of integers are divided with truncation.
+    """
     return floating(value) or not isinstance(value, np.ndarray)
 
 

@@ -173,11 +173,11 @@ def _concat(form: NodeForm) -> None:
     shape, dtype = _solid(form, 1), byte(form)
     parameters(form, "y", dtype)
     axis(form, len(shape))
-    wishes = ({"dtype": dtype}, {"dtype": DataType.FLOAT, "bounds": _SCALES}, {"dtype": dtype})
+    guard_hints = ({"dtype": dtype}, {"dtype": DataType.FLOAT, "bounds": _SCALES}, {"dtype": dtype})
     form.operands(
         lambda index, _: () if index % 3 else shape,
         3 * form.pick("parts", (2, 1, 3)),
-        lambda index: wishes[index % 3],
+        lambda index: guard_hints[index % 3],
     )
 
 

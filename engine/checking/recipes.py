@@ -39,7 +39,10 @@ def make(maker: CaseMaker, node: p.Node, want: Want) -> Step:
 
 
 def _recipe_for(operator: Signature) -> Recipe | None:
-    """That of a declared operator goes by the names which the shipped declaration gives."""
+    """The recipe of an operator.
+
+    That of a declared one uses the names in the shipped declaration.
+    """
     if operator.has_schema:
         return RECIPES.get(operator.name)
     if (found := RECIPES.get(str(operator)) if operator.domain else None) is None:
@@ -63,7 +66,7 @@ def _elementwise(form: NodeForm) -> list[Shape]:
         return broadcasting(form, str(label), others[0], enlarge=True)
 
     shapes: dict[str, Shape] = {}
-    for name in sorted(form.ports, key=lambda name: _lateness(form, name)):
+    for name in sorted(form.ports, key=lambda name: _generation_order(form, name)):
         shapes[name] = form.tensor(name, shape_of(name, list(shapes.values())))
     found = [shapes[name] for name in form.ports]
     if form.target.variadic and form.target.variadic.name not in form.done:
@@ -71,8 +74,8 @@ def _elementwise(form: NodeForm) -> list[Shape]:
     return found
 
 
-def _lateness(form: NodeForm, name: str) -> int:
-    """What is there already goes first, and numbers, which take their sibling's type, last."""
+def _generation_order(form: NodeForm, name: str) -> int:
+    """Operands that exist come first, and numbers, which take their sibling's type, come last."""
     pattern = form.patterns.get(name)
     if name in form.done or not form.is_free(pattern):
         return 0

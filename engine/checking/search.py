@@ -1,4 +1,4 @@
-"""Which cases to try for one rule: its examples, then a sweep, then whatever chance brings."""
+"""Chooses the cases for one rule: its examples, then a sweep over each option, then random ones."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .trial import Refutation, Trial, TrialResult
 from .verdict import Exhausted
 
 _COMPLETIONS = 300  # of an example that leaves names open
-_PATIENCE = 40_000  # the effort spent on a rule that has not fired yet
+_EFFORT_TO_FIRE = 40_000  # the effort spent on a rule that has not fired yet
 _REFUSALS = 100
 _THOROUGH_CASES = 30  # after these, more models tell more than more inputs for each
 _INFINITE_TURNS = 2
@@ -41,7 +41,7 @@ class CaseSearch:
         self.passed: list[TrialResult] = []
         self.refuted: TrialResult | None = None
         self.exhausted: list[Exhausted] = []
-        self.unmade = ""  # which example gives no model, and why
+        self.unusable_example = ""  # which example gives no model, and why
         self._effort = effort
         self._spent = 0
         self._nearest: list[TrialResult] = []
@@ -60,7 +60,7 @@ class CaseSearch:
             if self.refuted:
                 return
             self._keep(self._attempt(self._choices(record)))
-        if self.trial.overlooked:  # what cannot speak against the rule does not speak for it
+        if self.trial.invalid_case:  # what cannot speak against the rule does not speak for it
             self.passed = [outcome for outcome in self.passed if not outcome.invalidity()]
         if self._exhausts and not self.refuted:
             exhaustion = Exhaustion(self.trial, _EXHAUSTING)
@@ -70,10 +70,10 @@ class CaseSearch:
     @property
     def obstacle(self) -> str:
         """What stopped the case that got furthest."""
-        return self.trial.overlooked or (self._nearest[0].obstacle if self._nearest else "")
+        return self.trial.invalid_case or (self._nearest[0].obstacle if self._nearest else "")
 
     def _records(self) -> Iterator[Record]:
-        while not self.passed and self._spent < _PATIENCE and not self._is_hopeless():
+        while not self.passed and self._spent < _EFFORT_TO_FIRE and not self._is_hopeless():
             yield self._varied(self._nearest)
         if not self.passed:
             return
@@ -235,7 +235,7 @@ class CaseSearch:
             nearest.fault = Refutation(f"{_named(example)} does not fire: {nearest.obstacle}")
             nearest.final, self.refuted = True, nearest
         else:
-            self.unmade = f"{_named(example)} gives no valid model: {nearest.obstacle}"
+            self.unusable_example = f"{_named(example)} gives no valid model: {nearest.obstacle}"
 
     def _never(self, example: Example) -> None:
         """It must not fire in its plainest completion, whichever alternatives are taken."""
@@ -246,7 +246,7 @@ class CaseSearch:
                 break
             made = self.trial.rewrite(self._choices(self._varied([made])), example)
         if not made.case:
-            self.unmade = f"{_named(example)} gives no valid model: {first.obstacle}"
+            self.unusable_example = f"{_named(example)} gives no valid model: {first.obstacle}"
             return
         others = [
             {**made.choices.made, label: index}

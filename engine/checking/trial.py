@@ -76,7 +76,10 @@ class TrialResult:
         return self.moved_to or self.case.opset
 
     def invalidity(self) -> str:
-        """The runtime takes some models that the specification does not. They prove nothing."""
+        """Why the case is no valid model, or "".
+
+        The runtime takes some such models, but they prove nothing.
+        """
         assert self.case
         return _invalid(self.case.model(True))
 
@@ -113,7 +116,7 @@ class Trial:
         self.examples = [example for example in rule.examples if example.must_fire]
         self.kernels = KernelRunner(Provider.open("cpu"), self.hints.signatures, lacking)
         self.judge = EquivalenceJudge(self.kernels, self.hints.approximate)
-        self.overlooked = ""  # why a case that differed did not count
+        self.invalid_case = ""  # why a case that differed did not count
         self._assumptions = conjuncts(*rule.assumptions)
         self.feeds = Feeds(self.hints)
         self._program = Program([rule])
@@ -177,7 +180,7 @@ class Trial:
             return outcome
         steps = sum(len(plan.steps) for plan in outcome.plans)
         # The runtime sees single nodes, so it does not judge whether a subgraph fits its node.
-        doubtful = any(op.bodies for op in outcome.plans[1].block.ops)
+        suspect = any(op.bodies for op in outcome.plans[1].block.ops)
         try:
             for feed in self._feeds_for(outcome, rounds, brief):
                 size = sum(array.size for array in feed.values())
@@ -185,8 +188,8 @@ class Trial:
                 if fault := self.try_feed(outcome, feed):
                     return self.refute(outcome, fault)
         except NoKernel as error:
-            outcome.obstacle, doubtful = str(error), True
-        if doubtful and (problem := _invalid(outcome.rewritten)):
+            outcome.obstacle, suspect = str(error), True
+        if suspect and (problem := _invalid(outcome.rewritten)):
             return self.refute(outcome, Refutation(f"the result is not valid ONNX: {problem}"))
         return outcome
 
@@ -234,7 +237,7 @@ class Trial:
 
     def _failure(self, judge: EquivalenceJudge, before: Trace, plan: Plan, error: CannotRun) -> str:
         """The replacement does not run where the original does: its fault, or a kernel's?"""
-        if extremes.void(self.kernels, before):
+        if extremes.proves_nothing(self.kernels, before):
             raise Inconclusive
         faulty_kernels: set[str] = set()
         try:
@@ -282,7 +285,7 @@ class Trial:
     def refute(self, outcome: TrialResult, fault: Refutation) -> TrialResult:
         """The outcome with this fault, unless its case is no valid model."""
         if problem := outcome.invalidity():
-            self.overlooked = problem
+            self.invalid_case = problem
             return TrialResult(outcome.choices, obstacle=problem, effort=outcome.effort)
         outcome.fault = fault
         return outcome

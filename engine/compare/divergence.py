@@ -1,4 +1,4 @@
-"""Finds the first tensor of one name at which two models part."""
+"""Finds the first tensor, among those with one name in both models, at which they diverge."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Finds the stretches of a model whose rounding the outputs feel most.
+"""Finds the segments of a model whose rounding changes the outputs most.
 
-Each stretch is rounded alone, in a run of its own. Errors of separate stretches are roughly
-independent, so their squares add up. A stretch is contiguous, so keeping it takes few Casts.
+Each segment is rounded alone, in a run of its own. The errors of separate segments are roughly
+independent, so their squares add up. A segment is contiguous, so keeping it in float takes few
+Casts.
 """
 
 from __future__ import annotations
@@ -38,7 +39,10 @@ class ErrorAttribution:
         self._segments = self._split(list(costs), _FIRST_SEGMENTS)
 
     def next(self, deviation: float, tolerance: float) -> list[Unit]:
-        """More units to keep, now that the rest gave this deviation. None once all are kept."""
+        """More units to keep in float, given the deviation that is left.
+
+        It is empty once all are kept.
+        """
         while True:
             worst = self._worst(deviation, tolerance)
             whole = [s for s in worst if s.units[1:] and s.cost > _NEGLIGIBLE * self._total]
@@ -52,7 +56,7 @@ class ErrorAttribution:
         return [unit for segment in worst for unit in segment.units]
 
     def _worst(self, deviation: float, tolerance: float) -> list[_Segment]:
-        """The cheapest to keep for the others' errors to add up to little enough."""
+        """The cheapest segments to keep, so that the others' errors add up to little enough."""
         ranked = sorted(self._segments, key=lambda segment: -segment.square / segment.cost)
         allowed = (_MARGIN * tolerance) ** 2
         predicted = sum(segment.square for segment in ranked)

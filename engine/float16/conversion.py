@@ -69,7 +69,7 @@ class Conversion:
         self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
 
     def run(self) -> tuple[ir.Model, list[str], Float16]:
-        """The result, the nodes that were converted, and the account. Raises `GoalError`."""
+        """Return the result, the converted nodes and the measurements, or raise `GoalError`."""
         attribution, tolerance, least = None, self._tolerance, math.inf
         while True:
             self._deadline.check()
@@ -95,7 +95,7 @@ class Conversion:
             self._reasons = dict.fromkeys(culprits, reason) | self._reasons
 
     def _converted(self, selection: Selection) -> tuple[ir.Model, dict[ir.Node, Unit]]:
-        """With the original's unit for each node that changed."""
+        """A converted copy, and the original's unit for each node that changed."""
         copy = copy_of(self._model)
         units = Units(copy, FLOAT, HALF, self._declared)
         pairs = zip(units, self._units, strict=True)

@@ -14,9 +14,9 @@ from .limits import SETTINGS
 
 
 def counting(flow: Flow) -> Iterator[Unit]:
-    """The arithmetic from inputs, positions and sizes to what truncates, compares or is periodic.
+    """The arithmetic between inputs, positions or sizes and a truncation, a comparison or a sine.
 
-    Behind a layer the digits are lost anyway, and measuring decides.
+    Behind a trained layer the digits are lost anyway, and measurement decides.
     """
     mixed = _behind_layers(flow)
     plain = (value for value in flow.units.values if value not in mixed)
@@ -49,7 +49,10 @@ def sizing(flow: Flow) -> Iterator[Unit]:
 
 
 def _carries_numbers(node: ir.Node) -> bool:
-    """A count of what was picked, as by NonZero or TopK, is no rounded number."""
+    """Whether the node passes numbers on.
+
+    A count, as of NonZero or TopK, is not a rounded number.
+    """
     record = record_of(node)
     passes = record.has(Trait.EXACT | Trait.ARITHMETIC | Trait.ADDS | Trait.REDUCTION)
     return passes and not record.has(Trait.JUMPS | Trait.DECIDES)
@@ -73,7 +76,10 @@ def _is_opaque(node: ir.Node, flow: Flow) -> bool:
 
 
 def _is_layer(unit: Unit, flow: Flow) -> bool:
-    """An outer product, as of positions and frequencies, sums nothing and is none."""
+    """Whether it sums many products.
+
+    An outer product, as of positions and frequencies, does not.
+    """
     if not has(unit, Trait.LAYER):
         return False
     shapes = [flow.facts(value).shape(value) for value in unit.reads]

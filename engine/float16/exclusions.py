@@ -77,7 +77,7 @@ class Exclusions:
         return is_filled or self._flow.facts(value).is_constant(value)
 
     def _masked_by(self, constant: ir.Value) -> list[Unit]:
-        """All that a huge constant may make huge, although the samples may have no padding."""
+        """All that a huge constant may make huge, even if the samples have no padding."""
         found: dict[Unit, None] = {}
         huge = [constant]
         for value in huge:  # grows meanwhile
@@ -104,7 +104,9 @@ class Exclusions:
         return has(unit, _LIGHT)
 
     def _up_to_pole(self, start: ir.Value) -> list[Unit]:
-        """Its readers, and the short way from it to a root or a division that magnifies it."""
+        """The value's readers, and the short path from it to a root or a division that magnifies
+        it.
+        """
         found = list(self._flow.takers(start))
         ways, seen = [(start, list[Unit]())], set()
         for value, way in ways:  # grows meanwhile

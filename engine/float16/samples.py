@@ -37,7 +37,9 @@ def surveyed(
 
 
 def _entering(samples: Iterable[Sample], survey: RangeSurvey) -> Iterator[Sample]:
-    """Those that enter a subgraph for the first time. The others leave no trace."""
+    """Yield the samples that enter a subgraph for the first time, and undo the survey of the
+    others.
+    """
     for sample in samples:
         before = dict(survey.peaks), set(survey.reached)
         count = len(survey.ran)

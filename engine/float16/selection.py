@@ -1,4 +1,4 @@
-"""From what must stay in float to what is converted: nodes, and the weights of some that stay."""
+"""Given what must stay in float, selects the nodes and the weights to convert."""
 
 from __future__ import annotations
 

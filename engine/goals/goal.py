@@ -168,7 +168,7 @@ class Goal:
 
 
 def is_judged(node: ir.Node, body: Body) -> bool:
-    """Of a function's call, the body is judged instead."""
+    """Whether the goal looks at this node. For a function's call, it looks at the body instead."""
     is_constant = node.op_type == "Constant" and not node.domain
     return not is_constant and node.op_identifier() not in body.model.functions
 

@@ -21,7 +21,7 @@ from ..rewriting.worklist import Rewriter
 from . import steps
 
 _DRAFTS_PER_NODE, _NODES_A_PLAIN_DRAFT = 5_000, 50
-_DRAFTS_PER_WAY, _NODES_A_DRAFT = 250, 4  # where ways are weighed, each gets a share
+_DRAFTS_PER_CHAIN, _NODES_A_DRAFT = 250, 4  # where costs are compared, each gets a share
 _DEPTH = 40  # only a rule with `repeat` goes deeper, and is trusted from there on
 _NODES_AHEAD = 12  # how far behind a node a formula that holds it may end
 
@@ -40,26 +40,28 @@ class NoLowering(Decline):
 
 @dataclass(frozen=True)
 class Tier:
-    """Rules to search with. The next tier is tried only if this one finds no way."""
+    """A set of rules to search with. The next tier is tried only if this one finds no chain."""
 
     index: RuleIndex
     excluded: frozenset[Rule] = frozenset()
-    defers_moves: bool = False  # a way may lead through operators that the opset lacks
+    defers_moves: bool = False  # a chain may lead through operators that the opset lacks
     #: With these, the cheapest first step is taken, and not the first that fits.
-    weighing: Weighing | None = None
+    cost_model: CostModel | None = None
 
 
 @dataclass(frozen=True)
-class Weighing:
+class CostModel:
+    """How to compare chains, for a target that takes one spelling and not another."""
+
     first_steps: RuleIndex  # fusions are among them
     preferred: frozenset[Rule]  # at any price
-    #: Rules that lead nowhere in particular, and how many of them a way may hold.
-    detours: frozenset[Rule]
-    most_detours: int
+    #: Rules that lead nowhere in particular, and how many of them a chain may hold.
+    respellings: frozenset[Rule]
+    most_respellings: int
 
 
 @dataclass(frozen=True)
-class _Way:
+class _Chain:
     """A chain of rules that is being planned."""
 
     tier: Tier
@@ -67,19 +69,22 @@ class _Way:
     used: _Used = frozenset()
     depth: int = 0
 
-    def after(self, rule: Rule) -> _Way:
+    def after(self, rule: Rule) -> _Chain:
         return replace(self, used=self.used | {rule}, depth=self.depth + 1)
 
     def admits(self, rule: Rule) -> bool:
         is_spent = rule in self.earlier or (rule in self.used and not rule.repeat)
         if is_spent or rule in self.tier.excluded:
             return False
-        weighing = self.tier.weighing
-        return not weighing or len((self.used | {rule}) & weighing.detours) <= weighing.most_detours
+        cost_model = self.tier.cost_model
+        return (
+            not cost_model
+            or len((self.used | {rule}) & cost_model.respellings) <= cost_model.most_respellings
+        )
 
 
 class Planner:
-    """Replacements are tried outside the graph, so a way that fails leaves nothing behind."""
+    """Tries replacements outside the graph, so a chain that fails leaves nothing behind."""
 
     def __init__(
         self,
@@ -96,7 +101,7 @@ class Planner:
         self._stuck: dict[ir.Node, tuple[object, list[str]]] = {}  # in which surroundings, and why
 
     def lower(self, node: ir.Node, objection: Objection) -> list[ir.Node]:
-        """Take the first step of a way, and return the new nodes. Declines if there is none."""
+        """Apply the first step of a chain, and return the new nodes. Raises `NoLowering`."""
         around = steps.surroundings(node, self.rewriter.body)
         if node in self._stuck and self._stuck[node][0] == around:
             raise NoLowering(self._stuck[node][1])
@@ -116,34 +121,37 @@ class Planner:
         for loop in (
             user for user in users if steps.carries_sequence(user, node, self.rewriter.body)
         ):
-            if site := self._plan(partial(self._opening, loop), []):
+            if site := self._plan(partial(self._unrolling, loop), []):
                 return self._apply(site)
         why = list(dict.fromkeys(reasons))[:3]
         self._stuck[node] = around, why
         raise NoLowering(why)
 
     def _absorbing(self, node: ir.Node, objection: Objection, user: ir.Node) -> Site | None:
-        """Or, for a rejected value, one that reads it through a seam, which can absorb it next."""
-        moves_on = objection.is_to_value and steps.is_seam(node) and not steps.is_seam(user)
+        """Plan a rewrite of `user` that no longer reads `node`.
 
-        def gives_way(site: Site) -> bool:
-            is_next = moves_on and steps.reads_through_seams(site, node)
+        For a rejected value it may also read it through an adapter, which can absorb it next.
+        """
+        moves_on = objection.is_to_value and steps.is_adapter(node) and not steps.is_adapter(user)
+
+        def frees_node(site: Site) -> bool:
+            is_next = moves_on and steps.reads_through_adapters(site, node)
             return is_next or steps.does_without(node, site)
 
         held = None if moves_on else node
-        return self._plan(lambda tier: _only(self._sites_at(user, tier, [], held), gives_way), [])
+        return self._plan(lambda tier: _only(self._sites_at(user, tier, [], held), frees_node), [])
 
-    def _opening(self, loop: ir.Node, tier: Tier) -> Iterator[Site]:
-        return _only(self._sites_at(loop, tier, []), steps.only_writes_out)
+    def _unrolling(self, loop: ir.Node, tier: Tier) -> Iterator[Site]:
+        return _only(self._sites_at(loop, tier, []), steps.only_unrolls)
 
     def _plan(self, sites: Callable[[Tier], Iterator[Site]], reasons: list[str]) -> Site | None:
-        """The best of these first steps from which a way leads on."""
+        """The best of these first steps from which a complete chain follows."""
         body = self.rewriter.body
         for tier in self._tiers():
             self._drafts, body.defers_moves = 0, tier.defers_moves
             reasons.clear()
             try:
-                choose = self._cheapest if tier.weighing else self._first
+                choose = self._cheapest if tier.cost_model else self._first
                 site = choose(sites(tier), tier, reasons)
             finally:
                 body.defers_moves = False
@@ -159,40 +167,42 @@ class Planner:
         return None
 
     def _cheapest(self, sites: Iterable[Site], tier: Tier, reasons: list[str]) -> Site | None:
-        assert tier.weighing
-        found, preferred = list(sites), tier.weighing.preferred
+        assert tier.cost_model
+        found, preferred = list(sites), tier.cost_model.preferred
         others = self._likeliest_first([site for site in found if site.rule not in preferred])
         best, least = None, math.inf
         for site in (*(site for site in found if site.rule in preferred), *others):
             gain = steps.nodes_saved(site)
-            if steps.surcharge(site.rule) + len(site.nodes) * steps.LEAST_EFFORT - gain < least:
-                self._drafts = _DRAFTS_PER_NODE - max(_DRAFTS_PER_WAY, 2 * len(site.nodes))
-                if (price := self._start(site, tier, reasons) - gain) < least:
-                    best, least = site, -math.inf if site.rule in preferred else price
+            if steps.rule_cost(site.rule) + len(site.nodes) * steps.LEAST_COST - gain < least:
+                self._drafts = _DRAFTS_PER_NODE - max(_DRAFTS_PER_CHAIN, 2 * len(site.nodes))
+                if (cost := self._start(site, tier, reasons) - gain) < least:
+                    best, least = site, -math.inf if site.rule in preferred else cost
         for site in (site for site in found if site is not best):
             release(site.nodes)
         return best
 
     def _likeliest_first(self, sites: Iterable[Site]) -> list[Site]:
-        """Those that need no further step, and then the short ones."""
+        """Sort sites: those that need no further step first, and then the shortest."""
 
-        def promise(site: Site) -> tuple[bool, float]:
+        def priority(site: Site) -> tuple[bool, float]:
             is_open = any(map(self._objection, all_nodes(site.nodes)))
-            return is_open, steps.surcharge(site.rule) + len(site.nodes)
+            return is_open, steps.rule_cost(site.rule) + len(site.nodes)
 
-        return sorted(sites, key=promise)
+        return sorted(sites, key=priority)
 
     def _first_steps(
         self, node: ir.Node, objection: Objection, tier: Tier, reasons: list[str]
     ) -> Iterator[Site]:
-        """At the node, at one that it is rejected with, or at the end of a formula around it."""
+        """Yield sites at the node, at a node that it is rejected with, or at the root of a formula
+        around it.
+        """
         yield from self._sites_at(node, tier, reasons)
         for other in (other for other in objection.predecessors if other.graph is not None):
-            yield from _only(self._sites_at(other, tier, []), lambda site: self._parts(site, node))
-        for later in islice(steps.descendants(node), _NODES_AHEAD) if tier.weighing else ():
-            yield from _only(self._sites_at(later, tier, [], node), partial(steps.swallows, node))
+            yield from _only(self._sites_at(other, tier, []), lambda site: self._clears(site, node))
+        for later in islice(steps.descendants(node), _NODES_AHEAD) if tier.cost_model else ():
+            yield from _only(self._sites_at(later, tier, [], node), partial(steps.absorbs, node))
 
-    def _parts(self, site: Site, rejected: ir.Node) -> bool:
+    def _clears(self, site: Site, rejected: ir.Node) -> bool:
         with site.tried_on():
             return not self._objection(rejected)
 
@@ -206,64 +216,69 @@ class Planner:
     def _sites_at(
         self, root: ir.Node, tier: Tier, reasons: list[str], holding: ir.Node | None = None
     ) -> Iterator[Site]:
-        index = tier.weighing.first_steps if tier.weighing else tier.index
-        way = _Way(tier, self._ancestry.get(root, frozenset()))
-        return self._sites(root, index, way, reasons, holding)
+        index = tier.cost_model.first_steps if tier.cost_model else tier.index
+        chain = _Chain(tier, self._ancestry.get(root, frozenset()))
+        return self._sites(root, index, chain, reasons, holding)
 
     def _sites(
         self,
         node: ir.Node,
         index: RuleIndex,
-        way: _Way,
+        chain: _Chain,
         reasons: list[str],
         holding: ir.Node | None = None,
     ) -> Iterator[Site]:
-        weighing = way.tier.weighing
+        cost_model = chain.tier.cost_model
         for rule in index.candidates(node):
-            if not way.admits(rule) or self._drafts > _DRAFTS_PER_NODE:
+            if not chain.admits(rule) or self._drafts > _DRAFTS_PER_NODE:
                 continue
             for outcome in self.rewriter.drafts(rule, index, node, holding):
                 self._drafts += 1
                 if not isinstance(outcome, Decline):
-                    share = _NODES_A_DRAFT if weighing else _NODES_A_PLAIN_DRAFT
+                    share = _NODES_A_DRAFT if cost_model else _NODES_A_PLAIN_DRAFT
                     self._drafts += len(outcome.nodes) // share
                     yield outcome
-                elif not (weighing and rule in weighing.detours):  # most are for other cases
+                elif not (
+                    cost_model and rule in cost_model.respellings
+                ):  # most are for other cases
                     place = 0 if _came_close(rule, outcome) else len(reasons)
                     reasons.insert(place, _reason(rule, outcome))
 
     def _start(self, site: Site, tier: Tier, reasons: list[str]) -> float:
-        return self._price(site, _Way(tier, self._ancestry.get(site.node, frozenset())), reasons)
+        return self._cost(site, _Chain(tier, self._ancestry.get(site.node, frozenset())), reasons)
 
-    def _price(self, site: Site, way: _Way, reasons: list[str]) -> float:
-        """Of the nodes that it ends in, once all are made to fit. Infinite if one cannot be."""
-        way = way.after(site.rule)
-        price, known = steps.surcharge(site.rule), dict[object, float]()
+    def _cost(self, site: Site, chain: _Chain, reasons: list[str]) -> float:
+        """The cost of the nodes that the site ends in, once all are lowered.
+
+        It is infinite if one cannot be.
+        """
+        chain = chain.after(site.rule)
+        cost, known = steps.rule_cost(site.rule), dict[object, float]()
         inherited = steps.inherited_operators(site)  # if in the way, they were so before
         for node in all_nodes(site.nodes):
-            is_judged = way.depth <= _DEPTH and node.op_identifier() not in inherited
+            is_judged = chain.depth <= _DEPTH and node.op_identifier() not in inherited
             objection = self._objection(node) if is_judged else None
-            if objection is None or (objection.is_to_value and steps.ends_in_seam(site, node)):
-                price += steps.effort(node, site) if way.tier.weighing else 0
+            if objection is None or (objection.is_to_value and steps.ends_in_adapter(site, node)):
+                cost += steps.node_cost(node, site) if chain.tier.cost_model else 0
                 continue
             kind = steps.kind(node, site.body)
             if kind not in known:
-                known[kind] = self._price_of_lowering(node, way)
-            if (price := price + known[kind]) == math.inf:
+                known[kind] = self._cost_of_lowering(node, chain)
+            if (cost := cost + known[kind]) == math.inf:
                 reasons.append(f"{site.rule.name} needs {operator_name(node)}")
                 break
-        return price
+        return cost
 
-    def _price_of_lowering(self, node: ir.Node, way: _Way) -> float:
-        """By the first way that is found."""
-        sites = self._sites(node, way.tier.index, way, [])
-        price = math.inf
-        for site in self._likeliest_first(sites) if way.tier.weighing else sites:
-            price = self._price(site, way, []) if price == math.inf else price
+    def _cost_of_lowering(self, node: ir.Node, chain: _Chain) -> float:
+        """The cost of the first chain that is found for the node."""
+        sites = self._sites(node, chain.tier.index, chain, [])
+        cost = math.inf
+        for site in self._likeliest_first(sites) if chain.tier.cost_model else sites:
+            cost = self._cost(site, chain, []) if cost == math.inf else cost
             release(site.nodes)
-            if price < math.inf and not way.tier.weighing:
+            if cost < math.inf and not chain.tier.cost_model:
                 break  # the others have not been built
-        return price
+        return cost
 
 
 def _only(sites: Iterable[Site], suits: Callable[[Site], bool]) -> Iterator[Site]:
@@ -275,14 +290,14 @@ def _only(sites: Iterable[Site], suits: Callable[[Site], bool]) -> Iterator[Site
 
 
 def _released(site: Site | None) -> bool:
-    """Whether there was one."""
+    """Discard a planned site, and return whether there was one."""
     if site:
         release(site.nodes)
     return site is not None
 
 
 def _came_close(rule: Rule, decline: Decline) -> bool:
-    """A rule's first guard tends to say which nodes it is for, and a later one what they lack."""
+    """Whether a guard after the first failed. The first tends to say which nodes a rule is for."""
     return decline.cause is Cause.GUARD and decline.span in [g.span for g in rule.guards[1:]]
 
 

@@ -1,4 +1,4 @@
-"""What the planner asks of one step of a way: what it costs, and which nodes it does away with."""
+"""What the planner needs to know of one step of a chain: its cost, and which nodes it removes."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -14,20 +14,23 @@ from ..operators import Trait, record_of
 from ..operators.shapes import dims
 from ..rewriting.observer import Site
 
-LEAST_EFFORT = 0.5  # that of a view
+LEAST_COST = 0.5  # that of a view
 _NODES_AROUND = 12
 
 
-def surcharge(rule: Rule) -> float:
-    """Of equal ways the shortest comes first, and of inexact ones that which strays least."""
+def rule_cost(rule: Rule) -> float:
+    """Exact rules come first, then those with the smallest error bound.
+
+    Shorter chains break ties.
+    """
     tolerance = rule.tolerance.value if isinstance(rule.tolerance, Literal) else None
     return 0.01 + (100 if rule.caveat else 0) + 1e6 * (tolerance or 0)
 
 
-def effort(node: ir.Node, site: Site) -> float:
+def node_cost(node: ir.Node, site: Site) -> float:
     """A node counts as one, and more if its result is larger than the one that is replaced."""
     if record_of(node).has(Trait.VIEW):
-        return LEAST_EFFORT
+        return LEAST_COST
     shapes = [site.body.facts.shape(value) for value in (node.outputs[0], *site.old[:1])]
     new, old = (dims.product(shape or ()) for shape in (shapes[0], shapes[-1]))
     return max(1.0, new / max(old, 1) / 4) if isinstance(new, int) and isinstance(old, int) else 1.0
@@ -51,15 +54,15 @@ def carries_sequence(loop: ir.Node, maker: ir.Node, body: Body) -> bool:
     return bool(subgraphs(loop)) and any(body.facts.of(value).members for value in given)
 
 
-def only_writes_out(site: Site) -> bool:
+def only_unrolls(site: Site) -> bool:
     """Whether its nodes with bodies are all of kinds that the replaced node held."""
     nested = {node.op_type for node in all_nodes([site.node])[1:]}
     return all(node.op_type in nested for node in site.nodes if subgraphs(node))
 
 
 def kind(node: ir.Node, body: Body) -> object:
-    """Equal for nodes of one replacement that can be lowered alike, as the parts of a Split."""
-    if is_seam(node) or subgraphs(node):  # what becomes of these depends on more
+    """A key that is equal for nodes of one replacement that can be lowered alike."""
+    if is_adapter(node) or subgraphs(node):  # what becomes of these depends on more
         return node
     facts, settings = body.facts, repr([(a.name, a.value) for a in node.attributes.values()])
     inputs = ((facts.of(v), facts.is_constant(v), _maker(v)) if v else None for v in node.inputs)
@@ -72,7 +75,7 @@ def _maker(value: ir.Value) -> str | None:
 
 
 def surroundings(node: ir.Node, body: Body) -> object:
-    """While this stays the same, a node without a way has none."""
+    """The node's context. While that stays the same, a node without a lowering still has none."""
     near = [
         *islice(ancestors(reads(node)), _NODES_AROUND),
         *islice(descendants(node), _NODES_AROUND),
@@ -81,19 +84,24 @@ def surroundings(node: ir.Node, body: Body) -> object:
     return known, [(other, other.version, tuple(other.inputs)) for other in (node, *near)]
 
 
-def is_seam(node: ir.Node) -> bool:
-    """A change of shape or type. Two of them may cancel, and take a rejected value with them."""
+def is_adapter(node: ir.Node) -> bool:
+    """Whether the node only changes shape or type.
+
+    Two adapters may cancel, and take a rejected value with them.
+    """
     return record_of(node).has(Trait.VIEW | Trait.CASTS)
 
 
-def ends_in_seam(site: Site, node: ir.Node) -> bool:
-    """A rejected result has to be given somehow, until its readers do without it."""
-    return is_seam(node) and node.outputs[0] in site.new and not is_seam(site.node)
+def ends_in_adapter(site: Site, node: ir.Node) -> bool:
+    """Whether the node is the adapter that gives a rejected result to the readers that still need
+    it.
+    """
+    return is_adapter(node) and node.outputs[0] in site.new and not is_adapter(site.node)
 
 
-def reads_through_seams(site: Site, source: ir.Node) -> bool:
+def reads_through_adapters(site: Site, source: ir.Node) -> bool:
     direct = (node for node in site.nodes if not set(source.outputs).isdisjoint(reads(node)))
-    return all(map(is_seam, direct))
+    return all(map(is_adapter, direct))
 
 
 def does_without(unwanted: ir.Node, site: Site) -> bool:
@@ -101,7 +109,7 @@ def does_without(unwanted: ir.Node, site: Site) -> bool:
     return unwanted in site.matched and set(unwanted.outputs).isdisjoint(read)
 
 
-def swallows(unwanted: ir.Node, site: Site) -> bool:
+def absorbs(unwanted: ir.Node, site: Site) -> bool:
     """Whether the node goes with the match, and so do those between it and the match's end."""
     between = (node for node in site.matched if node is not site.node)
     inner = [n for n in between if n is unwanted or unwanted in _upstream_in(site, n)]
@@ -123,7 +131,7 @@ def _upstream_in(site: Site, node: ir.Node) -> list[ir.Node]:
 
 
 def descendants(node: ir.Node) -> Iterator[ir.Node]:
-    """The nearest first."""
+    """Yield the node's descendants, the nearest first."""
     found = [node]
     for earlier in found:
         for later in (reader for value in earlier.outputs for reader in readers(value)):

@@ -1,4 +1,4 @@
-"""In which order the planner tries the rules: exact before approximate, short ways before long."""
+"""The order in which the planner tries rules: exact ones first, and short chains first."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -7,10 +7,10 @@ from onnx_rules.dsl.rules import Rule
 
 from ..backends.targets import Target
 from ..rewriting.match.index import RuleIndex
-from .planner import Tier, Weighing
+from .planner import CostModel, Tier
 
-# How many rules of `respell` a way may hold, and whether it may leave the opset meanwhile.
-_REACHES = ((2, False), (3, True))
+# How many rules of `respell` a chain may hold, and whether it may leave the opset meanwhile.
+_SEARCH_DEPTHS = ((2, False), (3, True))
 
 
 class Tiers:
@@ -31,26 +31,26 @@ class Tiers:
         target = self._target
         for exact in (True, False):
             if target and target.has_reject_lines:
-                yield from self._weighing(exact)
+                yield from self._by_cost(exact)
                 continue
-            # Where only operators count, `lower` lists the better way first.
+            # Where only operators count, `lower` lists the better rule first.
             excluded = self._approximate("lower") if exact else frozenset()
             if exact:
                 yield Tier(self._index("lower"), excluded)
             yield Tier(self._index("lower", "simplify"), excluded, defers_moves=True)
         for exact in (True, False) if target and not target.has_reject_lines else ():
-            yield from self._weighing(exact)
+            yield from self._by_cost(exact)
 
-    def _weighing(self, exact: bool) -> Iterator[Tier]:
+    def _by_cost(self, exact: bool) -> Iterator[Tier]:
         packs = ("respell", "lower", "simplify")
         excluded = self._approximate(*packs, "fuse") if exact else frozenset()
-        preferred, detours = frozenset(self._own), frozenset(self._pack("respell"))
-        for most, defers_moves in _REACHES:
-            weighing = Weighing(self._index("fuse", *packs), preferred, detours, most)
-            yield Tier(self._index(*packs), excluded, defers_moves, weighing)
+        preferred, respellings = frozenset(self._own), frozenset(self._pack("respell"))
+        for most, defers_moves in _SEARCH_DEPTHS:
+            cost_model = CostModel(self._index("fuse", *packs), preferred, respellings, most)
+            yield Tier(self._index(*packs), excluded, defers_moves, cost_model)
 
     def _rules(self, *packs: str) -> list[Rule]:
-        """A rule that the target includes would otherwise double the ways at each step."""
+        """The packs' rules, without those that the target includes already."""
         own = {(rule.span.source.path, rule.name) for rule in self._own}
         rules = (rule for name in packs for rule in self._pack(name))
         return [rule for rule in rules if (rule.span.source.path, rule.name) not in own]

@@ -23,7 +23,7 @@ _SHORT_BITS = 12  # the product of two such mantissas fits in a float
 
 
 class Exposure(Protocol):
-    """What this needs of a body's hazards."""
+    """What this module needs of a body's `SensitivityAnalysis`."""
 
     def step(self, value: ir.Value) -> ir.Node | None: ...
     def is_learned(self, start: ir.Value) -> bool: ...

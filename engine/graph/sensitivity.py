@@ -1,4 +1,4 @@
-"""The values that an equal one, or one that is equal up to rounding, cannot stand for."""
+"""Rounding sensitivity: values that cannot be replaced by one that is equal up to rounding."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Sensitivity(enum.Enum):
     OVERWRITTEN = enum.auto()  # a runtime writes to its storage
 
 
-# The places of a function's results, each with a hazard and the caller's node that it lies in.
+# A function's sensitive results: the kind, the output's index, and the node in the caller.
 Exposed: TypeAlias = Sequence[tuple[Sensitivity, int, ir.Node]]
 
 
@@ -50,7 +50,7 @@ class SensitivityAnalysis:
         self._learned: dict[ir.Value, bool] = {}
 
     def of(self, value: ir.Value, sensitivity_kind: Sensitivity) -> ir.Node | None:
-        """The node in which the hazard meets the value, or what is made of it."""
+        """The node at which the value, or something computed from it, is sensitive in this way."""
         return self._found[sensitivity_kind].reached.get(value)
 
     def truncation(self, value: ir.Value) -> ir.Node | None:

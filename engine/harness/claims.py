@@ -1,4 +1,4 @@
-"""What a rule claims of concrete values: its `assumes` and its `within`."""
+"""Evaluates a rule's `assumes` and `within` clauses on the values of a real run."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache

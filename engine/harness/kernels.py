@@ -1,7 +1,7 @@
-"""Runs one step at a time on onnxruntime.
+"""Runs one operator at a time on onnxruntime.
 
-A session for each operator, and not for each model, serves many cases. It also shows every
-intermediate value, and rounds each to its own type, where the CPU's float16 chains would not.
+One session for each operator serves many models. Running this way shows every intermediate value,
+and rounds each to its own type, which the CPU provider's float16 chains do not.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class KernelRunner:
         self.refused: Counter[str] = Counter()
 
     def distrusting(self, operators: Collection[str]) -> KernelRunner:
-        """A machine that leaves these operators to the reference implementation, where it can."""
+        """A copy that leaves these operators to the reference implementation, where it can."""
         other = copy.copy(self)
         other._distrusted = operators
         return other
@@ -96,7 +96,7 @@ class KernelRunner:
         raise copy.copy(session)  # the kept one gathers no traceback
 
     def _session(self, step: Step, arguments: list[Any]) -> Session | NoKernel:
-        """Or why there is none."""
+        """The session for this step, or the error that says why there is none."""
         key = self._provider.name, step.key, tuple(map(_type_key, arguments))
         session = _sessions.get(key)
         if session is None or step.is_seeded:  # a kept session would draw on
@@ -137,7 +137,10 @@ def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
 
 
 def _reference_knows(step: Step) -> bool:
-    """It gives some operators their newest meaning at every opset."""
+    """Whether the reference implementation is right here.
+
+    It gives some operators their newest meaning at every opset.
+    """
     changes = record_of(step.operator).changes
     return not step.custom and not any(c.up and at > step.opset for at, c in changes.items())
 
@@ -223,13 +226,16 @@ def undefined_quotients(step: Step, arguments: list[Any]) -> Array | None:
 
 
 def _heads_agree(query: Array, key: Array, value: Array) -> bool:
-    """The kernel does not look, and reads past the end of the values."""
+    """Whether the shapes fit. The kernel does not check, and reads past the end of the values."""
     alike = query.ndim == key.ndim and query.shape[:1] == key.shape[:1]
     return alike and key.shape[:-1] == value.shape[:-1]
 
 
 def _members_agree(step: Step, members: list[Array]) -> bool:
-    """The kernel does not look at the empty ones, and leaves part of its result unwritten."""
+    """Whether the shapes fit.
+
+    The kernel skips empty members, and leaves part of its result unwritten.
+    """
     settings = {attribute.name: attribute.value for attribute in step.attributes}
     axis = None if settings.get("new_axis") else settings.get("axis")
     shapes = {

@@ -1,7 +1,4 @@
-"""What rounding may do to a result is measured: move the values, run again, and see how far.
-
-How large an error to try, and where, is each checker's own tolerance.
-"""
+"""Helpers for measuring the effect of rounding: move the values, run again, and see how far."""
 
 from functools import cache
 from typing import Any

@@ -1,4 +1,4 @@
-"""Random inputs: from an interval, or from a mood's pool, so that each feed tries one thing."""
+"""Random inputs: from an interval, or from the pool of a named distribution such as "huge"."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -48,7 +48,10 @@ _INTEGERS: dict[str, Sequence[float]] = {
 
 @cache
 def pool(dtype: np.dtype[Any], distribution: str) -> Array:
-    """The values of a mood that the type holds. Integers have ties where floats have NaN."""
+    """The values of a distribution that the type holds.
+
+    Integers have ties where floats have NaN.
+    """
     table = _FLOATS if is_float(dtype) else _INTEGERS
     largest = _signed(limits(dtype)[1]) if is_float(dtype) and distribution == "huge" else []
     return held([*table.get(distribution, table["ties"]), *largest], dtype)
@@ -81,7 +84,7 @@ def around(numbers: Iterable[float], dtype: np.dtype[Any]) -> Array:
 
 
 def held(numbers: Iterable[Any], dtype: np.dtype[Any]) -> Array:
-    """Those that the type holds without overflow and without becoming subnormal."""
+    """The numbers that the type holds without overflow and without becoming subnormal."""
     if dtype.kind == "b":
         return np.array([number > 0 for number in numbers])
     if dtype.kind in "OSU":

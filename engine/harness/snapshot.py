@@ -1,6 +1,6 @@
-"""Frozen copies of nodes, which stay as they are while a rewrite changes the graph in place.
+"""Immutable snapshots of nodes and graphs, which survive while a rewrite edits the graph in place.
 
-A copy refers to the graph's own `ir.Value`s, by identity alone, and does not count as a use.
+A snapshot refers to the graph's own `ir.Value`s, by identity alone, and does not count as a use.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _TENSORS = (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS)
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """An operator with its attributes, subgraphs aside, and the names that its values had."""
+    """One operator call: its attributes, without subgraphs, and the names that its values had."""
 
     domain: str
     operator: str
@@ -38,17 +38,17 @@ class Step:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
 
     def has(self, traits: Trait) -> bool:
-        """Whether its operator has any of them."""
+        """Whether the operator has any of these traits."""
         return not self.domain and self.operator in having(traits)
 
     @cached_property
     def custom(self) -> bool:
-        """Not a standard operator, though it may stand in the default domain."""
+        """Whether it is no standard operator. It may still stand in the default domain."""
         return bool(self.domain) or not versions("", self.operator)
 
     @cached_property
     def is_seeded(self) -> bool:
-        """Each new session of it then draws the same numbers."""
+        """Whether it has a seed, with which each new session draws the same numbers."""
         return any(attribute.name == "seed" for attribute in self.attributes)
 
     @cached_property
@@ -108,7 +108,7 @@ class GraphSnapshot:
 
 
 class Snapshotter:
-    """Copies nodes of one model, and gathers the tensors that they read."""
+    """Takes snapshots of one model's nodes, and gathers the tensors that they read."""
 
     def __init__(self, model: ir.Model) -> None:
         self._model, self._written = model, Constants(model, {})

@@ -1,1 +1,1 @@
-"""The calls of the library, and the way from them to a rewritten file."""
+"""The library's calls: for a model in memory, and for batches of files."""

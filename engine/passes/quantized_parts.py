@@ -15,11 +15,11 @@ _NOTICE = (
 
 
 def run(rewriter: Rewriter) -> None:
-    notices = rewriter.run.report.notices
-    if any(notice.startswith(_NOTICE.partition("{}")[0]) for notice in notices):
+    if NAME in rewriter.run.noticed:
         return
     if source := next(filter(None, map(_rounded_by, rewriter.body.nodes())), None):
-        notices.append(_NOTICE.format(label(source)))
+        rewriter.run.noticed.add(NAME)
+        rewriter.run.report.notices.append(_NOTICE.format(label(source)))
 
 
 def _rounded_by(node: ir.Node) -> ir.Node | None:

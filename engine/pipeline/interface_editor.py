@@ -67,9 +67,9 @@ class InterfaceEditor:
         self.edits: list[InterfaceEdit] = []
 
     def run(self, keeps_copies: bool) -> None:
-        """In two stages, as a tensor that the cut makes an input may be frozen or retyped.
+        """Edit in two steps, as a tensor that a cut makes an input may then be frozen or retyped.
 
-        `edits` is of use only with `keeps_copies`.
+        `edits` is useful only with `keeps_copies`.
         """
         model, request = self._model, self._request
         sort_if_needed(model.graph, all_nodes(model.graph))
@@ -194,7 +194,7 @@ class InterfaceEditor:
         self.report.firings += [Firing("rename", name) for name in request.rename]
 
     def _build(self, build: Callable[[Body], _T]) -> _T:
-        """If the model's opset cannot say the new nodes, the one that it is to move to may."""
+        """Build new nodes. If the model's opset lacks them, move it to the goal's opset first."""
         body = self._body()
         try:
             return build(body)

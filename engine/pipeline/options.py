@@ -1,4 +1,4 @@
-"""What to do to each model, as plain data that can be sent to a worker."""
+"""The options of a run, as plain data that can be sent to a worker."""
 
 import math
 import os
@@ -46,10 +46,7 @@ class Keywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Options:
-    """The options of one run. `pipeline.Pipeline` turns it into work.
-
-    A flag of `cli/apply.py` and a keyword of the library's calls set the field of their name.
-    """
+    """A flag of `cli/apply.py` and a keyword of the library's calls set the field of their name."""
 
     rules: tuple[str, ...] = ()  # packs and paths
     texts: tuple[str, ...] = ()  # rules given as text
@@ -107,7 +104,7 @@ class Options:
 
     @property
     def has_idle_options(self) -> bool:
-        """Whether it says how to run a model, and runs none."""
+        """Whether it says how to run a model, although nothing will run one."""
         says_how = self.target is None and (self.inputs is not None or self.tolerance is not None)
         return not (self.verify or self.float16) and (says_how or self.provider != Options.provider)
 

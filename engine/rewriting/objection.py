@@ -1,4 +1,4 @@
-"""What a back end has against a node."""
+"""What a goal or a back end has against a node."""
 
 from typing import NamedTuple, Protocol
 

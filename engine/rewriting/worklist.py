@@ -57,6 +57,8 @@ class RunState:
     lineage: Lineage
     observer: Observer
     keep_functions: bool = False
+    # The passes that have given their one notice.
+    noticed: set[str] = field(default_factory=set)
     # Declines nodes that would undo a goal.
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
     # Declines a replacement that the nodes after it would be rejected with.

@@ -1,1 +1,1 @@
-"""Asks a real back end what it fails on, and finds other spellings. Start at `search.py`."""
+"""Finds what a real back end fails on, and rewrites the model to avoid it. Start at `driver.py`."""

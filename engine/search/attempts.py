@@ -1,4 +1,4 @@
-"""One rewriting of the model, under what the search has learned and chosen so far."""
+"""One rewriting of the original model, under what the search has learned and chosen so far."""
 
 from __future__ import annotations
 
@@ -23,15 +23,17 @@ from .origins import OriginRecorder
 
 @dataclass(frozen=True)
 class Settings:
+    """Everything that an attempt depends on, apart from the original and the user's options."""
+
     learned: tuple[LearnedRejection, ...] = ()
-    #: Rules that were seen to cure a piece, and so are tried first.
+    #: Rules that made a failing piece run, and so are tried first.
     preferred: tuple[Rule, ...] = ()
     opset: int | None = None
-    #: Simplifications and fusions that are left undone.
+    #: The simplifications and fusions that are left out.
     skipped: frozenset[str] = frozenset()
     #: `simplify` runs although nobody asked for it.
     simplifies: bool = False
-    #: What the target file says is set aside.
+    #: The target file's `accept` and `reject` lines are not applied.
     ignores_target_file: bool = False
 
     @property
@@ -57,14 +59,15 @@ class Attempt:
 
     @property
     def misses_goal(self) -> bool:
-        """Whatever the back end would say."""
+        """Whether a hard constraint of the goal is violated."""
         return not all(isinstance(item, Advised) for item in self.report.unreached)
 
     def on(self, feed: Values) -> TestCase:
+        """The rewritten model with these inputs."""
         return self._cases.setdefault(id(feed), TestCase(self.model, feed))
 
     def obstacle(self, old: ir.Node) -> Unreached | None:
-        """Why a node of an earlier attempt is still there, although it is rejected."""
+        """Why a rejected node of an earlier attempt is still in this one; None if it is gone."""
         key = old.op_type, [value.name for value in old.outputs]
         same = (
             n for n in model_nodes(self.model) if (n.op_type, [v.name for v in n.outputs]) == key

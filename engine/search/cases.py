@@ -1,4 +1,4 @@
-"""A model with inputs to run it on, and the pieces that can be cut from it."""
+"""A test case is a model with inputs to run it on. Smaller cases can be cut from it."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ class TestCase:
 
     @cached_property
     def nodes(self) -> list[ir.Node]:
-        """Those of the main graph that compute something, in order."""
-        return [node for node in self.model.graph if not is_stored(node)]
+        """The nodes of the main graph, without Constants, in order."""
+        return [node for node in self.model.graph if not is_constant_node(node)]
 
     @cached_property
     def fingerprints(self) -> dict[ir.Node | ir.Value, int]:
-        """Equal, in any rewriting of one model, for nodes that compute the same in the same way."""
+        """A hash for each node and value. It is equal across attempts where they compute alike."""
         found: dict[ir.Node | ir.Value, int] = {}
         opsets = tuple(sorted(self.model.opset_imports.items())), self.model.ir_version
 
@@ -64,7 +64,7 @@ class TestCase:
         return found
 
     def cone(self, ends: Iterable[ir.Node]) -> list[ir.Node]:
-        """These nodes and all that they depend on, in order."""
+        """These nodes and all their ancestors, in order."""
         needed = set(ends)
         for node in reversed(self.nodes):
             if node in needed:
@@ -72,11 +72,13 @@ class TestCase:
         return [node for node in self.nodes if node in needed]
 
     def missing(self, nodes: Sequence[ir.Node]) -> list[ir.Value]:
-        """What a piece reads from the rest of the model, and only a run can tell."""
+        """The values that a piece reads from other nodes, and that only a run can supply."""
         return [
             value
             for value in free_values(nodes)
-            if (maker := value.producer()) and not is_stored(maker) and self.known(value) is None
+            if (producer := value.producer())
+            and not is_constant_node(producer)
+            and self.known(value) is None
         ]
 
     def cut(
@@ -85,14 +87,18 @@ class TestCase:
         computed: Mapping[ir.Value, Any],
         outputs: Sequence[ir.Value] | None = None,
     ) -> TestCase:
-        """A model of these nodes alone. `computed` has what they read from other nodes.
+        """Make a test case of these nodes alone. `computed` has what they read from other nodes.
 
-        It gives what they make for the rest and do not read themselves, unless told otherwise.
+        By default, its outputs are the results that only the rest of the model reads.
         """
         free, facts = free_values(nodes), self.body.facts
-        stored = [maker for value in free if (maker := value.producer()) and is_stored(maker)]
+        stored = [
+            producer
+            for value in free
+            if (producer := value.producer()) and is_constant_node(producer)
+        ]
         edge = [value for value in free if value.producer() not in stored]
-        outputs = _loose_ends(nodes) if outputs is None else outputs
+        outputs = _unread_results(nodes) if outputs is None else outputs
         view = ir.GraphView(edge, outputs, nodes=[*stored, *nodes], name="piece")
         graph, feed, names = view.clone(), Values(), dict[object, str]()
         for old, new in zip(edge, list(graph.inputs), strict=True):
@@ -113,15 +119,18 @@ class TestCase:
         for old, new in zip(outputs, graph.outputs, strict=True):
             if not old.is_graph_output() or old.graph is not self.model.graph:
                 self._declare(new, old, None, names)
-        return TestCase(self._around(graph), feed)
+        return TestCase(self._model_of(graph), feed)
 
     def known(self, value: ir.Value) -> Any:
-        """What it holds, if that is known without a run."""
+        """The value's contents, if they are known without a run."""
         facts = self.body.facts
         return facts.constant(value) if facts.is_constant(value) else array_of(facts.of(value))
 
     def _declare(self, new: ir.Value, old: ir.Value, given: Any, names: dict[object, str]) -> None:
-        """Sizes that are open in the model stay open, since a back end may fail on just that."""
+        """Give an input or output its type and shape.
+
+        Dynamic sizes stay dynamic, as a back end may fail on just that.
+        """
         fact = self.body.facts.of(old)
         if isinstance(given, list) or fact.members:
             dtype = fact.members and fact.members.dtype
@@ -137,7 +146,7 @@ class TestCase:
             )
             new.shape = ir.Shape(list(dims))
 
-    def _around(self, graph: ir.Graph) -> ir.Model:
+    def _model_of(self, graph: ir.Graph) -> ir.Model:
         model = self.model
         functions = [model.functions[key].clone() for key in sorted(called_functions(model, graph))]
         nodes = (node for body in (graph, *functions) for node in all_nodes(body))
@@ -146,14 +155,18 @@ class TestCase:
         return ir.Model(graph, ir_version=model.ir_version, functions=functions)
 
 
-def is_stored(node: ir.Node) -> bool:
+def is_constant_node(node: ir.Node) -> bool:
     return node.op_type == "Constant" and not node.domain
 
 
 def sources(node: ir.Node) -> list[ir.Node]:
-    """The nodes of its own graph that it reads from."""
-    makers = (value.producer() for value in free_values([node]))
-    return [m for m in dict.fromkeys(makers) if m and m.graph is node.graph and not is_stored(m)]
+    """The nodes of the same graph that this one reads from."""
+    producers = (value.producer() for value in free_values([node]))
+    return [
+        m
+        for m in dict.fromkeys(producers)
+        if m and m.graph is node.graph and not is_constant_node(m)
+    ]
 
 
 def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
@@ -166,7 +179,7 @@ def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     return [value for value in dict.fromkeys(read) if value not in own]
 
 
-def _loose_ends(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+def _unread_results(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     read = {value for node in nodes for value in reads(node)}
     unread = [v for node in nodes for v in node.outputs if v.name and v not in read]
     return [value for value in unread if is_used(value)] or unread[-1:]

@@ -1,4 +1,4 @@
-"""Every piece of a model that a back end fails on, found without changing anything."""
+"""Finds every piece of a model that a back end fails on, without changing the model."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Diagnosis:
         self.untried = 0
 
     def faults(self, model: ir.Model, samples: list[Expectation]) -> Iterator[Fault]:
-        """On the first of the samples on which there is any."""
+        """Yield the faults on the first sample that has any."""
         basic = self._probes.failure_for(model)
         for sample in samples:
             parent = TestCase(model, sample.feed)
@@ -36,7 +36,7 @@ class Diagnosis:
                 return
 
     def _faults(self, parent: TestCase, failure: Failure | None) -> Iterator[Fault]:
-        """After each one, the rest is run on the values that onnxruntime gives for it."""
+        """After each fault, run the rest on the values that onnxruntime gives there."""
         while failure and parent.nodes:
             found = [self._reducer.locate(parent, parent.nodes, failure)]
             if len(found[0].nodes) == 1:
@@ -54,11 +54,18 @@ class Diagnosis:
     def _similar(self, fault: Fault) -> list[Fault]:
         parent, operator = fault.parent, fault.node.op_identifier()
         others = [n for n in parent.nodes if n.op_identifier() == operator and n is not fault.node]
-        open_ = [node for node in others if parent.fingerprints[node] not in self._reducer.passed]
-        return [found for found in self._reducer.alone(parent, open_) if isinstance(found, Fault)]
+        untested = [
+            node for node in others if parent.fingerprints[node] not in self._reducer.passed
+        ]
+        return [
+            found for found in self._reducer.alone(parent, untested) if isinstance(found, Fault)
+        ]
 
     def _without(self, parent: TestCase, failing: set[ir.Node]) -> TestCase | None:
-        """Nodes next to a fault go too, if what joins them cannot be an input or an output."""
+        """The model without the failing nodes.
+
+        A neighbour goes too if the value between them cannot be an input or an output.
+        """
         gone, facts = set(failing), parent.body.facts
         for node in parent.nodes:
             lost = (v for v in parent.missing([node]) if v.producer() in gone)

@@ -1,4 +1,4 @@
-"""From a fault to `reject` lines that are as general as the runs so far allow."""
+"""Turns a fault into `reject` lines that are as general as the runs so far allow."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .probes import CapabilityProbes
 from .reducer import Fault
 
 _Place = tuple[ir.Node, TestCase]
-_HIGHEST_PLAIN_RANK = 4
+_HIGHEST_USUAL_RANK = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class LearnedRejection:
 
 
 class Generalizations(NamedTuple):
-    """The ways to read one fault, in the order to act on them. One that does not apply is empty."""
+    """The lines for one fault, in the order to try them. One that does not apply is empty."""
 
     of_values: str  # no value of this rank or type may be computed
     general: str
@@ -56,7 +56,11 @@ def generalizations(
     passed: Iterable[_Place],
     probes: CapabilityProbes,
 ) -> Generalizations:
-    """The piece fails `respelled` too, and so do its `similar`. The `passed` nodes have run."""
+    """Drop each predicate that the evidence shows to be no part of the cause.
+
+    The `respelled` pieces and the `similar` nodes fail too, so a line must cover them. The `passed`
+    nodes ran right, so it must not cover those.
+    """
     pattern, place = PiecePattern(fault.nodes, fault.parent.body), [(fault.node, fault.parent)]
     running = [other for other in passed if other[0].op_type == fault.node.op_type]
 
@@ -78,7 +82,7 @@ def generalizations(
         is_similar = len(shared) < len(kept) and holds(shared, places)
         kept = shared if is_similar and not holds(shared, running) else kept
     for predicate in sorted(
-        (c for c in kept if c.kind < PredicateKind.ODDITY), key=lambda predicate: predicate.kind
+        (c for c in kept if c.kind < PredicateKind.UNUSUAL), key=lambda predicate: predicate.kind
     ):
         fewer = [other for other in kept if other is not predicate]
         kept = kept if holds(fewer, running) else fewer
@@ -95,7 +99,7 @@ def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
     values = (value for node in fault.nodes for value in (*reads(node), *node.outputs))
     facts = [fault.parent.body.facts.of(value) for value in values if value.producer()]
     rank = limit = max(len(fact.shape or ()) for fact in facts)
-    while limit > _HIGHEST_PLAIN_RANK and not probes.supports_io(
+    while limit > _HIGHEST_USUAL_RANK and not probes.supports_io(
         Fact(ir.DataType.FLOAT, (2,) * limit)
     ):
         limit -= 1
@@ -107,7 +111,7 @@ def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
 
 
 def _rejects(line: str, places: Iterable[_Place]) -> bool:
-    """Whether it rejects any of the nodes."""
+    """Whether the line rejects any of the nodes."""
     rejections = _rejections(line)
     return any(rejections.objection(node, parent.body) for node, parent in places)
 
@@ -119,7 +123,7 @@ def _rejections(line: str) -> Rejections:
 
 @lru_cache(maxsize=256)
 def _parsed(line: str) -> tuple[Rule, ...]:
-    """Nothing, if a name in the model cannot be written in the language."""
+    """The line as rules; none if it holds a name that the language cannot write."""
     try:
         return Loader(allow_python=False).text(Source.of(line, "learned")).demands.rejections
     except RuleError:

@@ -1,4 +1,4 @@
-"""What can be said of a failing piece in the rule language, and a `reject` line from some of it."""
+"""The conditions that hold for a failing piece, and the `reject` line for any subset of them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MOST_VALUES = 8  # of a constant that is written out
 
 
 class PredicateKind(enum.IntEnum):
-    """From the least likely cause of a failure to the likeliest."""
+    """What a predicate is about, from the least likely cause of a failure to the likeliest."""
 
     SHAPE = enum.auto()
     VALUES = enum.auto()  # of a constant, a list, or a setting that is the default
@@ -42,11 +42,13 @@ class PredicateKind(enum.IntEnum):
     EXTENT = enum.auto()  # more than one group, step or axis
     TYPE = enum.auto()
     #: A mode or an element type that is out of the ordinary.
-    ODDITY = enum.auto()
+    UNUSUAL = enum.auto()
 
 
 @dataclass(frozen=True)
 class Predicate:
+    """One true statement about one argument of one node."""
+
     kind: PredicateKind
     node: ir.Node
     parameter: str
@@ -56,7 +58,7 @@ class Predicate:
 
 
 class PiecePattern:
-    """A piece as a pattern that ends in its last node."""
+    """A piece as a pattern whose root is its last node."""
 
     def __init__(self, nodes: Sequence[ir.Node], body: Body) -> None:
         self._body, self._root = body, nodes[-1]
@@ -65,19 +67,20 @@ class PiecePattern:
         front = [self._root]
         for user in front:
             for name, value in self._tensors(user):
-                maker = value.producer()
-                is_new = maker in nodes and maker not in self._calls and value.index() == 0
+                producer = value.producer()
+                is_new = producer in nodes and producer not in self._calls and value.index() == 0
                 if (
-                    maker
+                    producer
                     and is_new
                     and len(front) < _MOST_NODES
                     and (user, name) not in self._inner
                 ):
-                    self._calls[maker], self._inner[user, name] = self._call(maker), maker
-                    front.append(maker)
+                    self._calls[producer], self._inner[user, name] = self._call(producer), producer
+                    front.append(producer)
         self.predicates = [predicate for node in front for predicate in self._predicates(node)]
 
     def line(self, predicates: Collection[Predicate]) -> str:
+        """The `reject` line that matches the piece under these predicates."""
         parameters = (name for call in self._calls.values() for name in call.signature.attributes)
         names = Namespace([*parameters, *LITERALS, *CLAUSE_KEYWORDS, "opset"])
         guards: list[str] = []
@@ -128,9 +131,11 @@ class PiecePattern:
         is_constant = facts.is_constant(value)
         yield PredicateKind.CONSTANCY, "const({})" if is_constant else "not const({})"
         if dtype is not None:
-            is_odd = is_data and ir.DataType.FLOAT in (port.element_types or frozenset()) - {dtype}
+            is_unusual = is_data and ir.DataType.FLOAT in (port.element_types or frozenset()) - {
+                dtype
+            }
             yield (
-                PredicateKind.ODDITY if is_odd else PredicateKind.TYPE,
+                PredicateKind.UNUSUAL if is_unusual else PredicateKind.TYPE,
                 f"dtype({{}}) == {type_name(dtype)}",
             )
         if shape is None:
@@ -188,7 +193,7 @@ def _kind_of_setting(call: Call, name: str) -> PredicateKind:
     value = call.arguments[name]
     if type(value) is list or is_default(call, name):
         return PredicateKind.VALUES
-    return PredicateKind.ODDITY if isinstance(value, str) else PredicateKind.SETTING
+    return PredicateKind.UNUSUAL if isinstance(value, str) else PredicateKind.SETTING
 
 
 def _bounds(setting: Any) -> Iterator[tuple[PredicateKind, str]]:

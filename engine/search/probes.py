@@ -1,4 +1,7 @@
-"""How a back end takes the simplest models, which tells a piece's fault from its cut's."""
+"""Capability probes: runs of one-node models that show what a back end can take at all.
+
+They tell a real fault in a piece from one that comes of how the piece was cut out.
+"""
 
 from __future__ import annotations
 
@@ -16,18 +19,18 @@ from .cases import TestCase
 from .oracle import Failure, Oracle
 
 _FLOAT = ir.DataType.FLOAT
-_PLAIN_RANKS = range(1, 5)
+_USUAL_RANKS = range(1, 5)
 
 
 class CapabilityProbes:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
-        self._carried: dict[tuple[ir.DataType, int], bool] = {}
+        self._io_support: dict[tuple[ir.DataType, int], bool] = {}
         self._working: dict[tuple[int, int], Failure | None] = {}
         self._versions = 13, 7  # the opset and IR version that last ran
 
     def failure_at(self, opset: int, ir_version: int | None = None) -> Failure | None:
-        """How it fails on every model of these versions, if it does."""
+        """The failure that even the simplest model of these versions meets, if any."""
         versions = opset, ir_version or ir_version_for({"": opset})
         if versions not in self._working:
             self._working[versions] = self._try(("Relu", "Neg", "Add"), _FLOAT, [1, 4], versions)
@@ -39,21 +42,21 @@ class CapabilityProbes:
         return self.failure_at(opsets_of(model.graph).get("", 13), model.ir_version)
 
     def supports_io(self, fact: Fact) -> bool:
-        """Whether such a value can be an input and an output there."""
+        """Whether the back end takes a value of this type and rank as an input and an output."""
         if fact.dtype is None or fact.dtype == ir.DataType.STRING:
             return False
         rank = 2 if fact.shape is None else len(fact.shape)
-        if fact.dtype == _FLOAT and rank in _PLAIN_RANKS:
+        if fact.dtype == _FLOAT and rank in _USUAL_RANKS:
             return True
-        key = fact.dtype, 2 if rank in _PLAIN_RANKS else rank
-        if key not in self._carried:
+        key = fact.dtype, 2 if rank in _USUAL_RANKS else rank
+        if key not in self._io_support:
             shape = [2 + axis % 2 for axis in range(key[1])]
             operators = ("Not",) if fact.dtype == ir.DataType.BOOL else ("Add",)
             failure = self._try((*operators, "Identity"), fact.dtype, shape, self._versions)
-            self._carried[key] = failure is None
-        return self._carried[key]
+            self._io_support[key] = failure is None
+        return self._io_support[key]
 
-    def lacks_open_sizes(self) -> bool:
+    def rejects_dynamic_sizes(self) -> bool:
         return self._try(("Relu", "Add"), _FLOAT, ["n", 4], self._versions) is not None
 
     def _try(
@@ -63,7 +66,7 @@ class CapabilityProbes:
         shape: Sequence[int | str],
         versions: tuple[int, int],
     ) -> Failure | None:
-        """None if one of them runs, since any one may be what the back end lacks."""
+        """Run a one-node model of each operator, and return None as soon as one passes."""
         sizes = [size if isinstance(size, int) else 1 for size in shape]
         data = (np.arange(np.prod(sizes, dtype=int)) % 3 + 1).reshape(sizes).astype(dtype.numpy())
         failures = []

@@ -1,7 +1,7 @@
-"""Finds the smallest pieces of a model on which a back end fails, on their real values.
+"""Reduces a failing model to the smallest piece that fails, on the values that really reach it.
 
-First the model is cut short, which keeps its real inputs, until one node is the first to fail.
-Then all that it can do without is taken from before that node.
+First the model is truncated, keeping its real inputs, until one node is the first to fail. Then
+every earlier node that the failure does not need is removed.
 """
 
 from __future__ import annotations
@@ -21,13 +21,15 @@ from .oracle import Failure, Oracle, Passed
 from .probes import CapabilityProbes
 from .subgraphs import subgraph_cases
 
-_ROUNDING = 2e-5  # of a result's largest magnitude: more than one float operator rounds by
+_ROUNDING_ERROR = 2e-5  # of a result's largest magnitude: more than one float operator rounds by
 _MOST_ALONE = 48
 _MOST_PRUNED = 24  # nodes of a piece that is made smaller one node at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Fault:
+    """A failure of the back end, with the smallest piece that shows it."""
+
     failure: Failure
     #: The piece as a model of its own, and its nodes where they stand in `parent`. The last fails.
     piece: TestCase
@@ -46,7 +48,7 @@ class Reducer:
         self._oracle, self._probes = oracle, probes
         #: The nodes that were part of a model that ran right, by their fingerprints.
         self.passed: dict[int, tuple[ir.Node, TestCase]] = {}
-        self._in_place: set[int] = set()  # those of them that ran behind the real inputs
+        self._passed_in_context: set[int] = set()  # those of them that ran behind the real inputs
         self._failing_alone: dict[int, Fault] = {}
         self._tried: set[frozenset[int]] = set()  # pieces that were tried for the present fault
         self._values: dict[int, Any] = {}
@@ -55,17 +57,21 @@ class Reducer:
         self.passed.update({parent.fingerprints[node]: (node, parent) for node in nodes})
 
     def failure_before(self, parent: TestCase, ends: Sequence[ir.Node]) -> Failure | None:
-        """Of these nodes with all that they depend on."""
+        """Run these nodes with all their ancestors, and return the failure, if any."""
         cone = parent.cone(ends)
-        marks = {parent.fingerprints[node] for node in cone}
-        failure = None if marks <= self._in_place else self._oracle.failure(parent.cut(cone, {}))
+        fingerprints = {parent.fingerprints[node] for node in cone}
+        failure = (
+            None
+            if fingerprints <= self._passed_in_context
+            else self._oracle.failure(parent.cut(cone, {}))
+        )
         if failure is None:
-            self._in_place |= marks
+            self._passed_in_context |= fingerprints
             self.mark_passed(parent, cone)
         return failure
 
     def locate(self, parent: TestCase, nodes: Sequence[ir.Node], failure: Failure) -> Fault:
-        """The first fault among nodes that fail together, and hold all that they depend on."""
+        """Find the first fault among `nodes`, which fail together and include their ancestors."""
         self._values.clear()
         self._tried.clear()
         nodes, failure = self._first_to_fail(parent, list(nodes), failure)
@@ -77,7 +83,7 @@ class Reducer:
         return self._pruned(fault)
 
     def inside(self, fault: Fault) -> Iterator[tuple[TestCase, Failure]]:
-        """The bodies of a failing node, or of its function, that fail by themselves."""
+        """Yield the subgraphs and function bodies of a piece that also fail on their own."""
         for inner in subgraph_cases(fault.piece, self._oracle):
             if failure := self._oracle.failure(inner):
                 yield inner, failure
@@ -90,30 +96,35 @@ class Reducer:
     def alone(
         self, parent: TestCase, nodes: Sequence[ir.Node]
     ) -> Iterator[Fault | tuple[ir.Node, Passed]]:
-        """Each node by itself: its fault, or the node if it runs. Not all can be cut out."""
-        nodes = [node for node in nodes if self.stands_alone(parent, [node])]
+        """Run each node that can be cut out on its own.
+
+        Yield its fault, or the node and its pass.
+        """
+        nodes = [node for node in nodes if self.can_be_cut_out(parent, [node])]
         with suppress(CannotRun):
             self._computed(parent, [value for node in nodes for value in parent.missing([node])])
         for node in nodes:
-            mark = parent.fingerprints[node]
-            if mark in self._failing_alone:
-                yield self._failing_alone[mark]
+            fingerprint = parent.fingerprints[node]
+            if fingerprint in self._failing_alone:
+                yield self._failing_alone[fingerprint]
             elif piece := self.piece(parent, [node]):
                 if isinstance(answer := self._oracle.test(piece), Failure):
-                    yield self._failing_alone.setdefault(mark, Fault(answer, piece, [node], parent))
+                    yield self._failing_alone.setdefault(
+                        fingerprint, Fault(answer, piece, [node], parent)
+                    )
                 else:
                     self.mark_passed(parent, [node])
                     yield node, answer
 
     def piece(self, parent: TestCase, nodes: Sequence[ir.Node]) -> TestCase | None:
-        """None if onnxruntime cannot tell what the nodes read."""
+        """Cut the nodes out as a test case. None if onnxruntime cannot compute their inputs."""
         try:
             return parent.cut(nodes, self._computed(parent, parent.missing(nodes)))
         except CannotRun:
             return None
 
-    def stands_alone(self, parent: TestCase, nodes: Sequence[ir.Node]) -> bool:
-        """Whether the back end takes what would be the piece's inputs and outputs."""
+    def can_be_cut_out(self, parent: TestCase, nodes: Sequence[ir.Node]) -> bool:
+        """Whether the back end supports the inputs and outputs that such a piece would have."""
         inner = {source for node in nodes for source in sources(node)}
         ends = [node for node in nodes if node not in inner]
         fed = (v for v in parent.missing(nodes) if parent.body.facts.of(v).elements is None)
@@ -122,6 +133,7 @@ class Reducer:
         )
 
     def can_end(self, parent: TestCase, node: ir.Node) -> bool:
+        """Whether the node's results can be the outputs of a piece."""
         results = [value for value in node.outputs if is_used(value)]
         facts = parent.body.facts
         # A model that computes nothing from its inputs is more than some back ends can take.
@@ -132,17 +144,19 @@ class Reducer:
         )
 
     def _computed(self, parent: TestCase, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
-        marks, known = parent.fingerprints, self._values
-        new = [value for value in dict.fromkeys(wanted) if marks[value] not in known]
-        known.update({marks[v]: held for v, held in self._oracle.values(parent, new).items()})
-        return {value: known[marks[value]] for value in wanted}
+        fingerprints, known = parent.fingerprints, self._values
+        new = [value for value in dict.fromkeys(wanted) if fingerprints[value] not in known]
+        known.update(
+            {fingerprints[v]: held for v, held in self._oracle.values(parent, new).items()}
+        )
+        return {value: known[fingerprints[value]] for value in wanted}
 
     def _first_to_fail(
         self, parent: TestCase, failing: list[ir.Node], failure: Failure
     ) -> tuple[list[ir.Node], Failure]:
-        """Bisects off centre, since short models run faster and most faults show early."""
+        """Bisect towards the start, since short models run faster and most faults show early."""
         while True:
-            unproven = (n for n in failing if parent.fingerprints[n] not in self._in_place)
+            unproven = (n for n in failing if parent.fingerprints[n] not in self._passed_in_context)
             suspects = [node for node in unproven if self.can_end(parent, node)]
             ends = _named_in(failure, suspects) or suspects[: 1 + len(suspects) // 3]
             if len(parent.cone(ends)) == len(failing):
@@ -153,7 +167,7 @@ class Reducer:
                 failing, failure = parent.cone(ends), found
 
     def _shortened(self, fault: Fault) -> Fault:
-        """The last node and as few steps before it as fail in the same way."""
+        """Keep the last node, and as few levels of its ancestors as still fail in the same way."""
         depths = {fault.node: 0}
         for node in reversed(fault.nodes):
             for source in sources(node):
@@ -162,18 +176,18 @@ class Reducer:
         while low < high:
             depth = min(2 * low, (low + high) // 2)
             near = [node for node in fault.nodes if depths.get(node, 0) <= depth]
-            near = self._with_uncut(fault, near)
+            near = self._with_needed_producers(fault, near)
             if len(near) == len(fault.nodes):
                 high = depth
-            elif len(near) not in tried and (smaller := self._alike(fault, near)):
+            elif len(near) not in tried and (smaller := self._if_it_fails_alike(fault, near)):
                 fault, high = smaller, depth
             else:
                 low = depth + 1
             tried.add(len(near))
         return fault
 
-    def _with_uncut(self, fault: Fault, nodes: list[ir.Node]) -> list[ir.Node]:
-        """With the nodes that make what the back end cannot take as an input."""
+    def _with_needed_producers(self, fault: Fault, nodes: list[ir.Node]) -> list[ir.Node]:
+        """Add the producers of values that the back end cannot take as inputs."""
         kept, facts = set(nodes), fault.parent.body.facts
         for node in reversed(fault.nodes):
             for value in fault.parent.missing([node]) if node in kept else ():
@@ -183,7 +197,10 @@ class Reducer:
         return [node for node in fault.nodes if node in kept]
 
     def _least_accurate(self, fault: Fault) -> Fault | None:
-        """An error may be hidden for a while, or grow from one that is within the tolerance."""
+        """Find the node that is most inaccurate on its own.
+
+        A wrong value may show only later, or grow from an error that is within the tolerance.
+        """
         firsts = {node.op_identifier(): node for node in reversed(fault.nodes)}
         errors = {}
         for outcome in self.alone(
@@ -196,7 +213,7 @@ class Reducer:
         worst = max(errors, key=errors.__getitem__, default=None)
         if (
             worst is None
-            or errors[worst] < _ROUNDING
+            or errors[worst] < _ROUNDING_ERROR
             or not (piece := self.piece(fault.parent, [worst]))
         ):
             return None
@@ -206,6 +223,7 @@ class Reducer:
         )
 
     def _pruned(self, fault: Fault) -> Fault:
+        """Remove single nodes from either end of the piece while it still fails."""
         there_and_back = [*fault.nodes[:-1], *reversed(fault.nodes)]
         for node in there_and_back if len(fault.nodes) <= _MOST_PRUNED else ():
             rest = [other for other in fault.nodes if other is not node]
@@ -216,16 +234,19 @@ class Reducer:
                 node in fault.nodes
                 and rest
                 and not is_between
-                and self.stands_alone(fault.parent, rest)
+                and self.can_be_cut_out(fault.parent, rest)
             ):
-                fault = self._alike(fault, rest) or fault
+                fault = self._if_it_fails_alike(fault, rest) or fault
         return fault
 
-    def _alike(self, fault: Fault, nodes: list[ir.Node]) -> Fault | None:
-        """A failure of another kind is more likely one of the cut."""
-        marks = frozenset(fault.parent.fingerprints[node] for node in nodes)
-        piece = None if marks in self._tried else self.piece(fault.parent, nodes)
-        self._tried.add(marks)
+    def _if_it_fails_alike(self, fault: Fault, nodes: list[ir.Node]) -> Fault | None:
+        """The fault of a smaller piece.
+
+        A failure of another kind is more likely caused by the cut.
+        """
+        fingerprints = frozenset(fault.parent.fingerprints[node] for node in nodes)
+        piece = None if fingerprints in self._tried else self.piece(fault.parent, nodes)
+        self._tried.add(fingerprints)
         failure = piece and self._oracle.failure(piece)
         if piece and failure and failure.kind == fault.failure.kind:
             return Fault(failure, piece, nodes, fault.parent)
@@ -233,7 +254,7 @@ class Reducer:
 
 
 def _named_in(failure: Failure, suspects: list[ir.Node]) -> list[ir.Node]:
-    """A back end's message often names the node, which spares the bisection."""
+    """The suspect that the back end's message names, if any. That saves the bisection."""
     message = "" if failure.kind == "wrong value" else failure.message
     words = set(re.split(r"""[\s'"`,;()\[\]<>!@#]+""", message))
     words |= {word.strip(".:") for word in words}

@@ -1,6 +1,6 @@
-"""Makes a model run on a back end: rewrite, run, find what fails, learn to reject it, and again.
+"""The search loop: rewrite, run, reduce the failure, learn to reject its cause, and repeat.
 
-Every attempt starts from the original, so what is learned is all that a result depends on.
+Every attempt starts from the original, so a result depends only on its `Settings`.
 """
 
 from __future__ import annotations
@@ -27,11 +27,11 @@ from .samples import Expectation
 from .workarounds import SearchSpace, Workarounds
 
 _MOST_WORKAROUNDS = 6  # for one operator at one place
-_MOST_HANGING = 8  # nodes that may hang only together
+_MOST_HANGING_NODES = 8  # nodes that may hang only together
 
 
 class Stuck(GoalError):
-    """Nothing that the search can do makes the model run."""
+    """No change that the search can make lets the model run."""
 
     def __init__(self, unreached: Unreached) -> None:
         super().__init__(unreached.reason)
@@ -63,7 +63,7 @@ class Search:
         self._similar: list[Fault] = []  # known to fail, so they need not be found again
 
     def run(self) -> Attempt:
-        """An attempt that ran right on all samples. Raises `Stuck`."""
+        """Return an attempt that ran right on all samples, or raise `Stuck`."""
         try:
             self._probes.failure_for(self.latest.model)  # shows what a run takes at the least
             while fault := self._find_fault():
@@ -115,7 +115,10 @@ class Search:
         return self._reducer.innermost(fault)
 
     def _changes_opset(self, failure: Failure) -> bool:
-        """At the first failure: see to a way back, and to a back end that fails on any model."""
+        """Handle the first failure, and return whether that moved the model to another opset.
+
+        It also looks for a fallback, and stops if the back end fails on every model.
+        """
         if self._has_failed:
             return False
         self._has_failed = True
@@ -124,7 +127,7 @@ class Search:
         if not (failure_of_simplest := self._probes.failure_for(self.latest.model)):
             shapes = (value.shape for value in self.latest.model.graph.inputs)
             is_open = any(shape is None or shape.is_dynamic() for shape in shapes)
-            if is_open and self._probes.lacks_open_sizes():
+            if is_open and self._probes.rejects_dynamic_sizes():
                 raise self._stuck(None, "it fails on any input of open size; pin them with --shape")
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
@@ -138,6 +141,7 @@ class Search:
         )
 
     def _find_fallback(self) -> None:
+        """Try the model without optimizations and without the target file's changes."""
         settings = Settings(skipped=self._space.optional, ignores_target_file=True)
         plain = Attempt.of(self._original, settings, self._space.rewrite)
         differs = plain.report.fired != self.latest.report.fired
@@ -145,7 +149,7 @@ class Search:
             self.fallback = plain
 
     def _stop_at_dead_end(self, parent: TestCase) -> None:
-        """If the back end fails on a node that its file rejects and no rule lowers, that is all."""
+        """Give up if the back end fails on a node that its file rejects and no rule lowers."""
         if self._workarounds or not self._space.optional:  # unless simplifying may yet remove it
             return
         advised = (item for item in self.latest.report.unreached if isinstance(item, Advised))
@@ -158,7 +162,7 @@ class Search:
     def _stop_if_rewrite_is_wrong(
         self, parent: TestCase, sample: Expectation, failure: Failure
     ) -> None:
-        """A rule that approximates, or assumes too much, is no fault of the back end."""
+        """Give up if the result differs on onnxruntime too. That is no fault of the back end."""
         if failure.kind == "wrong value" and (
             how := self._oracle.difference_on_cpu(parent, sample.expected)
         ):
@@ -166,7 +170,7 @@ class Search:
             raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
 
     def _work_around(self, fault: Fault) -> None:
-        if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING:
+        if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING_NODES:
             self._oracle.timeouts.factor *= 4  # it may only be slow
             return
         settings = self.latest.settings
@@ -188,11 +192,13 @@ class Search:
                 continue
             self.latest = self._exact_instead(attempt, workarounds) or attempt
             return
-        self.latest = replace(self.latest, settings=workarounds.noted_in(self.latest.settings))
+        self.latest = replace(
+            self.latest, settings=workarounds.with_general_line(self.latest.settings)
+        )
         raise self._stuck(fault, obstacle.reason if obstacle else "")
 
     def _exact_instead(self, attempt: Attempt, workarounds: Workarounds) -> Attempt | None:
-        """Another opset comes before a rule with `assumes` or `within`."""
+        """If the attempt needs `assumes` or `within`, look for an opset that does without."""
         assumed = self.latest.report.assumptions.keys()
         if attempt.report.assumptions.keys() <= assumed:
             return None

@@ -1,4 +1,4 @@
-"""The bodies of a piece's nodes and functions, as models of their own on real values."""
+"""Makes test cases of the subgraphs and function bodies inside a piece, on their real values."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from ..backends.failures import CannotRun
 from ..graph.traversal import subgraphs
-from .cases import TestCase, is_stored
+from .cases import TestCase, is_constant_node
 from .oracle import Oracle
 
 
 def subgraph_cases(piece: TestCase, oracle: Oracle) -> Iterator[TestCase]:
-    """Those that onnxruntime can run, as a branch that is not taken may not fit the values."""
+    """Yield those that onnxruntime can run. A branch that is not taken may not fit the values."""
     if piece.model.functions:
         from onnx_ir.passes.common import InlinePass
 
@@ -25,16 +25,16 @@ def subgraph_cases(piece: TestCase, oracle: Oracle) -> Iterator[TestCase]:
     for node in piece.nodes:
         for graph in subgraphs(node):
             with suppress(CannotRun, IndexError):
-                if nodes := [inner for inner in graph if not is_stored(inner)]:
-                    case = piece.cut(nodes, _first_turn(piece, node, graph, oracle))
+                if nodes := [inner for inner in graph if not is_constant_node(inner)]:
+                    case = piece.cut(nodes, _first_iteration_values(piece, node, graph, oracle))
                     oracle.expected(case)
                     yield case
 
 
-def _first_turn(
+def _first_iteration_values(
     piece: TestCase, node: ir.Node, graph: ir.Graph, oracle: Oracle
 ) -> dict[ir.Value, Any]:
-    """What the body reads from other nodes, and its own inputs."""
+    """The values that the body reads from outside, and its own inputs in the first iteration."""
     found = oracle.values(piece, piece.missing([node]))
 
     def held(value: ir.Value | None) -> Any:

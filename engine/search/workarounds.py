@@ -1,4 +1,4 @@
-"""What to change next about a fault: first its spelling, and then the whole model's settings."""
+"""The changes that may avoid one fault: first a new spelling, then other settings for the model."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
 
 _MOST_SIMILAR, _MOST_SPELLINGS, _MOST_SKIPS = 24, 12, 6
-_RICHER_OPSETS = (13, 18, 20, 23)  # each brought operators that a way round may need
+_NEWER_OPSETS = (13, 18, 20, 23)  # each brought operators that a workaround may need
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class SearchSpace:
 
 
 class Workarounds:
-    """The changes that may get round one fault. Each is made to the latest settings."""
+    """The candidates for one fault. Each is a change to the settings of the latest attempt."""
 
     def __init__(
         self,
@@ -72,42 +72,47 @@ class Workarounds:
         ]
 
     def covers(self, fault: Fault, settings: Settings) -> bool:
+        """Whether a line that was learned here, and is in use, also rejects another fault."""
         in_use = (learned for learned in self._candidates if learned in settings.learned)
         return any(learned.covers(fault) for learned in in_use)
 
-    def noted_in(self, settings: Settings) -> Settings:
+    def with_general_line(self, settings: Settings) -> Settings:
         return self._with_line(settings, self.generalizations.general)
 
     def changes(
         self, latest: Callable[[], Attempt], others: Iterable[Workarounds]
     ) -> Iterator[Settings]:
-        """`others` may have ruled out the way round, by reading their faults too widely."""
+        """Yield the settings to try, the likeliest first.
+
+        One step narrows the lines of the `others`, as too general a line may rule out the
+        workaround.
+        """
         first, exact = self.generalizations[:2], self.generalizations[2:]
         for line in filter(None, first):
             yield self._with_line(latest().settings, line)
-        yield from self._moves(latest().settings)
+        yield from self._opsets_where_it_runs(latest().settings)
         for line in (line for line in dict.fromkeys(exact) if line and line not in first):
             yield self._with_line(latest().settings, line)
-        narrowed = self.noted_in(latest().settings)
+        narrowed = self.with_general_line(latest().settings)
         for other in (other for other in others if other is not self):
             if any(learned in narrowed.learned for learned in other._candidates):
                 narrowed = other._with_line(narrowed, other.generalizations.exact)
         yield narrowed
         for change in self._wider_changes(latest()):
-            yield change(self.noted_in(latest().settings))
-        yield from self._richer(latest())
+            yield change(self.with_general_line(latest().settings))
+        yield from self._newer_opsets(latest())
 
     def other_opsets(self, latest: Attempt) -> Iterator[Settings]:
-        yield from self._moves(latest.settings)
-        yield from self._richer(latest)
+        yield from self._opsets_where_it_runs(latest.settings)
+        yield from self._newer_opsets(latest)
 
-    def _richer(self, latest: Attempt) -> Iterator[Settings]:
-        for opset in _RICHER_OPSETS:
+    def _newer_opsets(self, latest: Attempt) -> Iterator[Settings]:
+        for opset in _NEWER_OPSETS:
             if opset > _opset(latest.model) and opset in self._space.opsets:
-                yield replace(self.noted_in(latest.settings), opset=opset)
+                yield replace(self.with_general_line(latest.settings), opset=opset)
 
-    def _moves(self, settings: Settings) -> Iterator[Settings]:
-        """To the opsets in which the piece runs as it is, the nearest first."""
+    def _opsets_where_it_runs(self, settings: Settings) -> Iterator[Settings]:
+        """Settings for the opsets at which the piece runs as it is, the nearest first."""
         piece = self.fault.piece
         now, seen = _opset(piece.model), {_versions(piece.model)}
         for opset in sorted(self._space.opsets, key=lambda opset: abs(opset - now)):
@@ -122,7 +127,7 @@ class Workarounds:
                         yield replace(self._with_line(settings, ""), opset=opset)
 
     def _with_line(self, settings: Settings, line: str) -> Settings:
-        """With this reading of the fault in place of any other."""
+        """The settings with this line for the fault, in place of any other line for it."""
         kept = [learned for learned in settings.learned if learned not in self._candidates]
         new = [learned for learned in self._candidates if learned.line == line]
         is_known = any(learned.line == line for learned in kept)
@@ -130,7 +135,7 @@ class Workarounds:
         return replace(settings, learned=(*kept, *([] if is_known else new)), preferred=preferred)
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
-        """Leaving undone what may have built the piece, or simplifying if nothing has."""
+        """Leave out the optimizations that built the piece. If none has fired, simplify instead."""
 
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
@@ -144,7 +149,7 @@ class Workarounds:
             yield lambda settings: replace(settings, simplifies=True)
 
     def _similar_faults(self) -> list[Fault]:
-        """One of each other kind of node with this operator is run by itself."""
+        """Run alone one node of each other kind with this operator, and return those that fail."""
         fault, kinds = self.fault, dict[str, ir.Node]()
         for node in (fault.node, *fault.parent.nodes):
             is_open = fault.parent.fingerprints[node] not in self._reducer.passed
@@ -161,14 +166,17 @@ class Workarounds:
         return similar
 
     def _failing_spellings(self) -> list[TestCase]:
-        """Those that fail, up to one that runs, show what the fault depends on."""
+        """Run other spellings of the piece until one passes, and return those that failed alike.
+
+        They show which properties of the piece the fault does not depend on.
+        """
         is_joint, failing = len(self.fault.nodes) > 1, []
         most = 3 * _MOST_SPELLINGS if is_joint else _MOST_SPELLINGS
         most = 2 if self.fault.failure.kind == "hang" else most  # each takes long
         for rule, other in self._spellings(keeping_operators=not is_joint)[:most]:
             if (failure := self._oracle.failure(other)) is None:
                 self._reducer.mark_passed(other, other.nodes)
-                # Many changes would break the pattern of several nodes, and most are no cure.
+                # Many changes would break the pattern of several nodes, and most do not help.
                 self._preferred = (rule,) if is_joint and not rule.caveat else ()
                 break
             if failure.resembles(self.fault.failure):
@@ -176,7 +184,7 @@ class Workarounds:
         return failing
 
     def _spellings(self, keeping_operators: bool) -> list[tuple[Rule, TestCase]]:
-        """The piece after one rule each: the exact ones first, and then the short ones."""
+        """The piece after each rule that applies: the exact ones first, then the shortest."""
         piece, index = self.fault.piece, RuleIndex(self._space.spellings())
         rules = dict.fromkeys(rule for node in piece.nodes for rule in index.candidates(node))
         found = []

@@ -71,7 +71,10 @@ class ModelComparison:
                 self.results[piece] = found
 
     def _trace(self) -> None:
-        """Generated inputs that break an assumption prove nothing, so other ranges are tried."""
+        """Compare the pieces on whole-model samples.
+
+        Generated inputs that break a rule's assumption prove nothing, so other intervals are tried.
+        """
         first: VerificationError | None = None
         rules = {piece.rule: None for piece in self._history.pieces if piece.rule}
         for floats in piece_inputs.intervals(rules):
@@ -91,7 +94,7 @@ class ModelComparison:
         raise first
 
     def _follow(self, floats: Interval) -> tuple[Piece, Differs] | None:
-        """Compare the pieces on each case, and add aimed cases. Gives the first that differs."""
+        """Run each sample, add directed ones, and return the first piece that differs."""
         trace = PieceTrace(self._history, self.checker)
         needed = bool(self._history.pieces or self.branches)
 
@@ -146,9 +149,9 @@ class ModelComparison:
             self._compare_on_provider()
 
     def _excuse(self, error: CannotRun) -> None:
-        """A result must load, unless it is for another runtime, or fails as the original does.
+        """Raise unless there is a good reason why the result does not load.
 
-        An operator that the runtime does not know was there before, or a piece answers for it.
+        It may be meant for another runtime, or fail as the original does.
         """
         before = self._reference.load_error
         if isinstance(error, NotKnown):
@@ -215,7 +218,7 @@ class ModelComparison:
             ) from error
 
     def _blame(self, problem: str) -> VerificationError:
-        """No piece differed on the values that it was given, so look further."""
+        """The error for outputs that differ although no piece did. It names the likeliest piece."""
         if self.tolerance is not None:
             return VerificationError(problem)
         suspicion: dict[Piece, float] = {}

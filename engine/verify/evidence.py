@@ -1,4 +1,4 @@
-"""What a comparison that found no difference amounts to."""
+"""What a comparison that found no difference has covered."""
 
 from __future__ import annotations
 
@@ -106,6 +106,6 @@ def _require_evidence(
 
 
 def _outline(model: ir.Model) -> object:
-    """What may change without a rule or a step that says so."""
+    """The parts of a model that may change without a firing in the report."""
     ends = [(value.name, value.type, str(value.shape)) for value in model.graph.inputs]
     return model.opset_imports.get(""), ends, count_operators(model_nodes(model))

@@ -40,7 +40,7 @@ class _BeforeEdit(Executor):
 
 
 class SharedParts:
-    """The edited model is fed what the original computes at its inputs, and must end alike."""
+    """Feeds the edited model what the original computes at its inputs, and compares the outputs."""
 
     def __init__(self, edit: InterfaceEdit, provider: str) -> None:
         self._edit, self._provider = edit, provider
@@ -73,7 +73,10 @@ class SharedParts:
         return feeds.read_feed(arrays, graph, spare) | at_cut
 
     def carry(self, feed: Values) -> Values:
-        """The user's inputs for the edited model. The original runs only for what they lack."""
+        """Turn the user's inputs into the edited model's.
+
+        The original computes any that are missing.
+        """
         for name in (name for name in feed if name in self._inputs):
             if misfit := self._misfit(name, feed[name]):
                 raise VerificationError(f"the given input {name} {misfit}")
@@ -91,7 +94,7 @@ class SharedParts:
         return self._carried(feed | dict(zip(missing, computed, strict=True)))
 
     def compare(self, given: Sequence[Values], tolerance: float | None) -> list[Values]:
-        """Gives the feeds that the edited model ran on. With none given, they are generated.
+        """Compare on `given`, or on generated feeds, and return the edited model's feeds.
 
         Raises `CannotRun` if the original gives nothing to compare with.
         """
@@ -116,7 +119,7 @@ class SharedParts:
         return carried
 
     def _samples(self, taps: list[str], given: Sequence[Values]) -> list[Sample]:
-        """From the whole original, or else from the part of it that these tensors need."""
+        """Run the whole original, or else just the part of it that these tensors need."""
         problems: list[str] = []
         for is_pruned in (False, True):
             model = self._tapped(taps, is_pruned)
@@ -142,7 +145,7 @@ class SharedParts:
         return _BeforeEdit(model, self._provider, self._for_original).load()
 
     def _for_original(self, feed: Values) -> Values:
-        """With the frozen values, and with only such numbers as a retyped input holds too."""
+        """Add the frozen values, and keep to numbers that a retyped input can hold too."""
         own = feed | {name: array_of(tensor) for name, tensor in self._frozen.items()}
         for name in feed.keys() & self._inputs.keys():
             if dtype := self._new_type(name, self._inputs[name]):

@@ -1,4 +1,4 @@
-"""Remembers the results of small steps, each of which costs a trip to the runtime's process.
+"""Caches the results of small kernel calls, each of which costs a trip to the runtime's process.
 
 A piece's old side repeats what the original has just computed, and layers repeat their arithmetic
 on sizes.

@@ -1,4 +1,4 @@
-"""Compares the two sides of one piece."""
+"""Compares the old and the new side of one rewritten piece."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class _Random(CannotRun):
 
 
 class PieceChecker:
-    """The rule is judged on the CPU. Another provider then runs the new side as well."""
+    """The rule is judged on the CPU. Any other provider then runs the new side as well."""
 
     def __init__(self, history: History, provider: Provider) -> None:
         rules = {piece.rule for piece in history.pieces if piece.rule}
@@ -151,6 +151,7 @@ class PieceChecker:
     def _settled(
         self, piece: Piece, scope: Environment, expected: list[Any], actual: list[Any]
     ) -> list[Any]:
+        """Forgive the quantized elements that lie next to a tie."""
         if not any(str(op.step) == "QuantizeLinear" for op in piece.after.ops):
             return actual
         leaned = (side.run(piece.after, scope.inner({})) for side in self._leaning)
@@ -174,6 +175,7 @@ class PieceChecker:
     def _provider_fault(
         self, piece: Piece, scope: Environment, within: float, expected: list[Any]
     ) -> str | None:
+        """Describe a difference that the provider shows for the new side, and not for the old."""
         difference = partial(self._difference, piece, scope, within)
         try:
             actual = self._on_provider.run(piece.after, scope.inner({}))

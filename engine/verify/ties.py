@@ -18,7 +18,7 @@ _LEAST_SHARE = 1e-3  # far above the share that does tip, so that few draws show
 
 
 def leaning(runner: Kernel) -> list[Kernel]:
-    """Two runners, which quantize each value as if it were a little higher, or a little lower."""
+    """Two kernels, which quantize each value as if it were a little higher, or a little lower."""
 
     def run(draw: int, step: Step, arguments: list[Any]) -> list[Any]:
         if str(step) == "QuantizeLinear" and floating(x := arguments[0]) and x.size:
@@ -30,7 +30,7 @@ def leaning(runner: Kernel) -> list[Kernel]:
 
 
 def settled(expected: Any, actual: Any, *leaned: Any) -> Any:
-    """`actual`, with the expected integer wherever leaning gives that."""
+    """`actual`, with the expected integer wherever one of the leaning kernels gives that."""
     if not _is_quantized(actual) or np.shape(expected) != actual.shape:
         return actual
     return np.where(np.any([other == expected for other in leaned], axis=0), expected, actual)

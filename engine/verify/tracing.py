@@ -1,4 +1,4 @@
-"""Runs of the original that look at, or disturb, the values which rewrites replaced."""
+"""Node-by-node runs of the original that inspect the replaced values, or add noise to them."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -56,7 +56,7 @@ class PieceTrace(_Run):
             self.start(feed)
 
     def follow_if_fair(self, feed: Mapping[ir.Value, Any]) -> bool:
-        """A feed that shows a difference only by breaking a rule's assumption is not counted."""
+        """Run a feed, and forget it if it shows a difference only by breaking an assumption."""
         results, ran = dict(self.results), set(self.ran)
         self.follow(feed)
         if any(isinstance(o, Differs) and o.outside_assumption for o in self.results.values()):
@@ -95,7 +95,7 @@ class PieceTrace(_Run):
             self.results[piece] = outcome
 
     def _fetch(self, wanted: ir.Value, scope: Environment) -> Any:
-        """A value of the graph as it was mid-way, worked out from the original's."""
+        """Compute, from the original's values, one that existed only midway through rewriting."""
         pending, entered = [wanted], set()
         while pending:
             value = pending[-1]

@@ -30,7 +30,7 @@ def runtime_as_in_a_worker():
 def brief(monkeypatch):
     """For tests of what is reported, which need no long search."""
     monkeypatch.setattr(checker, "_EFFORT", 2000)
-    monkeypatch.setattr("onnx_rules.checking.search._PATIENCE", 2000)
+    monkeypatch.setattr("onnx_rules.checking.search._EFFORT_TO_FIRE", 2000)
     monkeypatch.setattr("onnx_rules.checking.search._COMPLETIONS", 30)
 
 

@@ -6,6 +6,7 @@ import onnx
 import pytest
 import support
 
+from onnx_rules.cli.apply import command
 from onnx_rules.pipeline.options import Keywords, Options
 from onnx_rules.pipeline.pipeline import Pipeline
 from onnx_rules.report import Report, Unreached

@@ -91,7 +91,7 @@ def test_files_take_the_keywords_of_a_model(tmp_path):
         tmp_path / "m.onnx",
     )
     (result,) = onnx_rules.rewrite_files(
-        tmp_path / "m.onnx", dry_run=True, keep_functions=True, only="dead_code"
+        tmp_path / "m.onnx", dry_run=True, keep_functions=True, only="remove_dead_code"
     )
     assert result.ok and result.report.nodes_after == 3
     with pytest.raises(TypeError, match="'flot16'"):

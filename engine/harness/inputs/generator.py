@@ -1,4 +1,4 @@
-"""Finds generated feeds that the original takes."""
+"""Generates feeds that a model accepts, and runs it on them."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _DIRECTED_SIZES = 8  # to try for one steer
 
 @dataclass(frozen=True)
 class Sample:
+    """One set of inputs, and the outputs that the model gave for it."""
+
     feed: Values
     expected: list[Any]
     memory: int | None = None  # a limit for runs on it; given inputs have none
@@ -44,7 +46,7 @@ class _GiveUp(CannotRun):
 
 
 class SampleGenerator:
-    """Without a loaded `original`, every feed counts as taken: the model may yet run in part."""
+    """Without an `original` to run, every feed counts as accepted."""
 
     def __init__(self, model: ir.Model, inputs: Sequence[Input], original: Executor | None) -> None:
         self._inputs, self._original = inputs, original
@@ -60,7 +62,7 @@ class SampleGenerator:
         self._crashes = 0
 
     def usual(self, floats: Interval) -> list[Sample]:
-        """Two cases, of two sizes if the original takes two. Raises if there is none."""
+        """Two samples, at two sizes if the model takes two. Raises `CannotRun` if there is none."""
         first: CannotRun | None = None
         starts = [Steer(), *self._steering.openings()]
         # Small sizes that suit one branch are better than large ones that happen to run.
@@ -82,7 +84,10 @@ class SampleGenerator:
         branches: Sequence[Branch],
         ran: Collection[GraphSnapshot],
     ) -> Iterator[Sample]:
-        """Further cases. The caller runs each, and adds the blocks that it reached to `ran`."""
+        """Yield further samples.
+
+        The caller runs each, and adds the subgraphs that it entered to `ran`.
+        """
         at_branches = self._steering.at_branches(branches, ran, self._start)
         at_values = self._steering.at_values([sample.feed for sample in usual])
         mixed = (replace(self._start, mixed=steer.mixed) for steer in at_values)
@@ -119,7 +124,7 @@ class SampleGenerator:
     def _accepted(
         self, options: Iterable[Shapes], steer: Steer, floats: Interval, seed: int
     ) -> Iterator[tuple[Shapes, Sample]]:
-        """A case at each of these sizes that has one. In the end it raises the first refusal."""
+        """Yield a sample at each of these sizes that has one. Then raise the first refusal."""
         refusals = []
         for shapes in options:
             try:

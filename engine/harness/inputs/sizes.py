@@ -1,4 +1,4 @@
-"""Sizes for the inputs' dynamic dimensions: a guess, mended until the graph takes it."""
+"""Chooses sizes for dynamic dimensions: a guess, repaired until the graph accepts it."""
 
 from __future__ import annotations
 

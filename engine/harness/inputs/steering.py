@@ -1,4 +1,4 @@
-"""Aims generated inputs at the values that the graph compares them with, and at unrun branches."""
+"""Directs generated inputs at values that the graph compares with, and at unrun branches."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _TRIES_A_BRANCH = 36
 
 @dataclass(frozen=True)
 class Steer:
-    """What one feed is to have beyond the usual."""
+    """How one feed is to differ from the usual ones."""
 
     fills: Mapping[str, Any] = field(default_factory=dict)  # by input: the value of each element
     mixed: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # values of some elements
@@ -73,7 +73,9 @@ class Steering:
                     self._passed[value] += [source] if source else []
 
     def openings(self) -> list[Steer]:
-        """For a model that refuses the usual feeds: it may take only the values that it names."""
+        """Feeds to try on a model that refuses the usual ones, as it may take only values that it
+        names.
+        """
         named = {x.name: n for x, n, test in self._compared() if test is operator.eq}
         ifs = [node for node in self._model.graph if node.op_type == "If"]
         sides = [
@@ -244,7 +246,7 @@ def _around(number: Any, x: Input) -> list[Any]:
 
 
 def _combinations(candidates: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
-    """Those of the first values of each lever come before any of a later value."""
+    """Yield combinations so that all those of early candidates come before any with a later one."""
     for width in range(1, max(map(len, candidates), default=0) + 1):
         for places in itertools.product(
             *(range(min(width, len(options_of_one))) for options_of_one in candidates)

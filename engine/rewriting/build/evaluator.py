@@ -49,7 +49,7 @@ class Neighbourhood:
     replaced: Sequence[ir.Value | None]
 
     def has_one_user(self, value: ir.Value) -> bool:
-        """Or none."""
+        """Whether the value has at most one reader."""
         nodes = each_reader(value)
         first = None if value.is_graph_output() else next(nodes, None)
         return all(node is first for node in nodes)
