@@ -116,7 +116,7 @@ def _add_search(result: SearchResult, target: Target, report: Report) -> None:
         obstacle, summary = result.obstacle, "the model does not run"
         firm.append(Unreached(obstacle.operator, obstacle.node, f"on {name}, {obstacle.reason}"))
     else:
-        summary = _agreement(result, in_float16=report.float16 is not None)
+        summary = _agreement(result, in_float16=FLOAT16 in report.fired)
         if result.instead_of:
             report.notices.append(
                 f"it is left as it was wherever it could be, since {name} runs that; "
