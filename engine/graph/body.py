@@ -21,6 +21,7 @@ from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
 from .names import Names
 from .quantization import are_annotated_apart, pass_annotations
+from .ranges import RangeAnalysis
 from .sensitivity import Exposed, Sensitivity, SensitivityAnalysis
 from .traversal import (
     all_nodes,
@@ -58,6 +59,7 @@ class Body:
         self.facts = Facts(model, self.opsets, given or {}, declared, calls)
         self.sensitivity = SensitivityAnalysis(self.graph, self.facts.beside(given or {}), exposed)
         self.facts.constants.exposure = self.sensitivity
+        self.ranges = RangeAnalysis(self.facts, None if function is None else dict)
         self.maybe_absent: set[ir.Value] = set()  # inputs of a function that a caller leaves out
         self.touched: list[ir.Node] = []  # nodes worth another look, until the worklist takes them
         self.rewiring = Rewiring()

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..operators.inference import ABSENT, Inference
 from ..operators.shapes.fact import UNKNOWN, Fact
 from ..operators.shapes.polynomial import Atom, Symbolic
-from .constants import Constants
+from .constants import Constants, Contents
 
 if TYPE_CHECKING:
     from .facts import Facts
@@ -30,19 +30,25 @@ class Calls:
         self._results: dict[Hashable, tuple[list[Fact], object]] = {}
 
     def infer(self, facts: Facts, site: Inference) -> list[Fact]:
-        node = site.node
-        function = self._functions[node.op_identifier()]
-        attributes = {name: a for name, a in function.attributes.items() if a.value is not None}
-        for name, attribute in node.attributes.items():
-            if (resolved := facts.constants.resolved(attribute)) is not None:
-                attributes[name] = resolved
-        contents = [None if x is None else facts.constants.contents(x) for x in node.inputs]
+        function, attributes, contents = self._arguments(facts, site.node)
         given = *contents, *attributes.values()
         key = function, *site.inputs, *attributes, *map(id, given)
         if key in self._results:
             return list(self._results[key][0])
-        if function in facts.callers or not self._affords(function, len(facts.callers)):
+        inner = self.inside(facts, site)
+        if inner is None:
             return [UNKNOWN]
+        found = [inner.of(value)._replace() for value in function.outputs]
+        # Two calls must not share the unknowns of one body.
+        if not any(fact.members for fact in found) and _atoms(found) <= _atoms(site.inputs):
+            self._results[key] = list(found), given  # which are kept, so that their ids stay theirs
+        return found
+
+    def inside(self, facts: Facts, site: Inference) -> Facts | None:
+        """What is known in the function during this call; None if that is too costly to find."""
+        function, attributes, contents = self._arguments(facts, site.node)
+        if function in facts.callers or not self._affords(function, len(facts.callers)):
+            return None
         inputs = dict.fromkeys(function.inputs, ABSENT)
         inputs.update(zip(function.inputs, site.inputs, strict=False))
         opsets = {**facts.opsets, **function.opset_imports}
@@ -50,11 +56,18 @@ class Calls:
         inner.callers = (*facts.callers, function)
         inner.constants = Constants(facts.model, opsets, attributes)
         inner.constants.known.update(zip(function.inputs, contents, strict=False))
-        found = [inner.of(value)._replace() for value in function.outputs]
-        # Two calls must not share the unknowns of one body.
-        if not any(fact.members for fact in found) and _atoms(found) <= _atoms(site.inputs):
-            self._results[key] = list(found), given  # which are kept, so that their ids stay theirs
-        return found
+        return inner
+
+    def _arguments(
+        self, facts: Facts, node: ir.Node
+    ) -> tuple[ir.Function, dict[str, ir.Attr], list[Contents]]:
+        function = self._functions[node.op_identifier()]
+        attributes = {name: a for name, a in function.attributes.items() if a.value is not None}
+        for name, attribute in node.attributes.items():
+            if (resolved := facts.constants.resolved(attribute)) is not None:
+                attributes[name] = resolved
+        contents = [None if x is None else facts.constants.contents(x) for x in node.inputs]
+        return function, attributes, contents
 
     def _affords(self, function: ir.Function, depth: int) -> bool:
         if self._budget is None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from graphlib import CycleError, TopologicalSorter
 
 import onnx_ir as ir
@@ -13,16 +13,19 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import signature
 
 from ..errors import ModelError
+from ..operators.ranges.interval import Interval, union
 from ..operators.shapes import Fact
 from ..operators.shapes.fact import either
 from .body import Body
 from .calls import Calls
 from .facts import FindRecord
 from .names import Namespace
+from .ranges import RangeAnalysis
 from .sensitivity import Exposed, Sensitivity
 from .traversal import all_nodes
 
 ORIGINAL = "onnx_rules.original"  # in the `meta` of a copy
+_DEEPEST_CALL = 16  # down to which the ranges of arguments are passed on
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class CallSite:
     attributes: dict[str, ir.Attr | None]  # likewise, with the function's defaults
     doubtful: frozenset[int]  # inputs that the caller passes on, and may lack itself
     exposed: Exposed  # what becomes of its results
+    ranges: RangeAnalysis = field(compare=False)  # those of the caller's body
 
     @classmethod
     def of(cls, node: ir.Node, function: ir.Function, body: Body) -> CallSite:
@@ -48,9 +52,8 @@ class CallSite:
             for place, value in enumerate(node.outputs[: len(function.outputs)])
             if (end := body.sensitivity.of(value, sensitivity_kind)) is not None
         )
-        return cls(
-            node, tuple(f and Fact(f.dtype, f.shape) for f in facts), attributes, doubtful, exposed
-        )
+        inputs = tuple(f and Fact(f.dtype, f.shape) for f in facts)
+        return cls(node, inputs, attributes, doubtful, exposed, body.ranges)
 
     @property
     def kind(self) -> object:
@@ -99,6 +102,9 @@ def function_body(
     exposed = [x for call in calls for x in call.exposed]
     body = Body(model, function, given, declared, exposed, known)
     body.maybe_absent = maybe_absent
+    depth = max((call.ranges.depth + 1 for call in calls), default=0)
+    if depth <= _DEEPEST_CALL:
+        body.ranges = RangeAnalysis(body.facts, partial(_argument_ranges, function, calls), depth)
     for node, position, _ in omitted:
         if _is_optional(node, position, body):
             node.replace_input_with(position, None)
@@ -112,6 +118,16 @@ def function_body(
             for node, position, formal in omitted:
                 if position < len(node.inputs):  # a dead node has gone, and has none
                     node.replace_input_with(position, formal)
+
+
+def _argument_ranges(function: ir.Function, calls: Sequence[CallSite]) -> dict[ir.Value, Interval]:
+    found: dict[ir.Value, Interval] = {}
+    for call in calls:
+        for formal, given in zip(function.inputs, call.node.inputs, strict=False):
+            if given is not None:
+                interval = call.ranges.of(given)
+                found[formal] = union(found.get(formal, interval), interval)
+    return found
 
 
 def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:

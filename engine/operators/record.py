@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .call import Call
     from .computation import Computation
     from .inference import ShapeRule
+    from .ranges.operands import Transfer
     from .ties import Ties
 
 
@@ -101,6 +102,8 @@ class Operator:
     shape: ShapeRule | None = None
     #: Gives one array, or a list for several outputs.
     kernel: Callable[[Computation], Any] | None = None
+    #: Gives the range of each output from those of the inputs. `ranges/` enters these.
+    transfer: Transfer | None = None
     #: Which dimensions of its inputs must be equal.
     ties: Ties | None = None
     #: How a size that `--shape` changes passes it.

@@ -1,0 +1,147 @@
+"""Lazy propagation of ranges through one body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET
+
+from ...operators import record_of
+from ...operators.arguments import UndefinedError
+from ...operators.call import MALFORMED
+from ...operators.inference import NotKnownError
+from ...operators.ranges.interval import ANYTHING, Interval, fitted, intersection, of_type, union
+from ...operators.ranges.layers import keeps_finite
+from ...operators.ranges.operands import Operands, Transfer
+from ...operators.ranges.sizes import of_size
+from .. import control
+from ..facts import Facts
+from . import nested
+from .premises import constant_range, input_ranges
+
+# A message names no more inputs than this, and a longer set would cost time at every node.
+_MOST_INPUTS = 16
+
+Premises = Callable[[], Mapping[ir.Value, Interval]]
+
+
+class RangeAnalysis:
+    """The ranges of the values of a main graph or function body, subgraphs and drafts included.
+
+    A range holds on every run that does not fail, under the premises of `docs/ranges.md`. Each is
+    computed once, when it or a later one is first asked for. The model is never edited.
+    """
+
+    def __init__(self, facts: Facts, premises: Premises | None = None, depth: int = 0) -> None:
+        """`premises` gives the ranges of the body's inputs; by default, those of the main graph."""
+        self.facts = facts
+        #: How many calls and loops this analysis lies inside.
+        self.depth = depth
+        self._premises: Premises | None = premises or (lambda: input_ranges(facts))
+        self._known: dict[ir.Value, Interval] = {}
+
+    def of(self, value: ir.Value) -> Interval:
+        found = self._known.get(value)
+        if found is None:
+            self.start()
+            self._find(value)
+            return self._known[value]
+        return found
+
+    def start(self) -> None:
+        """Read the premises now, before rewrites hide how the model uses its inputs."""
+        if self._premises is not None:
+            premises, self._premises = self._premises, None
+            self._known.update(premises())
+
+    def inherit(self, new: ir.Value, interval: Interval) -> None:
+        """Take note that a value is equal to one of this range."""
+        self._known[new] = intersection(self.of(new), interval)
+
+    def forget_after(self, values: Iterable[ir.Value]) -> None:
+        """Call before these values change, so that all that follows from them is found anew."""
+        stack = list(values)
+        while stack:
+            value = stack.pop()
+            if self._known.pop(value, None) is None:
+                continue
+            users = list(value.consumers())
+            if value.is_graph_output() and (owner := self.facts.owners.of(value.graph)):
+                users.append(owner)
+            for node in users:
+                stack += node.outputs
+                stack += nested.inner_values(node)
+
+    def _find(self, value: ir.Value) -> None:
+        known, facts = self._known, self.facts
+        stack, waiting = [value], set()
+        while stack:
+            wanted = stack[-1]
+            node = wanted.producer()
+            if wanted in known:
+                stack.pop()
+            elif facts.is_constant(wanted):
+                known[wanted] = constant_range(wanted, facts)
+            elif node is None:
+                known[wanted] = of_type(facts.dtype(wanted))  # which also ends a cycle
+                known.update(nested.body_inputs(self, wanted))
+            elif wanted not in waiting:  # the second time, only a cycle leaves an input open
+                waiting.add(wanted)
+                stack += [x for x in _needed(node) if x is not None and x not in waiting]
+            else:
+                for output, interval in zip(node.outputs, self._transfer(node), strict=True):
+                    known.setdefault(output, interval)
+
+    def _transfer(self, node: ir.Node) -> list[Interval]:
+        """One range for each output."""
+        facts = self.facts
+        results = [facts.of(output) for output in node.outputs]
+        operands = Operands(facts.site(node), results, lambda x: self._known.get(x, ANYTHING))
+        try:
+            found = self._function(node)(operands)
+        except (NotKnownError, UndefinedError, AttributeError, *MALFORMED):
+            found = []  # the node is malformed, or an attribute is up to a function's caller
+        given = [found] if isinstance(found, Interval) else found
+        ranges = []
+        for place, fact in enumerate(results):
+            interval = fitted(given[place] if place < len(given) else ANYTHING, fact.dtype)
+            read = operands.read
+            if fact.elements and None not in fact.elements:
+                sizes = union(*(of_size(size) for size in fact.elements if size is not None))
+                interval, read = intersection(interval, sizes), [sizes]
+            ranges.append(_depending_on(read, interval))
+        return ranges
+
+    def _function(self, node: ir.Node) -> Transfer:
+        if node.op_identifier() in self.facts.model.functions:
+            return lambda operands: nested.call(self, operands)
+        if node.domain == "com.microsoft" or node.op_type == "SimplifiedLayerNormalization":
+            is_known = self.facts.declared(node).shape is not None
+            return keeps_finite if is_known else _nothing
+        if node.domain or self.facts.constants.version(node) > LANGUAGE_OPSET:
+            return _nothing
+        if node.op_type in control.RULES:
+            return lambda operands: nested.control_flow(self, operands)
+        return record_of(node).transfer or _nothing
+
+
+def _nothing(operands: Operands) -> list[Interval]:
+    return []
+
+
+def _needed(node: ir.Node) -> Sequence[ir.Value | None]:
+    if node.op_type in control.RULES:
+        return control.reads(node)
+    return () if node.op_type in ("Shape", "Size") and not node.domain else node.inputs
+
+
+def _depending_on(read: list[Interval], interval: Interval) -> Interval:
+    if not read or (interval.low == interval.high and interval.is_finite):
+        return interval
+    inputs = max((operand.inputs for operand in read), key=len)
+    for operand in read:
+        if len(inputs) < _MOST_INPUTS and not operand.inputs <= inputs:
+            inputs |= operand.inputs
+    return interval._replace(inputs=inputs, sizes=any(operand.sizes for operand in read))
