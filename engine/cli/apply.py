@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Generator
 from contextlib import closing
@@ -45,6 +46,32 @@ def _shapes(
             raise click.BadParameter(f"{name!r} is given twice")
         shapes[name] = tuple(int(dim) if dim.isdecimal() else dim for dim in dims)
     return tuple(shapes.items())
+
+
+def _ranges(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, tuple[float, float]], ...]:
+    ranges: dict[str, tuple[float, float]] = {}
+    for text in given:
+        name, _, ends = text.rpartition("=")
+        try:
+            low, high = ends.split(":")
+            parsed = _end(low, -math.inf), _end(high, math.inf)
+        except ValueError:
+            name = ""
+        if not name:
+            raise click.BadParameter(f"{text!r} is not like `position_ids=0:4095`")
+        if name in ranges:
+            raise click.BadParameter(f"{name!r} is given twice")
+        ranges[name] = parsed
+    return tuple(ranges.items())
+
+
+def _end(text: str, if_open: float) -> float:
+    """A whole number stays an int, since a float would lose its last digits."""
+    if not text.strip():
+        return if_open
+    return int(text) if re.fullmatch(r"\s*[-+]?\d+\s*", text) else float(text)
 
 
 def _values(
@@ -113,6 +140,14 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
     metavar="INPUT=DIM,...",
     callback=_shapes,
     help="Set an input's shape.",
+)
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="INPUT=LOW:HIGH",
+    callback=_ranges,
+    help="Declare where an input's values lie.",
 )
 @click.option(
     "--freeze",

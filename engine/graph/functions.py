@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 
 import onnx_ir as ir
@@ -102,9 +102,7 @@ def function_body(
     exposed = [x for call in calls for x in call.exposed]
     body = Body(model, function, given, declared, exposed, known)
     body.maybe_absent = maybe_absent
-    depth = max((call.ranges.depth + 1 for call in calls), default=0)
-    if depth <= _DEEPEST_CALL:
-        body.ranges = RangeAnalysis(body.facts, partial(_argument_ranges, function, calls), depth)
+    pass_ranges(body, function, [(call.node, call.ranges) for call in calls])
     for node, position, _ in omitted:
         if _is_optional(node, position, body):
             node.replace_input_with(position, None)
@@ -120,14 +118,23 @@ def function_body(
                     node.replace_input_with(position, formal)
 
 
-def _argument_ranges(function: ir.Function, calls: Sequence[CallSite]) -> dict[ir.Value, Interval]:
-    found: dict[ir.Value, Interval] = {}
-    for call in calls:
-        for formal, given in zip(function.inputs, call.node.inputs, strict=False):
-            if given is not None:
-                interval = call.ranges.of(given)
-                found[formal] = union(found.get(formal, interval), interval)
-    return found
+def pass_ranges(
+    body: Body, function: ir.Function, calls: Sequence[tuple[ir.Node, RangeAnalysis]]
+) -> None:
+    """Start the body's ranges from the arguments of all its calls."""
+
+    def argument_ranges() -> dict[ir.Value, Interval]:
+        found: dict[ir.Value, Interval] = {}
+        for node, ranges in calls:
+            for formal, given in zip(function.inputs, node.inputs, strict=False):
+                if given is not None:
+                    interval = ranges.of(given)
+                    found[formal] = union(found.get(formal, interval), interval)
+        return found
+
+    depth = max((ranges.depth + 1 for _, ranges in calls), default=0)
+    if depth <= _DEEPEST_CALL:
+        body.ranges = RangeAnalysis(body.facts, argument_ranges, depth)
 
 
 def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:

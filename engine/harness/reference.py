@@ -38,6 +38,7 @@ class Reference:
     ) -> None:
         self.executor, self.model = executor, inputs_of or executor.model
         self.given = None if given is None else feeds.read_feed(given, self.model.graph)
+        feeds.check_ranges(self.given or {}, self.model)
         self.origin = "generated inputs" if given is None else "the given inputs"
         other = self.model.graph if also_for is None else also_for
         #: None if no size fits both graphs.

@@ -58,6 +58,8 @@ def _run(pipeline: Pipeline, model: _Model) -> _Model:
     except RewriteError:
         if backup:
             take_graphs(model, backup)
+            model.metadata_props.clear()
+            model.metadata_props.update(backup.metadata_props)
         raise
     return model
 

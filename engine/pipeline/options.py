@@ -26,6 +26,7 @@ class Keywords(TypedDict, total=False):
     target: _Path | None
     opset: int | None
     shapes: Mapping[str, Sequence[int | str]] | None
+    ranges: Mapping[str, tuple[float, float]] | None
     freeze: Mapping[str, Any] | None
     freeze_weights: bool
     start_at: _Names
@@ -59,6 +60,7 @@ class Options:
     target: str | None = None
     opset: int | None = None
     shapes: tuple[tuple[str, tuple[int | str, ...]], ...] = ()  # input name, dimensions
+    ranges: tuple[tuple[str, tuple[float, float]], ...] = ()  # input name, lowest and highest
     freeze: tuple[tuple[str, Any], ...] = ()  # input name, a number, a list or an array
     freeze_weights: bool = False
     start_at: tuple[str, ...] = ()
@@ -82,6 +84,10 @@ class Options:
         is_number = isinstance(given, Real) and not isinstance(given, bool)
         if given is not None and not (is_number and 0 <= given < math.inf):
             raise UsageError(f"the tolerance must be a finite number from 0 up, not {given!r}")
+        for name, ends in self.ranges:
+            is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+            if not (is_pair and all(isinstance(end, Real) for end in ends) and ends[0] <= ends[1]):
+                raise UsageError(f"the range of {name} must be two numbers, the lower one first")
         if not (isinstance(self.time_limit, Real) and 0 < self.time_limit <= _LONGEST_SEARCH):
             limit = f"above 0 and at most {_LONGEST_SEARCH:,} seconds"
             raise UsageError(f"the time limit must be {limit}, not {self.time_limit!r}")
@@ -155,7 +161,7 @@ def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
 # The keywords that a caller gives in another form than the field has.
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("only", "skip", "without", "start_at", "end_at", "expose"), _names),
-    **dict.fromkeys(("freeze", "retype", "rename"), _pairs),
+    **dict.fromkeys(("ranges", "freeze", "retype", "rename"), _pairs),
     "append": _appended,
     "target": _target,
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),

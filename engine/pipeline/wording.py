@@ -50,6 +50,9 @@ def missed_goal(report: Report) -> str:
     for (operator, reason), nodes in groups.items():
         place = f" at {listed(nodes)}" if any(nodes) else ""
         lines.append(f"  {operator}{place}: {reason}")
+    kept_wide = {skip.node: skip.reason for skip in report.skipped if skip.rule == INT32}
+    reasons = (kept_wide[item.node] for item in report.unreached if item.node in kept_wide)
+    lines += [f"  --int32 left such a node alone, as {why}" for why in dict.fromkeys(reasons)][:3]
     if report.target and report.target.learned:
         lines += ["learned, as a target file:", *(f"  {line}" for line in report.target.learned)]
     return "\n".join(lines)

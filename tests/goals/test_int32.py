@@ -7,7 +7,7 @@ import pytest
 from support import model, op_types, operators, run
 
 import onnx_rules
-from onnx_rules import VerificationError, storage
+from onnx_rules import storage
 from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
@@ -22,6 +22,7 @@ def narrowed(text, x=IDS, opset=18, **options):
     """The result, which must give the very same for `x`, and its report."""
     before = model(text, opset, domains=["f"])
     subject = ir.from_proto(model(text, opset, domains=["f"]))
+    options.setdefault("ranges", {"x": (-1_000_000, 1_000_000)})
     report = Pipeline(Options.of_call({"int32": True, **options})).run(subject)
     after = storage.to_proto(subject)
     onnx.checker.check_model(after, full_check=True)
@@ -40,10 +41,10 @@ def wide(proto):
     return [n.op_type for n in graph.node if names & {*n.input, *n.output} and n.op_type != "Cast"]
 
 
-def test_the_interface_stays_and_the_assumption_is_named():
+def test_the_interface_stays_and_nothing_is_assumed():
     after, report = narrowed(EMBED, verify=True)
     assert op_types(after) == ["Cast", "Add", "Gather"] and not wide(after)
-    assert report.assumptions == {"int32": "assumes magnitudes below 2**30 in x"}
+    assert not report.assumptions
     assert report.verification.verdict == "verified"
 
 
@@ -56,12 +57,43 @@ def test_retyped_ends_need_no_cast():
     )
 
 
-def test_values_within_the_assumption_are_exact_and_others_fail_verification():
+def test_values_within_the_range_are_exact_and_others_are_refused():
     text = "g (int64[N] x) => (int64[N] y) <int64 k = {1000}> { a = Mul(x, k)  y = Sub(a, x) }"
-    after, report = narrowed(text, np.array([2**21 - 1, 1 - 2**21]))
-    assert not wide(after) and "below 2**21 in x" in report.assumptions["int32"]
-    with pytest.raises(VerificationError, match=r"--int32 assumes .* 2\*\*21"):
-        narrowed(text, verify=True, inputs={"x": np.array([2**22])})
+    ranges = {"x": (-(2**21), 2**21)}
+    assert not wide(narrowed(text, np.array([2**21, -(2**21)]), ranges=ranges)[0])
+    with pytest.raises(onnx_rules.UsageError, match="outside its declared range"):
+        narrowed(text, verify=True, inputs={"x": np.array([2**22])}, ranges=ranges)
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes", "x"),
+    [
+        ("int64", "h = Div(x, k)  y = Mod(h, k)", 1_700_000_000_000),  # a timestamp
+        (
+            "int32",
+            "w = Cast<to = 7>(x)  p = Mul(w, k)  y = Div(p, k)",
+            2_880_000,
+        ),  # widened on purpose
+        ("float", "w = Cast<to = 7>(x)  y = Add(w, k)", 3e12),
+        ("int64", "c = Equal(x, k)  y = Cast<to = 7>(c)", 2**32 + 1000),  # a hash
+    ],
+)
+def test_an_input_without_a_range_stays_wide_and_the_flag_is_named(kind, nodes, x):
+    text = f"g ({kind}[N] x) => (int64[N] y) <int64 k = {{1000}}> {{ {nodes} }}"
+    _, report = narrowed(text, np.array([x], kind.replace("float", "float32")), ranges={})
+    assert "--range x=LOW:HIGH" in report.skipped[0].reason
+
+
+def test_ids_that_index_a_table_need_no_range():
+    text = """g (int64[N] x) => (float[N,1] y, int64[N] z) <float[4,1] table = {1, 2, 4, 8}> {
+        y = Gather(table, x)  z = Add(x, x) }"""
+    assert not wide(narrowed(text, ranges={})[0])
+
+
+def test_a_missed_goal_names_the_range(tmp_path):
+    (tmp_path / "b.rule").write_text("reject Add(a, b) when dtype(a) == int64")
+    with pytest.raises(onnx_rules.GoalError, match="--range x=LOW:HIGH"):
+        narrowed(EMBED, target=tmp_path / "b.rule", ranges={}, only=("remove_dead_code",))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +102,7 @@ def test_values_within_the_assumption_are_exact_and_others_fail_verification():
         ("y = Add(x, huge)", ["Add"]),
         ("y = Mul(x, x)", ["Mul"]),
         ("a = Mul(x, prime)  b = Mod(a, prime)  y = Sub(b, x)", ["Mul", "Mod"]),
-        ("a = Mul(x, prime)  b = Div(a, prime)  y = Neg(b)", ["Mul", "Div", "Neg"]),
+        ("a = Mul(x, prime)  b = Div(a, prime)  y = Neg(b)", ["Mul", "Div"]),
         ("y = Pow(x, two)", ["Pow"]),
         ("c = Less(x, two)  y = Where(c, x, huge)", ["Where"]),
         (
@@ -111,7 +143,8 @@ def test_positions_from_a_mask_and_a_range():
         c = Greater(x, zero)  m = Cast<to = 7>(c)  sums = CumSum(m, zero)  p = Mul(sums, m)
         n = Size(x)  r = Range(zero, n, one)  y = Add(p, r) }"""
     after, report = narrowed(text)
-    assert wide(after) == ["Size"] and "sizes" in report.assumptions["int32"]
+    assert wide(after) == ["Size", "Add"] and "--shape" in report.skipped[0].reason
+    assert not wide(narrowed(text, shapes={"x": [4]})[0])
 
 
 def test_a_range_up_to_a_known_size_loads():

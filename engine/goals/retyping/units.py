@@ -12,7 +12,7 @@ from onnx_rules.dsl.signatures import Port, Signature, signature
 
 from ...graph.body import Body
 from ...graph.facts import FindRecord
-from ...graph.functions import callers_first
+from ...graph.functions import callers_first, pass_ranges
 from ...graph.order import sort_if_needed
 from ...graph.reading import NEWEST_OPSET
 from ...graph.traversal import all_nodes, root_graphs, subgraphs
@@ -124,6 +124,7 @@ class Units(Sequence[Unit]):
                 given[formal] = Fact(types.pop())
         body, nodes = Body(self.model, function, given, declared), [node for node, _ in calls]
         body.maybe_absent = absent
+        pass_ranges(body, function, [(node, caller.ranges) for node, caller in calls])
         for index, formal in enumerate(function.inputs):
             if formal in given and given[formal].dtype == self.old:
                 self._join(nodes[0], body, [(node, index) for node in nodes], [formal])

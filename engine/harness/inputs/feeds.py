@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ...errors import UsageError
 from ...graph import value_info
+from ...graph.ranges import declared_ranges
 from ...operators import Trait, record_of
 from ..arrays import Array, Values, floating
 from ..random_values import ORDINARY, Interval, spread
@@ -77,7 +78,26 @@ def _cast(name: str, data: Any, declared: ir.Value) -> Any:
         raise UsageError(f"the input {name} has values that {dtype} does not hold")
     if not np.can_cast(array.dtype, dtype, "same_kind"):
         raise UsageError(f"the input {name} is given as {array.dtype}; the model takes {dtype}")
-    return array.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):
+        cast = array.astype(dtype, copy=False)
+    if cast is not array and array.dtype.kind in "iuf":
+        is_lost = np.isinf(cast) & np.isfinite(array) if floating(cast) else cast != array
+        if is_lost.any():
+            raise UsageError(
+                f"the input {name} has {array[is_lost][0]}, which {dtype} does not hold"
+            )
+    return cast
+
+
+def check_ranges(feed: Values, model: ir.Model) -> None:
+    """The rewrites rely on declared ranges, so the result need not be right outside them."""
+    for name, (low, high) in declared_ranges(model).items():
+        if isinstance(array := feed.get(name), np.ndarray):
+            # An end such as 0.1 stands for the nearest number of the input's type.
+            ends = np.array([low, high]).astype(array.dtype) if floating(array) else (low, high)
+            if (outside := array[(array < ends[0]) | (array > ends[1])]).size:
+                declared = f"its declared range of {low} to {high}"
+                raise UsageError(f"the input {name} has {outside[0]}, outside {declared}")
 
 
 def variations(feed: Values) -> list[Values]:

@@ -1,4 +1,4 @@
-"""Chooses what takes int32, changes it, and says what that assumes."""
+"""`--int32`: int64 becomes int32 where the operator takes that and the value ranges fit."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...backends.provider_target import ProviderCheck
-from ...backends.runtime import Provider
-from ...graph.backup import copy_of, take_graphs
-from ...graph.body import Body
-from ...graph.facts import FindRecord
-from ...graph.quantization import following_annotations
-from ...graph.traversal import ancestors, count_operators, label, model_nodes, readers
-from ...operators import Trait, record_of
-from ...operators.shapes.fact import followed_size
-from ...report import Firing, Report, Skip
-from ...rewriting.objection import Objection
-from ..interface.naming import listed
-from ..retyping import Unit, Units, fewest_casts, retype
-from .bound import HIGHEST, SIZES, Bound
-from .magnitudes import Magnitudes
+from ..backends.provider_target import ProviderCheck
+from ..backends.runtime import Provider
+from ..graph.backup import copy_of, take_graphs
+from ..graph.body import Body
+from ..graph.facts import FindRecord
+from ..graph.quantization import following_annotations
+from ..graph.traversal import ancestors, count_operators, label, model_nodes, readers
+from ..operators import Trait, record_of
+from ..operators.ranges.interval import add, negative
+from ..operators.shapes.fact import followed_size
+from ..report import Firing, Report, Skip
+from ..rewriting.objection import Objection
+from .interface.naming import listed
+from .retyping import Unit, Units, fewest_casts, retype
 
 NAME = "int32"
+HIGHEST = 2**31 - 1
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 
 #: What a goal has against a node.
@@ -34,9 +34,9 @@ Veto = Callable[[ir.Node, Body], Objection | None]
 
 
 def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report) -> None:
-    """In place. A node that a judge takes in int64 and not in int32 stays as it is.
+    """Narrow in place. A node that a check accepts in int64 and not in int32 stays as it is.
 
-    Judges see real nodes, so each round narrows a copy, until they object to nothing new.
+    The checks look at real nodes, so each round narrows a copy, until they object to nothing new.
     """
     checks = [veto, *_kernels(report)]
     refused: dict[int, str] = {}  # by the unit's number
@@ -65,16 +65,26 @@ class _Trial:
     def __init__(self, model: ir.Model, declared: FindRecord, refused: dict[int, str]) -> None:
         self.model, self._declared = model, declared
         self._notices: list[str] = []
-        self._shortened = _shorten_slices(Units(model, INT64, INT32, declared))
+        _shorten_slices(Units(model, INT64, INT32, declared))
         self._units = units = Units(model, INT64, INT32, declared, apart=True)
-        magnitudes = Magnitudes(units)
-        self._bounds = {
-            unit: {value: magnitudes.of(value) for value in (*unit.reads, *unit.results)}
-            for unit in units
-        }
+        self._ranges = {value: body.ranges.of(value) for value, body in units.values.items()}
         self._kept = {units[number]: reason for number, reason in refused.items()}
-        self._kept |= {unit: why for unit in units if (why := _misfit(self._bounds[unit]))}
+        self._kept |= {unit: why for unit in units if (why := self._misfit(unit))}
         self.chosen = fewest_casts(units, {*self._kept, *self._limits_of_ranges()}, self._weight)
+
+    def _misfit(self, unit: Unit) -> str:
+        """Why int32 may not hold the unit's values, and what would settle it; empty if it does."""
+        ranges = [self._ranges[value] for value in (*unit.reads, *unit.results)]
+        if unit.node.op_type == "Range":  # a runtime may subtract the start from the limit
+            start, limit = ranges[:2]
+            ranges.append(add(limit, negative(start))._replace(inputs=start.inputs | limit.inputs))
+        misfit = next((x for x in ranges if not x.lies_within(-HIGHEST - 1, HIGHEST)), None)
+        if misfit is None:
+            return ""
+        flags = [f"--range {name}=LOW:HIGH" for name in sorted(misfit.inputs)]
+        flags += ["--shape with fixed sizes"] if misfit.sizes else []
+        advice = f"; {listed(flags)} may settle it" if flags else ""
+        return f"a value may reach {misfit.magnitude:.3g}{advice}"
 
     def _limits_of_ranges(self) -> Iterator[Unit]:
         """onnxruntime takes a known size that these pick for int64, and then rejects the Range."""
@@ -83,9 +93,12 @@ class _Trial:
         for node in ancestors(limits):
             value = node.outputs[0]
             if node.op_type in ("Gather", "Squeeze") and (unit := units.maker.get(value)):
-                is_size = SIZES in self._bounds[unit][value].sources
+                is_size = self._holds_sizes(value)
                 if is_size and not units.values[value].facts.rank(value):
                     yield unit
+
+    def _holds_sizes(self, value: ir.Value) -> bool:
+        return any(node.op_type in ("Shape", "Size") for node in ancestors([value]))
 
     def _weight(self, unit: Unit) -> float:
         """What only passes sizes on, as from Shape to Reshape, is not worth a Cast."""
@@ -93,14 +106,14 @@ class _Trial:
         if unit.is_junction or record.has(Trait.CASTS):
             return 0
         if unit.results and record.has(Trait.EXACT) and not record.has(Trait.ELEMENTWISE):
-            bounds, bodies = self._bounds[unit], self._units.values
-            is_short = (followed_size(INT64, bodies[v].facts.shape(v)) is not None for v in bounds)
-            if all(bound.is_of_sizes for bound in bounds.values()) and all(is_short):
+            values, bodies = (*unit.reads, *unit.results), self._units.values
+            is_short = (followed_size(INT64, bodies[v].facts.shape(v)) is not None for v in values)
+            if not any(self._ranges[value].inputs for value in values) and all(is_short):
                 return 0
         return math.inf
 
     def run(self, checks: list[Veto]) -> dict[int, str]:
-        """Narrow the model. Gives the units that a judge objects to now, and did not before."""
+        """Narrow the model. Return the units that a check objects to now, and did not before."""
         units, numbers = self._units, {unit: number for number, unit in enumerate(self._units)}
         touched: dict[ir.Node, list[Unit]] = {}
         for unit in (unit for unit in units if unit in self.chosen):
@@ -133,11 +146,6 @@ class _Trial:
         report.notices += self._notices
         skips = (Skip(NAME, label(unit.node), why) for unit, why in self._kept.items())
         report.skipped += dict.fromkeys(skips)
-        bounds = [bound for unit in self.chosen for bound in self._bounds[unit].values()]
-        if self._shortened and self.chosen:
-            bounds.append(Bound.of_source(SIZES))
-        if assumed := _assumed(bounds):
-            report.assumptions[NAME] = assumed
 
 
 def _objections(
@@ -149,28 +157,8 @@ def _objections(
                 yield node, objection.reason
 
 
-def _misfit(bounds: dict[ir.Value, Bound]) -> str:
-    for bound in (bound for bound in bounds.values() if not bound.fits):
-        is_number = not bound.slope and math.isfinite(bound.offset)
-        return f"a value may reach {bound.offset:.3g}" if is_number else "a value may not fit"
-    return ""
-
-
-def _assumed(bounds: Iterable[Bound]) -> str:
-    rooms: dict[str, float] = {}
-    for bound in bounds:
-        rooms |= {name: min(rooms.get(name, HIGHEST), bound.room) for name in bound.sources}
-    by_power: dict[int, list[str]] = {}
-    for name in sorted(rooms):
-        power = (int(rooms[name]) + 1).bit_length() - 1
-        by_power.setdefault(power, []).append(name or "sizes and their products")
-    parts = [f"below 2**{power} in {', '.join(by_power[power])}" for power in sorted(by_power)]
-    return f"assumes magnitudes {'; '.join(parts)}" if parts else ""
-
-
-def _shorten_slices(units: Units) -> bool:
+def _shorten_slices(units: Units) -> None:
     """Exporters write "to the end" as the largest int64. Any number past the axis says the same."""
-    shortened = False
     for body in units.bodies:
         for node in body.nodes():
             if node.op_type == "Slice" and not node.domain:
@@ -178,8 +166,6 @@ def _shorten_slices(units: Units) -> bool:
                 if old := [v for v in node.inputs if v is not None and v not in inputs]:
                     body.respell(node, inputs, list(node.attributes.values()), len(node.outputs))
                     body.remove_unused(old)
-                    shortened = True
-    return shortened
 
 
 def _shortened(body: Body, value: ir.Value | None) -> ir.Value | None:
