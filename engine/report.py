@@ -69,14 +69,14 @@ class Kept:
 class Float16:
     """What was measured of a conversion, with each float16 value rounded."""
 
-    deviation: float  # of the worst output, as a share of its largest magnitude
+    deviation: float  # of the worst output element, as a share of its scale
     tolerance: float
     inputs: str  # in words
     kept: tuple[Kept, ...]
 
     @property
     def summary(self) -> str:
-        off = f"the outputs deviate by at most {self.deviation:.1e} of their largest magnitudes"
+        off = f"the outputs deviate by at most {self.deviation:.1e} of their scales"
         return f"in true float16 {off} ({self.tolerance:g} is allowed), on {self.inputs}"
 
 

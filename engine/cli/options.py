@@ -34,7 +34,7 @@ tolerance = click.option(
     "--tolerance",
     type=float,
     metavar="T",
-    help="Judge the outputs alone: each may differ by T times its largest magnitude.",
+    help="Judge the outputs alone: each may differ by T times its scale.",
 )
 time_limit = click.option(
     "--time-limit",

@@ -11,6 +11,8 @@ from ..backends.runtime import CannotRun, Provider, release
 from ..graph.body import opsets_of
 from ..graph.traversal import count_operators, model_nodes
 from ..harness.arrays import Values
+from ..harness.reference import no_values, uninformative_outputs
+from ..harness.scales import ScaleAnalysis
 from ..harness.tolerance import TWO_MODELS, Tolerance
 from ..storage import model_digest
 from .divergence import first_divergence
@@ -89,6 +91,7 @@ def _compare_outputs(
     runs = zip(zip(for_a, for_b, strict=True), expected, actual, strict=True)
     found: dict[ir.Value, list[tuple[float, str | None]]] = {one: [] for one, _ in outputs}
     first: tuple[_Feeds, list[ir.Value] | None] | None = None
+    scales, of_a = ScaleAnalysis(a.model, tolerance), []
     for feeds, want, got in runs:
         if isinstance(want, CannotRun) and isinstance(got, CannotRun):
             result.obstacle = f"neither runs on {origin}. A: {want}. B: {got}"
@@ -98,6 +101,8 @@ def _compare_outputs(
             result.failure = result.failure or f"A runs on {origin} and B does not: {got}"
             first = first or (feeds, None)
         else:
+            of_a.append(want)
+            want = scales.scaled(feeds[0], want)
             for value, (one, other) in _results(a, b, outputs, want, got).items():
                 found[value].append(
                     (tolerance.deviation(one, other), tolerance.difference(one, other))
@@ -105,6 +110,8 @@ def _compare_outputs(
             if wrong := [value for value, results in found.items() if results[-1][1]]:
                 first = first or (feeds, wrong)
     result.outputs = [_output(value, results) for value, results in found.items() if results]
+    if of_a and (blank := uninformative_outputs(a.model.graph, of_a)):
+        result.obstacle = no_values(blank, origin)
     if first:
         result.parting = first_divergence(a, b, *first, tolerance)
 

@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class OutputResult:
     name: str  # in A
-    #: The largest gap, as a share of A's largest magnitude; None if shapes, NaN or texts differ.
+    #: The largest gap, as a share of its element's scale in A; None if shapes, NaN or texts differ.
     deviation: float | None
     difference: str | None  # None if it is within the tolerance
 

@@ -19,8 +19,10 @@ from ..graph.facts import FindRecord
 from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
 from ..harness.inputs.generator import Sample
+from ..harness.reference import no_values, uninformative_outputs
+from ..harness.scales import ScaleAnalysis
 from ..harness.stepwise import NodeExecutor, NodeFails
-from ..harness.tolerance import FLOAT16
+from ..harness.tolerance import FLOAT16, Tolerance
 from ..report import Float16, Kept
 from ..rewriting.objection import Objection
 from .attribution import ErrorAttribution
@@ -47,20 +49,25 @@ class Conversion:
         model: ir.Model,
         feeds: Sequence[Values],
         are_given: bool,
-        tolerance: float,
+        tolerance: Tolerance,
         declared: FindRecord,
         veto: Veto | None,
         deadline: Deadline,
     ) -> None:
-        self._model, self._tolerance, self._declared, self._veto = model, tolerance, declared, veto
+        self._model, self._declared, self._veto = model, declared, veto
+        self._tolerance = tolerance.tie_share
         self._deadline = deadline
         self._units = Units(model, FLOAT, HALF, declared)
         survey = RangeSurvey(model)
-        self.samples = surveyed(model, survey, feeds, are_given)
+        found = surveyed(model, survey, feeds, are_given)
+        scales = ScaleAnalysis(model, tolerance)
+        self.samples = [Sample(s.feed, scales.scaled(s.feed, s.expected)) for s in found]
         self._work = survey.work // len(self.samples)
         self._origin = "the given inputs" if are_given else "generated inputs"
         if are_given and len(self.samples) > len(feeds):
             self._origin += ", and generated ones for the subgraphs that those do not enter"
+        if blank := uninformative_outputs(model.graph, [sample.expected for sample in found]):
+            raise GoalError(f"float16 cannot be measured, as {no_values(blank, self._origin)}")
         exclusions = Exclusions(self._units, survey)
         self._reasons, self._peaks = exclusions.reasons, exclusions.constants
         self._exact, self._masked = exclusions.exact, exclusions.masked
@@ -177,5 +184,5 @@ def _nothing_helps(tolerance: float, least: float, origin: str) -> str:
     nearest = f"; the nearest attempt was off by {least:.1e}" if math.isfinite(least) else ""
     return (
         f"no part of the model could be float16 with the outputs within {tolerance:g} of their "
-        f"largest magnitudes on {origin}{nearest}. --tolerance allows more"
+        f"scales on {origin}{nearest}. --tolerance allows more"
     )

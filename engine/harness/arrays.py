@@ -29,6 +29,11 @@ def arrays_in(value: Any) -> list[Array]:
     return [] if value is None else [np.asarray(value)]
 
 
+def is_numeric(value: Any) -> bool:
+    """Whether it is a tensor of real numbers or booleans."""
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
+
+
 def is_all_nan(outputs: list[Any]) -> bool:
     """Whether the outputs hold floats, all of them NaN, and nothing else."""
     arrays = [array for array in arrays_in(outputs) if array.size]
@@ -45,6 +50,12 @@ def same(one: Array, other: Array) -> bool:
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
     return np.array_equal(one, other) if one.dtype == object else one.tobytes() == other.tobytes()
+
+
+def all_same(one: Any, other: Any) -> bool:
+    """Whether two values, or two lists of them, hold the same tensors bit for bit."""
+    first, second = arrays_in(one), arrays_in(other)
+    return len(first) == len(second) and all(map(same, first, second))
 
 
 def wide(array: Array) -> Array:

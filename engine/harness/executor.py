@@ -13,6 +13,7 @@ from ..backends.runtime import CannotRun, Provider, Session, release, scratch_fo
 from ..graph.traversal import model_nodes
 from ..storage import write_scratch
 from .arrays import Values
+from .draws import with_fixed_draws
 from .stepwise import NodeExecutor
 
 _LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
@@ -45,7 +46,10 @@ class Executor:
     def run(
         self, feed: Values, memory: int | None = None, seconds: float | None = None
     ) -> list[Any]:
-        """Run the whole model. A generated feed comes with a limit on `memory`, in bytes."""
+        """Run the whole model. Random operators give a fixed draw, the same in every model.
+
+        A generated feed comes with a limit on `memory`, in bytes.
+        """
         session = self._loaded()
         if seconds is None and memory and self._has_loops:
             seconds = _LOOP_SECONDS
@@ -66,9 +70,13 @@ class Executor:
         if self._session is None or self._folder != scratch_folder():
             self._folder = scratch_folder()
             with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as inner:
-                self._session = self._open(self._path or write_scratch(self.model, inner))
+                self._session = self._open(self._written(inner))
             self.elsewhere = self._session.elsewhere
         return self._session
+
+    def _written(self, folder: str) -> Path:
+        fixed = with_fixed_draws(self.model)
+        return self._path if self._path and fixed is self.model else write_scratch(fixed, folder)
 
     def _open(self, path: Path) -> Session:
         while True:

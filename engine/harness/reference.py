@@ -6,19 +6,50 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
-from .arrays import Values
+from ..phrases import listed
+from .arrays import Values, arrays_in, is_all_nan
+from .draws import with_fixed_draws
 from .executor import Executor
 from .inputs import feeds
 from .inputs.branches import Branch, branches_of
 from .inputs.generator import Sample, SampleGenerator
 from .random_values import ORDINARY, Interval
+from .scales import ScaleAnalysis
 from .snapshot import GraphSnapshot
+from .tolerance import Tolerance
 
 _MOST_BRANCH_SAMPLES = 4  # for a back end, where each costs a compilation
+
+
+def uninformative_outputs(graph: ir.Graph, runs: Sequence[Sequence[Any]]) -> list[str]:
+    """The outputs that are empty or all NaN in each of these runs, so that any model would agree.
+
+    An output that is declared to be empty does not count.
+    """
+
+    def is_blank(output: Any) -> bool:
+        return is_all_nan([output]) or not any(array.size for array in arrays_in(output))
+
+    return [
+        str(value.name)
+        for index, value in enumerate(graph.outputs)
+        if all(is_blank(outputs[index]) for outputs in runs)
+        and not isinstance(value.type, ir.OptionalType)
+        and 0 not in (value.shape or ())
+    ]
+
+
+def no_values(outputs: Sequence[str], origin: str) -> str:
+    """Why `uninformative_outputs` cannot be compared, and what to do about it."""
+    return (
+        f"the original gives nothing but NaN, or no elements, for {listed(outputs)} on {origin}; "
+        "give --inputs on which it has values"
+    )
 
 
 class Reference:
@@ -43,6 +74,7 @@ class Reference:
         other = self.model.graph if also_for is None else also_for
         #: None if no size fits both graphs.
         self.inputs = feeds.shared_inputs(self.model.graph, other)
+        self._scales: dict[Tolerance, ScaleAnalysis] = {}
         self._samples: dict[Interval, list[Sample] | CannotRun] = {}
 
     @cached_property
@@ -99,6 +131,14 @@ class Reference:
         with suppress(CannotRun):
             found += [self._sample(feed) for feed in feeds.variations(self.given)]
         return found
+
+    def scaled(self, sample: Sample, tolerance: Tolerance) -> list[Any]:
+        """The sample's outputs, with the scale that each element's error is measured against."""
+        if tolerance not in self._scales:
+            self._scales[tolerance] = ScaleAnalysis(
+                with_fixed_draws(self.executor.model), tolerance
+            )
+        return self._scales[tolerance].scaled(sample.feed, sample.expected)
 
     def unchecked_feed(self) -> Values | None:
         """Inputs for a model that does not run on onnxruntime; None if none can be made."""

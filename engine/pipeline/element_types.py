@@ -45,7 +45,7 @@ def narrow_to_int32(job: Job) -> None:
 def convert_to_float16(job: Job) -> Converted | None:
     from ..float16 import FLOAT, HALF, Conversion
     from ..goals.retyping import Units
-    from ..harness.tolerance import FLOAT16_SHARE
+    from ..harness.tolerance import FLOAT16
 
     model, options, declared = job.model, job.options, job.programs.declared
     missed = _firmly_missed(job)
@@ -54,10 +54,12 @@ def convert_to_float16(job: Job) -> Converted | None:
         return None
     if not Units(model, FLOAT, HALF, declared).values:
         return Converted(None)
-    share = FLOAT16_SHARE if options.tolerance is None else options.tolerance
+    tolerance = FLOAT16.with_share(options.tolerance)
     are_given, veto = job.inputs is not None, _veto(job) if job.programs.target else None
     try:
-        conversion = Conversion(model, _feeds(job), are_given, share, declared, veto, job.deadline)
+        conversion = Conversion(
+            model, _feeds(job), are_given, tolerance, declared, veto, job.deadline
+        )
         result, nodes, measured = conversion.run()
     except CannotRun as error:
         raise Float16Error(wording.cannot_measure(are_given, error)) from None

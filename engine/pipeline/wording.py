@@ -125,10 +125,6 @@ def _add_search(result: SearchResult, target: Target, report: Report) -> None:
                 f"it is left as it was wherever it could be, since {name} runs that; "
                 f"after rewriting, {_at_node(result.instead_of)}"
             )
-        if result.compared_with_itself:
-            report.notices.append(
-                f"the rules change the outputs, so {name} was held to the result on the CPU"
-            )
     if settings.skipped and not settings.ignores_target_file:
         undone = min(settings.skipped) if len(settings.skipped) == 1 else "every simplification"
         report.notices.append(f"{undone} was left undone, as {name} fails after it")
@@ -154,16 +150,12 @@ def _agreement(result: RanRight, in_float16: bool) -> str:
     runs, expected = counted(len(result.samples), "input"), result.samples[0].expected
     if expected is None:
         return f"it runs on {runs}; the original does not, so no output was compared"
-    random = sum(output is None for output in expected)
-    if random == len(expected):
-        return f"it runs on {runs}; its outputs are random, so none was compared"
     how = (
         "in float16 it agrees with onnxruntime's float"
         if in_float16
         else "it agrees with onnxruntime"
     )
-    summary = f"{how} on {runs}, within {result.attempt.deviation:.1e}"
-    return f"{summary}, but for {counted(random, 'random output')}" if random else summary
+    return f"{how} on {runs}, within {result.attempt.deviation:.1e}"
 
 
 def _at_node(unreached: Unreached) -> str:
@@ -203,7 +195,7 @@ def _compared(verified: Verified) -> list[str]:
     else:
         what = f"the whole model and {pieces}"
         if verified.tolerance is not None:
-            what = f"the outputs alone, to {verified.tolerance:g} of their largest magnitudes"
+            what = f"the outputs alone, to {verified.tolerance:g} of their scales"
         parts = [f"{what}, with {verified.origin}, {where}"]
         parts.append(f"the outputs deviate by at most {verified.deviation:.1e}")
     if verified.approximate_rules:
@@ -223,6 +215,8 @@ def _compared(verified: Verified) -> list[str]:
             "the pieces agree, but the outputs are too unstable to tell; real --inputs may be "
             "steadier, and --tolerance says how far they may differ"
         )
+    if verified.blank_outputs:
+        parts.append(verified.blank_outputs)
     if unseen := verified.unseen:
         why = next(iter(unseen.values()))
         parts.append(f"nothing compared {listed(unseen, 1)}, as {why}; real --inputs may reach it")

@@ -11,7 +11,6 @@ from ..backends.failures import CannotRun, NotInstalled
 from ..backends.targets import Target
 from ..deadline import OutOfTime
 from ..errors import GoalError, UsageError
-from ..harness.executor import Executor
 from ..harness.reference import Reference
 from ..report import Unreached
 from .attempts import Attempt, Settings
@@ -28,8 +27,6 @@ class RanRight:
     samples: list[Expectation]
     #: Why the rewritten model failed, if `attempt` is the fallback that changes least.
     instead_of: Unreached | None = None
-    #: The rules change the outputs, so a provider was compared with the result on the CPU.
-    compared_with_itself: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,18 +90,12 @@ def _search(
         raise GoalError(_why_no_outputs(target, first, samples, oracle, reference))
     if not samples:
         return NotRun(first, lacks_inputs=True)
-    changes_outputs = False
-    if first.report.firings and not target.is_advisory:
-        feed, expected = samples[0]
-        changes_outputs = bool(oracle.difference_on_cpu(first.on(feed), expected))
-    if changes_outputs:  # on purpose, perhaps; for a provider that is left to --verify
-        samples = expectations(Reference(Executor(first.model), reference.given), oracle)
     running = Search(original, first, samples, space, oracle)
     try:
-        return RanRight(running.run(), samples, None, changes_outputs)
+        return RanRight(running.run(), samples)
     except Stuck as stuck:
         if running.fallback:
-            return RanRight(running.fallback, samples, stuck.unreached, changes_outputs)
+            return RanRight(running.fallback, samples, stuck.unreached)
         if has_no_outputs and reference.given is None:  # the guessed inputs may be at fault
             return NotRun(first, lacks_inputs=True)
         return GaveUp(running.latest, stuck.unreached)
@@ -116,7 +107,7 @@ def _why_no_outputs(
     why = "its inputs are too large to generate"
     try:
         for sample in samples:
-            oracle.expected(TestCase(first.model, sample.feed))
+            oracle.outputs_on_cpu(TestCase(first.model, sample.feed))
     except CannotRun as error:
         why = str(error)
     inputs = "generated inputs (give --inputs)" if reference.given is None else "these inputs"

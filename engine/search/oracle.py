@@ -19,9 +19,9 @@ from onnx_rules.dsl.diagnostics import printable
 from ..backends.failures import CannotRun, Crashed, NotInstalled, TooSlow
 from ..backends.runners import Runner
 from ..deadline import Deadline
-from ..graph.purity import is_pure
-from ..harness.arrays import arrays_in, same
+from ..harness.draws import with_fixed_draws
 from ..harness.executor import Executor
+from ..harness.scales import ScaleAnalysis
 from ..harness.tolerance import Tolerance
 from ..storage import write_scratch
 from .cases import TestCase
@@ -59,19 +59,22 @@ class Oracle:
     """No answer depends on an earlier one, except for how long a run may take."""
 
     def __init__(self, runner: Runner, tolerance: Tolerance, deadline: Deadline) -> None:
-        self._runner, self._tolerance, self.deadline = runner, tolerance, deadline
+        self._runner, self.tolerance, self.deadline = runner, tolerance, deadline
         self.timeouts = Timeouts(deadline.seconds)
 
     def test(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
     ) -> Passed | Failure:
-        """By default, the case's own outputs on onnxruntime are the `expected` ones."""
+        """By default, the case's own outputs on onnxruntime are the `expected` ones.
+
+        A case with random operators must run as it is, and is then compared with fixed draws.
+        """
+        fixed = with_fixed_draws(case.model)
         with _written(case) as path:
-            started = time.monotonic()
-            try:
-                expected = self._expected(case, path) if expected is None else expected
-            except CannotRun:
-                expected = [None] * len(case.output_names)
+            started, own = time.monotonic(), None
+            if expected is None and fixed is case.model:
+                with suppress(CannotRun):
+                    own = self.outputs_on_cpu(case, path)
             seconds = self.timeouts.allowed(case.model, path, time.monotonic() - started)
             try:
                 actual = self._run(case, path, seconds * patience)
@@ -80,10 +83,15 @@ class Oracle:
             except CannotRun as error:
                 self.deadline.check()
                 return _failure(error, path)
-        if how := self._tolerance.first_difference(case.output_names, expected, actual):
+        if fixed is not case.model:
+            return self.test(TestCase(fixed, case.feed), expected, patience)
+        if own is not None:
+            expected = ScaleAnalysis(case.model, self.tolerance).scaled(case.feed, own)
+        if expected is None:  # onnxruntime does not run it, so only a failure to run shows
+            return Passed(0.0)
+        if how := self.tolerance.first_difference(case.output_names, expected, actual):
             return Failure("wrong value", printable(how))
-        pairs = (pair for pair in zip(expected, actual, strict=True) if pair[0] is not None)
-        return Passed(max((self._tolerance.deviation(*pair) for pair in pairs), default=0.0))
+        return Passed(self.tolerance.deviation(expected, actual))
 
     def failure(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
@@ -91,16 +99,23 @@ class Oracle:
         answer = self.test(case, expected, patience)
         return answer if isinstance(answer, Failure) else None
 
-    def expected(self, case: TestCase) -> list[Any]:
-        """The outputs on onnxruntime, with None for those that are random. Raises `CannotRun`."""
-        return self._expected(case, None)
+    def outputs_on_cpu(self, case: TestCase, path: Path | None = None) -> list[Any]:
+        """The outputs on onnxruntime. Raises `CannotRun`."""
+        executor = Executor(case.model, path=path)
+        try:
+            return executor.run(case.feed, seconds=self.deadline.check())
+        except TooSlow:
+            self.deadline.check()
+            raise
+        finally:
+            executor.unload()
 
     def difference_on_cpu(self, case: TestCase, expected: list[Any] | None) -> str | None:
         """How the case differs from `expected` even on onnxruntime, if that can be seen."""
         with suppress(CannotRun):
             if expected is not None:
-                actual = self.expected(case)
-                return self._tolerance.first_difference(case.output_names, expected, actual)
+                actual = self.outputs_on_cpu(case)
+                return self.tolerance.first_difference(case.output_names, expected, actual)
         return None
 
     def values(self, case: TestCase, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
@@ -109,39 +124,13 @@ class Oracle:
             return {}
         producers = (node for value in wanted if (node := value.producer()))
         cone = case.cut(case.cone(producers), {}, wanted)
-        return dict(zip(wanted, self._on_cpu(cone, None, 1)[0], strict=True))
+        return dict(zip(wanted, self.outputs_on_cpu(cone), strict=True))
 
     def _run(self, case: TestCase, path: Path, seconds: float) -> list[Any]:
         order = (str(value.name) for value in case.model.graph.inputs)
         feed = {name: case.feed[name] for name in order if name in case.feed}
         with self.timeouts.calibrating(seconds):
             return self._runner.run(path, feed, min(seconds, self.deadline.check()))
-
-    def _expected(self, case: TestCase, path: Path | None) -> list[Any]:
-        first, *again = self._on_cpu(case, path, 1 if is_deterministic(case) else 3)
-        return [
-            output if all(_same(output, other[index]) for other in again) else None
-            for index, output in enumerate(first)
-        ]
-
-    def _on_cpu(self, case: TestCase, path: Path | None, times: int) -> list[list[Any]]:
-        executor = Executor(case.model, path=path)
-        try:
-            return [executor.run(case.feed, seconds=self.deadline.check()) for _ in range(times)]
-        except TooSlow:
-            self.deadline.check()
-            raise
-        finally:
-            executor.unload()
-
-
-def is_deterministic(case: TestCase) -> bool:
-    return all(is_pure(node, case.body.facts) for node in case.nodes)
-
-
-def _same(one: Any, other: Any) -> bool:
-    first, second = arrays_in(one), arrays_in(other)
-    return len(first) == len(second) and all(map(same, first, second))
 
 
 def _failure(error: CannotRun, path: Path) -> Failure:

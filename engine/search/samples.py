@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..backends.failures import CannotRun
+from ..errors import GoalError
 from ..harness.arrays import Values
-from ..harness.reference import Reference
-from .cases import TestCase
-from .oracle import Oracle, is_deterministic
+from ..harness.reference import Reference, no_values, uninformative_outputs
+from .oracle import Oracle
 
 
 class Expectation(NamedTuple):
     feed: Values
-    #: None if onnxruntime cannot run the model. An output that is random is None too.
+    #: None if onnxruntime cannot run the model.
     expected: list[Any] | None
 
 
 def expectations(reference: Reference, oracle: Oracle) -> list[Expectation]:
-    """If the reference does not run, there is one without outputs, or else none."""
+    """If the reference does not run, there is one without outputs, or else none.
+
+    Raises `GoalError` if the samples would let any back end pass.
+    """
     try:
         if reference.runs:
             samples = reference.back_end_samples
-            cases = [TestCase(reference.model, sample.feed) for sample in samples]
-            if is_deterministic(cases[0]):
-                return [Expectation(sample.feed, sample.expected) for sample in samples]
-            with suppress(CannotRun):
-                return [Expectation(case.feed, oracle.expected(case)) for case in cases]
+            runs = [sample.expected for sample in samples]
+            if blank := uninformative_outputs(reference.model.graph, runs):
+                raise GoalError(
+                    f"the back end cannot be judged, as {no_values(blank, reference.origin)}"
+                )
+            return [Expectation(s.feed, reference.scaled(s, oracle.tolerance)) for s in samples]
     finally:
         reference.executor.unload()
     feed = reference.unchecked_feed()

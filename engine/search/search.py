@@ -167,7 +167,8 @@ class Search:
             how := self._oracle.difference_on_cpu(parent, sample.expected)
         ):
             claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
-            raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}")
+            advice = "; if that is intended, --tolerance says how far it may differ"
+            raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}{advice}")
 
     def _work_around(self, fault: Fault) -> None:
         if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING_NODES:

@@ -27,7 +27,7 @@ def subgraph_cases(piece: TestCase, oracle: Oracle) -> Iterator[TestCase]:
             with suppress(CannotRun, IndexError):
                 if nodes := [inner for inner in graph if not is_constant_node(inner)]:
                     case = piece.cut(nodes, _first_iteration_values(piece, node, graph, oracle))
-                    oracle.expected(case)
+                    oracle.outputs_on_cpu(case)
                     yield case
 
 

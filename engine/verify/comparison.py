@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, NotKnown, Provider
 from ..errors import VerificationError
-from ..harness.arrays import Values
+from ..harness.arrays import Values, all_same
 from ..harness.executor import Executor
 from ..harness.inputs.branches import branches_of
 from ..harness.inputs.generator import Sample
 from ..harness.random_values import Interval
-from ..harness.reference import Reference
-from ..harness.snapshot import GraphSnapshot, randomness
+from ..harness.reference import Reference, no_values, uninformative_outputs
+from ..harness.snapshot import GraphSnapshot
 from ..harness.tolerance import ROUNDING
 from . import noise, piece_inputs
 from .piece_checker import Agrees, Differs, NotCompared, PieceChecker, PieceResult
@@ -50,17 +50,17 @@ class ModelComparison:
         self.obstacle = ""  # why the whole model is not compared
         self.needed_noise = False  # the outputs agree only as far as noise moves the original's
         self.unstable = False  # rounding moves the outputs too far for them to tell anything
+        self.blank_outputs = ""  # why some outputs say nothing
         self.loads = True  # the result
         self._names = [str(value.name) for value in self.original.graph.outputs]
         self._samples: list[Sample] = []
+        self._scaled: dict[Sample, list[Any]] = {}
 
     def compare_pieces(self, guesses: set[str]) -> None:
         if error := self._reference.load_error:
             self.obstacle = f"the original cannot be loaded ({error})"
         self._trace()
         self._reference.executor.unload()
-        if operator := randomness(self._history.original, self._history.constants):
-            self.obstacle = self.obstacle or f"the original is random ({operator})"
         for piece in self._history.pieces:
             if piece not in self.results:
                 # A step that guesses at sizes is meant to differ at others than the original's.
@@ -138,6 +138,7 @@ class ModelComparison:
         except CannotRun as error:
             self._excuse(error)
             return
+        self._note_blank_outputs()
         try:
             for sample in () if self._reference.load_error else self._samples:
                 actual = result.run(sample.feed, sample.memory)
@@ -147,6 +148,13 @@ class ModelComparison:
             raise self._blame(f"the original runs and the result does not: {error}") from error
         if not self.obstacle and self.provider.name != "cpu":
             self._compare_on_provider()
+
+    def _note_blank_outputs(self) -> None:
+        runs = [] if self.obstacle else [sample.expected for sample in self._samples]
+        if runs and (blank := uninformative_outputs(self.original.graph, runs)):
+            self.blank_outputs = no_values(blank, self.origin)
+            if len(blank) == len(self._names):
+                raise VerificationError(f"cannot verify: {self.blank_outputs}")
 
     def _excuse(self, error: CannotRun) -> None:
         """Raise unless there is a good reason why the result does not load.
@@ -166,7 +174,9 @@ class ModelComparison:
         self.loads = False
 
     def _judge(self, sample: Sample, actual: list[Any]) -> None:
-        self.deviation = max(self.deviation, ROUNDING.deviation(sample.expected, actual))
+        if all_same(sample.expected, actual):
+            return  # they are equal, so no scales need be found
+        self.deviation = max(self.deviation, self._deviation(sample, actual))
         if how := self._difference(sample, actual):
             by = "" if self.tolerance is None else f" by more than {self.tolerance:g}"
             raise self._blame(f"the result differs from the original{by} on {self.origin}: {how}")
@@ -174,14 +184,14 @@ class ModelComparison:
     def _difference(self, sample: Sample, actual: list[Any]) -> str | None:
         if self.tolerance is not None:
             return self._beyond(self.tolerance, sample, actual)
-        if (how := ROUNDING.first_difference(self._names, sample.expected, actual)) is None:
+        if (how := ROUNDING.first_difference(self._names, self._expected(sample), actual)) is None:
             return None
         noisy = []
         for draw in range(noise.DRAWS if self._history.pieces else 0):
             with suppress(CannotRun):
                 noise_run = NoiseRun(self._history, self.checker, draw)
                 noisy.append(noise_run.start(self._by_value(sample.feed)))
-            how = noise.unexplained_difference(self._names, sample.expected, actual, noisy)
+            how = noise.unexplained_difference(self._names, self._expected(sample), actual, noisy)
             if how is None:
                 break  # further draws could only allow more
         if how is None and not any(self.checker.within.values()):
@@ -191,7 +201,18 @@ class ModelComparison:
         return how
 
     def _beyond(self, share: float, sample: Sample, actual: list[Any]) -> str | None:
-        return ROUNDING.with_share(share).first_difference(self._names, sample.expected, actual)
+        expected = sample.expected if self.tolerance is None else self._expected(sample)
+        return ROUNDING.with_share(share).first_difference(self._names, expected, actual)
+
+    def _deviation(self, sample: Sample, actual: list[Any]) -> float:
+        return ROUNDING.deviation(self._expected(sample), actual)
+
+    def _expected(self, sample: Sample) -> list[Any]:
+        if sample not in self._scaled:
+            self._scaled[sample] = self._reference.scaled(
+                sample, ROUNDING.with_share(self.tolerance)
+            )
+        return self._scaled[sample]
 
     def _compare_on_provider(self) -> None:
         name = self.provider.name

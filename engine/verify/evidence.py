@@ -39,6 +39,8 @@ class Verified:
     floats: Interval | None
     needed_noise: bool
     unstable: bool
+    #: Why some outputs say nothing, as when they are all NaN.
+    blank_outputs: str
 
     @property
     def whole_model(self) -> bool:
@@ -46,7 +48,9 @@ class Verified:
 
     @property
     def is_conclusive(self) -> bool:
-        return not (self.unstable or self.unseen) and (self.whole_model or self.pieces > 0)
+        return not (self.unstable or self.unseen or self.blank_outputs) and (
+            self.whole_model or self.pieces > 0
+        )
 
 
 def evidence_of(comparison: ModelComparison, report: Report) -> Verified:
@@ -71,6 +75,7 @@ def evidence_of(comparison: ModelComparison, report: Report) -> Verified:
         floats=comparison.floats,
         needed_noise=comparison.needed_noise,
         unstable=comparison.unstable,
+        blank_outputs=comparison.blank_outputs,
     )
 
 

@@ -13,14 +13,13 @@ from ..errors import UsageError, VerificationError
 from ..goals.interface.cutting import drop_unused, end_at
 from ..goals.interface.naming import listed, tensors
 from ..goals.interface.request import InterfaceEdit
-from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
 from ..harness.arrays import Array, Values, is_float, wide
 from ..harness.executor import Executor
 from ..harness.inputs import feeds
 from ..harness.inputs.generator import Sample
 from ..harness.reference import Reference
-from ..harness.snapshot import Snapshotter, array_of, randomness
+from ..harness.snapshot import array_of
 from ..harness.tolerance import ROUNDING
 from ..operators.numbers import limits, type_name
 
@@ -101,10 +100,6 @@ class SharedParts:
         taps = list(dict.fromkeys([*self._starts, *self.shared]))
         samples = self._samples(taps or [str(self._edit.before.graph.outputs[0].name)], given)
         carried, after = [], self._edit.after
-        copier = Snapshotter(after)
-        block = copier.graph(after.graph, opsets_of(after.graph))
-        if operator := randomness(block, copier.constants):
-            raise CannotRun(f"it is random ({operator})")
         try:
             edited = Executor(loadable_copy(after), "cpu", self._provider).load()
             for sample in samples:

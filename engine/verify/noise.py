@@ -14,7 +14,7 @@ import numpy as np
 from ..harness.arrays import Array, arrays_in, floating, is_float
 from ..harness.difference import rounding_of
 from ..harness.perturbation import approximation, distance, moved
-from ..harness.tolerance import ROUNDING
+from ..harness.tolerance import ROUNDING, Scaled
 
 DRAWS = 4
 _MARGIN = 2  # a factor on how far noise moved a result
@@ -56,8 +56,9 @@ def unexplained_difference(
 
 def _is_explained(expected: Any, actual: Any, noisy: list[Any]) -> bool:
     """Noise and a real change hit different elements, so the output is judged as a whole."""
-    if _shapes(actual) != _shapes(expected):
-        return any(_shapes(other) != _shapes(expected) for other in noisy)
+    shapes = _shapes(expected.array if isinstance(expected, Scaled) else expected)
+    if _shapes(actual) != shapes:
+        return any(_shapes(other) != shapes for other in noisy)
 
     def allowed(index: int, want: Array) -> float:
         movement = slack(noisy, index, want)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, Provider
 from ..harness import claims
-from ..harness.arrays import arrays_in, is_all_nan, same
+from ..harness.arrays import all_same, arrays_in, is_all_nan
 from ..harness.fallback import CpuFallback
 from ..harness.interpreter import Environment, Interpreter
 from ..harness.kernels import KernelRunner, NoKernel
@@ -135,8 +135,7 @@ class PieceChecker:
         expected: list[Any],
         actual: list[Any],
     ) -> str | None:
-        wanted, found = arrays_in(expected), arrays_in(actual)
-        if len(wanted) == len(found) and all(map(same, wanted, found)):
+        if all_same(expected, actual):
             return None
         inputs = arrays_in([self._on_cpu.read(value, scope) for value in piece.inputs])
         differ = partial(rounding_after(inputs).difference, within=within)

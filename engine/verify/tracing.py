@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from .. import progress
 from ..backends.runtime import CannotRun
-from ..harness.interpreter import Environment, Interpreter
-from ..harness.snapshot import GraphSnapshot, NodeSnapshot, ops_in
+from ..harness.draws import fixed_draw
+from ..harness.interpreter import Environment, Interpreter, Kernel
+from ..harness.snapshot import GraphSnapshot, NodeSnapshot, Step, is_random, ops_in
 from . import noise, ties
 from .piece_checker import Differs, NotCompared, PieceChecker, PieceResult
 from .pieces import History, Piece
@@ -118,6 +121,7 @@ class NoiseRun(_Run):
     def __init__(self, history: History, checker: PieceChecker, draw: int) -> None:
         super().__init__(history, checker, set())
         self._draw = draw
+        self._runner = partial(_with_fixed_draws, checker.run)
         self._within: dict[ir.Value, float] = defaultdict(float)
         self._tipped: dict[ir.Value, float] = defaultdict(float)
         called = [value for op in ops_in(history.original) if op.function for value in op.outputs]
@@ -134,6 +138,16 @@ class NoiseRun(_Run):
                 moved = noise.disturbed(scope.values[value], self._draw, self._within[value], salt)
                 scope.values[value] = ties.tipped(moved, self._tipped[value], self._draw, salt)
         self.release(op, scope)
+
+
+def _with_fixed_draws(kernel: Kernel, step: Step, arguments: list[Any]) -> list[Any]:
+    """Random operators give what they give in a run of the whole model."""
+    results = kernel(step, arguments)
+    if not is_random(step, arguments):
+        return results
+    if (point := fixed_draw(step.operator, step.attributes)) is None:
+        raise CannotRun(f"{step} is random")
+    return [np.full_like(results[0], point)]
 
 
 def _sources(recipe: ir.Value | NodeSnapshot) -> list[ir.Value]:

@@ -289,12 +289,11 @@ def test_a_provider_runs_what_it_loads():
 
 def test_a_deliberate_change_is_no_fault_of_the_back_end(tmp_path):
     halving = {"texts": ("Sigmoid(x) => Sigmoid(x) * 0.5",)}
-    report = Pipeline(Options(target="cpu", **halving)).run(ir.from_proto(model(CHAIN)))
-    assert report.target.ran_right and "the rules change the outputs" in report.notices[0]
-    with pytest.raises(GoalError, match="differs on onnxruntime too"):
-        Pipeline(Options(target=str(planted(tmp_path, "pass")), **halving)).run(
-            ir.from_proto(model(CHAIN))
-        )
+    for target in ("cpu", str(planted(tmp_path, "pass"))):
+        with pytest.raises(GoalError, match=r"differs on onnxruntime too.*--tolerance"):
+            Pipeline(Options(target=target, **halving)).run(ir.from_proto(model(CHAIN)))
+        allowed = Pipeline(Options(target=target, tolerance=0.6, **halving))
+        assert allowed.run(ir.from_proto(model(CHAIN))).target.ran_right
 
 
 def test_the_model_is_written_in_the_form_that_ran(tmp_path):

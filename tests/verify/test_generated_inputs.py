@@ -143,7 +143,7 @@ def test_a_comparison_inside_a_function_is_found():
 def test_a_branch_that_never_ran_is_named():
     proto, rule = branching(X, "s = ReduceMax<keepdims=0>(x)  c = IsNaN(s)"), "Abs(x) => Max(x, -x)"
     assert "; the then branch of fork never ran" in verify(proto, rule).summary
-    given = {"x": np.float32([np.nan])}
+    given = {"x": np.float32([np.nan, 1])}
     assert "; the else branch of fork never ran" in verify(proto, rule, given).summary
 
 

@@ -68,10 +68,10 @@ def test_a_model_that_never_loads_is_not_verified_for_being_left_alone():
 
 
 def test_a_change_that_nothing_compared_fails():
-    random = model("y = RandomNormalLike(x)", 13)
-    assert verify(random).verdict == "inconclusive"
-    with pytest.raises(VerificationError, match="cannot verify: the original is random"):
-        verify(random, opset=14)
+    failing = model("i = Constant<value_ints = [99, 99]>()  y = Gather(x, i)", 13)
+    assert verify(failing).verdict == "inconclusive"
+    with pytest.raises(VerificationError, match="cannot verify: the original does not run"):
+        verify(failing, opset=14)
 
 
 def test_a_rule_that_was_compared_at_some_nodes_only_is_inconclusive():
@@ -121,7 +121,10 @@ def test_a_tolerance_excuses_neither_nan_nor_noise_nor_a_missing_run():
     with pytest.raises(VerificationError, match="differs"):
         verify(support.model(UNSTABLE), "Sigmoid(x) => 1 / (1 + Exp(-x))", tolerance=0.01)
     with pytest.raises(VerificationError, match="a tolerance judges the outputs"):
-        verify(model("r = RandomNormalLike(x)  y = Softsign(r)"), tolerance=0.1)
+        verify(
+            model("i = Constant<value_ints = [99, 99]>()  r = Gather(x, i)  y = Softsign(r)"),
+            tolerance=0.1,
+        )
 
 
 @pytest.mark.parametrize("tolerance", [-1, float("nan"), float("inf"), "0.1", True])

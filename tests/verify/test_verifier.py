@@ -61,7 +61,6 @@ PLACES = {
         even = Concat<axis = 0>(x, x)  r = Reshape(even, s)  [here] y = Softsign(r) }""",
 }
 IN_PIECES = {
-    "random model": "is random (RandomNormalLike)",
     "unknown operator": "cannot be loaded",
     "no input fits": "does not run on generated inputs",
 }

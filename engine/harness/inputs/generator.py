@@ -32,7 +32,7 @@ _FEW_SIZES = 4
 _DIRECTED_SIZES = 8  # to try for one steer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """One set of inputs, and the outputs that the model gave for it."""
 
