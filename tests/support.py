@@ -1,6 +1,8 @@
 """What most tests need: a model from text, and a run of it as written."""
 
+import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -84,3 +86,15 @@ def report_of(text, rules, **header):
 
 def op_types(proto):
     return [node.op_type for node in proto.graph.node]
+
+
+def gone(pid):
+    """Whether the process ends within ten seconds. This reads /proc."""
+    for _ in range(1000):
+        try:
+            if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z":
+                return True
+        except OSError:
+            return True
+        time.sleep(0.01)
+    return False

@@ -1,17 +1,15 @@
 """A process that runs native code for this one, so that a crash or a hang is only an error.
 
-It is a new interpreter and no fork, and it does not import the caller's `__main__`. A second,
-idle process waits for the caller to let go, or to die, and then clears the first away.
+It is a new interpreter and no fork, and it does not import the caller's `__main__`. If the caller
+dies, the guard of the child's scratch folder kills the child.
 """
 
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,18 +20,13 @@ from typing import Any, Self, TypeVar
 from ..errors import UsageError
 from . import child_loop
 from .failures import Crashed, TooSlow
+from .scratch import ScratchFolder
 
 _T = TypeVar("_T")
 
 _TAIL_BYTES, _TAIL_LINES = 600, 3
 _EXIT_SECONDS = 5  # for a process that has closed its pipe
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {child_loop.__name__} as c; c.serve()"
-_GUARD = """import os, sys
-os.read(0, 1)
-try: getattr(os, "killpg", os.kill)(int(sys.argv[1]), 9)
-except OSError: pass
-import shutil
-shutil.rmtree(sys.argv[2], ignore_errors=True)"""
 
 
 class Child:
@@ -117,32 +110,24 @@ class _Process:
     def __init__(self, name: str) -> None:
         self._name = name
         self._ready = self._late = False
-        self._both: list[subprocess.Popen[bytes]] = []
-        self.folder = Path(tempfile.mkdtemp(prefix="onnx-rules-"))
-        self.end = weakref.finalize(self, _end, self._both, self.folder)
-        scratch = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
+        scratch = ScratchFolder()
+        self.folder = scratch.path
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
         # NumPy's threads would each reserve memory, and count against an inherited limit.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **scratch}
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **temporary}
         paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
         with open(self.folder / child_loop.LOG, "ab") as log:
-            self._worker = self._start(
-                ["-uc", _SERVE, *paths], stdout=subprocess.PIPE, stderr=log, env=environment
+            self._worker = subprocess.Popen(
+                [sys.executable, "-uc", _SERVE, *paths],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                start_new_session=True,  # out of the terminal's reach, and ended as a group
             )
-        nowhere = subprocess.DEVNULL
-        guard = ["-ISc", _GUARD, str(self._worker.pid), str(self.folder)]
-        self._start(guard, stdout=nowhere, stderr=nowhere)
-
-    def _start(self, arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        # In a session of its own it is out of the terminal's reach, and can be ended as a group.
-        process = subprocess.Popen(
-            [sys.executable, *arguments],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            **options,
-        )
-        self._both.append(process)
-        return process
+        self.end = weakref.finalize(self, _end, self._worker, scratch)
+        scratch.kill_with_owner(self._worker.pid)
 
     @property
     def alive(self) -> bool:
@@ -195,9 +180,8 @@ class _Process:
 
     def disown(self) -> None:
         self.end.detach()
-        for process in self._both:
-            process.returncode = 0  # not this one's to wait for
-            _close_pipes(process)
+        self._worker.returncode = 0  # not this one's to wait for
+        _close_pipes(self._worker)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -213,12 +197,11 @@ def _close_pipes(process: subprocess.Popen[bytes]) -> None:
         pipe.close()
 
 
-def _end(processes: list[subprocess.Popen[bytes]], folder: Path) -> None:
-    for process in processes:
-        _kill(process)
-        _close_pipes(process)
-        process.wait()
-    shutil.rmtree(folder, ignore_errors=True)
+def _end(process: subprocess.Popen[bytes], scratch: ScratchFolder) -> None:
+    _kill(process)
+    _close_pipes(process)
+    process.wait()
+    scratch.close()
 
 
 def _after_fork() -> None:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import signal
+import sys
 from types import FrameType
 from typing import NoReturn
 
@@ -18,6 +19,9 @@ def tune() -> None:
     gc.set_threshold(200_000, 5, 5)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _unwind)
+    # Under `nohup` it is ignored, and must stay so.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _unwind)
     show_progress()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from onnx_rules.dsl.diagnostics import printable
 
 from ..backends.failures import CannotRun, Crashed, NotInstalled, TooSlow
 from ..backends.runners import Runner
+from ..backends.scratch import temporary_folder
 from ..deadline import Deadline
 from ..harness.draws import with_fixed_draws
 from ..harness.executor import Executor
@@ -144,5 +144,5 @@ def _failure(error: CannotRun, path: Path) -> Failure:
 
 @contextmanager
 def _written(case: TestCase) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="onnx-rules-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         yield write_scratch(case.model, folder)

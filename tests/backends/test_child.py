@@ -6,10 +6,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import gone
 
 from onnx_rules.backends.child import Child
 from onnx_rules.backends.failures import Crashed, Raised, TooLarge, TooSlow
@@ -22,17 +22,6 @@ START = "import os, time; from onnx_rules.backends.child import Child; child = C
 def child():
     with Child("the chip") as child:
         yield child
-
-
-def gone(pid):
-    for _ in range(1000):
-        try:
-            if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z":
-                return True
-        except OSError:
-            return True
-        time.sleep(0.01)
-    return False
 
 
 def test_one_process_answers_whatever_is_printed(child):
