@@ -31,7 +31,7 @@ def command(rules: tuple[str, ...], allow_python: bool) -> None:
     for spec in rules or [name for name in pack_names() if "/" not in name]:
         names = list(shipped_targets()) if spec == "targets" else shipped_versions(spec)
         for part in [f"targets/{name}" for name in names] or [spec]:
-            book = read(part, allow_python)
+            book = read(part, allow_python, check_imports=False)
             if book.demands:
                 title = f"--target {part.removeprefix('targets/') if names else part}"
                 terminal.say(terminal.plain(title), bold=True)

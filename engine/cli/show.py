@@ -48,7 +48,7 @@ def show_rule(name: str, specs: tuple[str, ...], allow_python: bool) -> None:
     whole = not specs and (name in packs or (name.endswith(".rule") and Path(name).exists()))
     known = []
     for spec in [name] if whole else specs or [pack for pack in packs if "/" not in pack]:
-        rule_set = RuleSet(book := read(spec, allow_python))
+        rule_set = RuleSet(book := read(spec, allow_python, check_imports=False))
         infos = rule_set.describe()
         known += [info.name for info in infos]
         aliased = {rule.name for rule in book.rules if name in rule.aliases}

@@ -71,15 +71,21 @@ def join(books: Sequence[Rulebook]) -> Rulebook:
     )
 
 
-def read(spec: str | os.PathLike[str], allow_python: bool = True) -> Rulebook:
-    """A shipped pack, a `.rule` file or a folder of them."""
+def read(
+    spec: str | os.PathLike[str], allow_python: bool = True, *, check_imports: bool = True
+) -> Rulebook:
+    """A shipped pack, a `.rule` file or a folder of them.
+
+    Checking that the imported functions exist runs their files. A command that only looks at the
+    rules turns `check_imports` off, and then no Python of theirs runs.
+    """
     files, is_shipped = packs.locate(spec)
     checked = shipped_file if is_shipped else _loader(allow_python).file
     books: list[Rulebook] = []
     mistakes: list[Diagnostic] = []
     for path in files:
         try:
-            books.append(_book(checked(path), check_imports=not is_shipped))
+            books.append(_book(checked(path), check_imports and not is_shipped))
         except RuleError as error:
             mistakes += error.diagnostics
     if mistakes:

@@ -103,3 +103,16 @@ def test_a_shown_pattern_matches_where_it_came_from(rewrite, path):
         pattern = rewrite("show", str(path), "--node", name, "--depth", "4").output
         found = rewrite("find", pattern, str(path), "--json").stdout.splitlines()
         assert name in [json.loads(line)["node"] for line in found], pattern
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["list a.rule", "list .", "list b.rule", "show a.rule", "show own -r b.rule", "fmt a.rule"],
+)
+def test_looking_at_a_rule_file_runs_none_of_its_python(rewrite, call):
+    Path("h.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w').close()\nf = run = bool")
+    Path("a.rule").write_text('from "h.py" import f\nrule own: Neg(x) => x * -1 when f(rank(x))')
+    Path("b.rule").write_text('include "a.rule"\nrunner "h.py"')
+    result = rewrite(*call.split())
+    assert (result.exit_code, Path("ran").exists()) == (0, False)
+    assert "a.rule" in result.stdout
