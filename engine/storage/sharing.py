@@ -63,18 +63,23 @@ def data_of_others(model: Path) -> set[Path]:
     for folder in model.parents:
         with suppress(OSError):
             for path in folder.iterdir():
-                if path != model and _may_be_model(path):
+                if path != model and _may_be_model(path, is_neighbour=folder == model.parent):
                     used.update(map(real, data_of(path)))
     return used
 
 
-def _may_be_model(path: Path) -> bool:
-    """Most `.json` and `.pb` files are something else, and may be large: their start tells."""
+def _may_be_model(path: Path, is_neighbour: bool) -> bool:
+    """Most `.json` and `.pb` files are something else, and may be large: their start tells.
+
+    A copy of the model in its own folder shares its data, so there a file of any name is tried.
+    """
     if _MODEL_NAME.search(path.name):
         return True
     with suppress(OSError):
-        if (text.format_of(path) or path.suffix in (".pb", ".ort")) and path.is_file():
+        has_model_suffix = text.format_of(path) or path.suffix in (".pb", ".ort")
+        if (is_neighbour or has_model_suffix) and path.is_file():
             with path.open("rb") as file:
                 head = file.read(4096)
-            return head.startswith(wire.MODEL_START) or bool(_FIRST_FIELD.search(head))
+            is_text_model = text.format_of(path) and _FIRST_FIELD.search(head)
+            return head.startswith(wire.MODEL_START) or bool(is_text_model)
     return False

@@ -16,10 +16,11 @@ import onnx_ir as ir
 
 from ..errors import ModelError
 from ..phrases import listed
-from . import atomic, sharing, text
+from . import atomic, sharing, text, wire
 from .layout import KeptData, NewData, Piece, model_file, write_pieces
 from .locking import locked
 from .read import StoredModel, load
+from .regions import NamedFile, Region
 from .sharing import real
 
 PROTOBUF_LIMIT = 2**31 - 1
@@ -75,9 +76,20 @@ class _Writer:
         if (self._stored.data_files and not one_file) or not self._write_one_file():
             # This takes several steps, and removes files that another writer may be about to name.
             with locked(path.parent, alone=True):
+                self._check_not_replaced()
                 if not self._write_beside_old_data():
                     self._write_with_new_data()
         return list(dict.fromkeys(self._notices))
+
+    def _check_not_replaced(self) -> None:
+        """In place, the result must not overwrite what was saved since the model was read."""
+        if not self._in_place:
+            return
+        stored = self._stored
+        for file in stored.data_files.values():
+            file.check_unchanged()
+        if NamedFile.at(self._path) != stored.file:
+            raise ModelError(f"{self._path.name} has changed since the model was loaded")
 
     def _write_one_file(self) -> bool:
         pieces = model_file(self._stored.model)
@@ -87,6 +99,7 @@ class _Writer:
             return False
         pieces = self._encoded(pieces)
         with locked(self._path.parent, alone=False):
+            self._check_not_replaced()
             atomic.write(pieces, self._path)
         if self._stored.data_files:
             self._notices.append("the result is one file, as that is what the back end ran")
@@ -106,8 +119,6 @@ class _Writer:
         kept = KeptData({file: name for name, file in files.items()}, stored.file)
         pieces = model_file(stored.model, kept.place)
         if kept.serves:
-            for file in files.values():  # nothing else would notice, as they are not read
-                file.check_unchanged()
             atomic.write(self._encoded(pieces), self._path)
         return kept.serves
 
@@ -157,8 +168,16 @@ class _Writer:
             return pieces
         write_pieces(pieces, buffer := io.BytesIO())
         rendered, notices = text.render(onnx.ModelProto.FromString(buffer.getvalue()), self._format)
+        if notices and self._in_place and self._was_binary():
+            raise ModelError(
+                "it is a binary model under the suffix of a text format, which cannot hold its doc "
+                "strings and metadata; rename it to end in .onnx"
+            )
         self._notices += notices
         return [rendered]
+
+    def _was_binary(self) -> bool:
+        return Region(self._stored.file, 0, 1).read() == wire.MODEL_START
 
     def _is_ours(self, data: Path) -> bool:
         """Whether the name is free, or that of a file that at most the replaced model needs."""

@@ -117,3 +117,12 @@ def test_a_neighbour_in_text_without_external_data_is_not_parsed(tmp_path, monke
     stored = storage.load(path)
     samples.change_weight(stored, 7)
     assert storage.save(stored, path) == []
+
+
+def test_in_place_turns_no_binary_model_into_text_that_holds_less(tmp_path):
+    proto, path = samples.network(), tmp_path / "m.onnxtxt"
+    proto.graph.node[0].doc_string = "the only copy of this remark"
+    path.write_bytes(proto.SerializeToString())
+    with pytest.raises(ModelError, match="rename it"):
+        storage.save(storage.load(path), path)
+    assert path.read_bytes() == proto.SerializeToString()

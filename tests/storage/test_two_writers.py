@@ -5,7 +5,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import onnx
 import pytest
+import support
 from storage import samples
 
 from onnx_rules import storage
@@ -95,3 +97,35 @@ def test_a_reader_takes_no_data_of_a_newer_model(tmp_path, monkeypatch):
     monkeypatch.setattr(storage.read, "DataFiles", after_a_write)
     with pytest.raises(ModelError, match="has changed"):
         storage.load(path)
+
+
+@pytest.mark.parametrize("change", ["overwritten", "relinked"])
+def test_in_place_spares_a_model_that_was_saved_meanwhile(tmp_path, change):
+    """The model is small, so nothing is read from its file again when it is written."""
+    path = tmp_path / "m.onnx"
+    old, new = (
+        support.model(f"g (float x) => (float y) {{ y = {f}(x) }}") for f in ("Neg", "Sqrt")
+    )
+    onnx.save(old, tmp_path / "1.onnx")
+    onnx.save(new, tmp_path / "2.onnx")
+    path.symlink_to("1.onnx")
+    stored = storage.load(path)
+    if change == "relinked":
+        path.unlink()
+        path.symlink_to("2.onnx")
+    else:
+        onnx.save(new, path)
+    with pytest.raises(ModelError, match=r"m\.onnx has changed"):
+        storage.save(stored, path)
+    assert onnx.load(path) == new
+
+
+@pytest.mark.parametrize("name", ["m.orig", "backup"])
+def test_a_copy_under_any_name_keeps_its_data(tmp_path, name):
+    path = samples.write(samples.network(1), tmp_path / "m.onnx", "m.onnx.data")
+    (tmp_path / name).write_bytes(path.read_bytes())
+    stored = storage.load(path)
+    samples.change_weight(stored, 7)
+    storage.save(stored, path)
+    assert samples.first_weight(path) == samples.weight("w", 7).raw_data
+    assert samples.first_weight(tmp_path / name) == samples.weight("w", 1).raw_data
