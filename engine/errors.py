@@ -23,3 +23,17 @@ class GoalError(RewriteError):
 
 class VerificationError(RewriteError):
     """The rewritten model gives other results than the original."""
+
+
+def plain_error(error: Exception) -> RewriteError:
+    """Any exception as one of the classes above, with a message for the user.
+
+    It is made anew, so that it can be pickled and its traceback keeps no model alive.
+    """
+    if isinstance(error, RewriteError):
+        kind: type[RewriteError] = next(k for k in type(error).__mro__ if k.__module__ == __name__)
+        return kind(str(error))
+    detail = " ".join(str(error).split())[:300]
+    if isinstance(error, MemoryError):
+        return ModelError(f"out of memory: {detail}" if detail else "out of memory")
+    return ModelError(f"unexpected {type(error).__name__}: {detail}")

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -12,11 +13,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from support import gone
+
+from onnx_rules.cli.workers import Workers
 
 COMMAND = [sys.executable, "-c", "from onnx_rules.cli import main; main()"]
-# On a model of width 5 the rule's process dies; on one of width 6 it hangs.
+# On a model of width 5 the rule's process dies; on one of width 6 it hangs, and on one of
+# width 7 it hangs in native code that holds the interpreter's lock.
 TROUBLE = """
-import os, pathlib, signal, time
+import ctypes, os, pathlib, signal, time
 
 def minus_one(width):
     if width == 5:
@@ -25,6 +30,10 @@ def minus_one(width):
         pathlib.Path("starting").write_text(str(os.getpid()))
         os.rename("starting", "hanging")
         time.sleep(60)
+    if width == 7:
+        pathlib.Path("starting").write_text(str(os.getpid()))
+        os.rename("starting", "hanging")
+        ctypes.PyDLL(None).sleep(60)
     return -1
 """
 
@@ -95,3 +104,111 @@ def test_a_terminal_gets_a_progress_bar(make):
                 screen += chunk
     os.close(ours)
     assert b"0/1" in screen and b"1 -> 1 nodes" in screen
+
+
+def await_file(name, process):
+    while not Path(name).exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("width", [6, 7])
+def test_the_workers_die_with_a_killed_command(make, width):
+    make("in/a.onnx", "y = Neg(x)", width=width)
+    make("in/b.onnx", "y = Neg(x)")
+    before = {path: path.read_bytes() for path in Path("in").iterdir()}
+    with subprocess.Popen(
+        [*COMMAND, "in", "--in-place", "-r", "trouble.rule", "-j", "1"]
+    ) as command:
+        await_file("hanging", command)
+        command.kill()
+    assert gone(int(Path("hanging").read_text()))
+    assert {path: path.read_bytes() for path in Path("in").iterdir()} == before
+
+
+WAITING_RUNNER = """
+import os, time
+import onnxruntime
+
+def run(path, feeds):
+    open("started", "w").close()
+    for _ in range(3000):
+        if os.path.exists("go"):
+            break
+        time.sleep(0.02)
+    return onnxruntime.InferenceSession(path).run(None, feeds)
+"""
+
+
+def start_on_back_end(*arguments, hangup=signal.SIG_DFL):
+    Path("chip.py").write_text(WAITING_RUNNER)
+    Path("tmp").mkdir()
+    return subprocess.Popen(
+        [*COMMAND, *arguments, "--target", "chip.py"],
+        env=os.environ | {"TMPDIR": os.path.abspath("tmp")},
+        preexec_fn=partial(signal.signal, signal.SIGHUP, hangup),
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ending"),
+    [
+        (["in/a.onnx", "--dry-run"], signal.SIGHUP),
+        (["in", "--dry-run", "-j", "1"], signal.SIGTERM),
+        (["in", "--dry-run", "-j", "1"], signal.SIGKILL),
+        (["diagnose", "in/a.onnx"], signal.SIGKILL),
+    ],
+)
+def test_no_signal_leaves_a_copy_of_the_model(make, arguments, ending):
+    make("in/a.onnx")
+    make("in/b.onnx")
+    with start_on_back_end(*arguments) as command:
+        await_file("started", command)
+        assert list(Path("tmp").rglob("*.onnx"))
+        command.send_signal(ending)
+    assert command.returncode == (-ending if ending == signal.SIGKILL else 128 + ending)
+    assert any(time.sleep(0.01) or not os.listdir("tmp") for _ in range(1000))
+
+
+def test_nohup_keeps_the_command_going(make):
+    make("m.onnx")
+    with start_on_back_end("m.onnx", "-o", "out.onnx", hangup=signal.SIG_IGN) as command:
+        await_file("started", command)
+        command.send_signal(signal.SIGHUP)
+        Path("go").touch()
+    assert (command.returncode, Path("out.onnx").exists(), os.listdir("tmp")) == (0, True, [])
+
+
+def test_workers_import_nothing_from_the_working_folder(make):
+    make("in/a.onnx")
+    make("in/b.onnx")
+    for module in ("signal", "pickle", "threading"):
+        Path(f"{module}.py").write_text("open('ran', 'w').close()")
+    # Like the installed script, and unlike -c, a script elsewhere leaves this folder off the path.
+    Path("in/main.py").write_text(f"if __name__ == '__main__': {COMMAND[-1]}")
+    done = subprocess.run([sys.executable, "in/main.py", "in", "--dry-run", "-j", "1"])
+    assert (done.returncode, Path("ran").exists()) == (0, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+@pytest.mark.parametrize(
+    "arguments", [["compare", "a.onnx", "b.onnx"], ["diagnose", "a.onnx", "--target", "chip.py"]]
+)
+def test_inputs_too_large_for_the_memory_get_no_traceback(make, arguments):
+    make("a.onnx", "y = Sin(x)", width=10**10)
+    make("b.onnx", "y = Cos(x)", width=10**10)
+    Path("chip.py").write_text("def run(path, feeds):\n    return list(feeds.values())")
+    limit = partial(resource.setrlimit, resource.RLIMIT_AS, (3 << 30, 3 << 30))
+    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, preexec_fn=limit)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "memory" in done.stdout + done.stderr
+
+
+def test_an_idle_worker_ends_in_order_with_its_environment_unchanged(capfd, monkeypatch):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with Workers(1) as workers:
+        workers.submit(print, "buffered").result()
+        assert workers.submit(os.getenv, "PYTHONSAFEPATH").result() is None
+    assert (capfd.readouterr().out, os.getenv("PYTHONSAFEPATH")) == ("buffered\n", None)
