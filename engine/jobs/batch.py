@@ -11,14 +11,14 @@ from typing import Unpack
 
 import onnx_ir as ir
 
-from .. import errors, progress, storage
-from ..errors import ModelError, RewriteError, UsageError
+from .. import progress, storage
+from ..errors import ModelError, RewriteError, UsageError, plain_error
 from ..loading.packs import is_pack
 from ..loading.target_names import is_shipped
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
-from .batch_plan import StrPath, Task, plan, plan_others
+from .batch_plan import StrPath, Task, plan, plan_others, unsearched_links
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def rewrite_files(
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
     options = Options.of_call(keywords, _strings(rules))
-    tasks = plan(_strings(paths), output, in_place, dry_run)
+    tasks = plan(_strings(paths), output, in_place, dry_run, copy_others)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(options)) as pipeline:
         pipeline.log_target_warnings()
@@ -62,8 +62,9 @@ def rewrite_files(
     done |= {} if executor is None else dict(run_on(executor, options, tasks))
     results = [done[task] for task in tasks]
     notice, failures = settle_others(rest, tasks, copy_others)
-    if notice and (reports := [result.report for result in results if result.report]):
-        reports[-1].notices.append(notice)
+    links = unsearched_links(_strings(paths), output, copy_others)
+    if reports := [result.report for result in results if result.report]:
+        reports[-1].notices += filter(None, [links, notice])
     return results + failures
 
 
@@ -140,14 +141,7 @@ def _work(options: Options, call: str, task: Task) -> FileResult:
 
 
 def _failed(task: Task, error: Exception) -> FileResult:
-    """The error is made anew, so that it can be pickled and its traceback keeps no model alive."""
-    if isinstance(error, RewriteError):
-        kind = next(k for k in type(error).__mro__ if k.__module__ == errors.__name__)
-        return FileResult(task.source, None, error=kind(str(error)))
-    if isinstance(error, MemoryError):
-        return FileResult(task.source, None, error=ModelError("out of memory"))
-    cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-    return FileResult(task.source, None, error=ModelError(f"unexpected {cause}"))
+    return FileResult(task.source, None, error=plain_error(error))
 
 
 def _with_absolute_paths(options: Options) -> Options:

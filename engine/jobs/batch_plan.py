@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from ..errors import UsageError
+from ..phrases import listed
 
 StrPath = str | os.PathLike[str]
 _SUFFIXES = (".onnx", ".onnxtxt")
@@ -19,8 +19,13 @@ class Task:
 
 
 def plan(
-    paths: Sequence[StrPath], output: StrPath | None, in_place: bool, dry_run: bool
+    paths: Sequence[StrPath],
+    output: StrPath | None,
+    in_place: bool,
+    dry_run: bool,
+    copies: bool = False,
 ) -> list[Task]:
+    """With `copies` the output is to be a whole copy, so the models in linked folders count too."""
     if output is not None and in_place:
         raise UsageError("give either an output (-o) or --in-place, not both")
     if output is None and not in_place and not dry_run:
@@ -31,7 +36,7 @@ def plan(
         entries = set(map(_entry, sources))
         tasks = [Task(s, s) for s in sources if _real(s) == _entry(s) or _real(s) not in entries]
     else:
-        tasks = list(_mirrored([Path(path) for path in paths], os.fspath(output)))
+        tasks = list(_mirrored([Path(path) for path in paths], os.fspath(output), copies))
         _check_destinations(tasks)
     for task in tasks if output is not None or not dry_run else ():
         if task.destination is not None and task.destination.suffix.lower() == ".ort":
@@ -57,7 +62,7 @@ def plan_others(
     others = [
         _mirror(source, folder, given, target)
         for folder in folders
-        for source in _walk(folder, _real(target))
+        for source in _walk(folder, _real(target), copies)
         if _entry(source) not in named
     ]
     if copies:
@@ -65,38 +70,88 @@ def plan_others(
     return others
 
 
-def find_models(paths: Sequence[StrPath], skip: Path | None = None) -> list[Path]:
-    """The files in `paths` and the models in its folders, each once, outside the folder `skip`."""
+def check_page(page: Path, models: Sequence[Task]) -> None:
+    taken = (path for task in models for path in (task.source, task.destination) if path)
+    if any(_entry(page) in (_entry(path), _real(path)) for path in taken):
+        raise UsageError(f"{page} is a model's path; give --report another")
+
+
+def find_models(
+    paths: Sequence[StrPath], skip: Path | None = None, follow_links: bool = False
+) -> list[Path]:
+    """The files in `paths` and the models in its folders, outside the folder `skip`.
+
+    Each is listed once, except that a folder has its models listed under every link to it.
+    """
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not os.path.lexists(path):
             raise UsageError(f"{path}: no such file or folder")
-        models = list(filter(_is_model, _walk(path, skip))) if path.is_dir() else [path]
+        if not path.is_dir():
+            found.setdefault(_entry(path), path)
+            continue
+        models = list(filter(_is_model, _walk(path, skip, follow_links)))
         if not models:
-            raise UsageError(f"{path}: no .onnx or .onnxtxt file is in this folder")
+            problem = f"{path}: no .onnx or .onnxtxt file is in this folder"
+            links = None if follow_links else unsearched_links([path], skip)
+            raise UsageError(f"{problem}; {links}" if links else problem)
         for model in models:
-            found.setdefault(_entry(model), model)
+            found.setdefault(_real(path) / model.relative_to(path), model)
     return list(found.values())
 
 
-def _walk(root: Path, skip: Path | None) -> Iterator[Path]:
-    def refuse(error: OSError) -> NoReturn:
-        raise UsageError(f"{error.filename}: {error.strerror}")
+def unsearched_links(
+    paths: Sequence[StrPath], output: StrPath | None = None, copies: bool = False
+) -> str | None:
+    """A notice that names the links which lead out of the searched folders, to other folders."""
+    if copies and output is not None:
+        return None
+    skip = None if output is None else _real(Path(output))
+    folders = [Path(path) for path in paths if os.path.isdir(path)]
+    searched = set(map(_real, folders))
+    links = [
+        entry
+        for folder in folders
+        for entry in _walk(folder, skip, follow_links=False)
+        if os.path.isdir(entry) and searched.isdisjoint([_real(entry), *_real(entry).parents])
+    ]
+    if not links:
+        return None
+    return f"links to folders were not searched for models ({listed(links)}); name one to search it"
 
-    for folder, folders, names in os.walk(root, onerror=refuse):
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith(".") and _real(Path(folder, name)) != skip
-        ]
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+def _walk(
+    folder: Path, skip: Path | None, follow_links: bool, above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    """The files at any depth, and the links to folders that are not followed.
+
+    `above` holds the real paths of the folders that led here. A link to one of them, or to a
+    folder around one, is never followed, as the walk would not end.
+    """
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise UsageError(f"{folder}: {error.strerror}") from None
+    above = (*above, _real(folder))
+    inner = []
+    for entry in entries:
+        if not os.path.isdir(entry):
+            yield entry
+        elif (real := _real(entry)) != skip:
+            is_cycle = any(path.is_relative_to(real) for path in above)
+            if is_cycle or (entry.is_symlink() and not follow_links):
+                yield entry
+            else:
+                inner.append(entry)
+    for entry in inner:
+        yield from _walk(entry, skip, follow_links, above)
 
 
 def _is_model(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES)
+    return path.name.lower().endswith(_SUFFIXES) and not os.path.isdir(path)
 
 
-def _mirrored(paths: list[Path], output: str) -> Iterator[Task]:
+def _mirrored(paths: list[Path], output: str, follow_links: bool) -> Iterator[Task]:
     target = Path(output)
     is_folder = os.path.isdir(target) or output.endswith(("/", os.sep))
     if len(paths) == 1 and not os.path.isdir(paths[0]) and not is_folder:
@@ -105,7 +160,7 @@ def _mirrored(paths: list[Path], output: str) -> Iterator[Task]:
     if os.path.exists(target) and not target.is_dir():
         raise UsageError(f"{target} is a file, but the results need a folder")
     for path in dict.fromkeys(paths):
-        for source in find_models([path], skip=_real(target)):
+        for source in find_models([path], _real(target), follow_links):
             yield _mirror(source, path, paths, target)
 
 

@@ -37,6 +37,8 @@ def _copy(others: Sequence[Task], models: Sequence[Task]) -> Iterator[tuple[Task
         try:
             if real(destination) in taken:
                 yield task, ModelError(f"it is not copied, as {destination} is a result's data")
+            elif source.is_dir():  # the search has entered all other folders
+                yield task, ModelError("it is not copied, as it links to a folder that contains it")
             elif not source.is_file():
                 yield task, ModelError("it is not copied, as it leads to no regular file")
             else:

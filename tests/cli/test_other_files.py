@@ -88,3 +88,56 @@ def test_no_input_is_overwritten(rewrite):
 def test_a_file_has_no_others(rewrite):
     result = rewrite("hub/small.onnx", "-o", "out/", "--copy-others")
     assert (result.exit_code, "name the folder" in result.stderr) == (2, True)
+
+
+@pytest.fixture
+def linked(make):
+    make("shared/deep/inner.onnx", "t = Identity(x) y = Relu(t)")
+    Path("shared/vocab.txt").write_text("a")
+    Path("hub/tokenizer").symlink_to("../shared")
+    return Path("shared/deep/inner.onnx").read_bytes()
+
+
+def test_a_linked_folder_is_copied_and_its_models_are_rewritten(linked):
+    Path("hub/again.onnx").symlink_to("../shared")  # a folder, whatever its name
+    assert all(r.ok for r in onnx_rules.rewrite_files("hub", "out", copy_others=True))
+    inner = ["deep/inner.onnx", "vocab.txt"]
+    links = ["again.onnx", "tokenizer"]
+    assert files("out") == sorted([*ALL, *(f"{link}/{name}" for link in links for name in inner)])
+    assert not Path("out/tokenizer").is_symlink()
+    assert support.operators(onnx.load("out/tokenizer/deep/inner.onnx")) == {"Relu": 1}
+    assert Path("shared/deep/inner.onnx").read_bytes() == linked
+
+
+@pytest.mark.parametrize("where", [{"output": "out"}, {"in_place": True}, {"dry_run": True}])
+def test_a_linked_folder_that_is_not_searched_is_named(linked, where):
+    _, last = onnx_rules.rewrite_files("hub", **where)
+    assert any("not searched for models (hub/tokenizer)" in note for note in last.report.notices)
+    assert Path("shared/deep/inner.onnx").read_bytes() == linked
+
+
+def test_the_commands_name_a_linked_folder(linked, rewrite):
+    assert "(hub/tokenizer)" in rewrite("find", "Relu(x)", "hub").stderr
+    Path("one").mkdir()
+    Path("one/link").symlink_to("../shared")
+    result = rewrite("one", "--in-place")
+    assert (result.exit_code, "(one/link)" in result.stderr) == (2, True)
+    assert rewrite("one/link", "--dry-run").exit_code == 0
+
+
+def test_a_cycle_of_links_fails_alone(linked):
+    cycles = {"hub/self": ".", "hub/onnx/up": "../..", "shared/back": "../hub", "hub/knot": "knot"}
+    for link, target in cycles.items():
+        Path(link).symlink_to(target)
+    results = onnx_rules.rewrite_files("hub", "out", copy_others=True)
+    failed = sorted(str(result.source) for result in results if not result.ok)
+    assert failed == ["hub/knot", "hub/onnx/up", "hub/self", "hub/tokenizer/back"]
+    assert files("out") == sorted([*ALL, "tokenizer/deep/inner.onnx", "tokenizer/vocab.txt"])
+
+
+def test_nothing_is_written_through_a_link_onto_an_input(linked, rewrite):
+    Path("out").mkdir()
+    Path("out/tokenizer").symlink_to("../shared")
+    result = rewrite("hub", "-o", "out", "--copy-others")
+    assert (result.exit_code, "is an input" in result.stderr) == (2, True)
+    assert Path("shared/deep/inner.onnx").read_bytes() == linked
