@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from ..errors import GoalError, ModelError, RewriteError, TerminationError, VerificationError
-from . import process, terminal
+from ..errors import plain_error
+from . import exits, process, terminal
 
 # Each module holds a click command named `command`, and imports onnx only inside it.
 COMMANDS = (
@@ -24,8 +24,7 @@ COMMANDS = (
     "lsp",
 )
 _DEFAULT = "apply"
-_INTERRUPTED = 130
-_MODEL_FAULTS = (ModelError, GoalError, TerminationError, VerificationError)
+_HANDLED_BY_CLICK = (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError)
 
 
 class _Commands(click.Group):
@@ -49,23 +48,21 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except RewriteError as error:
-            terminal.complain(str(error))
-            ctx.exit(exit_code(error))
+        except _HANDLED_BY_CLICK:
+            raise
+        except Exception as error:
+            failure = plain_error(error)
+            terminal.complain(str(failure))
+            ctx.exit(exits.exit_code(failure, ctx))
         except KeyboardInterrupt:
             terminal.complain("interrupted")
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(exits.INTERRUPTED)
 
 
 def _load(name: str) -> click.Command:
     module = "list_rules" if name == "list" else name  # which would hide the built-in here
     command: click.Command = importlib.import_module(f".{module}", __name__).command
     return command
-
-
-def exit_code(error: RewriteError) -> int:
-    """1 for a fault of one model, 2 for a wrong call or rule file."""
-    return 1 if isinstance(error, _MODEL_FAULTS) else 2
 
 
 @click.group(

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..jobs.batch_plan import Task, plan, plan_others
+from ..jobs.batch_plan import Task, check_page, plan, plan_others, unsearched_links
 from ..pipeline.options import Options
-from . import display, options, terminal
+from . import display, exits, options, terminal
+from .names import assignment_in, known_in, names_in, pairs_in
 from .pages import write_page
 from .process import usable_cores
 
@@ -27,7 +28,7 @@ _Shape = tuple[str, tuple[int | str, ...]]
 
 
 def _names(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(name.strip() for text in given for name in text.split(","))
+    names = tuple(name for text in given for name in names_in(text, known_in(text, ctx)))
     if "" in names:
         raise click.BadParameter("a name is empty")
     return names
@@ -38,7 +39,7 @@ def _shapes(
 ) -> tuple[_Shape, ...]:
     shapes: dict[str, tuple[int | str, ...]] = {}
     for text in given:
-        name, _, listed = text.rpartition("=")
+        name, listed = assignment_in(text, known_in(text, ctx))
         dims = [dim.strip() for dim in listed.split(",")] if listed else []
         if not name or not all(re.fullmatch(r"[0-9]{1,18}|[^\W\d][\w.]*", dim) for dim in dims):
             raise click.BadParameter(f"{text!r} is not like `pixels=batch,3,224,224`")
@@ -79,7 +80,7 @@ def _values(
 ) -> tuple[tuple[str, Any], ...]:
     values: dict[str, Any] = {}
     for text in given:
-        name, _, written = text.partition("=")
+        name, written = assignment_in(text, known_in(text, ctx))
         if name in values:
             raise click.BadParameter(f"{name!r} is given twice")
         try:
@@ -105,13 +106,13 @@ def _pairs(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> tuple[tuple[str, str], ...]:
     pairs: dict[str, str] = {}
-    for text in (part for t in given for part in (t.split(",") if t.count("=") > 1 else [t])):
-        name, _, new = (word.strip() for word in text.rpartition("="))
-        if not (name and new):
-            raise click.BadParameter(f"{text!r} is not like {param.metavar}")
-        if name in pairs:
-            raise click.BadParameter(f"{name!r} is given twice")
-        pairs[name] = new
+    for text in given:
+        for name, new in pairs_in(text, known_in(text, ctx)):
+            if not (name and new):
+                raise click.BadParameter(f"{text!r} is not like {param.metavar}")
+            if name in pairs:
+                raise click.BadParameter(f"{name!r} is given twice")
+            pairs[name] = new
     return tuple(pairs.items())
 
 
@@ -120,7 +121,8 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 
 
 @click.command("apply")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+# The paths are read first, as the options that name tensors look into the models.
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, is_eager=True)
 @click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
 @options.rules
 @options.texts
@@ -196,8 +198,10 @@ def command(
     if resolved.has_idle_options:
         mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
-    tasks = plan(paths, output, in_place, dry_run)
+    tasks = plan(paths, output, in_place, dry_run, copy_others)
     rest = plan_others(paths, output, tasks, copy_others)
+    if page is not None:
+        check_page(Path(page), tasks)
 
     from ..jobs.batch import readable_models, settle_others
     from ..pipeline.pipeline import Pipeline
@@ -207,6 +211,7 @@ def command(
     for warning in pipeline.warnings:
         terminal.warn(warning)
     results = []
+    exits.begin_writing()
     with (
         display.progress(len(tasks), as_json) as show,
         closing(_run(pipeline, resolved, tasks, jobs or usable_cores())) as running,
@@ -217,8 +222,8 @@ def command(
     if len(results) > 1 and not as_json:
         display.show_total(results)
     notice, failures = settle_others(rest, tasks, copy_others)
-    if notice:
-        terminal.warn(terminal.plain(f"note: {notice}"))
+    for note in filter(None, [unsearched_links(paths, output, copy_others), notice]):
+        terminal.warn(terminal.plain(f"note: {note}"))
     for failure in failures:
         display.show(failure, as_json)
     if page is not None:

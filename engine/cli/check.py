@@ -19,7 +19,7 @@ import click
 
 from ..checking.verdict import Verdict
 from ..errors import UsageError
-from . import options, terminal
+from . import exits, options, terminal
 from .process import usable_cores
 from .workers import Workers
 
@@ -40,12 +40,7 @@ class _Request:
 @click.argument("rules", nargs=-1, required=True)
 @click.option("--only", multiple=True, metavar="NAME", help="Check this rule. May be repeated.")
 @options.provider
-@click.option(
-    "--save",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="FOLDER",
-    help="Write each counterexample there, as RULE.onnx and RULE.npz.",
-)
+@options.save(metavar="FOLDER", help="Write each counterexample there, as RULE.onnx and RULE.npz.")
 @options.jobs(help="The most processes to use.  [default: one for each core]")
 @options.no_python
 @options.as_json
@@ -53,7 +48,7 @@ def command(
     rules: tuple[str, ...],
     only: tuple[str, ...],
     provider: str,
-    save: Path | None,
+    folder: Path | None,
     jobs: int | None,
     allow_python: bool,
     as_json: bool,
@@ -65,8 +60,10 @@ def command(
     verdicts: list[Verdict] = []
     for verdict in _verdicts(_Request(rules, allow_python, provider), only, jobs):
         verdicts.append(verdict)
-        found = verdict.counterexample
-        saved = found.save(save, verdict.rule) if found and save else None
+        saved = None
+        if verdict.counterexample and folder:
+            exits.begin_writing()
+            saved = verdict.counterexample.save(folder, verdict.rule)
         if as_json:
             terminal.say_json(verdict.record())
         else:

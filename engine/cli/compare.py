@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import ModelError
+from ..errors import UsageError, plain_error
 from ..pipeline.options import Options
 from . import options
 from .pages import write_page
@@ -36,9 +36,9 @@ def command(a: str, b: str, as_json: bool, page: str | None, **settings: Any) ->
     try:
         models = read_model(Path(a)), read_model(Path(b))
         outcome = compare_models(*models, given.provider, settings["inputs"], given.tolerance)
-    except ModelError as error:
-        if as_json:
-            say_json({"a": a, "b": b, "ok": False, "error": str(error)})
+    except Exception as error:
+        if as_json and not isinstance(error, UsageError):
+            say_json({"a": a, "b": b, "ok": False, "error": str(plain_error(error))})
         raise
     if as_json:
         say_json({"a": a, "b": b} | _record(outcome))

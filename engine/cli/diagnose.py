@@ -7,19 +7,19 @@ import click
 
 from ..phrases import counted
 from ..pipeline.options import Options
-from . import options, terminal
+from . import exits, options, terminal
 
 
 @click.command("diagnose")
 @click.argument("model")
 @click.option("--target", required=True, metavar="NAME_OR_FILE", help="The back end.")
-@click.option("--save", "folder", metavar="DIR", help="Save each smallest failing model there.")
+@options.save(help="Save each smallest failing model there.")
 @options.inputs
 @options.tolerance
 @options.time_limit
 @options.no_python
 @options.as_json
-def command(model: str, target: str, folder: str | None, as_json: bool, **settings: Any) -> None:
+def command(model: str, target: str, folder: Path | None, as_json: bool, **settings: Any) -> None:
     """Name each node of MODEL that a back end fails on, and change nothing."""
     from ..loading.target_names import open_target
     from ..tools.diagnose import Examination, save
@@ -32,7 +32,10 @@ def command(model: str, target: str, folder: str | None, as_json: bool, **settin
     examination, count = Examination(read_model(Path(model)), opened), 0
     findings = examination.findings(settings["inputs"], given.time_limit, given.tolerance)
     for count, finding in enumerate(findings, 1):
-        saved = None if folder is None else save(finding, Path(folder), count)
+        saved = None
+        if folder is not None:
+            exits.begin_writing()
+            saved = save(finding, folder, count)
         if as_json:
             record = {
                 "operator": finding.operator,

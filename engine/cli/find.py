@@ -2,10 +2,10 @@
 
 import click
 
-from ..errors import ModelError
-from ..jobs.batch_plan import find_models
+from ..errors import plain_error
+from ..jobs.batch_plan import find_models, unsearched_links
 from . import options
-from .terminal import complain, plain, say, say_json
+from .terminal import complain, plain, say, say_json, warn
 
 
 @click.command("find")
@@ -30,8 +30,8 @@ def command(pattern: str, paths: tuple[str, ...], as_json: bool) -> None:
     for path in models:
         try:
             occurrences = find(storage.load(path).model, query)
-        except ModelError as error:
-            complain(plain(f"{path}: {error}"))
+        except Exception as error:
+            complain(plain(f"{path}: {plain_error(error)}"))
             failed = True
             continue
         for occurrence in occurrences:
@@ -45,5 +45,7 @@ def command(pattern: str, paths: tuple[str, ...], as_json: bool) -> None:
                     f"{name} = {text}" for name, text in occurrence.bindings.items()
                 )
                 say(plain(f"{path}: {occurrence.node}: {bindings}".removesuffix(": ")))
+    if notice := unsearched_links(paths):
+        warn(plain(f"note: {notice}"))
     if failed or not found:
         click.get_current_context().exit(1)

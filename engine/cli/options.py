@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
+import os
 from functools import partial
+from pathlib import Path
 
 import click
 
+from ..errors import UsageError
 from ..pipeline.options import Options
 
 rules = click.option(
@@ -46,12 +49,35 @@ time_limit = click.option(
 )
 
 
+def _obstacle(folder: Path) -> str | None:
+    """Why no file can be made in a folder that may not exist yet. This writes nothing."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        return f"{nearest} is not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"the folder {nearest} is not writable"
+    return None
+
+
+def _save_folder(context: click.Context, param: click.Parameter, name: str | None) -> Path | None:
+    if name is None:
+        return None
+    if cause := _obstacle(Path(name)):
+        raise UsageError(f"{name}: nothing can be saved there: {cause}")
+    return Path(name)
+
+
 def _page_name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not name.lower().endswith((".html", ".htm")):
+    if name is None:
+        return None
+    if not name.lower().endswith((".html", ".htm")):
         raise click.UsageError("--report writes a web page, so its name must end in .html")
+    if cause := "it is a folder" if os.path.isdir(name) else _obstacle(Path(name).parent):
+        raise UsageError(f"{name}: the report cannot be written: {cause}")
     return name
 
 
+save = partial(click.option, "--save", "folder", metavar="DIR", callback=_save_folder)
 page = click.option(
     "--report", "page", metavar="FILE.html", callback=_page_name, help="Write a page about the run."
 )

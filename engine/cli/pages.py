@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import UsageError
+from ..errors import RewriteError
 
 
 def write_page(html: str, path: Path) -> None:
@@ -12,4 +12,4 @@ def write_page(html: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         atomic.write([html.encode(errors="backslashreplace")], path)
     except OSError as error:
-        raise UsageError(f"{path}: the report cannot be written: {error.strerror}") from None
+        raise RewriteError(f"{path}: the report cannot be written: {error.strerror}") from None

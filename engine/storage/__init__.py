@@ -2,7 +2,7 @@
 
 from .layout import model_digest
 from .protos import from_proto, to_proto
-from .read import StoredModel, load
+from .read import StoredModel, load, tensor_names
 from .spilling import spill
 from .tensors import digest, sample
 from .write import save, write_scratch
@@ -16,6 +16,7 @@ __all__ = [
     "sample",
     "save",
     "spill",
+    "tensor_names",
     "to_proto",
     "write_scratch",
 ]

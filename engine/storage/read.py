@@ -67,6 +67,17 @@ def load(path: str | os.PathLike[str]) -> StoredModel:
     return StoredModel(model, path, file, data.by_location)
 
 
+def tensor_names(path: Path) -> set[str]:
+    """The names of the main graph's tensors. This is much quicker than `load`."""
+    try:
+        graph = parse(path, open_regular(path, "the file"), wire.Tickets()).graph
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror}") from error
+    names = {value.name for value in graph.input} | {weight.name for weight in graph.initializer}
+    names.update(name for node in graph.node for name in node.output)
+    return {name for name in names if name and isinstance(name, str)}  # bytes if it is not UTF-8
+
+
 def parse(path: Path, source: NamedFile, tickets: wire.Tickets[Region]) -> onnx.ModelProto:
     """The model in the file, with tickets for its large contents."""
     if source.size == 0:
