@@ -2,6 +2,7 @@
 
 `python benchmarks/differential.py [--first SEED] [--count N]` exits with 1 if it finds a fault.
 `--focus STEP` aims all graphs at one construct, and `--show SEED` prints a graph.
+`--extremes` tests `--int32`, `--float16` and the named targets on extreme inputs.
 `--shape` tests that flag instead, on networks that are built at two sizes. The generators
 are those of the tests, in `tests/fuzzing`.
 """
@@ -19,7 +20,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import onnx
-from fuzzing import two_sizes
+from fuzzing import extremes, two_sizes
 from fuzzing.aimed import AIMED_STEPS, AimedMaker
 from fuzzing.judging import Verdict, outcomes
 
@@ -44,6 +45,7 @@ def main():
     parser.add_argument("--show", type=int, metavar="SEED")
     parser.add_argument("--focus", choices=sorted({step.__name__ for step in AIMED_STEPS}))
     parser.add_argument("--shape", action="store_true")
+    parser.add_argument("--extremes", action="store_true")
     arguments = parser.parse_args()
     if arguments.show is not None:
         print(onnx.printer.to_text(AimedMaker(arguments.show, arguments.focus).model()))
@@ -51,6 +53,7 @@ def main():
     tally, faults = Counter(), 0
     seeds = range(arguments.first, arguments.first + arguments.count)
     judge = two_sizes.outcomes if arguments.shape else partial(outcomes, focus=arguments.focus)
+    judge = extremes.outcomes if arguments.extremes else judge
     for seed, found in isolated(judge, seeds):
         if found is None:
             print(f"seed {seed}: the process died", flush=True)

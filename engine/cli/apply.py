@@ -54,7 +54,7 @@ def _ranges(
 ) -> tuple[tuple[str, tuple[float, float]], ...]:
     ranges: dict[str, tuple[float, float]] = {}
     for text in given:
-        name, _, ends = text.rpartition("=")
+        name, ends = assignment_in(text, known_in(text, ctx))
         try:
             low, high = ends.split(":")
             parsed = _end(low, -math.inf), _end(high, math.inf)

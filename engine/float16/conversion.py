@@ -35,7 +35,6 @@ from .selection import Selection
 #: What a goal has against a node of the result.
 Veto = Callable[[ir.Node, Body], Objection | None]
 
-_ROWS_ARE_OPEN = "assumes that no row of an Attention's mask is fully masked"
 _RUNS = 64  # in the search for what to keep,
 _FEWEST_RUNS = 16
 _BYTES_IN_ALL = 1 << 34  # or fewer, if their nodes would read more than this
@@ -70,9 +69,7 @@ class Conversion:
             raise GoalError(f"float16 cannot be measured, as {no_values(blank, self._origin)}")
         exclusions = Exclusions(self._units, survey)
         self._reasons, self._peaks = exclusions.reasons, exclusions.constants
-        self._exact, self._masked = exclusions.exact, exclusions.masked
-        #: What the result takes for granted, once there is one.
-        self.assumption = ""
+        self._exact = exclusions.exact
         self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
 
     def run(self) -> tuple[ir.Model, list[str], Float16]:
@@ -89,7 +86,6 @@ class Conversion:
                 continue
             deviation = max(deviations)
             if deviation <= tolerance:
-                self.assumption = _ROWS_ARE_OPEN if self._masked & selection.chosen else ""
                 names = [label(unit.node) for unit in nodes.values() if not unit.is_junction]
                 return result, names, self._summary(selection, deviation)
             least = min(least, deviation)

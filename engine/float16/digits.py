@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ..goals.retyping import Unit
 from ..graph.traversal import readers
 from ..operators import Trait, record_of
-from .flow import Flow, has
+from .flow import Flow
 from .limits import SETTINGS
 
 
@@ -61,31 +61,9 @@ def _carries_numbers(node: ir.Node) -> bool:
 def _behind_layers(flow: Flow) -> set[ir.Value]:
     units = flow.units
     pending = [v for v in units.values if (t := units.stored(v)) is not None and t.size > SETTINGS]
-    pending += [value for unit in units if _is_layer(unit, flow) for value in unit.results]
-    pending += [v for v in units.values if (node := v.producer()) and _is_opaque(node, flow)]
-    found = set(pending)
-    while pending:
-        results = {value for unit in flow.takers(pending.pop()) for value in unit.results}
-        pending += results - found
-        found |= results
-    return found
-
-
-def _is_opaque(node: ir.Node, flow: Flow) -> bool:
-    return node in flow.units.obstacles and node.op_type != "Range"
-
-
-def _is_layer(unit: Unit, flow: Flow) -> bool:
-    """Whether it sums many products.
-
-    An outer product, as of positions and frequencies, does not.
-    """
-    if not has(unit, Trait.LAYER):
-        return False
-    shapes = [flow.facts(value).shape(value) for value in unit.reads]
-    if unit.node.op_type == "MatMul":
-        return (shapes[0] or ())[-1:] != (1,) and (shapes[1] or ())[-2:-1] != (1,)
-    return unit.node.op_type != "Einsum" or any(s is None or len(s) > 1 for s in shapes)
+    pending += [value for unit in units if flow.is_layer(unit) for value in unit.results]
+    pending += [v for v in units.values if (node := v.producer()) and flow.is_opaque(node)]
+    return flow.downstream(pending)
 
 
 def _minds_digits(node: ir.Node, value: ir.Value) -> bool:

@@ -14,7 +14,7 @@ from onnx_rules.dsl.signatures import signature
 
 from ..goals.retyping import Unit, Units
 from ..operators import Trait
-from . import digits
+from . import digits, value_ranges
 from .flow import Flow, has
 from .limits import HUGE, TINY, fits, peak
 from .runs import RangeSurvey
@@ -34,8 +34,6 @@ class Exclusions:
         self.reasons: dict[Unit, str] = {}
         #: Those of them whose weights must not be rounded either.
         self.exact = set(digits.sizing(self._flow))
-        #: The Attention nodes whose masks are too large for float16.
-        self.masked: set[Unit] = set()
         #: The largest magnitude in each constant.
         self.constants = {
             value: peak(tensor.numpy())
@@ -43,7 +41,7 @@ class Exclusions:
             if (tensor := units.stored(value)) is not None
         }
         self._by_constants()
-        self._by_ranges()
+        self._by_measurements()
         for unit in units:
             if not unit.is_junction:
                 self._by_operator(unit)
@@ -52,6 +50,10 @@ class Exclusions:
         counting = digits.counting(self._flow)
         self._keep(counting, "float16 has too few digits for sizes, positions and angles")
         self._keep(self.exact, "a size is computed from it, which rounding could change")
+        whole_numbers = value_ranges.large_whole_numbers(self._flow)
+        self._keep(whole_numbers, "it holds whole numbers that may be above 2,048")
+        for unit, reason in value_ranges.unbounded(self._flow):
+            self._keep([unit], reason)
 
     def _keep(self, units: Iterable[Unit | None], reason: str) -> None:
         for unit in filter(None, units):
@@ -81,17 +83,11 @@ class Exclusions:
         found: dict[Unit, None] = {}
         huge = [constant]
         for value in huge:  # grows meanwhile
-            for unit in self._overflowing(value):
+            for unit in self._flow.takers(value):
                 if unit not in found and self._passes_size_on(unit, value is constant):
                     huge += unit.results
                 found[unit] = None
         return list(found)
-
-    def _overflowing(self, huge: ir.Value) -> list[Unit]:
-        takers = list(self._flow.takers(huge))
-        masked = {unit for unit in takers if _is_mask_of_attention(unit, huge)}
-        self.masked |= masked
-        return [unit for unit in takers if unit not in masked]
 
     def _passes_size_on(self, unit: Unit, is_direct: bool) -> bool:
         if unit.is_junction:
@@ -133,13 +129,12 @@ class Exclusions:
         array = self._units.values[unit.results[0]].facts.constants.small_array(node.inputs[1])
         return 1 if array is None or array.size != 1 else float(array.item())
 
-    def _by_ranges(self) -> None:
+    def _by_measurements(self) -> None:
         for value, largest in self._peaks.items():
             if value in self._units.values and (largest > HUGE or 0 < largest < TINY):
                 size = "large" if largest > HUGE else "small"
                 reason = f"its values were measured, and are too {size} for float16"
-                takers = self._overflowing(value) if largest > HUGE else self._flow.takers(value)
-                self._keep([self._units.maker.get(value), *takers], reason)
+                self._keep([self._units.maker.get(value), *self._flow.takers(value)], reason)
 
     def _by_operator(self, unit: Unit) -> None:
         if has(unit, Trait.RANDOM):
@@ -195,9 +190,3 @@ def _is_quantized(unit: Unit) -> bool:
     """A Cast between DequantizeLinear and its layer would keep a runtime from fusing them."""
     makers = (node.op_type for value in unit.reads if (node := value.producer()))
     return unit.node.op_type in _QUANTIZING or "DequantizeLinear" in makers
-
-
-def _is_mask_of_attention(unit: Unit, value: ir.Value) -> bool:
-    """Such a mask may become -inf, as Attention gives a row that is all masked zeros, not NaN."""
-    inputs = unit.node.inputs
-    return unit.node.op_type == "Attention" and value in inputs[3:4] and value not in inputs[:3]

@@ -29,6 +29,29 @@ class Flow:
             if is_cast and node.outputs[0] in units.maker:
                 yield units.maker[node.outputs[0]]
 
+    def is_opaque(self, node: ir.Node) -> bool:
+        """Whether it cannot be converted, and nothing is known of what it computes."""
+        return node in self.units.obstacles and node.op_type != "Range"
+
+    def is_layer(self, unit: Unit) -> bool:
+        """Whether it sums many products. An outer product, as of positions and angles, does not."""
+        if not has(unit, Trait.LAYER):
+            return False
+        shapes = [self.facts(value).shape(value) for value in unit.reads]
+        if unit.node.op_type == "MatMul":
+            return (shapes[0] or ())[-1:] != (1,) and (shapes[1] or ())[-2:-1] != (1,)
+        return unit.node.op_type != "Einsum" or any(s is None or len(s) > 1 for s in shapes)
+
+    def downstream(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """These values, and all floats that are computed from them."""
+        pending = list(values)
+        found = set(pending)
+        while pending:
+            results = {value for unit in self.takers(pending.pop()) for value in unit.results}
+            pending += results - found
+            found |= results
+        return found
+
     def upstream(self, values: Iterable[ir.Value]) -> Iterator[Unit]:
         """The units that these values are computed by, as far back as floats go."""
         pending = list(dict.fromkeys(values))

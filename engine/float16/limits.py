@@ -7,8 +7,9 @@ from ..harness.arrays import Array
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
+LARGEST = float(np.finfo(np.float16).max)
 #: A quarter of the largest number, since other inputs give larger values than the samples do.
-HUGE = float(np.finfo(np.float16).max) / 4
+HUGE = LARGEST / 4
 #: Below this a number loses digits, and some devices take it for 0.
 TINY = float(np.finfo(np.float16).tiny)
 #: A constant with more elements counts as weights, and with fewer as settings.

@@ -66,7 +66,8 @@ def inlined_copy(model: ir.Model) -> ir.Model:
 
 def _narrow(node: ir.Node, point: float) -> None:
     if "Normal" in node.op_type:
-        settings = {"mean": point, "scale": _NARROWING * node.attributes.get_float("scale", 1.0)}
+        deviation = max(_NARROWING * node.attributes.get_float("scale", 1.0), 1e-30)
+        settings = {"mean": point, "scale": deviation}
     else:
         settings = {"low": point, "high": float(np.nextafter(np.float32(point), np.inf))}
     for name, value in settings.items():

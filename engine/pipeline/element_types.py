@@ -73,7 +73,6 @@ def convert_to_float16(job: Job) -> Converted | None:
         measured,
         nodes,
         conversion.samples,
-        conversion.assumption,
         has_listed_weights=model.ir_version >= 4 and any(v.dtype == FLOAT for v in listed),
         missed_before=frozenset(item.node for item in missed),
     )

@@ -48,7 +48,6 @@ class Converted:
     measured: Float16 | None  # None if the model has no float tensor
     nodes: Sequence[str] = ()
     samples: Sequence[Sample] = ()  # with the float model's outputs
-    assumption: str = ""
     has_listed_weights: bool = False
     missed_before: frozenset[str] = frozenset()  # the nodes that missed the goal in float
 

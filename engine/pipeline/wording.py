@@ -77,8 +77,6 @@ def fails_only_in_float16(target: Target, obstacle: Unreached) -> str:
 def _add_conversion(converted: Converted, report: Report) -> None:
     report.float16 = converted.measured
     report.firings += [Firing(FLOAT16, node) for node in converted.nodes]
-    if converted.assumption:
-        report.assumptions[FLOAT16] = converted.assumption
     if converted.measured is None:
         report.notices.append("the model has no float tensor to convert to float16")
     elif not converted.nodes:

@@ -69,22 +69,18 @@ class Oracle:
 
         A case with random operators must run as it is, and is then compared with fixed draws.
         """
-        fixed = with_fixed_draws(case.model)
+        if (fixed := with_fixed_draws(case.model)) is not case.model:
+            with _written(case) as path:
+                if isinstance(answer := self._run(case, path, 0, patience), Failure):
+                    return answer
+            case = TestCase(fixed, case.feed)
         with _written(case) as path:
             started, own = time.monotonic(), None
-            if expected is None and fixed is case.model:
-                with suppress(CannotRun):
-                    own = self.outputs_on_cpu(case, path)
-            seconds = self.timeouts.allowed(case.model, path, time.monotonic() - started)
-            try:
-                actual = self._run(case, path, seconds * patience)
-            except NotInstalled:
-                raise
-            except CannotRun as error:
-                self.deadline.check()
-                return _failure(error, path)
-        if fixed is not case.model:
-            return self.test(TestCase(fixed, case.feed), expected, patience)
+            with suppress(CannotRun):
+                own = self.outputs_on_cpu(case, path) if expected is None else None
+            actual = self._run(case, path, time.monotonic() - started, patience)
+        if isinstance(actual, Failure):
+            return actual
         if own is not None:
             expected = ScaleAnalysis(case.model, self.tolerance).scaled(case.feed, own)
         if expected is None:  # onnxruntime does not run it, so only a failure to run shows
@@ -126,11 +122,20 @@ class Oracle:
         cone = case.cut(case.cone(producers), {}, wanted)
         return dict(zip(wanted, self.outputs_on_cpu(cone), strict=True))
 
-    def _run(self, case: TestCase, path: Path, seconds: float) -> list[Any]:
+    def _run(
+        self, case: TestCase, path: Path, seconds_on_cpu: float, patience: float
+    ) -> list[Any] | Failure:
         order = (str(value.name) for value in case.model.graph.inputs)
         feed = {name: case.feed[name] for name in order if name in case.feed}
-        with self.timeouts.calibrating(seconds):
-            return self._runner.run(path, feed, min(seconds, self.deadline.check()))
+        seconds = patience * self.timeouts.allowed(case.model, path, seconds_on_cpu)
+        try:
+            with self.timeouts.calibrating(seconds):
+                return self._runner.run(path, feed, min(seconds, self.deadline.check()))
+        except NotInstalled:
+            raise
+        except CannotRun as error:
+            self.deadline.check()
+            return _failure(error, path)
 
 
 def _failure(error: CannotRun, path: Path) -> Failure:

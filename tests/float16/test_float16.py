@@ -171,7 +171,7 @@ def test_what_decides_a_size_stays_exact():
     assert (types["w"], types["v"]) == (FLOAT, HALF)
 
 
-def test_attention_takes_a_huge_mask_in_float16():
+def test_attention_with_a_huge_mask_stays_in_float():
     before = weighted(
         """g(float[1,3,40] x, bool[3,3] open) => (float[1,3,40] y) <float zero = {0}, float low = {-3.4e38}> {
         a = MatMul(x, w) mask = Where(open, zero, low)
@@ -180,9 +180,74 @@ def test_attention_takes_a_huge_mask_in_float16():
     )
     feed = {"x": noise(1, 3, 40), "open": np.tri(3, dtype=bool)}
     after = halved(before, feed)
-    assert halves(after) == ["MatMul", "Attention"]
+    assert halves(after) == ["MatMul"]
     assert_close(before, after, feed)
-    assert np.isfinite(run(after, feed | {"open": np.zeros((3, 3), bool)})[0]).all()
+    feed["open"][0] = False  # a row of padding
+    np.testing.assert_allclose(run(after, feed), run(before, feed), atol=0.03)
+
+
+RAW = {
+    "a count of pixels": (
+        "float[N,M] n",
+        "s = Size(n) c = Cast<to=1>(s) k = Sqrt(c)",
+        np.zeros((300, 300), "f"),
+    ),
+    "a length": ("int64[1] n", "c = Cast<to=1>(n) k = Div(c, rate)", np.int64([80_000])),
+    "a raw feature": ("float[1] n", "k = Div(n, rate)", np.float32([2e5])),
+    "a product of inputs": (
+        "float[1,2] n",
+        "t = Transpose(n) p = MatMul(n, t) k = Sqrt(p)",
+        np.float32([[300, 1]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RAW)
+def test_what_has_no_bound_before_the_first_layer_stays_in_float(name):
+    given, nodes, large = RAW[name]
+    before = weighted(f"""g(float[3,40] x, {given}) => (float[3,40] y) <float rate = {{16000}}> {{
+        a = MatMul(x, w) {nodes} b = Div(a, k) y = MatMul(b, v) }}""")
+    after = halved(before)
+    assert set(halves(after)) == {"MatMul"}
+    assert_close(before, after, X | {"n": large})
+
+
+def test_a_declared_range_lets_an_input_be_converted():
+    text = "g(float[N,40] x) => (float[N,40] y) { a = Abs(x) b = MatMul(a, w) y = Tanh(b) }"
+    assert halves(halved(weighted(text))) == ["MatMul", "Tanh"]
+    assert halves(halved(weighted(text), ranges={"x": (-1, 1)})) == ["Abs", "MatMul", "Tanh"]
+    assert "MatMul" not in halves(halved(weighted(text), ranges={"x": (0, 1e6)}))
+
+
+@pytest.mark.parametrize("rules", ["", "simplify"])
+def test_inputs_are_generated_around_the_models_own_mean(rules):
+    mean, deviation = np.linspace(30, 120, 40, dtype="f"), np.full(40, 0.02, "f")
+    text = "g(float[N,40] x) => (float[N,40] y) { c = Sub(x, mean) z = Div(c, deviation) a = MatMul(z, w) b = Relu(a) y = MatMul(b, v) }"
+    before = weighted(text, mean=mean, deviation=deviation)
+    after = onnx_rules.rewrite(before, rules or onnx_rules.parse(""), float16=True)
+    assert "MatMul" in halves(after)
+    assert_close(before, after, {"x": mean + deviation * X["x"]})
+
+
+def test_a_feature_whose_scaling_is_folded_into_the_weights():
+    w = noise(40, 40, scale=0.2)
+    w[0] /= 1e5
+    before, feed = weighted(CHAIN, w=w), {"x": X["x"].copy()}
+    feed["x"][:, 0] = 1e5
+    assert_close(before, halved(before), feed)
+
+
+def test_class_numbers_are_not_rounded():
+    before = weighted(
+        """g(float[2,40] x) => (float[2,2] y) { a = MatMul(x, wide) s = ReduceMax<axes=[1]>(a)
+        i = ArgMax<axis=1>(a) c = Cast<to=1>(i) y = Concat<axis=1>(s, c) }""",
+        opset=17,
+        wide=np.float32(np.eye(40, 5000, 4001)),
+    )
+    feed = {"x": np.float32(np.eye(2, 40))}
+    after = halved(before, feed={"x": -np.ones((2, 40), "f")})  # whose best class is 0
+    assert "MatMul" in halves(after)
+    assert ReferenceEvaluator(after).run(None, feed)[0][:, 1].tolist() == [4001, 4002]
 
 
 def test_a_branch_that_the_given_inputs_miss_is_measured_too():
@@ -266,6 +331,7 @@ def test_with_a_tolerance_the_written_model_is_verified_against_the_original():
     before = weighted("g(float[2] x) => (float[2] y) { y = Softsign(x) }")
     rule = onnx_rules.parse("Softsign(x) => x / (1 + Abs(x)) * 1.0008")
     options = {"verify": True, "tolerance": 1e-3, "inputs": {"x": np.float32([1, 1])}}
+    options["ranges"] = {"x": (-9, 9)}
     onnx_rules.rewrite(before, rule, **options)
     after = onnx_rules.rewrite(before, rule, float16=True, **options)
     assert_close(before, after, options["inputs"], 1e-3)

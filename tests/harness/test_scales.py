@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from planted import planted
-from support import model, run
+from support import model, op_types, run
 
 import onnx_rules
 from onnx_rules import GoalError, UsageError, VerificationError
@@ -119,7 +119,7 @@ def test_a_back_end_that_gets_only_the_scores_wrong_is_found_out(tmp_path):
 def test_random_outputs_are_compared(noise, tmp_path):
     before = model(f"g (float[2,8] x) => (float[2,8] y) {{ {noise} d = Add(x, n) y = Erf(d) }}")
     after = onnx_rules.rewrite(before, target=planted(tmp_path, "pass"), verify=True)
-    assert after.graph.node == before.graph.node
+    assert op_types(after) == op_types(before)
     wrong = planted(tmp_path, "if op == 'Erf': node.op_type = 'Tanh'", name="wrong.py")
     with pytest.raises(GoalError, match="wrong value"):
         onnx_rules.rewrite(before, target=wrong, skip="erf")

@@ -67,8 +67,13 @@ def test_a_model_that_never_loads_is_not_verified_for_being_left_alone():
         verify(model("y = my.Unknown(x)"))
 
 
+OUT_OF_RANGE = (
+    """k = Constant<value_floats = [9.0]>()  a = Max(x, k)  i = Cast<to = 7>(a)  r = Gather(k, i)"""
+)
+
+
 def test_a_change_that_nothing_compared_fails():
-    failing = model("i = Constant<value_ints = [99, 99]>()  y = Gather(x, i)", 13)
+    failing = model(f"{OUT_OF_RANGE}  y = Neg(r)", 13)
     assert verify(failing).verdict == "inconclusive"
     with pytest.raises(VerificationError, match="cannot verify: the original does not run"):
         verify(failing, opset=14)
@@ -122,7 +127,7 @@ def test_a_tolerance_excuses_neither_nan_nor_noise_nor_a_missing_run():
         verify(support.model(UNSTABLE), "Sigmoid(x) => 1 / (1 + Exp(-x))", tolerance=0.01)
     with pytest.raises(VerificationError, match="a tolerance judges the outputs"):
         verify(
-            model("i = Constant<value_ints = [99, 99]>()  r = Gather(x, i)  y = Softsign(r)"),
+            model(f"{OUT_OF_RANGE}  y = Softsign(r)"),
             tolerance=0.1,
         )
 

@@ -1,5 +1,6 @@
 """Inputs for a whole model: the user's, or guesses from the inputs' names, types and uses."""
 
+import math
 import re
 import zipfile
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -11,10 +12,13 @@ import onnx_ir as ir
 
 from ...errors import UsageError
 from ...graph import value_info
+from ...graph.facts import Facts
 from ...graph.ranges import declared_ranges
 from ...operators import Trait, record_of
-from ..arrays import Array, Values, floating
+from ...operators.numbers import limits
+from ..arrays import Array, Values, floating, wide
 from ..random_values import ORDINARY, Interval, spread
+from .normalization import Normalization, normalization_of
 
 #: The user's inputs: an .npz file, or arrays by name.
 Given = str | Mapping[str, Any]
@@ -32,6 +36,13 @@ class Input:
     dims: tuple[int | str, ...]  # a nameless dynamic dimension is ""
     is_sequence: bool
     rows: int | None  # of the smallest table that it indexes
+    declared: tuple[float, float] | None = None  # its range
+    normalization: Normalization | None = None
+
+    def within_range(self, array: Array) -> Array:
+        if self.declared is None or self.dtype == ir.DataType.BOOL:
+            return array
+        return np.asarray(np.clip(array, *_ends(self))).astype(array.dtype)
 
 
 def read_arrays(given: Given) -> Values:
@@ -132,6 +143,29 @@ def shared_inputs(original: ir.Graph, result: ir.Graph) -> list[Input] | None:
     return [replace(x, dims=tuple(pinned.get(dim, dim) for dim in x.dims)) for x in inputs]
 
 
+def with_ranges(inputs: Sequence[Input], model: ir.Model, facts: Facts) -> list[Input]:
+    """The inputs with what the user has declared of their values, and what the model shows."""
+    declared, values = declared_ranges(model), {value.name: value for value in model.graph.inputs}
+
+    def normalization(x: Input) -> Normalization | None:
+        is_float = x.dtype.is_floating_point() and not x.is_sequence
+        try:
+            return normalization_of(values[x.name], facts) if is_float else None
+        except (ValueError, IndexError):  # its constants or its perm do not fit together
+            return None
+
+    return [
+        replace(x, declared=declared.get(x.name), normalization=normalization(x)) for x in inputs
+    ]
+
+
+def _ends(x: Input) -> tuple[Any, Any]:
+    """The declared range, with the type's limits for open ends."""
+    assert x.declared
+    lowest, highest = limits(x.dtype)
+    return max(x.declared[0], lowest), min(x.declared[1], highest)
+
+
 def _dims(value: ir.Value) -> tuple[int | str, ...] | None:
     """Of a tensor, or of each one in a sequence."""
     shape = value_info.of_input(ir.Value(shape=value.shape)).shape
@@ -168,8 +202,38 @@ def generate(
                 members = [np.where(abs(v) < 1, np.sign(v), v).astype(v.dtype) for v in members]
             if integers != INTEGERS[-1] and (meant := _by_name(x, shape, length)) is not None:
                 members = [np.broadcast_to(meant, shape).astype(x.dtype.numpy(), order="C")] * 2
+            if x.normalization and floats == ORDINARY:
+                members = list(map(x.normalization.undone, members))
+            elif x.declared and integers == INTEGERS[0] and floats == ORDINARY:
+                members = [_across_range(x, member, random, seed) for member in members]
+            members = list(map(x.within_range, members))
             feed[x.name] = members if x.is_sequence else members[0]
         yield feed
+
+
+def _across_range(x: Input, usual: Array, random: np.random.Generator, seed: int) -> Array:
+    """Values from all over the declared range, both ends included."""
+    assert x.declared
+    low, high = x.declared
+    if x.dtype == ir.DataType.BOOL:
+        return np.asarray((usual | bool(low)) & bool(high))
+    if math.inf in (-low, high):  # the usual values, moved into the range if they lie outside
+        if low <= usual.min(initial=0) and usual.max(initial=0) <= high:
+            return usual
+        moved = low + np.abs(wide(usual)) if high == math.inf else high - np.abs(wide(usual))
+        return np.asarray(np.clip(moved, *_ends(x))).astype(usual.dtype)
+    if not x.dtype.is_integer():
+        values = np.asarray(random.uniform(low / 2, high / 2, usual.shape) * 2).astype(usual.dtype)
+    elif _by_name(x, usual.shape, 1) is not None and seed % 2 == 0:
+        return usual  # every other feed is what the input's name suggests
+    else:
+        high = min(high, x.rows - 1) if x.rows and low < x.rows else high
+        wide_type = np.uint64 if high >= 2**63 else np.int64
+        values = np.asarray(random.integers(int(low), int(high), usual.shape, wide_type, True))
+        values = values.astype(usual.dtype)
+    if values.size:
+        values.flat[0], values.flat[-1] = (low, high) if seed % 2 else (high, low)
+    return values
 
 
 def _by_name(x: Input, shape: tuple[int, ...], length: int) -> Array | None:

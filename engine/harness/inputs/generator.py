@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ _RUN_BYTES = 8 * MOST_BYTES  # that a run may take, beyond what the least sizes 
 _MOST_CRASHES = 3  # crashes, and runs out of memory
 _DIRECTED_NODES = 20_000  # in all directed feeds together, as each costs a run node by node
 _DIRECTED_FEEDS = (3, 96)  # at least and at most
+_MOST_ELEMENTS = 1 << 29  # of all inputs together
 _FEW_SIZES = 4
 _DIRECTED_SIZES = 8  # to try for one steer
 
@@ -49,8 +51,8 @@ class SampleGenerator:
     """Without an `original` to run, every feed counts as accepted."""
 
     def __init__(self, model: ir.Model, inputs: Sequence[Input], original: Executor | None) -> None:
-        self._inputs, self._original = inputs, original
         self._sizes = SizeSolver(model, inputs)
+        self._inputs, self._original = feeds.with_ranges(inputs, model, self._sizes.facts), original
         self._steering = Steering(model, inputs, self._sizes)
         self._memory = _RUN_BYTES + 32 * self._sizes.least_bytes
         least, most = _DIRECTED_FEEDS
@@ -138,13 +140,17 @@ class SampleGenerator:
 
     def _sample(self, shapes: Shapes, steer: Steer, floats: Interval, seed: int) -> Sample:
         """A feed of these shapes that runs, with finite outputs if possible."""
+        if sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
+            raise _GiveUp(
+                f"its inputs are too large to generate, at over {_MOST_ELEMENTS:,} elements"
+            )
         found: list[Sample] = []
         error = CannotRun("it gives nothing but NaN")
         has_floats = any(x.dtype.is_floating_point() for x in self._inputs)
         for interval in (floats, _POSITIVE) if floats == ORDINARY and has_floats else (floats,):
             for feed in feeds.generate(self._inputs, shapes, interval, seed):
                 try:
-                    sample = self._run(_steered(feed, steer))
+                    sample = self._run(self._steered(feed, steer))
                 except (_GiveUp, TooSlow):
                     raise
                 except CannotRun as refusal:
@@ -169,12 +175,11 @@ class SampleGenerator:
         # A lowering may well take more memory than the operator that it replaces.
         return Sample(feed, expected, 4 * self._memory)
 
-
-def _steered(feed: Values, steer: Steer) -> Values:
-    for name, value in steer.fills.items():
-        feed[name][...] = value
-    for name, values in steer.mixed.items():
-        array = feed[name]
-        for place, value in zip(range(array.size - 1, -1, -2), values, strict=False):
-            array.flat[place] = value
-    return feed
+    def _steered(self, feed: Values, steer: Steer) -> Values:
+        for name, value in steer.fills.items():
+            feed[name][...] = value
+        for name, values in steer.mixed.items():
+            array = feed[name]
+            for place, value in zip(range(array.size - 1, -1, -2), values, strict=False):
+                array.flat[place] = value
+        return feed | {x.name: x.within_range(feed[x.name]) for x in self._inputs if x.declared}
