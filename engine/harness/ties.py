@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..operators import Trait
 from .arrays import Array, floating, wide
 from .interpreter import Kernel
 from .snapshot import Step
@@ -19,6 +20,9 @@ RANKING = frozenset(("ArgMax", "ArgMin", "TopK"))
 STEPPING = frozenset(
     "Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual QuantizeLinear".split()
 )
+_ROUNDS = frozenset(("Floor", "Ceil", "Round"))
+# However large the tolerance, a number that is further from the next step is not at a tie.
+_NEAR = 0.25
 
 
 def of_ranking(step: Step, data: Array, error: Array, positions: Array) -> Array:
@@ -50,6 +54,8 @@ def of_steps(
         if not floating(operand):
             slack = np.maximum(slack, np.where(error > 0, np.inf, 0.0))
             continue
+        if step.operator in _ROUNDS or (step.has(Trait.CASTS) and result.dtype != bool):
+            error = np.minimum(error, _NEAR)
         for sign in (1, -1) if np.any(error) else ():
             moved = list(arguments)
             moved[place] = np.asarray(wide(operand) + sign * error).astype(operand.dtype)
