@@ -15,6 +15,7 @@ from . import syntax as s
 from .arguments import assign, assign_definition, check_kind
 from .builtins import LITERALS
 from .diagnostics import mistake
+from .dotted_names import suggestion
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, Signature, signature
 from .term_checker import TermChecker
@@ -68,10 +69,10 @@ class PatternChecker:
         siblings = run and self._siblings(run)
         # Values come last, because they may read names that are bound further on.
         for pattern, value, frame, slot in self._values:
-            term = self._terms(frame).check(value)
-            pattern.value = term
+            checker = self._terms(frame)
+            pattern.value = checker.check(value)
             with self._findings.collecting():
-                check_kind(term, slot.parameter)
+                checker.check_argument(pattern.value, slot.parameter)
         if not (run and siblings):
             return roots
         siblings.conditions = tuple(map(self._terms(self._top).condition, run.loops[0].conditions))
@@ -139,6 +140,11 @@ class PatternChecker:
             ):
                 inner = self._enter(expr, callee, frame)
                 return self._pattern(callee.syntax.body, inner, slot)
+        if slot.kind is Kind.TENSOR and isinstance(expr, s.Name) and suggestion(expr.span.text):
+            message = f"{expr.span.text} cannot be matched against a graph"
+            raise mistake(
+                span, message, f"bind a name, and in `when` write {suggestion(span.text)}"
+            )
         if slot.kind is Kind.TENSOR and self._is_graph(expr, frame):
             return self._node(expr, frame)
         value = p.Equals(span, Literal(span, Kind.ANY, None), s.is_approximate(expr))

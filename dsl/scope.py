@@ -11,6 +11,7 @@ from pathlib import Path
 from . import limits, signatures, syntax
 from .builtins import FUNCTIONS, LITERALS
 from .diagnostics import Diagnostic, RuleError, mistake, nearest
+from .dotted_names import DottedNames
 from .rules import Declaration
 from .schemas import NEWEST_OPSET
 from .signatures import LANGUAGE_OPSET, PythonFunction, Signature
@@ -118,6 +119,7 @@ class Findings:
 
     errors: dict[Diagnostic, None] = field(default_factory=dict)
     failures: int = 0
+    dotted: DottedNames = field(default_factory=DottedNames)
     _terms: int = 0
     _depth: int = 0
     _rule_start: int = 0

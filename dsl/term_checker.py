@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from onnx_ir import AttributeType
+
+from . import dotted_names
 from . import syntax as s
 from . import terms as t
 from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, FUNCTIONS, LITERALS
 from .diagnostics import RuleError, mistake, nearest
 from .scope import Definition, Findings, Scope, check_variable
-from .signatures import PythonFunction, Signature
+from .signatures import Attribute, Port, PythonFunction, Signature
 from .terms import Kind, Term
 
 Locals = Mapping[str, Term]
 _NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES, Kind.GRAPH)
+_TEXTS = (AttributeType.STRING, AttributeType.STRINGS)
 
 
 class TermChecker:
@@ -45,10 +49,23 @@ class TermChecker:
 
     def condition(self, expr: s.Expr, local: Locals | None = None) -> Term:
         term = self.check(expr, local)
+        failures = self._findings.failures
+        with self._findings.collecting():
+            self._findings.dotted.refuse(term, in_condition=True)
+        if self._findings.failures > failures:
+            return term
         if isinstance(term, t.Build) or term.kind in (Kind.TYPE, Kind.ATTRIBUTES):
             message = f"a condition is true or false, not {term.kind.value}"
             self._findings.add(mistake(expr.span, message, "compare it with something"))
         return term
+
+    def check_argument(self, term: Term, parameter: Port | Attribute | None) -> None:
+        """Reject a value that this parameter can never take. None is an undeclared attribute."""
+        if parameter is None or (isinstance(parameter, Attribute) and parameter.type in _TEXTS):
+            self._findings.dotted.accept(term)
+        else:
+            self._findings.dotted.refuse(term)
+        check_kind(term, parameter)
 
     def where(self, where: s.Where) -> None:
         """Check a `where` clause, unless a use of one of its names has done so."""
@@ -91,9 +108,9 @@ class TermChecker:
             case s.Unary(operator="+" | "~"):
                 return self.check(expr.operand, local)
             case s.Unary():
-                return _arithmetic(expr, "negate", self.check(expr.operand, local))
+                return _arithmetic(expr, "negate", self._operand(expr.operand, local))
             case s.Binary():
-                operands = self.check(expr.left, local), self.check(expr.right, local)
+                operands = self._operand(expr.left, local), self._operand(expr.right, local)
                 return _arithmetic(expr, expr.operator, *operands)
             case s.Comparison():
                 return self._comparison(expr, local)
@@ -121,6 +138,19 @@ class TermChecker:
             case s.Comprehension():
                 return self._comprehension(expr, local)
 
+    def _operand(self, expr: s.Expr, local: Locals) -> Term:
+        """A term that is computed with, and so cannot be a name."""
+        term = self.check(expr, local)
+        self._findings.dotted.refuse(term)
+        return term
+
+    def _note_dotted(self, term: Term, name: s.Name, callee: Signature, local: Locals) -> Term:
+        if callee.takes_any_attribute and not name.span.text.startswith(("'", '"')):
+            first = name.domain.partition(".")[0]
+            is_value = any(first in names for names in (local, self._names, self._scope.wheres))
+            self._findings.dotted.note(term, name, starts_with_value=is_value)
+        return term
+
     def _name(self, expr: s.Name, local: Locals) -> Term:
         name = expr.name
         if expr.is_plain:
@@ -131,7 +161,9 @@ class TermChecker:
                 return replace(found, span=expr.span) if isinstance(found, t.Variable) else found
             if name in self._scope.members:
                 outside = TermChecker(Scope(self._scope.file), self._findings, {})
-                return outside.check(self._scope.members[name])
+                member = outside.check(self._scope.members[name])
+                self._findings.dotted.accept(member)
+                return member
             if name in LITERALS:
                 return t.Literal(expr.span, *LITERALS[name])
             if name in CONSTANTS:
@@ -145,7 +177,8 @@ class TermChecker:
         if (capitalized or not expr.is_plain) and isinstance(
             callee := self._scope.callee(expr), Signature
         ):
-            return t.Literal(expr.span, Kind.STRING, str(callee))
+            text = t.Literal(expr.span, Kind.STRING, str(callee))
+            return self._note_dotted(text, expr, callee, local)
         known = [n for n in (*local, *self._names, *self._scope.wheres) if "#" not in n]
         mend = nearest(name, known) or "bind it in the pattern, or name it with `where`"
         raise mistake(expr.span, f"{name} is not bound", mend)
@@ -153,12 +186,20 @@ class TermChecker:
     def _call(self, call: s.Invocation, local: Locals) -> Term:
         callee = self._scope.callee(call.callee)
         if isinstance(callee, Signature):
-            return self._build(call, callee, local)
+            built = self._build(call, callee, local)
+            # `x.dim()` and `x.size(0)` are methods. An operator would have a tensor for an input.
+            if call.callee.domain and all(
+                isinstance(a, s.Number | s.Unary) for a in call.arguments
+            ):
+                self._note_dotted(built, call.callee, callee, local)
+            return built
         if isinstance(callee, Definition):
             given = assign_definition(call, callee.syntax)
             arguments = tuple((name, self.check(value, local)) for name, value in given.items())
             body = self._body(call, callee)
-            return t.DefinitionCall(call.span, body.kind, arguments, body)
+            written_out = t.DefinitionCall(call.span, body.kind, arguments, body)
+            self._findings.dotted.refuse_if_computed_with(written_out)
+            return written_out
         positional = [a for a in call.arguments if not isinstance(a, s.Keyword)]
         keywords = [a for a in call.arguments if isinstance(a, s.Keyword)]
         if isinstance(callee, PythonFunction):
@@ -179,6 +220,9 @@ class TermChecker:
                 raise mistake(runs[0].span, f"{callee} takes no run", "write its arguments out")
             positional = [s.List(call.span, tuple(positional))]
         operands = tuple(self.check(argument, local) for argument in positional)
+        if callee == "upstream":
+            self._findings.dotted.accept(operands[1])
+        self._findings.dotted.refuse(*operands)
         return t.Apply(call.span, builtin.kind, callee, operands)
 
     def _fold(self, call: s.Invocation, callee: str, local: Locals) -> Term:
@@ -227,11 +271,11 @@ class TermChecker:
         arguments = {name: self.check(value, local) for name, value in given.named.items()}
         for name, term in arguments.items():
             with self._findings.collecting():
-                check_kind(term, signature.parameters.get(name))
+                self.check_argument(term, signature.parameters.get(name))
         if signature.variadic:
             run = self._list(call, tuple(given.variadic), local)
             for item in run.items:
-                check_kind(item, signature.variadic)
+                self.check_argument(item, signature.variadic)
             arguments[signature.variadic.name] = run
         spread = tuple(self.check(keyword.value, local) for keyword in given.spread)
         for term in spread:
@@ -257,6 +301,10 @@ class TermChecker:
 
     def _iterable(self, expr: s.Expr, local: Locals) -> Term:
         term = self.check(expr, local)
+        if term.kind is Kind.STRING:
+            self._findings.dotted.refuse(term)
+            if isinstance(expr, s.Name) and expr.domain:
+                raise RuleError([dotted_names.diagnostic(expr)])
         if term.kind not in (Kind.LIST, Kind.TENSOR, Kind.ANY, Kind.STRING):
             raise mistake(expr.span, f"expected a list, not {term.kind.value}", "put it in [ ]")
         return term
@@ -267,6 +315,9 @@ class TermChecker:
         steps = []
         for index, operator in enumerate(expr.operators):
             left, right = operands[index : index + 2]
+            self._findings.dotted.accept_if_compared_with_name(left, right)
+            self._findings.dotted.accept_if_compared_with_name(right, left)
+            self._findings.dotted.refuse(left, right)
             kinds = {left.kind, right.kind}
             if "in" not in operator and Kind.STRING in kinds and kinds & {Kind.TYPE, Kind.NUMBER}:
                 message = f"{left.kind.value} cannot be compared with {right.kind.value}"

@@ -16,6 +16,34 @@ class Single(float):
         return str(np.float32(self))
 
 
+class TypedInt(int):
+    """A NumPy integer from a Python function: a plain number that remembers its element type."""
+
+    dtype: ir.DataType
+
+
+class TypedFloat(float):
+    """The same for a NumPy floating-point number."""
+
+    dtype: ir.DataType
+
+
+TypedNumber = TypedInt | TypedFloat
+
+
+def with_type(number: Any, dtype: ir.DataType) -> Any:
+    """The number, marked as an element of `dtype` if that is a type of its kind."""
+    typed: TypedNumber
+    if dtype.is_floating_point() and isinstance(number, int | float):
+        typed = TypedFloat(number)
+    elif dtype.is_integer() and isinstance(number, int):
+        typed = TypedInt(number)
+    else:
+        return number
+    typed.dtype = dtype
+    return typed
+
+
 def type_name(dtype: ir.DataType) -> str:
     return dtype.name.lower()
 

@@ -95,6 +95,11 @@ def test_errors_come_and_go_as_one_types(editor):
     assert editor.type("Abs(x) => Relu(x)") == []
 
 
+def test_attribute_access_in_a_guard_is_an_error(editor):
+    [found] = editor.type("Abs(x) => x when x.shape[0] != 4")
+    assert str(found.range) == "0:17-0:24" and "write shape(x)" in found.message
+
+
 def test_a_shadowed_rule_is_a_warning(editor):
     [found] = editor.type("Abs(x) => x\nAbs(x) => Relu(x)")
     assert (found.severity, found.range.start.line) == (types.DiagnosticSeverity.Warning, 1)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.dotted_names import suggestion
+
 from ... import phrases
 from ...errors import GoalError
 from ...graph.names import Names
@@ -41,6 +43,8 @@ def _lacking(name: str, graph: ir.Graph, known: list[str]) -> str:
     for node in (node for node in graph if node.name == name):
         made = listed(value.name for value in node.outputs if value.name)
         return f"{name!r} is a node, not a tensor; it computes {made}"
+    if name.rpartition(".")[0] in known and (spelled := suggestion(name)):
+        return f"the model has no tensor {name!r}; in an expression, write {spelled}"
     hint = _nearest(name, known) or f"its inputs and outputs are {listed(interface(graph))}"
     return f"the model has no tensor {name!r}; {hint}"
 

@@ -1,26 +1,48 @@
 """Brings the arguments of a new node into a form that runtimes accept."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from onnx_ir import AttributeType, DataType
 
+from ...graph.facts import Facts
 from ...operators.call import Call
 from ...operators.decline import Cause, Decline
-from ...operators.kinds import graph_in
-from ...operators.numbers import as_array
+from ...operators.kinds import graph_in, is_tensor
+from ...operators.numbers import TypedNumber, as_array
 from .. import limits
-from .values import describe
+from .values import Untyped, describe
 
 
-def natural_type(numbers: Any) -> DataType:
-    kinds, stack = set(), [numbers]
+def _leaves(numbers: Any) -> Iterator[Any]:
+    stack = [numbers]
     while stack:
         item = stack.pop()
         if type(item) is list:
             stack += item
         else:
-            kinds.add(type(item))
+            yield item
+
+
+def own_type(numbers: Any, facts: Facts) -> DataType | None:
+    """The type that the NumPy scalars or constants in a nested list have, if it holds all of it."""
+    items = list(_leaves(numbers))
+    types = {facts.dtype(item) for item in items if is_tensor(item)}
+    types |= {item.dtype for item in items if isinstance(item, TypedNumber | Untyped)}
+    types.discard(None)
+    if len(types) != 1 or (dtype := types.pop()) is None:
+        return None
+    try:
+        as_array([item for item in items if isinstance(item, int | float)], dtype)
+    except Decline:
+        return None
+    return dtype
+
+
+def natural_type(numbers: Any) -> DataType:
+    """The type of plain numbers that nothing else gives one."""
+    kinds = set(map(type, _leaves(numbers)))
     if kinds == {bool}:
         return DataType.BOOL
     if str in kinds:

@@ -20,7 +20,7 @@ from ...operators.call import Call, read_inputs
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_attribute, is_graph, is_tensor
 from .. import limits
-from .arguments import attribute_item, natural_type, settle_outputs, settle_padding
+from .arguments import attribute_item, natural_type, own_type, settle_outputs, settle_padding
 from .folding import Allowance, fold
 from .values import Untyped, definite, describe, now, unknown, unknown_about
 
@@ -56,9 +56,13 @@ class Builder:
     def first(self, operator: Signature, arguments: Mapping[str, Any]) -> Any:
         """As `call`, but a node of bare numbers waits for the type that its reader gives it."""
         typed = [x for p in operator.typed_like_result for x in _values(arguments.get(p.name), p)]
-        if typed and not any(map(is_tensor, typed)):
-            return Untyped(cache(lambda dtype: self.call(operator, arguments, dtype=dtype)[0]))
-        return self.call(operator, arguments)[0]
+        if not typed or any(map(is_tensor, typed)):
+            return self.call(operator, arguments)[0]
+        own = own_type(typed, self.body.facts)
+        # The type of a zero point sets the range of the result, so no reader may change it.
+        if own and operator.typed_like_result[0].name == "y_zero_point":
+            return self.call(operator, arguments)[0]
+        return Untyped(cache(lambda dtype: self.call(operator, arguments, dtype=dtype)[0]), own)
 
     def call(
         self,
@@ -97,7 +101,8 @@ class Builder:
         numbers = value if _is_plain(value) else definite(value, self.body.facts)
         if numbers is None:
             raise Decline(Cause.VALUE, "an absent value stands where a tensor is needed")
-        return self.body.literal(numbers, dtype or natural_type(numbers))
+        dtype = dtype or own_type(value, self.body.facts) or natural_type(numbers)
+        return self.body.literal(numbers, dtype)
 
     def add(self, node: ir.Node) -> None:
         """Take a node as it is."""
@@ -184,12 +189,17 @@ class Builder:
         )
         if dtype is None and port.type_name == operator.outputs[0].type_name:
             dtype = result_type
+        if dtype is None and operator.name == "Pow":
+            dtype = self._sibling_type(operator.inputs, given)
+        run = [item for other in alike for item in _values(given.get(other.name), other)]
+        if dtype is None:
+            own = own_type(run, self.body.facts)
+            dtype = own if allowed is None or own in allowed else None
         if dtype is None and allowed is not None and DataType.FLOAT not in allowed:
             dtype = DataType.INT64 if DataType.INT64 in allowed else min(allowed)
-        if dtype is None and operator.name in ("Pow", "CastLike"):
+        if dtype is None and operator.name == "CastLike":
             dtype = self._sibling_type(operator.inputs, given)
         if dtype is None and type(value) is not Untyped:
-            run = [item for other in alike for item in _values(given.get(other.name), other)]
             dtype = natural_type(
                 [definite(v, self.body.facts) for v in run if type(v) is not Untyped]
             )

@@ -60,7 +60,8 @@ def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
     if any(type(operand) is list for operand in operands):
         raise Decline(Cause.VALUE, "there is no arithmetic on lists; use a comprehension")
     values = [number(operand, e.facts) for operand in operands]
-    if Symbolic in map(type, values) and (symbol in ("/", "**") or float in map(type, values)):
+    has_fraction = symbol in ("/", "**") or any(isinstance(value, float) for value in values)
+    if Symbolic in map(type, values) and has_fraction:
         definite(values, e.facts)
     if all(isinstance(value, int) for value in values) and symbol in ("*", "**"):
         a, b = values
@@ -73,7 +74,8 @@ def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
         raise ValueError("the power is not a real number")
     if isinstance(result, float) and math.isinf(result) and all(map(math.isfinite, values)):
         raise OverflowError("the result overflows")
-    return result
+    types = {value.dtype for value in values if isinstance(value, numbers.TypedNumber)}
+    return numbers.with_type(result, *types) if len(types) == 1 else result
 
 
 def _comparison(symbol: str, e: Evaluator, a: Any, b: Any) -> bool:
@@ -116,6 +118,8 @@ def _shape(e: Evaluator, value: Any) -> list[Any]:
 def _dtype(e: Evaluator, value: Any) -> ir.DataType:
     """The element type of a tensor; a type, or its number in an attribute, stands for itself."""
     value = now(value)
+    if isinstance(value, numbers.TypedNumber):
+        return value.dtype
     if isinstance(value, int):
         return ir.DataType(value)
     if not is_tensor(value):

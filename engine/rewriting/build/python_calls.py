@@ -14,6 +14,7 @@ from ...errors import RewriteError
 from ...operators.call import read_inputs
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
+from ...operators.numbers import TypedNumber, as_array, with_type
 from ..limits import OverLimit
 from ..python_functions import BUILDS_NODES, resolve
 from .builder import Builder
@@ -103,6 +104,8 @@ def _outward(value: Any, builder: Builder) -> Any:
     if is_tensor(value):
         array = facts.constant(value)
         return np.array(definite(value, facts)) if array is None else array
+    if isinstance(value, TypedNumber):
+        return as_array(value, value.dtype)[()]
     if isinstance(value, Rest):
         return {**value.defaults, **value.given}
     return [_outward(v, builder) for v in value] if type(value) is list else definite(value, facts)
@@ -113,4 +116,8 @@ def _inward(value: Any, builder: Builder) -> Any:
         return builder.body.constant(value.copy())
     if isinstance(value, list | tuple | range):
         return [_inward(item, builder) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.character):
+        return value.item()
+    return with_type(value.item(), ir.DataType.from_numpy(value.dtype))

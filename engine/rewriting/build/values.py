@@ -49,6 +49,7 @@ class Untyped:
     """A node made of bare numbers, such as `Sqrt(2)`, whose type is up to what reads it."""
 
     build: Callable[[ir.DataType | None], ir.Value]
+    dtype: ir.DataType | None = None  # that of its NumPy scalars, for a reader that asks for none
 
 
 def unknown(reason: str) -> Decline:
