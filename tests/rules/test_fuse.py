@@ -302,14 +302,6 @@ NEAR_MISSES = {
         "[B,2,S,3] y",
     ),
     "weights that are an output": ("Attention", BERT, " y)", " y, float[B,2,S,S] weights)"),
-    "a row known to be masked": (
-        "Attention",
-        BERT,
-        ", float[B,1,1,S] mask",
-        "",
-        "{2}",
-        "{2}, float[1] mask = {-3.4028235e38}",
-    ),
     "a mild fill": ("Attention", example("attention_with_where"), "-3.4028235e38", "-3"),
     "halves that differ": ("RotaryEmbedding", STORED, "{1, 0.9, 1,", "{1, 0.9, 0.3,"),
     "the other half negated": (
@@ -368,6 +360,11 @@ def test_made_up_sizes_lose_their_names_only_around_attention():
 
     assert inner_names(["fuse/passes"]) == ["unk__0", "unk__1"]
     assert inner_names(["fuse"]) == ["unk__0", ""]
+
+
+def test_a_row_that_is_known_to_be_masked_keeps_its_mean():
+    text = edited(BERT, ", float[B,1,1,S] mask", "", "{2}", "{2}, float[1] mask = {-3.4028235e38}")
+    assert fused(support.model(text))["Attention"] == 1
 
 
 def test_a_masked_key_has_no_weight():
