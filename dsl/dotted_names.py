@@ -1,8 +1,8 @@
 """Tells an operator's name, such as `my.lib.Gelu`, from Python's `x.shape`.
 
-Without a call, a dotted name is a string. The language has no attribute access, so `x.shape[0] != 4`
-would compare a letter with a number and always hold. A name that reads like such an access is
-noted where it is written, and becomes an error if it reaches a condition or a computation.
+Without a call, a dotted name is a string. The language has no attribute access, so the guard
+`x.shape[0] != 4` would compare a letter with a number and always hold. A name that reads like such
+an access is noted where it is written, and is an error if it reaches a condition or a computation.
 """
 
 from __future__ import annotations

@@ -84,11 +84,11 @@ def image_shape(form: NodeForm) -> Shape:
     return (min(batch, 2), min(channels, 6), *(min(size, 4) + more for size in spatial))
 
 
-def window(form: NodeForm, kernel: Shape) -> None:
+def window(form: NodeForm, kernel: Shape, strides: tuple[int, ...] = (1, 1, 2)) -> None:
     def each(name: str, options: tuple[int, ...], times: int = 1) -> list[int]:
         return [form.pick(f"{name} {i}", options) for i in range(len(kernel) * times)]
 
-    form.setting("strides", each("stride", (1, 1, 2)))
+    form.setting("strides", each("stride", strides))
     mode = form.option("auto_pad", *["NOTSET"] * 4, "VALID", "SAME_UPPER", "SAME_LOWER")
     if mode in (None, "NOTSET"):
         pads = zip(each("pad", (0, 1, 1, 0, 2), 2), kernel * 2, strict=True)

@@ -28,6 +28,7 @@ _GEMM_ACTIVATIONS = """Relu Tanh Sigmoid Softplus Softsign LeakyRelu Elu Thresho
 Selu ScaledTanh ParametricSoftplus""".split()
 _TURNS = (-1, 1)  # of cosines and sines
 _TABLE_ROWS = 12
+_FLAG = (0, 1, 1, 2)  # these kernels take 2 for false
 
 
 def _plain(form: NodeForm, names: str) -> None:
@@ -69,6 +70,17 @@ def _fused_gemm(form: NodeForm) -> None:
     form.option("activation", *_GEMM_ACTIVATIONS)
 
 
+@recipe(in_runtime("FusedMatMul TransposeMatMul"))
+def _fused_matmul(form: NodeForm) -> None:
+    """All axes have one size, so that the operands fit however they are transposed."""
+    size, rank = form.pick("size", (2, 3)), form.pick("rank", (2, 3, 4, 1))
+    form.data((size,) * rank, dtype=real_type(form))
+    form.tensor("b", (size,) * form.pick("other rank", (rank, 1, 2)))
+    for name in ("transA", "transB", "transBatchA", "transBatchB"):
+        form.option(name, 0, 1)
+    form.option("alpha", 1.0, 0.5, -2.0)
+
+
 @recipe(in_runtime("EmbedLayerNormalization QEmbedLayerNormalization"))
 def _embedding(form: NodeForm) -> None:
     tokens, width = (form.size("batch"), form.size("length")), form.size("width") + 1
@@ -94,13 +106,15 @@ def _sizes(form: NodeForm) -> tuple[int, int, int, int]:
 
 def _masks(form: NodeForm, batch: int, heads: int, length: int, keys: int, real: DataType) -> None:
     kinds = [(batch, keys), (batch,), (batch, length, keys)]
-    shape = form.pick("mask", kinds if "Multi" in form.operator else [*kinds, (2 * batch,)])
+    shape = form.pick(
+        "mask", kinds if "Multi" in form.operator else [*kinds, (2 * batch,), (batch, 1)]
+    )
     form.tensor("mask", shape, dtype=DataType.INT32, bounds=(0, keys if len(shape) == 1 else 1))
     outer = form.pick("bias", ((batch, heads), (1, heads), (batch, 1), (1, 1)))
     form.tensor("attention_bias", (*outer, length, keys), dtype=real)
     form.option("scale", 0.5, 0.0, 1.0)
-    form.option("mask_filter_value", -10000.0, -100.0, float(np.finfo(np.float32).min))
-    form.option("unidirectional", 0, 1)
+    form.option("mask_filter_value", -10000.0, -100.0, float(np.finfo(np.float32).min), -np.inf)
+    form.option("unidirectional", *_FLAG)
 
 
 @recipe(in_runtime("Attention QAttention"))
@@ -162,6 +176,7 @@ def _rotary(form: NodeForm) -> None:
     for name in ("cos", "sin"):
         form.tensor(name, (_TABLE_ROWS, (width or size) // 2), bounds=_TURNS)
     form.option("scale", 1.0)
+    form.option("interleaved", *_FLAG)
     _plain(form, "is_packed_batching")
 
 
@@ -181,12 +196,13 @@ def _grouped(form: NodeForm) -> None:
     for name in "kv":
         form.tensor(name, (batch, length, size * shared))
         form.tensor(f"past_{name}", (batch, shared, capacity, size))
-    shorter = form.pick("ragged", (0, 1))
+    shorter = form.pick("ragged", (0, 1, 2))
     ends = [max(total - shorter * row, 1) - 1 for row in range(batch)]
     form.setting("lengths", ends, dtype=DataType.INT32)
     form.setting("total_length", total, dtype=DataType.INT32)
     turns = together(form, "cos sin do_rotary")
-    form.setting("do_rotary", 1)
+    form.option("do_rotary", 1, 1, 2)
+    form.option("rotary_interleaved", *_FLAG)
     for name in ("cos", "sin"):
         form.tensor(name, (_TABLE_ROWS, form.pick("turned", (16, 8))), bounds=_TURNS)
     together(form, "position_ids", possible=turns)
@@ -196,7 +212,7 @@ def _grouped(form: NodeForm) -> None:
     form.tensor("attention_bias", (*outer, length, total))
     form.tensor("head_sink", (heads,))
     form.option("scale", 0.125, 0.0, 0.5)
-    form.option("softcap", 0.0, 2.0)
+    form.option("softcap", 0.0, 2.0, -2.0)
     form.option("smooth_softmax", -1, 1, 0)
     form.option("local_window_size", -1, *((1, 2) if form.option("causal", 1, 1, 0) else ()))
     form.run_length = 3

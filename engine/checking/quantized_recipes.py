@@ -48,7 +48,10 @@ def weight_bounds(dtype: DataType) -> tuple[int, int] | None:
 
 def parameters(form: NodeForm, name: str, dtype: DataType, shape: Shape = ()) -> None:
     """The scale and the zero point of an operand or a result."""
-    form.tensor(f"{name}_scale", shape, dtype=DataType.FLOAT, bounds=_SCALES)
+    bounds = _SCALES
+    if form.pick("round scales", (False, True)):  # only these put results exactly between two steps
+        bounds = (1, 1) if name == "y" else (0.5, 0.5)
+    form.tensor(f"{name}_scale", shape, dtype=DataType.FLOAT, bounds=bounds)
     for port in (f"{name}_zero", f"{name}_zero_point"):
         form.tensor(port, shape, dtype=dtype)
 
@@ -188,7 +191,9 @@ def _pool(form: NodeForm) -> None:
     parameters(form, "y", dtype)
     kernel = [min(form.pick(f"kernel {i}", (2, 1, 3)), n) for i, n in enumerate(spatial)]
     form.setting("kernel_shape", kernel)
-    window(form, tuple(kernel))
+    form.option("count_include_pad", 1, 0)
+    rounds_up = form.option("ceil_mode", 1, 0)  # it shows only where a stride leaves a remainder
+    window(form, tuple(kernel), strides=(2, 3, 1) if rounds_up else (1, 1, 2))
 
 
 def _blocks(form: NodeForm) -> tuple[int, int, int, int]:
@@ -234,7 +239,7 @@ def _few_bits_table(form: NodeForm) -> None:
     bits, _, length, count = _blocks(form)
     rows = form.size("rows")
     form.data((rows, length * bits // 8), **_EVERY_BYTE)
-    form.tensor("indices", _solid(form, 1, 2), dtype=DataType.INT64, bounds=(-rows, rows - 1))
+    form.tensor("indices", _solid(form, 1, 2), dtype=DataType.INT64, bounds=(-rows - 1, rows))
     form.tensor("scales", (rows, count), dtype=real_type(form))
     form.tensor("zeros", (rows, -(-count * bits // 8)), **_EVERY_BYTE)
     form.option("gather_axis", 0)

@@ -230,6 +230,7 @@ def test_stacked_inputs_give_what_separate_ones_do(stacked):
             '(x, x, x, "", "", n, n)',
             "not sliding_window_cache",
         ),
+        ("FusedMatMul<transA=1>(x, vector)", "not transA"),
         ("Inverse(x)", "no rule lowers it"),
     ],
 )
@@ -239,11 +240,71 @@ def test_what_no_rule_covers_is_refused_with_the_reason(call, reason):
         f"y = ms.{call}",
         w=floats(16, 12),
         kernel=floats(2, 16, 1),
+        vector=floats(16),
         packed=integers(np.uint8, 4, 1, 6),
         s=floats(4),
     )
     with pytest.raises(onnx_rules.GoalError, match=reason):
         onnx_rules.rewrite(before, without=[call.replace("(", "<").partition("<")[0]])
+
+
+@pytest.mark.parametrize("counts_pads", [0, 1])
+@pytest.mark.parametrize("padding", ["pads=[0,0,0,0]", "pads=[1,0,1,1]", 'auto_pad="VALID"'])
+def test_a_pool_that_rounds_its_size_up_divides_as_the_kernel_does(counts_pads, padding):
+    before = model(
+        "(uint8[1,2,H,W] x) => (uint8[1,2,?,?] y)",
+        f"""y = ms.QLinearAveragePool<kernel_shape=[2,2], strides=[2,3], {padding}, ceil_mode=1,
+            count_include_pad={counts_pads}>(x, s, z, s, z)""",
+        s=np.float32(0.5),
+        z=np.uint8(3),
+    )
+    for sizes in ((3, 4), (4, 5), (5, 6)):
+        feed = {"x": integers(np.uint8, 1, 2, *sizes)}
+        lowered(before, feed, tolerance=0, without=["QLinearAveragePool"])
+
+
+@pytest.mark.parametrize(("length", "products"), [(200, 1), (3000, 2), (9000, 1)])
+def test_an_integer_product_is_exact_at_any_length(length, products):
+    """The longest one is a MatMul of integers."""
+    before = model(
+        f"(uint8[8,{length}] x) => (int32[8,4] y)",
+        "y = MatMulInteger(x, w)",
+        w=integers(np.uint8, length, 4) | 128,
+    )
+    feed = {"x": integers(np.uint8, 8, length) | 128}
+    after = lowered(before, feed, tolerance=0, without=["MatMulInteger"])
+    assert support.operators(after)["MatMul"] == products
+
+
+def test_an_integer_convolution_is_exact_where_its_sums_pass_what_float_holds():
+    before = model(
+        "(uint8[1,200,4,4] x) => (int32[1,3,4,4] y)",
+        "y = ConvInteger<pads=[1,1,1,1]>(x, w, z)",
+        w=integers(np.uint8, 3, 200, 3, 3) | 128,
+        z=np.uint8(251),
+    )
+    lowered(before, {"x": integers(np.uint8, 1, 200, 4, 4)}, tolerance=0, without=["ConvInteger"])
+
+
+@pytest.mark.parametrize("cap", [0.0, 30.0, -2.0])
+def test_a_query_that_is_padding_sees_the_window_that_the_kernel_gives_it(cap):
+    before = model(
+        "(float[2,5,48] x, int32[2] ends, int32 total) => (float[2,5,16] y, float[2,1,5,16] k, float[2,1,5,16] v)",
+        f"""y, k, v = ms.GroupQueryAttention<num_heads=1, kv_num_heads=1, local_window_size=2,
+            softcap={cap}>(x, "", "", "", "", ends, total)""",
+    )
+    feed = {"x": floats(2, 5, 48) * 2, "ends": np.int32([1, 4]), "total": np.array(5, np.int32)}
+    lowered(before, feed, without=["GroupQueryAttention"])
+
+
+def test_a_row_that_a_table_lacks_is_zeros():
+    before = model(
+        "(int64[4] ids) => (float[4,16] y)",
+        "y = ms.GatherBlockQuantized<block_size=16>(w, ids, s)",
+        w=integers(np.uint8, 3, 8),
+        s=floats(3, 1),
+    )
+    lowered(before, {"ids": np.int64([-4, -3, 2, 3])}, without=["GatherBlockQuantized"])
 
 
 def tied_sum():
@@ -257,9 +318,16 @@ def tied_sum():
     )
 
 
+def test_a_tie_is_rounded_as_the_kernel_rounds_it():
+    feed = {name: integers(np.uint8, 64) // 2 + 50 for name in "ab"}
+    lowered(tied_sum(), feed, tolerance=0, without=["QLinearAdd"])
+
+
 def test_verify_lets_a_tie_go_either_way():
     before, feed = tied_sum(), {name: integers(np.uint8, 64) // 2 + 50 for name in "ab"}
-    after = onnx_rules.rewrite(before, without=["QLinearAdd"], verify=True, inputs=feed)
+    rule = """com.microsoft.QLinearAdd(a, s, z, b, t, z, s, z)
+        => QuantizeLinear(DequantizeLinear(a, s, z) + DequantizeLinear(b, t, z), s, z)"""
+    after = onnx_rules.rewrite(before, onnx_rules.parse(rule), verify=True, inputs=feed)
     (got,), (wanted,) = support.run(after, feed), support.run(before, feed)
     assert abs(got.astype(int) - wanted).max() == 1
 
