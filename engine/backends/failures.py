@@ -36,4 +36,4 @@ class NotKnown(CannotRun):
 
 
 class NotInstalled(CannotRun):
-    """A runner imports a module that is missing."""
+    """A package that a runner imports as it loads is missing altogether."""

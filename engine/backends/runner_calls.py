@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import sys
+import traceback
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +23,7 @@ def run(file: str, model: str, feeds: dict[str, Any]) -> list[Any]:
     try:
         outputs = _module(file).run(model, feeds)
     except ModuleNotFoundError as error:
-        raise NotInstalled(str(error)) from None
+        raise UsageError(f"{file} cannot run: {error}") from None
     if not isinstance(outputs, list | tuple):
         raise Raised(f"`run` gave a {type(outputs).__name__}, not a list of arrays")
     return list(map(_plain, outputs))
@@ -47,10 +48,17 @@ def _module(file: str) -> ModuleType:
     try:
         with open(file, "rb") as source:  # no bytecode is cached beside the user's files
             exec(compile(source.read(), file, "exec"), vars(module))
-    except ModuleNotFoundError as error:
-        raise NotInstalled(str(error)) from None
     except Exception as error:
+        if _is_own_import(error, file):
+            raise NotInstalled(str(error)) from None
         raise UsageError(f"{file} fails to load: {type(error).__name__}: {error}") from None
     if not callable(getattr(module, "run", None)):
         raise UsageError(f"{file} has no function run(path, feeds)")
     return module
+
+
+def _is_own_import(error: Exception, file: str) -> bool:
+    """Whether a whole package that the file imports is missing, and not something inside one."""
+    if not isinstance(error, ModuleNotFoundError) or "." in (error.name or ""):
+        return False
+    return traceback.extract_tb(error.__traceback__)[-1].filename == file

@@ -100,8 +100,18 @@ def _of_file(name: str, book: Rulebook, heading: str) -> Target:
     try:
         _ = runner.version
     except NotInstalled as error:
+        if not _is_shipped_runner(demands.runner):
+            raise UsageError(
+                f"{demands.runner} fails to load: {error}; install that module or correct the "
+                f"import, or remove the `runner` line to let {name} alone decide"
+            ) from None
         return target.on_paper(f"its back end is not installed ({error})")
     return replace(target, runner=runner, is_advisory=True)
+
+
+def _is_shipped_runner(path: Path) -> bool:
+    """Only there is a missing module known to be an absent back end, and not a mistyped name."""
+    return path.resolve().parent in {file.resolve().parent for file in shipped_targets().values()}
 
 
 def _of_runner(path: Path, allow_python: bool) -> Target:

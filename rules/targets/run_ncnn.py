@@ -1,10 +1,11 @@
-"""Converts a model with pnnx, at the sizes of the inputs, and runs it on ncnn in float32."""
+"""Converts a model with pnnx as it is written, free sizes included, and runs it on ncnn in float32."""
 
 import shutil
 import signal
 import subprocess
 import tempfile
 from importlib.metadata import distribution, version
+from importlib.util import find_spec
 from pathlib import Path
 
 import ncnn
@@ -12,6 +13,8 @@ import numpy as np
 import onnx
 
 VERSION = version("ncnn")
+if find_spec("pnnx") is None:
+    raise ModuleNotFoundError("No module named 'pnnx'", name="pnnx")
 # The program itself, since the package around it imports torch.
 _PNNX = shutil.which("pnnx", path=str(distribution("pnnx").locate_file("pnnx")))
 
@@ -22,7 +25,7 @@ def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
     for narrow in ("fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{narrow}", False)
     with tempfile.TemporaryDirectory() as folder:
-        parameters, weights = _convert(Path(path), list(feeds.values()), Path(folder))
+        parameters, weights = _convert(Path(path), Path(folder))
         if net.load_param(str(parameters)) or net.load_model(str(weights)):
             raise RuntimeError("ncnn cannot load what pnnx made of the model")
     count = len(onnx.load(path, load_external_data=False).graph.output)
@@ -36,12 +39,11 @@ def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
     return [np.array(result) for _, result in results]
 
 
-def _convert(model: Path, arrays: list[np.ndarray], folder: Path) -> tuple[Path, Path]:
+def _convert(model: Path, folder: Path) -> tuple[Path, Path]:
     """pnnx writes several files beside the model, so it gets a folder of links."""
     for file in model.parent.iterdir():  # with its external data
         (folder / ("model.onnx" if file == model else file.name)).symlink_to(file.absolute())
-    facts = (f"[{','.join(map(str, x.shape))}]{x.dtype.kind}{8 * x.itemsize}" for x in arrays)
-    command = [str(_PNNX), "model.onnx", f"inputshape={','.join(facts)}", "fp16=0"]
+    command = [str(_PNNX), "model.onnx", "fp16=0"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     last = " ".join(done.stderr.strip().splitlines()[-3:])
     if done.returncode < 0:

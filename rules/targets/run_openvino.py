@@ -1,4 +1,4 @@
-"""Runs a model on OpenVINO's CPU device, at the sizes of the inputs."""
+"""Runs a model on OpenVINO's CPU device as it is written: free sizes stay free."""
 
 import os
 
@@ -18,5 +18,4 @@ def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
     model = core.read_model(path)
     kept = {name for port in model.inputs for name in port.names}  # it drops unread inputs
     given = {name: array for name, array in feeds.items() if name in kept}
-    model.reshape({name: openvino.PartialShape(list(x.shape)) for name, x in given.items()})
     return list(core.compile_model(model, "CPU", _SETTINGS)(given).to_tuple())

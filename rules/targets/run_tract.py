@@ -1,7 +1,6 @@
-"""Runs a model on tract, at the sizes of the inputs."""
+"""Runs a model on tract as it is written: sizes that the file leaves free stay free."""
 
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import tract
@@ -10,18 +9,5 @@ VERSION = version("tract")
 
 
 def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-    try:
-        typed = _at_sizes(tract.onnx().load(path), feeds).into_model()
-    except tract.TractError:
-        # It holds the symbolic sizes that a file declares inside against the fixed ones.
-        typed = tract.onnx().load(path).into_model()
-    return [result.to_numpy() for result in typed.into_runnable().run(list(feeds.values()))]
-
-
-def _at_sizes(model: Any, feeds: dict[str, np.ndarray]) -> Any:
-    for position, array in enumerate(feeds.values()):
-        element = "bool" if array.dtype == bool else f"{array.dtype.kind}{8 * array.itemsize}"
-        model.set_input_fact(position, "".join(f"{size}," for size in array.shape) + element)
-    for position in range(model.output_count()):
-        model.set_output_fact(position, None)
-    return model
+    runnable = tract.onnx().load(path).into_model().into_runnable()
+    return [result.to_numpy() for result in runnable.run(list(feeds.values()))]

@@ -1,5 +1,7 @@
 """`accept`, `reject` and `runner`, judged on paper."""
 
+from importlib.util import find_spec
+
 import onnx_ir as ir
 import pytest
 from support import assert_equivalent, model, op_types, rewritten
@@ -128,11 +130,37 @@ def test_a_version_builds_on_another(target):
     assert after.opset_import[0].version == 17 and "Softsign" not in op_types(after)
 
 
-def test_without_its_back_end_the_file_alone_decides(target):
-    target("import no_such_chip", "chip.py")
-    told = report(UNARY, target('reject Softsign\nrunner "chip.py"'))
+@pytest.mark.parametrize("runner", ["import nunpy", "def run(path, feeds): import nunpy"])
+def test_a_missing_module_in_ones_own_runner_is_an_error(target, runner):
+    target(runner, "chip.py")
+    with pytest.raises(UsageError, match="No module named 'nunpy'"):
+        report(UNARY, target('reject Softsign\nrunner "chip.py"'))
+
+
+@pytest.fixture
+def tract_module(tmp_path, monkeypatch):
+    """Puts a module with this text in the place of tract."""
+
+    def install(text):
+        (tmp_path / "tract.py").write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return install
+
+
+@pytest.mark.skipif(find_spec("tract") is not None, reason="tract is installed")
+def test_without_a_shipped_back_end_the_file_alone_decides(target):
+    told = report(UNARY, target('include "tract"\nreject Softsign'))
     assert told.fired == {"softsign": 1} and told.target is None
-    assert "nothing was run" in told.notices[0] and "no_such_chip" in told.notices[0]
+    assert "nothing was run" in told.notices[0] and "'tract'" in told.notices[0]
+
+
+@pytest.mark.parametrize("text", ["import its_library", "raise ImportError('its_library')"])
+def test_a_back_end_that_is_installed_and_broken_is_an_error(tract_module, text):
+    tract_module(text)
+    with pytest.raises(UsageError, match=r"fails to load.*its_library"):
+        report(UNARY, "tract")
 
 
 def test_no_python_refuses_runners_but_the_shipped_ones(target):
