@@ -29,6 +29,10 @@ def _filled(form: NodeForm, least: int, most: int = 8) -> Shape:
     return (shape[0], *(size or 1 for size in shape[1:]))
 
 
+#: Processors without VNNI saturate the sum of two products with larger signed weights.
+UNSATURATED_WEIGHTS = (-64, 63)
+
+
 @recipe("MatMul MatMulInteger")
 def _matmul(form: NodeForm) -> None:
     *batch, rows, columns = form.shape(2)
@@ -42,7 +46,11 @@ def _matmul(form: NodeForm) -> None:
         shape = form.data(left, 1)
         outer = form.pick("outer", ((), broadcasting(form, "B", shape[:-2], enlarge=True)))
         vector = form.pick("right vector", range(8)) == 7
-        form.tensor("B", shape[-1:] if vector else (*outer, shape[-1], columns))
+        right = shape[-1:] if vector else (*outer, shape[-1], columns)
+        if form.operator == "MatMulInteger":
+            form.tensor("B", right, bounds=UNSATURATED_WEIGHTS)
+        else:
+            form.tensor("B", right)
     for name in form.ports[2:]:
         form.tensor(name, ())
 

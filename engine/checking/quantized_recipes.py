@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from .case import Shape
 from .domains import axis, broadcasting, recipe
-from .layer_recipes import image_shape, window
+from .layer_recipes import UNSATURATED_WEIGHTS, image_shape, window
 from .node_form import NodeForm
 
 _BYTES = (DataType.UINT8, DataType.INT8)
@@ -42,13 +42,12 @@ def weight_byte(form: NodeForm, data: DataType) -> DataType:
 
 
 def weight_bounds(dtype: DataType) -> tuple[int, int] | None:
-    """Processors without VNNI saturate the sum of two products with larger signed weights."""
-    return (-64, 63) if dtype == DataType.INT8 else None
+    return UNSATURATED_WEIGHTS if dtype == DataType.INT8 else None
 
 
 def parameters(form: NodeForm, name: str, dtype: DataType, shape: Shape = ()) -> None:
     """The scale and the zero point of an operand or a result."""
-    bounds = _SCALES
+    bounds: tuple[float, float] = _SCALES
     if form.pick("round scales", (False, True)):  # only these put results exactly between two steps
         bounds = (1, 1) if name == "y" else (0.5, 0.5)
     form.tensor(f"{name}_scale", shape, dtype=DataType.FLOAT, bounds=bounds)

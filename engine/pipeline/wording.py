@@ -105,8 +105,6 @@ def _add_search(result: SearchResult, target: Target, report: Report) -> None:
     firm = [item for item in report.unreached if not isinstance(item, Advised)]
     if isinstance(result, NotRun):  # so what the target file says is all that is known
         report.unreached = [Unreached(u.operator, u.node, u.reason) for u in report.unreached]
-        if result.not_installed:
-            report.notices.append(target.on_paper(result.not_installed).notice)
         if result.lacks_inputs:
             report.notices.append(
                 f"nothing was run, so loading alone decided what {name} takes: "
@@ -126,6 +124,8 @@ def _add_search(result: SearchResult, target: Target, report: Report) -> None:
     if settings.skipped and not settings.ignores_target_file:
         undone = min(settings.skipped) if len(settings.skipped) == 1 else "every simplification"
         report.notices.append(f"{undone} was left undone, as {name} fails after it")
+    if settings.names_sizes:
+        report.notices.append(f"the free sizes were renamed, as {name} fails on their old names")
     if settings.simplifies:
         report.notices.append(f"`simplify` ran, as {name} fails without it")
     assert target.runner is not None

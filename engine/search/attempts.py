@@ -17,6 +17,7 @@ from ..harness.arrays import Values
 from ..report import Report, Unreached
 from ..rewriting.observer import Observer
 from .cases import TestCase
+from .free_sizes import name_sizes
 from .learning import LearnedRejection
 from .origins import OriginRecorder
 
@@ -35,6 +36,8 @@ class Settings:
     simplifies: bool = False
     #: The target file's `accept` and `reject` lines are not applied.
     ignores_target_file: bool = False
+    #: The free sizes of the inputs get plain names, and one name where they must be equal.
+    names_sizes: bool = False
 
     @property
     def rejections(self) -> tuple[Rule, ...]:
@@ -55,7 +58,10 @@ class Attempt:
     @classmethod
     def of(cls, original: ir.Model, settings: Settings, rewrite: Rewrite) -> Attempt:
         model = copy_of(original)
-        return cls(settings, model, rewrite(model, settings, OriginRecorder()))
+        report = rewrite(model, settings, OriginRecorder())
+        if settings.names_sizes:
+            name_sizes(model)
+        return cls(settings, model, report)
 
     @property
     def misses_goal(self) -> bool:

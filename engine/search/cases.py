@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..graph.backup import copy_of
 from ..graph.body import Body, tensor_of
 from ..graph.functions import called_functions
 from ..graph.traversal import all_nodes, is_used, reads, subgraphs
@@ -17,12 +18,21 @@ from ..harness.arrays import Values, arrays_in
 from ..operators.inference import array_of
 from ..rewriting.declared import Declarations
 from ..storage import digest, sample
+from .free_sizes import pin_sizes
 
 
 @dataclass(eq=False)
 class TestCase:
     model: ir.Model
     feed: Values
+    #: It was cut from a model, and has a free size that is none of that model's inputs.
+    has_invented_sizes: bool = False
+
+    def pinned(self) -> TestCase:
+        """The same case, with its inputs declared at the sizes that they are fed in."""
+        model = copy_of(self.model)
+        pin_sizes(model, self.feed)
+        return TestCase(model, self.feed)
 
     @cached_property
     def body(self) -> Body:
@@ -100,7 +110,7 @@ class TestCase:
         edge = [value for value in free if value.producer() not in stored]
         outputs = _unread_results(nodes) if outputs is None else outputs
         view = ir.GraphView(edge, outputs, nodes=[*stored, *nodes], name="piece")
-        graph, feed, names = view.clone(), Values(), dict[object, str]()
+        graph, feed, names = view.clone(), Values(), dict(self._input_sizes)
         for old, new in zip(edge, list(graph.inputs), strict=True):
             given = computed.get(old, self.feed.get(str(old.name)))
             # A size is no input of a real model, and many back ends must know it beforehand.
@@ -116,17 +126,30 @@ class TestCase:
             feed[str(new.name)] = given
             if old in computed:
                 self._declare(new, old, given, names)
+        has_invented_sizes = self.has_invented_sizes or len(names) > len(self._input_sizes)
         for old, new in zip(outputs, graph.outputs, strict=True):
             if not old.is_graph_output() or old.graph is not self.model.graph:
                 self._declare(new, old, None, names)
-        return TestCase(self._model_of(graph), feed)
+        return TestCase(self._model_of(graph), feed, has_invented_sizes)
 
     def known(self, value: ir.Value) -> Any:
         """The value's contents, if they are known without a run."""
         facts = self.body.facts
         return facts.constant(value) if facts.is_constant(value) else array_of(facts.of(value))
 
-    def _declare(self, new: ir.Value, old: ir.Value, given: Any, names: dict[object, str]) -> None:
+    @cached_property
+    def _input_sizes(self) -> dict[object, Any]:
+        """How the model declares each free size of its inputs. Its pieces declare them alike."""
+        return {
+            size: declared
+            for value in self.model.graph.inputs
+            for size, declared in zip(
+                self.body.facts.shape(value) or (), value.shape or (), strict=False
+            )
+            if not isinstance(size, int)
+        }
+
+    def _declare(self, new: ir.Value, old: ir.Value, given: Any, names: dict[object, Any]) -> None:
         """Give an input or output its type and shape.
 
         Dynamic sizes stay dynamic, as a back end may fail on just that.
@@ -142,7 +165,7 @@ class TestCase:
         new.type = ir.TensorType(dtype) if dtype else new.type
         if sizes is not None:
             dims = (
-                d if isinstance(d, int) else names.setdefault(d, f"n{len(names)}") for d in sizes
+                d if isinstance(d, int) else names.setdefault(d, f"cut_{len(names)}") for d in sizes
             )
             new.shape = ir.Shape(list(dims))
 

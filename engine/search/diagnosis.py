@@ -49,7 +49,8 @@ class Diagnosis:
             rest = self._without(parent, {fault.node for fault in found})
             if rest is None:
                 return
-            parent, failure = rest, self._oracle.failure(rest)
+            parent, answer = self._reducer.test_piece(rest)
+            failure = answer if isinstance(answer, Failure) else None
 
     def _similar(self, fault: Fault) -> list[Fault]:
         parent, operator = fault.parent, fault.node.op_identifier()

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..backends.failures import CannotRun, NotInstalled
+from ..backends.failures import CannotRun
 from ..backends.targets import Target
 from ..deadline import OutOfTime
-from ..errors import GoalError, UsageError
+from ..errors import GoalError
 from ..harness.reference import Reference
 from ..report import Unreached
 from .attempts import Attempt, Settings
@@ -37,10 +37,9 @@ class GaveUp:
 
 @dataclass(frozen=True)
 class NotRun:
-    """The back end was not asked: the attempt misses a hard goal, or for one of these reasons."""
+    """The back end was not asked: the attempt misses a hard goal, or no inputs could be made."""
 
     attempt: Attempt
-    not_installed: str = ""
     lacks_inputs: bool = False
 
 
@@ -61,10 +60,6 @@ def search(
     except OutOfTime as error:
         hint = "`rewrite diagnose` names what it fails on"
         raise GoalError(f"{target.name} was not asked, as {error}; {hint}") from None
-    except NotInstalled as error:
-        if not (target.checks or target.opsets):
-            raise UsageError(f"{target.name} cannot run: {error}") from None
-        return NotRun(Attempt.of(original, Settings(), space.rewrite), not_installed=str(error))
 
 
 def _first_attempt(original: ir.Model, target: Target, space: SearchSpace) -> Attempt:

@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.diagnostics import printable
 
-from ..backends.failures import CannotRun, Crashed, NotInstalled, TooSlow
+from ..backends.failures import CannotRun, Crashed, TooSlow
 from ..backends.runners import Runner
 from ..backends.scratch import temporary_folder
 from ..deadline import Deadline
@@ -131,8 +131,6 @@ class Oracle:
         try:
             with self.timeouts.calibrating(seconds):
                 return self._runner.run(path, feed, min(seconds, self.deadline.check()))
-        except NotInstalled:
-            raise
         except CannotRun as error:
             self.deadline.check()
             return _failure(error, path)

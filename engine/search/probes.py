@@ -6,6 +6,7 @@ They tell a real fault in a piece from one that comes of how the piece was cut o
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.schemas import ir_version_for
 
 from ..graph.body import opsets_of
-from ..operators.shapes import Fact
+from ..operators.shapes import Fact, Symbolic
 from .cases import TestCase
 from .oracle import Failure, Oracle
 
@@ -55,6 +56,25 @@ class CapabilityProbes:
             failure = self._try((*operators, "Identity"), fact.dtype, shape, self._versions)
             self._io_support[key] = failure is None
         return self._io_support[key]
+
+    def supports_output(self, fact: Fact) -> bool:
+        """As `supports_io`, but a back end may keep free sizes as symbols that it cannot return."""
+        holds_free_size = any(isinstance(item, Symbolic) for item in fact.elements or ())
+        return self.supports_io(fact) and not (holds_free_size and self._withholds_free_sizes)
+
+    @cached_property
+    def _withholds_free_sizes(self) -> bool:
+        """Whether it computes with a free size, and yet fails if that is an output."""
+        opset, ir_version = self._versions
+        header = f'<ir_version: {ir_version}, opset_import: ["" : {opset}]> g (float[n,4] x) =>'
+        returned, used = (
+            TestCase(ir.from_onnx_text(f"{header} {rest}"), {"x": np.ones((2, 4), np.float32)})
+            for rest in (
+                "(int64[2] y) { y = Shape(x) }",
+                "(float[n,4] y) { sizes = Shape(x) y = Reshape(x, sizes) }",
+            )
+        )
+        return bool(self._oracle.failure(returned)) and not self._oracle.failure(used)
 
     def rejects_dynamic_sizes(self) -> bool:
         return self._try(("Relu", "Add"), _FLOAT, ["n", 4], self._versions) is not None

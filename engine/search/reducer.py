@@ -70,6 +70,22 @@ class Reducer:
             self.mark_passed(parent, cone)
         return failure
 
+    def test_piece(
+        self, piece: TestCase, sought: Failure | None = None
+    ) -> tuple[TestCase, Passed | Failure]:
+        """Run a piece, and return it with the answer.
+
+        A back end may fail on a free size that only the cut brought about. So unless such a piece
+        shows the `sought` failure, it is judged, and returned, with fixed sizes.
+        """
+        answer = self._oracle.test(piece)
+        if not (isinstance(answer, Failure) and piece.has_invented_sizes):
+            return piece, answer
+        if sought and answer.resembles(sought):
+            return piece, answer
+        pinned = piece.pinned()
+        return pinned, self._oracle.test(pinned)
+
     def locate(self, parent: TestCase, nodes: Sequence[ir.Node], failure: Failure) -> Fault:
         """Find the first fault among `nodes`, which fail together and include their ancestors."""
         self._values.clear()
@@ -84,9 +100,10 @@ class Reducer:
 
     def inside(self, fault: Fault) -> Iterator[tuple[TestCase, Failure]]:
         """Yield the subgraphs and function bodies of a piece that also fail on their own."""
-        for inner in subgraph_cases(fault.piece, self._oracle):
-            if failure := self._oracle.failure(inner):
-                yield inner, failure
+        for case in subgraph_cases(fault.piece, self._oracle):
+            inner, answer = self.test_piece(case, fault.failure)
+            if isinstance(answer, Failure):
+                yield inner, answer
 
     def innermost(self, fault: Fault) -> Fault:
         for inner, failure in self.inside(fault):
@@ -108,7 +125,8 @@ class Reducer:
             if fingerprint in self._failing_alone:
                 yield self._failing_alone[fingerprint]
             elif piece := self.piece(parent, [node]):
-                if isinstance(answer := self._oracle.test(piece), Failure):
+                piece, answer = self.test_piece(piece)
+                if isinstance(answer, Failure):
                     yield self._failing_alone.setdefault(
                         fingerprint, Fault(answer, piece, [node], parent)
                     )
@@ -139,7 +157,7 @@ class Reducer:
         # A model that computes nothing from its inputs is more than some back ends can take.
         is_live = any(not facts.is_constant(value) for value in free_values([node]))
         return is_live and all(
-            value.is_graph_output() or self._probes.supports_io(facts.of(value))
+            value.is_graph_output() or self._probes.supports_output(facts.of(value))
             for value in results
         )
 
@@ -247,9 +265,11 @@ class Reducer:
         fingerprints = frozenset(fault.parent.fingerprints[node] for node in nodes)
         piece = None if fingerprints in self._tried else self.piece(fault.parent, nodes)
         self._tried.add(fingerprints)
-        failure = piece and self._oracle.failure(piece)
-        if piece and failure and failure.kind == fault.failure.kind:
-            return Fault(failure, piece, nodes, fault.parent)
+        if piece is None:
+            return None
+        piece, answer = self.test_piece(piece, fault.failure)
+        if isinstance(answer, Failure) and answer.kind == fault.failure.kind:
+            return Fault(answer, piece, nodes, fault.parent)
         return None
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from .. import progress
-from ..deadline import OutOfTime
+from ..deadline import Deadline, OutOfTime
 from ..errors import GoalError, TerminationError
 from ..goals.goal import Advised
 from ..graph.body import opsets_of
@@ -19,6 +19,7 @@ from ..graph.traversal import label, operator_name
 from ..report import Unreached
 from .attempts import Attempt, Settings
 from .cases import TestCase
+from .free_sizes import shape_flags, would_rename
 from .oracle import Failure, Oracle
 from .origins import origin_of
 from .probes import CapabilityProbes
@@ -28,6 +29,7 @@ from .workarounds import SearchSpace, Workarounds
 
 _MOST_WORKAROUNDS = 6  # for one operator at one place
 _MOST_HANGING_NODES = 8  # nodes that may hang only together
+_SHARE_FOR_FREE_SIZES = 0.25  # of the time limit, once the model is known to run at fixed sizes
 
 
 class Stuck(GoalError):
@@ -61,6 +63,9 @@ class Search:
         )
         self._fault: Fault | None = None
         self._similar: list[Fault] = []  # known to fail, so they need not be found again
+        #: The options that would pin the inputs at the first sample's sizes, if any size is free.
+        self._shape_flags = shape_flags(first.model, samples[0].feed)
+        self._runs_pinned = False
 
     def run(self) -> Attempt:
         """Return an attempt that ran right on all samples, or raise `Stuck`."""
@@ -71,7 +76,8 @@ class Search:
                 progress.tell(f"{_named(fault)} fails ({fault.failure})")
                 self._work_around(fault)
         except OutOfTime as error:
-            raise self._stuck(self._fault, str(error)) from None
+            why = "no way to keep the sizes free was found" if self._runs_pinned else str(error)
+            raise self._stuck(self._fault, why) from None
         return self.latest
 
     def _find_fault(self) -> Fault | None:
@@ -90,8 +96,9 @@ class Search:
         if (failed := self._first_failure_of(self.latest)) is None:
             return None
         sample, failure = failed
-        if self._changes_opset(failure):
+        if self._changes_opset(failure) or self._names_sizes(sample, failure):
             return self._find_fault()
+        self._try_pinned(sample)
         parent = self.latest.on(sample.feed)
         self._stop_at_dead_end(parent)
         self._stop_if_rewrite_is_wrong(parent, sample, failure)
@@ -125,10 +132,9 @@ class Search:
         progress.tell(f"it fails ({failure.kind}); searching for the cause")
         self._find_fallback()
         if not (failure_of_simplest := self._probes.failure_for(self.latest.model)):
-            shapes = (value.shape for value in self.latest.model.graph.inputs)
-            is_open = any(shape is None or shape.is_dynamic() for shape in shapes)
-            if is_open and self._probes.rejects_dynamic_sizes():
-                raise self._stuck(None, "it fails on any input of open size; pin them with --shape")
+            if self._shape_flags and self._probes.rejects_dynamic_sizes():
+                why = f"it fails on any input of open size; pin them with {self._shape_flags}"
+                raise self._stuck(None, why)
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
         others = sorted(set(self._space.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
@@ -139,6 +145,32 @@ class Search:
         raise self._stuck(
             None, f"it fails even on a model of one Relu, Neg or Add ({failure_of_simplest})"
         )
+
+    def _names_sizes(self, sample: Expectation, failure: Failure) -> bool:
+        """Rename the free sizes if that gets past this failure, and return whether it did."""
+        settings = self.latest.settings
+        if failure.kind != "error" or settings.names_sizes or not would_rename(self.latest.model):
+            return False
+        named = self._attempt(replace(settings, names_sizes=True))
+        if named is None:
+            return False
+        other = self._oracle.failure(named.on(sample.feed), sample.expected, patience=2)
+        if other and other.resembles(failure):
+            return False
+        self.latest = named
+        return True
+
+    def _try_pinned(self, sample: Expectation) -> None:
+        """If only the free sizes are in the way, say so at once, and search for less long."""
+        if not self._shape_flags or self._runs_pinned:
+            return
+        if self._oracle.failure(self.latest.on(sample.feed).pinned(), sample.expected, patience=2):
+            return
+        self._runs_pinned, self._shape_flags = True, shape_flags(self.latest.model, sample.feed)
+        progress.tell(f"it runs with {self._shape_flags}; looking for a way to keep the sizes free")
+        deadline = self._oracle.deadline
+        seconds = min(deadline.check(), deadline.seconds * _SHARE_FOR_FREE_SIZES)
+        self._oracle.deadline = Deadline(seconds)
 
     def _find_fallback(self) -> None:
         """Try the model without optimizations and without the target file's changes."""
@@ -232,14 +264,19 @@ class Search:
         return None if attempt.misses_goal else attempt
 
     def _stuck(self, fault: Fault | None, why: str) -> Stuck:
+        advice = ""
+        if self._runs_pinned:
+            advice = f"; it runs at fixed sizes, so add {self._shape_flags}"
         if fault is None:
-            return Stuck(Unreached("the model", "", why))
+            return Stuck(Unreached("the model", "", why + advice))
+        if self._shape_flags and not self._runs_pinned:
+            advice = f"; it may run at fixed sizes, as with {self._shape_flags}"
         others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
         after = f" after {', '.join(others[-3:])}" if others else ""
         reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
         if fault.node.op_type == "If":
             reason += "; --freeze removes an If that an input decides"
-        return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason))
+        return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason + advice))
 
 
 def _named(fault: Fault) -> str:

@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from ..backends.failures import NotInstalled
 from ..backends.targets import Target
 from ..deadline import Deadline, OutOfTime
-from ..errors import GoalError, ModelError, UsageError
+from ..errors import GoalError, ModelError
 from ..goals.goal import is_judged
 from ..graph.body import opsets_of
 from ..graph.mending import loadable_copy
@@ -61,11 +60,6 @@ class Examination:
                 yield from self._by_running(
                     Oracle(target.runner, BACK_END.with_share(tolerance), Deadline(seconds)), inputs
                 )
-        except NotInstalled as error:
-            if not (target.checks or target.opsets):
-                raise UsageError(f"{target.name} cannot run: {error}") from None
-            target = target.on_paper(str(error))
-            yield from self._on_paper()
         except OutOfTime as error:
             raise GoalError(f"the diagnosis is not complete: {error}") from None
         self.notices += [target.notice] if target.notice else []

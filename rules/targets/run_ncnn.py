@@ -1,4 +1,4 @@
-"""Converts a model with pnnx as it is written, free sizes included, and runs it on ncnn in float32."""
+"""Converts a model with pnnx as it is written, with its free sizes, and runs it on ncnn."""
 
 import shutil
 import signal

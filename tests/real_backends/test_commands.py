@@ -67,3 +67,14 @@ def test_diagnose_saves_a_smaller_model_that_fails_too(name):
     assert op_types(onnx.load(saved / "model.onnx")) == [REJECTED[name][1]]
     with pytest.raises(CannotRun):
         open_target(name).runner.run(saved / "model.onnx", dict(np.load(saved / "inputs.npz")), 60)
+
+
+def test_tract_loads_a_result_with_free_sizes_as_it_is_written(tmp_path):
+    text = "g (float[a,3] x, float[b,2] z) => (float[c,5] y) { y = Concat<axis = 1>(x, z) }"
+    onnx.save(before := model(text), source := tmp_path / "m.onnx")
+    runner, feed = open_target("tract").runner, random_feed(before, symbolic=7)
+    with pytest.raises(CannotRun, match="unify"):
+        runner.run(source, feed, 60)
+    result = tmp_path / "out.onnx"
+    assert rewrite(str(source), "-o", str(result), "--target", "tract").exit_code == 0
+    np.testing.assert_array_equal(runner.run(result, feed, 60), run(before, feed))
