@@ -16,6 +16,7 @@ from ..graph.functions import called_functions
 from ..graph.traversal import all_nodes, is_used, reads, subgraphs
 from ..harness.arrays import Values, arrays_in
 from ..operators.inference import array_of
+from ..operators.shapes import Symbolic
 from ..rewriting.declared import Declarations
 from ..storage import digest, sample
 from .free_sizes import pin_sizes
@@ -25,7 +26,8 @@ from .free_sizes import pin_sizes
 class TestCase:
     model: ir.Model
     feed: Values
-    #: It was cut from a model, and has a free size that is none of that model's inputs.
+    #: It was cut from a model, and has a free size that is none of that model's inputs, or a
+    #: constant in the place of a free one. Its sizes are then not related as they were.
     has_invented_sizes: bool = False
 
     def pinned(self) -> TestCase:
@@ -126,7 +128,12 @@ class TestCase:
             feed[str(new.name)] = given
             if old in computed:
                 self._declare(new, old, given, names)
-        has_invented_sizes = self.has_invented_sizes or len(names) > len(self._input_sizes)
+        held = (item for old in edge if old in computed for item in facts.of(old).elements or ())
+        has_invented_sizes = (
+            self.has_invented_sizes
+            or len(names) > len(self._input_sizes)
+            or any(isinstance(item, Symbolic) for item in held)
+        )
         for old, new in zip(outputs, graph.outputs, strict=True):
             if not old.is_graph_output() or old.graph is not self.model.graph:
                 self._declare(new, old, None, names)

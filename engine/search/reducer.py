@@ -17,6 +17,7 @@ import onnx_ir as ir
 from ..backends.failures import CannotRun
 from ..graph.traversal import is_used
 from .cases import TestCase, free_values, sources
+from .free_sizes import sizes_to_pin
 from .oracle import Failure, Oracle, Passed
 from .probes import CapabilityProbes
 from .subgraphs import subgraph_cases
@@ -79,7 +80,8 @@ class Reducer:
         shows the `sought` failure, it is judged, and returned, with fixed sizes.
         """
         answer = self._oracle.test(piece)
-        if not (isinstance(answer, Failure) and piece.has_invented_sizes):
+        can_pin = piece.has_invented_sizes and sizes_to_pin(piece.model, piece.feed)
+        if not (isinstance(answer, Failure) and can_pin):
             return piece, answer
         if sought and answer.resembles(sought):
             return piece, answer

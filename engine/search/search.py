@@ -98,7 +98,8 @@ class Search:
         sample, failure = failed
         if self._changes_opset(failure) or self._names_sizes(sample, failure):
             return self._find_fault()
-        self._try_pinned(sample)
+        if self._finds_that_it_runs_pinned(sample) and self._runs_simplified():
+            return None
         parent = self.latest.on(sample.feed)
         self._stop_at_dead_end(parent)
         self._stop_if_rewrite_is_wrong(parent, sample, failure)
@@ -160,17 +161,26 @@ class Search:
         self.latest = named
         return True
 
-    def _try_pinned(self, sample: Expectation) -> None:
+    def _finds_that_it_runs_pinned(self, sample: Expectation) -> bool:
         """If only the free sizes are in the way, say so at once, and search for less long."""
         if not self._shape_flags or self._runs_pinned:
-            return
+            return False
         if self._oracle.failure(self.latest.on(sample.feed).pinned(), sample.expected, patience=2):
-            return
+            return False
         self._runs_pinned, self._shape_flags = True, shape_flags(self.latest.model, sample.feed)
         progress.tell(f"it runs with {self._shape_flags}; looking for a way to keep the sizes free")
         deadline = self._oracle.deadline
         seconds = min(deadline.check(), deadline.seconds * _SHARE_FOR_FREE_SIZES)
         self._oracle.deadline = Deadline(seconds)
+        return True
+
+    def _runs_simplified(self) -> bool:
+        """Try `simplify`, which removes most arithmetic on sizes, and keep it if that is enough."""
+        simplified = self._attempt(replace(self.latest.settings, simplifies=True))
+        if simplified is None or self._first_failure_of(simplified):
+            return False
+        self.latest = simplified
+        return True
 
     def _find_fallback(self) -> None:
         """Try the model without optimizations and without the target file's changes."""

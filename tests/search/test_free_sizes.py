@@ -85,3 +85,12 @@ def test_no_piece_ends_in_a_size_that_the_back_end_cannot_return(tmp_path):
     )
     report = Pipeline(Options(target=str(target))).run(ir.from_proto(before))
     assert [line for line in report.target.learned if "reject" in line] == ["reject Softsign"]
+
+
+def test_arithmetic_on_free_sizes_is_simplified_away_before_any_search(tmp_path):
+    before = model("""g (float[N,2,3] x) => (float[N,6] y) <int64[1] zero = {0}, int64[1] six = {6}> {
+        sizes = Shape(x) n = Gather(sizes, zero) flat = Concat<axis = 0>(n, six) y = Reshape(x, flat) }""")
+    target = planted(tmp_path, refuses(f"op == 'Shape' and {IS_FREE}"))
+    report = Pipeline(Options(target=str(target))).run(ir.from_proto(before))
+    assert report.target.ran_right and not report.target.learned
+    assert "Shape" not in report.operators_after
