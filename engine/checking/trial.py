@@ -25,6 +25,7 @@ from ..harness.arrays import Values
 from ..harness.interpreter import Interpreter
 from ..harness.kernels import KernelRunner, NoKernel
 from ..operators.decline import Cause, Decline
+from ..rewriting.assumptions import Scrutiny
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer, Site
 from . import extremes
@@ -119,7 +120,7 @@ class Trial:
         self.invalid_case = ""  # why a case that differed did not count
         self._assumptions = conjuncts(*rule.assumptions)
         self.feeds = Feeds(self.hints)
-        self._program = Program([rule])
+        self._program = Program([rule], scrutiny=Scrutiny.TRUST)
 
     def program(self, moved_to: int | None) -> Program:
         """The rule alone: on a move, no shipped rule helps it."""

@@ -34,6 +34,11 @@ class Advised(Unreached):
     has_candidates: bool  # whether any lowering rule matched it
 
 
+@dataclass(frozen=True)
+class NeedsRange(Unreached):
+    """A lowering waits for `--range`. No run overrules that, since a sample bounds no input."""
+
+
 class Goal:
     def __init__(
         self,
@@ -94,12 +99,7 @@ class Goal:
                     reason = f"{objection.reason}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
-                    missed = operator_name(node), label(node), reason
-                    rewriter.run.unreached[node] = (
-                        Advised(*missed, decline.has_candidates)
-                        if self._is_advisory(node)
-                        else Unreached(*missed)
-                    )
+                    rewriter.run.unreached[node] = self._unreached(node, reason, decline)
         if len(firings) > count:
             return True
         self._planner = None  # it holds the model
@@ -110,6 +110,14 @@ class Goal:
             notices = rewriter.run.report.notices
             notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
         return False
+
+    def _unreached(self, node: ir.Node, reason: str, failure: NoLowering) -> Unreached:
+        missed = operator_name(node), label(node), reason
+        if failure.needs_range:
+            return NeedsRange(*missed)
+        if self._is_advisory(node):
+            return Advised(*missed, failure.has_candidates)
+        return Unreached(*missed)
 
     def _note_undecided(self, rewriter: Rewriter) -> None:
         body, target = rewriter.body, self._target

@@ -14,9 +14,11 @@ from onnx_rules.dsl.rules import Rule
 
 from ..graph.traversal import all_nodes, operator_name, readers, release
 from ..operators.decline import Cause, Decline
+from ..rewriting.assumptions import Scrutiny, Unproved, range_advice
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
+from ..rewriting.rounding import check_rounding, only_optimizes
 from ..rewriting.worklist import Rewriter
 from . import steps
 
@@ -32,10 +34,12 @@ _Used = frozenset[Rule]
 class NoLowering(Decline):
     """No chain of rules leads from a node to nodes that the goal admits."""
 
-    def __init__(self, reasons: Sequence[str]) -> None:
+    def __init__(self, reasons: Sequence[str], needs_range: bool = False) -> None:
         super().__init__(Cause.GOAL, "; ".join(reasons) or "no rule lowers it")
         #: Whether some rule matched the node, and failed for a reason that may go away.
         self.has_candidates = bool(reasons)
+        #: Whether there would be a chain if the inputs had narrower ranges.
+        self.needs_range = needs_range
 
 
 @dataclass(frozen=True)
@@ -98,34 +102,61 @@ class Planner:
         # The rules that led to a node. Planning it without them could lead back.
         self._ancestry: dict[ir.Node, _Used] = {}
         self._drafts = 0
-        self._stuck: dict[ir.Node, tuple[object, list[str]]] = {}  # in which surroundings, and why
+        self._stuck: dict[ir.Node, tuple[object, NoLowering]] = {}  # and in which surroundings
+        # The assumptions that stood in the way of the node at hand, at any depth.
+        self._unproved: dict[Rule, Unproved] = {}
 
     def lower(self, node: ir.Node, objection: Objection) -> list[ir.Node]:
         """Apply the first step of a chain, and return the new nodes. Raises `NoLowering`."""
         around = steps.surroundings(node, self.rewriter.body)
         if node in self._stuck and self._stuck[node][0] == around:
-            raise NoLowering(self._stuck[node][1])
+            raise self._stuck[node][1].with_traceback(None)
         reasons: list[str] = []
+        self._unproved.clear()
+        if built := list(map(self._apply, self._steps_removing(node, objection, reasons))):
+            return [new for nodes in built for new in nodes]
+        unproved = sorted(self._unproved.items(), key=lambda item: not item[1].inputs)
+        inputs = frozenset[str]().union(*(decline.inputs for _, decline in unproved))
+        if inputs and self._has_chain_with_ranges(node, objection):
+            failure = NoLowering([_reason(*unproved[0]), range_advice(inputs)], needs_range=True)
+        else:
+            reasons[:0] = [_reason(*item) for item in unproved[:1]]
+            failure = NoLowering(list(dict.fromkeys(reasons))[:3])
+        self._stuck[node] = around, failure
+        raise failure
+
+    def _steps_removing(self, node: ir.Node, objection: Objection, reasons: list[str]) -> Iterator[Site]:
+        """The first steps that do away with a node. Each is planned once the last was applied."""
         site = self._plan(lambda tier: self._first_steps(node, objection, tier, reasons), reasons)
         if site:
-            return self._apply(site)
+            yield site
+            return
         # A node may only be able to go with all that read it, as a sequence with its SequenceAts.
         absorbing = partial(self._absorbing, node, objection)
         users = list(dict.fromkeys(user for value in node.outputs for user in readers(value)))
         is_inner = not any(value.is_graph_output() for value in node.outputs)
         if is_inner and all(_released(absorbing(user)) for user in users):
-            sites = (absorbing(user) for user in users if user.graph is not None)
-            if built := [self._apply(site) for site in sites if site]:
-                return [new for nodes in built for new in nodes]
+            sites = filter(None, (absorbing(user) for user in users if user.graph is not None))
+            if first := next(sites, None):
+                yield first
+                yield from sites
+                return
         # A sequence that a Loop carries shows its members once that is written out.
         for loop in (
             user for user in users if steps.carries_sequence(user, node, self.rewriter.body)
         ):
             if site := self._plan(partial(self._unrolling, loop), []):
-                return self._apply(site)
-        why = list(dict.fromkeys(reasons))[:3]
-        self._stuck[node] = around, why
-        raise NoLowering(why)
+                yield site
+                return
+
+    def _has_chain_with_ranges(self, node: ir.Node, objection: Objection) -> bool:
+        """Whether it takes no more than narrower ranges of the inputs to get rid of the node."""
+        run = self.rewriter.run
+        scrutiny, run.scrutiny = run.scrutiny, Scrutiny.SUPPOSE_RANGES
+        try:
+            return _released(next(self._steps_removing(node, objection, []), None))
+        finally:
+            run.scrutiny = scrutiny
 
     def _absorbing(self, node: ir.Node, objection: Objection, user: ir.Node) -> Site | None:
         """Plan a rewrite of `user` that no longer reads `node`.
@@ -232,17 +263,29 @@ class Planner:
         for rule in index.candidates(node):
             if not chain.admits(rule) or self._drafts > _DRAFTS_PER_NODE:
                 continue
-            for outcome in self.rewriter.drafts(rule, index, node, holding):
+            for drafted in self.rewriter.drafts(rule, index, node, holding):
+                outcome = self._unless_magnified(drafted)
                 self._drafts += 1
                 if not isinstance(outcome, Decline):
                     share = _NODES_A_DRAFT if cost_model else _NODES_A_PLAIN_DRAFT
                     self._drafts += len(outcome.nodes) // share
+                    self.rewriter.share_ranges(outcome)
                     yield outcome
-                elif not (
-                    cost_model and rule in cost_model.respellings
-                ):  # most are for other cases
+                elif isinstance(outcome, Unproved):
+                    if rule not in self._unproved or outcome.inputs:
+                        self._unproved[rule] = outcome
+                elif not (cost_model and rule in cost_model.respellings):  # most do not apply
                     place = 0 if _came_close(rule, outcome) else len(reasons)
                     reasons.insert(place, _reason(rule, outcome))
+
+    def _unless_magnified(self, drafted: Site | Decline) -> Site | Decline:
+        if isinstance(drafted, Site) and not only_optimizes(drafted.rule):
+            try:
+                check_rounding(drafted, self.rewriter.run.scrutiny)
+            except Decline as decline:
+                release(drafted.nodes)
+                return decline
+        return drafted
 
     def _start(self, site: Site, tier: Tier, reasons: list[str]) -> float:
         return self._cost(site, _Chain(tier, self._ancestry.get(site.node, frozenset())), reasons)

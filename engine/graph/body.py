@@ -206,6 +206,7 @@ class Body:
         self._upstream.clear()
         self.sensitivity.replaced(old, new)
         self.facts.replaced(old, new)
+        self.ranges.replaced(old, new)
         self.touched += readers(old)
         self.rewiring.move_uses(old, new)
 

@@ -18,6 +18,7 @@ from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
 from ..operators.numbers import type_name
 from ..operators.shapes import Fact, dims
+from .assumptions import Scrutiny, check_assumptions
 from .build.assumed_sizes import assuming_sizes
 from .build.builder import Builder
 from .build.evaluator import Evaluator
@@ -26,20 +27,15 @@ from .match.matching import Match
 from .observer import Site
 
 
-def check_conditions(rule: Rule, evaluator: Evaluator) -> Evaluator:
+def check_conditions(
+    rule: Rule, evaluator: Evaluator, scrutiny: Scrutiny = Scrutiny.PROVE
+) -> Evaluator:
     """Gives the evaluator for the replacement, which like the guards knows what is assumed."""
     informed = assuming_sizes(rule, evaluator)
     for guard in rule.guards:
         if not informed.holds(guard):
             raise Decline(Cause.GUARD, "the condition is false", guard.span)
-    for assumption, wording in zip(rule.assumptions, rule.wordings, strict=True):
-        try:
-            broken = not evaluator.holds(assumption)
-        except Decline:
-            continue
-        if broken:
-            reason = f"it assumes {wording}, which is false here"
-            raise Decline(Cause.ASSUMPTION, reason, assumption.span)
+    check_assumptions(rule, evaluator, scrutiny)
     return informed
 
 
@@ -59,6 +55,7 @@ def draft(
     body: Body,
     keep_functions: bool,
     on_looking_around: Callable[[], None] | None = None,
+    scrutiny: Scrutiny = Scrutiny.PROVE,
 ) -> Site:
     """Build the replacement outside the graph, or decline and leave no trace."""
     assert rule.replacement is not None
@@ -67,7 +64,7 @@ def draft(
         builder, match.bindings, match.nodes, match.replaced, keep_functions, on_looking_around
     )
     try:
-        evaluator = check_conditions(rule, evaluator)
+        evaluator = check_conditions(rule, evaluator, scrutiny)
         old, new = _pairs(match, evaluator.value(rule.replacement), builder, rule)
         site = Site(rule, body, node, match.nodes, match.bindings, old, new, builder.keep_only(new))
         _check(site)

@@ -25,6 +25,7 @@ from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import all_nodes, count_operators, model_nodes, root_graphs, subgraphs
 from ..phrases import listed
 from ..report import Report
+from .assumptions import Scrutiny
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .declared import Declarations
 from .lineage import Lineage
@@ -57,6 +58,7 @@ class Program:
         goal: Objective | None = None,
         keep_functions: bool = False,
         declarations: Sequence[Declaration] = (),
+        scrutiny: Scrutiny = Scrutiny.PROVE,
     ) -> None:
         of_rules = (declaration for rule in rules for declaration in rule.declarations)
         self.declared = Declarations(dict.fromkeys([*of_rules, *declarations]))
@@ -65,6 +67,8 @@ class Program:
         self.simplifies = any(not step.last for step in passes)
         self.goal = goal
         self.keep_functions = keep_functions
+        self.scrutiny = scrutiny
+        self.may_prove = goal is not None or any(rule.assumptions for rule in rules)
 
     def run(
         self, model: ir.Model, observer: Observer | None = None, settled: _Look = lambda _: None
@@ -76,6 +80,7 @@ class Program:
             domains, functions = {node.domain for node in nodes}, set(model.functions)
             unused = functions - called_functions(model, model.graph)
             run = RunState(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
+            run.scrutiny = self.scrutiny
             if self.goal:
                 self.goal.begin(model, run)
             with following_annotations(model, report.notices):
@@ -109,6 +114,8 @@ class _ModelWalk:
 
     def rewrite(self) -> None:
         main = Body(self.model, declared=self.program.declared, calls=self._known)
+        if self.program.may_prove:
+            main.ranges.start()
         self._add_calls(self._calls_in(self._body(main)))
         done: set[ir.Function] = set()
         while todo := [f for f in callers_first(self.model) if f not in done]:

@@ -21,18 +21,43 @@ from ..operators import Trait, record_of
 from ..operators.computation import Array, is_float
 from ..operators.decline import Cause, Decline
 from ..operators.numbers import is_lossless
+from .assumptions import Scrutiny, is_vouched_for
 from .observer import Site
 
-# Nobody asks for these rules one by one. All others are applied as they are written.
+# These rules only optimize, so they give way wherever the last digit matters.
 _OPTIMIZING = (ROOT / "simplify", ROOT / "fuse")
-_ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
+_ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul", "Reciprocal": "Div"}
 
 
-def check_rounding(site: Site) -> None:
-    """Declines an optimization that could move a result by a whole step."""
-    if only_optimizes(site.rule) and (end := magnifier(site) or _comparison(site)):
-        reason = f"it would change the rounding, and {why_sensitive(end)}"
-        raise Decline(Cause.ROUNDING, reason, (site.rule.replacement or site.rule).span)
+def check_rounding(site: Site, scrutiny: Scrutiny = Scrutiny.PROVE) -> None:
+    """Declines a shipped rule that could move a result by a whole step."""
+    rule, end = site.rule, None
+    if only_optimizes(rule):
+        end = magnifier(site) or _comparison(site)
+    elif scrutiny is not Scrutiny.TRUST and is_vouched_for(rule):
+        end = _step_after_lowering(site)
+    if end is not None:
+        change = "it would change the rounding" if rule.tolerance is None else "it approximates"
+        reason = f"{change}, and {why_sensitive(end)}"
+        raise Decline(Cause.ROUNDING, reason, (rule.replacement or rule).span)
+
+
+def _step_after_lowering(site: Site) -> ir.Node | None:
+    """A lowering may round otherwise wherever runtimes do so too, as after a trained layer."""
+    is_approximate = site.rule.tolerance is not None
+    if not (is_approximate or _has_fixed_digits(site)):
+        return None
+    end = _end(site, Sensitivity.TRUNCATED) or _end(site, Sensitivity.COMPARED)
+    if end is None or all(map(site.body.sensitivity.is_learned, site.old)):
+        return None
+    return end if is_approximate or not _rounds_alike(site) else None
+
+
+def _has_fixed_digits(site: Site) -> bool:
+    """Whether it replaces one operation that every runtime rounds alike."""
+    record, dtype = record_of(site.node), site.body.facts.dtype(site.node.outputs[0])
+    is_float = dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+    return is_float and record.has(Trait.ROUNDS_ONCE) and not record.truncates
 
 
 def only_optimizes(rule: Rule) -> bool:
@@ -127,6 +152,8 @@ class _Side:
         operands = [self._forms[value] for value in node.inputs if value is not None]
         if not self.rounds(node):
             return frozenset().union(*operands)
+        if node.op_type == "Reciprocal":
+            operands.insert(0, frozenset())  # the 1 that is divided
         name = _ROUND_ALIKE.get(node.op_type, node.op_type)
         if name == "Add" or record_of(node).has(Trait.COMMUTATIVE):
             operands.sort(key=sorted)

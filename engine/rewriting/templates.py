@@ -21,6 +21,7 @@ from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
 from ..operators.numbers import Single
 from ..operators.shapes import Fact, Symbolic
+from .assumptions import Scrutiny
 from .draft import draft
 from .match.matching import Match
 from .observer import Site
@@ -49,7 +50,7 @@ class Templates:
         self._known: dict[Hashable, _Template | Decline] = {}
         self._looking_around: set[Rule] = set()  # rules that were seen to, and so are not copied
 
-    def draft(self, rule: Rule, match: Match, node: ir.Node) -> Site:
+    def draft(self, rule: Rule, match: Match, node: ir.Node, scrutiny: Scrutiny) -> Site:
         """As `draft.draft`."""
         tensors: dict[ir.Value, int] = {}
         around = self._looking_around
@@ -65,7 +66,13 @@ class Templates:
             return Site(rule, self._body, node, match.nodes, match.bindings, old, new, nodes)
         try:
             site = draft(
-                rule, match, node, self._body, self._keep_functions, lambda: around.add(rule)
+                rule,
+                match,
+                node,
+                self._body,
+                self._keep_functions,
+                lambda: around.add(rule),
+                scrutiny,
             )
         except Decline as decline:
             if key and rule not in around and decline.cause is Cause.GUARD:

@@ -22,6 +22,7 @@ from ..operators.decline import Cause, Decline
 from ..report import Firing, Report, Skip, Unreached
 from ..sketch import Sketch, boxes
 from . import limits
+from .assumptions import Scrutiny, is_vouched_for
 from .draft import splice
 from .lineage import Lineage
 from .match.index import RuleIndex
@@ -57,6 +58,7 @@ class RunState:
     lineage: Lineage
     observer: Observer
     keep_functions: bool = False
+    scrutiny: Scrutiny = Scrutiny.PROVE
     # The passes that have given their one notice.
     noticed: set[str] = field(default_factory=set)
     # Declines nodes that would undo a goal.
@@ -119,7 +121,7 @@ class Rewriter:
                 continue
             if rule.repeat or not self.run.lineage.is_own_work(rule, match.nodes):
                 try:
-                    yield self._templates.draft(rule, match, node)
+                    yield self._templates.draft(rule, match, node, self.run.scrutiny)
                 except Decline as decline:
                     yield decline
 
@@ -134,11 +136,27 @@ class Rewriter:
         self.note_rounding(rule.name, magnifier(site))
         stem, width = run.lineage.stem(node), len(node.inputs)
         upstream = [value for part in site.matched[1:] for value in part.inputs if value]
+        self._update_ranges(site)
         removed = splice(site, stem)
         run.lineage.record(site, stem, width, removed)
         for value in upstream:
             if use_count(value) == 1:
                 self.body.touched += readers(value)
+
+    def _update_ranges(self, site: Site) -> None:
+        if not _keeps_values(site.rule):
+            self.body.ranges.forget_after(site.old)
+        elif self.run.veto:  # the parts of a lowered Softmax, say, do not show what it gives
+            self.share_ranges(site)
+            self.body.ranges.settle_equals(site.new)
+
+    def share_ranges(self, site: Site) -> None:
+        """Let the results of a draft have the ranges of the values that they would replace."""
+        if _keeps_values(site.rule):
+            built = set(site.nodes)
+            for old, new in zip(site.old, site.new, strict=True):
+                if new.producer() in built:
+                    self.body.ranges.note_equal(new, old)
 
     def replace(self, step: str, old: ir.Value, new: ir.Value, *, takes_name: bool = False) -> bool:
         """For passes: let `new` stand for `old`, and remove what that leaves unused."""
@@ -292,7 +310,7 @@ class Rewriter:
 
     def _vetoed(self, site: Site) -> Decline | None:
         try:
-            check_rounding(site)
+            check_rounding(site, self.run.scrutiny)
             if self.run.veto:
                 self.run.veto(site.nodes, self.body)
             if self.run.veto_readers:
@@ -301,6 +319,10 @@ class Rewriter:
             release(site.nodes)
             return decline
         return None
+
+
+def _keeps_values(rule: Rule) -> bool:
+    return rule.tolerance is None and is_vouched_for(rule)
 
 
 def _width(node: ir.Node) -> int:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..goals.goal import Advised
+from ..goals.goal import Advised, NeedsRange
 from ..graph.backup import copy_of
 from ..graph.traversal import label, model_nodes
 from ..harness.arrays import Values
@@ -67,6 +67,11 @@ class Attempt:
     def misses_goal(self) -> bool:
         """Whether a hard constraint of the goal is violated."""
         return not all(isinstance(item, Advised) for item in self.report.unreached)
+
+    @property
+    def needs_range(self) -> Unreached | None:
+        """A node that would be lowered if an input had a narrower range."""
+        return next((item for item in self.report.unreached if isinstance(item, NeedsRange)), None)
 
     def on(self, feed: Values) -> TestCase:
         """The rewritten model with these inputs."""

@@ -14,6 +14,7 @@ from onnx_rules.dsl.signatures import signature
 from ..errors import GoalError, TerminationError
 from ..graph.body import opsets_of
 from ..graph.traversal import model_nodes
+from ..rewriting.assumptions import Scrutiny
 from ..rewriting.driver import Program
 from ..rewriting.match.index import RuleIndex
 from .attempts import Attempt, Rewrite, Settings
@@ -190,7 +191,9 @@ class Workarounds:
         found = []
         for rule in rules if len(piece.nodes) <= _MOST_SPELLINGS else ():
             with suppress(TerminationError):
-                report = Program([rule]).run(model := piece.model.clone())
+                # A piece has lost its ranges. The attempt on the whole model proves what it needs.
+                program = Program([rule], scrutiny=Scrutiny.TRUST)
+                report = program.run(model := piece.model.clone())
                 keeps = report.operators_before.keys() <= report.operators_after.keys()
                 if report.firings and (keeps or not keeping_operators):
                     found.append((rule, TestCase(model, piece.feed)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -12,6 +13,7 @@ from ...operators import record_of
 from ...operators.arguments import UndefinedError
 from ...operators.call import MALFORMED
 from ...operators.inference import NotKnownError
+from ...operators.kinds import is_tensor
 from ...operators.ranges.interval import ANYTHING, Interval, fitted, intersection, of_type, union
 from ...operators.ranges.layers import keeps_finite
 from ...operators.ranges.operands import Operands, Transfer
@@ -40,7 +42,9 @@ class RangeAnalysis:
         #: How many calls and loops this analysis lies inside.
         self.depth = depth
         self._premises: Premises | None = premises or (lambda: input_ranges(facts))
+        self._given: Mapping[ir.Value, Interval] = {}
         self._known: dict[ir.Value, Interval] = {}
+        self._equals: dict[ir.Value, ir.Value | Interval] = {}
 
     def of(self, value: ir.Value) -> Interval:
         found = self._known.get(value)
@@ -54,17 +58,40 @@ class RangeAnalysis:
         """Read the premises now, before rewrites hide how the model uses its inputs."""
         if self._premises is not None:
             premises, self._premises = self._premises, None
-            self._known.update(premises())
+            self._given = premises()
+            self._known.update(self._given)
 
-    def inherit(self, new: ir.Value, interval: Interval) -> None:
-        """Take note that a value is equal to one of this range."""
-        self._known[new] = intersection(self.of(new), interval)
+    @cached_property
+    def narrowest(self) -> RangeAnalysis:
+        """The ranges if each input held one number, which shows whether declaring any can help."""
+        self.start()
+        points = {value: _at_one_point(interval) for value, interval in self._given.items()}
+        twin = RangeAnalysis(self.facts, lambda: points, self.depth)
+        twin._equals = self._equals
+        return twin
+
+    def note_equal(self, new: ir.Value, old: ir.Value) -> None:
+        """Take note that a value which has just been built holds what another does."""
+        self._equals[new] = old
+
+    def settle_equals(self, values: Iterable[ir.Value]) -> None:
+        """Call before the values that these were noted to equal are removed."""
+        for value in values:
+            if isinstance(old := self._equals.get(value), ir.Value):
+                self._equals[value] = self.of(old)
+
+    def replaced(self, old: ir.Value, new: ir.Value) -> None:
+        """Keeps all that lies upstream of a known range known, so that `forget_after` finds it."""
+        if old in self._known:
+            self.of(new)
 
     def forget_after(self, values: Iterable[ir.Value]) -> None:
         """Call before these values change, so that all that follows from them is found anew."""
         stack = list(values)
+        vars(self).pop("narrowest", None)
         while stack:
             value = stack.pop()
+            self._equals.pop(value, None)
             if self._known.pop(value, None) is None:
                 continue
             users = list(value.consumers())
@@ -89,10 +116,16 @@ class RangeAnalysis:
                 known.update(nested.body_inputs(self, wanted))
             elif wanted not in waiting:  # the second time, only a cycle leaves an input open
                 waiting.add(wanted)
-                stack += [x for x in _needed(node) if x is not None and x not in waiting]
+                needed = [*_needed(node), *map(self._equals.get, node.outputs)]
+                stack += [x for x in needed if is_tensor(x) and x not in waiting]
             else:
                 for output, interval in zip(node.outputs, self._transfer(node), strict=True):
-                    known.setdefault(output, interval)
+                    known.setdefault(output, self._with_equal(output, interval))
+
+    def _with_equal(self, value: ir.Value, interval: Interval) -> Interval:
+        other = self._equals.get(value)
+        known = self._known.get(other) if is_tensor(other) else other
+        return intersection(interval, known) if isinstance(known, Interval) else interval
 
     def _transfer(self, node: ir.Node) -> list[Interval]:
         """One range for each output."""
@@ -125,6 +158,11 @@ class RangeAnalysis:
         if node.op_type in control.RULES:
             return lambda operands: nested.control_flow(self, operands)
         return record_of(node).transfer or _nothing
+
+
+def _at_one_point(interval: Interval) -> Interval:
+    point = min(max(interval.low, 1), interval.high)
+    return interval.between(point, point)._replace(extreme=False) if interval.inputs else interval
 
 
 def _nothing(operands: Operands) -> list[Interval]:

@@ -22,9 +22,10 @@ from ...operators.ranges.interval import (
     of_array,
     of_type,
 )
+from ...operators.ranges.operands import made_by
 from ..constants import SMALL
 from ..facts import Facts
-from ..traversal import all_nodes, readers
+from ..traversal import all_nodes, operator_name, readers
 from ..upstream import Upstream
 from .declared import declared_ranges
 
@@ -33,6 +34,12 @@ _TESTS = frozenset(("IsNaN", "IsInf", "Equal"))
 # Their result holds every element of their first input.
 _KEEP_ALL = having(Trait.VIEW) | {"Identity", "Transpose"}
 _PICK_SOME = having(Trait.REARRANGES | Trait.CASTS | Trait.GATHERS)
+# The operators that look indices up in a table, and the attribute that names its axis.
+_LOOKUPS = {
+    "Gather": "axis",
+    "GatherElements": "axis",
+    "com.microsoft.GatherBlockQuantized": "gather_axis",
+}
 # Key in the `meta` of an input that the model tested before a rewrite removed the test.
 _TESTED = "onnx_rules.tested"
 
@@ -124,17 +131,22 @@ def _as_index(value: ir.Value, facts: Facts) -> Interval:
 
     found = ANYTHING
     for node, indices in _uses(value, keeps_all):
-        is_lookup = node.op_type in ("Gather", "GatherElements") and not node.domain
-        if not is_lookup or node.graph is not value.graph or node.inputs[1:] != (indices,):
+        is_lookup = operator_name(node) in _LOOKUPS
+        if not is_lookup or node.graph is not value.graph or node.inputs[1:2] != (indices,):
             continue
-        table, axis = node.inputs[0], node.attributes.get_int("axis", 0)
+        table, axis = node.inputs[0], node.attributes.get_int(_LOOKUPS[operator_name(node)], 0)
         shape = None if table is None else facts.shape(table)
         if table and shape and -len(shape) <= axis < len(shape):
             rows = shape[axis]
             if isinstance(rows, int) and rows > 0:
-                is_embedding = len(shape) == 2 and axis == 0 and facts.is_constant(table)
+                is_embedding = len(shape) == 2 and axis == 0 and _is_stored(table, facts)
                 found = intersection(found, integers(0 if is_embedding else -rows, rows - 1))
     return found
+
+
+def _is_stored(table: ir.Value, facts: Facts) -> bool:
+    maker = made_by(table, "DequantizeLinear", "Cast")
+    return facts.is_constant((maker and maker.inputs[0]) or table)
 
 
 def _is_complemented(mask: ir.Value, facts: Facts) -> bool:

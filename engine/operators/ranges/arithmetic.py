@@ -38,6 +38,8 @@ _ZERO = exactly(0)
 _ORDERS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 # The magnitude that a float16 value without a bound is taken to stay below.
 _ORDINARY_HALF = 2**7
+# A tensor of ordinary size is all zeros, and gets the scale 1, or else gets a larger one than this.
+_LEAST_SCALE = 2**-99
 
 
 def sum_of(a: Interval, b: Interval, dtype: ir.DataType | None) -> Interval:
@@ -313,7 +315,7 @@ def _quantize(x: Operands) -> Interval:
 def _dynamic_quantize(x: Operands) -> list[Interval]:
     byte = integers(*limits(ir.DataType.UINT8))
     is_safe = x[0].is_finite and not x[0].extreme
-    return [byte, Interval(0, max(x[0].magnitude, 1)) if is_safe else ANYTHING, byte]
+    return [byte, Interval(_LEAST_SCALE, max(x[0].magnitude, 1)) if is_safe else ANYTHING, byte]
 
 
 @transfers("DequantizeLinear")

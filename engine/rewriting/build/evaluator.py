@@ -96,6 +96,7 @@ class Evaluator:
         self._bindings = bindings
         self._shared: Frame = {}
         self._steps = 0.0
+        self._functions: Mapping[str, Callable[..., Any]] = FUNCTIONS
 
     def value(self, term: t.Term, frame: Frame | None = None) -> Any:
         try:
@@ -126,6 +127,13 @@ class Evaluator:
         """An evaluator for the same match that knows more."""
         other = copy(self)
         other.facts, other._shared = facts, {}
+        return other
+
+    def apart(self, builder: Builder, functions: Mapping[str, Callable[..., Any]]) -> Evaluator:
+        """An evaluator for the same match that builds elsewhere, and has other built-ins."""
+        other = copy(self)
+        other.builder = other._outermost = builder
+        other._functions, other._shared = functions, {}
         return other
 
     def surroundings(self) -> Neighbourhood:
@@ -196,7 +204,7 @@ class Evaluator:
                 if type(argument) is list:
                     self._measure(argument)
         try:
-            return FUNCTIONS[term.function](self, *arguments)
+            return self._functions[term.function](self, *arguments)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise Decline(Cause.VALUE, f"{term.span.brief} fails: {error}") from None
 

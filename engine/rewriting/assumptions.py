@@ -1,0 +1,95 @@
+"""Which rules must have their `assumes` proved, and what to tell the user where that fails."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.terms import Term
+from onnx_rules.rules import ROOT
+
+from ..operators.decline import Cause, Decline
+from .build.evaluator import Evaluator
+from .build.proving import OutOfRange, prove
+
+# To ask for one of these packs is to accept what it assumes.
+_ACCEPTED_PACKS = ("variants", "dynamic")
+_MOST_NAMED = 4
+
+
+class Scrutiny(enum.Enum):
+    """How a run treats the assumptions of the rules that the engine answers for."""
+
+    PROVE = enum.auto()
+    #: To learn whether `--range` could help: they must follow once each input holds one number.
+    SUPPOSE_RANGES = enum.auto()
+    #: To test a rule: it applies unless an assumption is known to be false.
+    TRUST = enum.auto()
+
+
+class Unproved(Decline):
+    """An assumption that may hold, but does not follow from the ranges."""
+
+    def __init__(self, reason: str, assumption: Term, inputs: frozenset[str]) -> None:
+        super().__init__(Cause.ASSUMPTION, reason, assumption.span)
+        #: It would follow from narrower ranges of these.
+        self.inputs = inputs
+
+
+def is_vouched_for(rule: Rule) -> bool:
+    """Whether the engine answers for the rule's result, and not the user who brought it."""
+    return _is_vouched_for(rule.span.source.path)
+
+
+@cache
+def _is_vouched_for(path: Path | None) -> bool:
+    if path is None or not (path := path.resolve()).is_relative_to(root := ROOT.resolve()):
+        return False
+    return path.relative_to(root).parts[0] not in _ACCEPTED_PACKS
+
+
+def check_assumptions(rule: Rule, evaluator: Evaluator, scrutiny: Scrutiny) -> None:
+    for assumption, wording in zip(rule.assumptions, rule.wordings, strict=True):
+        try:
+            is_false = not evaluator.holds(assumption)
+        except Decline:
+            if scrutiny is not Scrutiny.TRUST and is_vouched_for(rule):
+                _prove(assumption, wording, evaluator, scrutiny)
+            continue
+        if is_false:
+            reason = f"it assumes {wording}, which is false here"
+            raise Decline(Cause.ASSUMPTION, reason, assumption.span)
+
+
+def _prove(assumption: Term, wording: str, evaluator: Evaluator, scrutiny: Scrutiny) -> None:
+    ranges = evaluator.builder.body.ranges
+    try:
+        prove(assumption, evaluator, ranges)
+        return
+    except Decline as decline:
+        obstacle = decline
+    reason, inputs = f"it assumes {wording}, but {obstacle}", frozenset[str]()
+    if isinstance(obstacle, OutOfRange):
+        if obstacle.interval.inputs and _follows_from_ranges(assumption, evaluator):
+            inputs = obstacle.interval.inputs
+        elif obstacle.interval.sizes:
+            reason += ", which depends on sizes that --shape can fix"
+    if not (inputs and scrutiny is Scrutiny.SUPPOSE_RANGES):
+        raise Unproved(reason, assumption, inputs)
+
+
+def _follows_from_ranges(assumption: Term, evaluator: Evaluator) -> bool:
+    try:
+        prove(assumption, evaluator, evaluator.builder.body.ranges.narrowest)
+    except Decline:
+        return False
+    return True
+
+
+def range_advice(inputs: Iterable[str]) -> str:
+    """The flags that would settle an assumption."""
+    flags = " ".join(f"--range {name}=LOW:HIGH" for name in sorted(inputs)[:_MOST_NAMED])
+    return f"say which values can occur, with {flags}"
