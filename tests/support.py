@@ -10,6 +10,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 import onnx_rules
+from onnx_rules.graph.ranges import declare_ranges
 
 
 def model(text, opset=18, ir_version=10, domains=()):
@@ -18,6 +19,13 @@ def model(text, opset=18, ir_version=10, domains=()):
         imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
         text = f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}"
     return onnx.parser.parse_model(text)
+
+
+def with_ranges(proto, **ranges):
+    """A copy whose metadata declares these ranges of inputs."""
+    loaded = ir.from_proto(proto)
+    declare_ranges(loaded, ranges)
+    return ir.to_proto(loaded)
 
 
 def session(proto):

@@ -125,7 +125,9 @@ class Planner:
         self._stuck[node] = around, failure
         raise failure
 
-    def _steps_removing(self, node: ir.Node, objection: Objection, reasons: list[str]) -> Iterator[Site]:
+    def _steps_removing(
+        self, node: ir.Node, objection: Objection, reasons: list[str]
+    ) -> Iterator[Site]:
         """The first steps that do away with a node. Each is planned once the last was applied."""
         site = self._plan(lambda tier: self._first_steps(node, objection, tier, reasons), reasons)
         if site:

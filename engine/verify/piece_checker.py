@@ -17,6 +17,7 @@ from ..harness.interpreter import Environment, Interpreter
 from ..harness.kernels import KernelRunner, NoKernel
 from ..harness.snapshot import GraphSnapshot, Step, is_random
 from ..harness.tolerance import ROUNDING, rounding_after
+from ..rewriting.assumptions import is_vouched_for
 from . import noise, piece_inputs, ties
 from .kernel_cache import KernelCache
 from .pieces import History, Piece
@@ -114,7 +115,8 @@ class PieceChecker:
         if how and generated and holds is None:
             return NotCompared("its assumption cannot be tested on generated inputs")
         if how:
-            return Differs(how, holds is not True)
+            is_proved = piece.rule is not None and is_vouched_for(piece.rule)
+            return Differs(how, holds is not True and not is_proved)
         if self._provider.name != "cpu" and (
             how := self._provider_fault(piece, scope, within, expected)
         ):

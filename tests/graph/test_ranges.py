@@ -47,6 +47,7 @@ CASES = {
     "y = ArgMax<axis = 1>(x)": "0 to 3",
     "s = Shape(x) y = Gather(s, zero)": "0 to 2.14748e+09",
     "s = Shape(x) t = Gather(s, one) y = Range(one, t, one)": "1 to 3",
+    "q = SplitToSequence(pixels) y = SequenceAt(q, zero)": "0 to 255",
     "y = Softmax(x)": "0 to 1",
     "t = NonZero(x) u = Cast<to = 1>(t) y = ReduceMean(u)": "any finite number or -inf or inf or NaN",
     "y = If(flag) <then_branch = t () => (a) { a = Neg(pixels) },"
@@ -65,6 +66,33 @@ def analysed(text, **ranges):
 @pytest.mark.parametrize("body", CASES)
 def test_the_range_of(body):
     assert str(analysed(HEADER + body + "}", pixels=(0, 255))) == CASES[body]
+
+
+CAUSAL = """g (float[T, T] x, bool[T] padded) => (y)
+<int64 zero = {0}, int64 one = {1}, int64[1] last = {-1}, int64[2] corner = {0, 0},
+ int64[2] inner = {0, 1},
+ float barred = {-inf}, bool[3, 3] above = {0, 1, 1, 0, 0, 1, 0, 0, 0}, bool yes = {1}> {
+    s = Shape(x) t = Gather(s, zero) keys = Range(zero, t, one) queries = Unsqueeze(keys, last)
+    all = Expand(yes, s) %s scores = Where(hidden, barred, x) y = Softmax(scores)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("mask", "may_hide_a_row"),
+    [
+        ("hidden = Greater(keys, queries)", False),
+        ("hidden = GreaterOrEqual(keys, queries)", True),
+        ("hidden = Greater(queries, keys)", True),
+        ("hidden = Trilu(all, one)", False),
+        ("hidden = Trilu(all)", True),
+        ("shown = Trilu<upper = 0>(all) hidden = Not(shown)", False),
+        ("hidden = Slice(above, corner, s)", False),
+        ("hidden = Slice(above, inner, s)", True),
+        ("later = Greater(keys, queries) hidden = Or(later, padded)", True),
+    ],
+)
+def test_a_causal_mask_makes_no_nan(mask, may_hide_a_row):
+    assert analysed(CAUSAL % mask).nan == may_hide_a_row
 
 
 def test_a_range_names_what_leaves_it_open():

@@ -78,7 +78,8 @@ def test_known_sizes_leave_no_arithmetic_on_coordinates():
     for mode, without, left in [
         ("nearest", [], {"Gather": 2}),
         ("linear", ["MatMul"], {"Gather": 4, "Mul": 4, "Add": 2}),
-        ("cubic", [], {"MatMul": 2}),
+        ("cubic", [], {"Gather": 8, "Mul": 8, "Add": 6}),
+        ("cubic", ["Gather"], {"MatMul": 2}),
         ("nearest", ["Gather"], {"MatMul": 2}),
     ]:
         before, after = lowered(text % mode, without=["Resize", *without])

@@ -46,7 +46,8 @@ CASES = {
 
 @pytest.mark.parametrize(("text", "feed"), CASES.values(), ids=CASES)
 def test_only_floats_are_computed(text, feed):
-    before = support.model(text, 18)
+    ranges = {"ids": (0, 30_000)} if "ids" in feed else {}
+    before = support.with_ranges(support.model(text, 18), **ranges)
     after = onnx_rules.rewrite(before, target="ncnn", inputs=feed)
     support.assert_equivalent(before, after, feed)
     graph = onnx.shape_inference.infer_shapes(after).graph

@@ -16,15 +16,18 @@ from ...operators.inference import NotKnownError
 from ...operators.kinds import is_tensor
 from ...operators.ranges.interval import ANYTHING, Interval, fitted, intersection, of_type, union
 from ...operators.ranges.layers import keeps_finite
-from ...operators.ranges.operands import Operands, Transfer
+from ...operators.ranges.operands import Operands, Transfer, element_type
 from ...operators.ranges.sizes import of_size
 from .. import control
 from ..facts import Facts
 from . import nested
+from .first_column import FirstColumn
 from .premises import constant_range, input_ranges
 
 # A message names no more inputs than this, and a longer set would cost time at every node.
 _MOST_INPUTS = 16
+# Raised where a node is malformed, or an attribute is up to a function's caller.
+_UNKNOWABLE = (NotKnownError, UndefinedError, AttributeError, *MALFORMED)
 
 Premises = Callable[[], Mapping[ir.Value, Interval]]
 
@@ -131,21 +134,30 @@ class RangeAnalysis:
         """One range for each output."""
         facts = self.facts
         results = [facts.of(output) for output in node.outputs]
-        operands = Operands(facts.site(node), results, lambda x: self._known.get(x, ANYTHING))
+        operands = Operands(facts.site(node), results, self._found, self._first_column)
         try:
             found = self._function(node)(operands)
-        except (NotKnownError, UndefinedError, AttributeError, *MALFORMED):
-            found = []  # the node is malformed, or an attribute is up to a function's caller
+        except _UNKNOWABLE:
+            found = []
         given = [found] if isinstance(found, Interval) else found
         ranges = []
         for place, fact in enumerate(results):
-            interval = fitted(given[place] if place < len(given) else ANYTHING, fact.dtype)
+            interval = fitted(given[place] if place < len(given) else ANYTHING, element_type(fact))
             read = operands.read
             if fact.elements and None not in fact.elements:
                 sizes = union(*(of_size(size) for size in fact.elements if size is not None))
                 interval, read = intersection(interval, sizes), [sizes]
             ranges.append(_depending_on(read, interval))
         return ranges
+
+    def _found(self, value: ir.Value) -> Interval:
+        return self._known.get(value, ANYTHING)
+
+    def _first_column(self, value: ir.Value) -> Interval:
+        try:
+            return FirstColumn(self).of(value)
+        except _UNKNOWABLE:
+            return self._found(value)
 
     def _function(self, node: ir.Node) -> Transfer:
         if node.op_identifier() in self.facts.model.functions:

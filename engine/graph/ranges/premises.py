@@ -25,7 +25,7 @@ from ...operators.ranges.interval import (
 from ...operators.ranges.operands import made_by
 from ..constants import SMALL
 from ..facts import Facts
-from ..traversal import all_nodes, operator_name, readers
+from ..traversal import all_nodes, readers
 from ..upstream import Upstream
 from .declared import declared_ranges
 
@@ -34,12 +34,6 @@ _TESTS = frozenset(("IsNaN", "IsInf", "Equal"))
 # Their result holds every element of their first input.
 _KEEP_ALL = having(Trait.VIEW) | {"Identity", "Transpose"}
 _PICK_SOME = having(Trait.REARRANGES | Trait.CASTS | Trait.GATHERS)
-# The operators that look indices up in a table, and the attribute that names its axis.
-_LOOKUPS = {
-    "Gather": "axis",
-    "GatherElements": "axis",
-    "com.microsoft.GatherBlockQuantized": "gather_axis",
-}
 # Key in the `meta` of an input that the model tested before a rewrite removed the test.
 _TESTED = "onnx_rules.tested"
 
@@ -131,10 +125,10 @@ def _as_index(value: ir.Value, facts: Facts) -> Interval:
 
     found = ANYTHING
     for node, indices in _uses(value, keeps_all):
-        is_lookup = operator_name(node) in _LOOKUPS
+        is_lookup = node.op_type in ("Gather", "GatherElements") and not node.domain
         if not is_lookup or node.graph is not value.graph or node.inputs[1:2] != (indices,):
             continue
-        table, axis = node.inputs[0], node.attributes.get_int(_LOOKUPS[operator_name(node)], 0)
+        table, axis = node.inputs[0], node.attributes.get_int("axis", 0)
         shape = None if table is None else facts.shape(table)
         if table and shape and -len(shape) <= axis < len(shape):
             rows = shape[axis]

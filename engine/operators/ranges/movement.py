@@ -28,15 +28,17 @@ _ANY_LENGTH = Interval(0, LONGEST_AXIS, whole=True, sizes=True)
 
 @transfers(
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Compress Gather "
-    "GatherElements GatherND DepthToSpace SpaceToDepth ReverseSequence"
+    "GatherElements GatherND DepthToSpace SpaceToDepth ReverseSequence SplitToSequence "
+    "SequenceAt SequenceErase ConcatFromSequence"
 )
 def _moved(x: Operands) -> list[Interval]:
     return [x[0]] * len(x.results)
 
 
-transfers("Concat")(lambda x: union(*x.given()))
+transfers("Concat SequenceConstruct")(lambda x: union(*x.given()))
 transfers("Trilu CenterCropPad MaxUnpool")(lambda x: union(x[0], _ZERO))
-transfers("TensorScatter")(lambda x: union(x[0], x[1]))
+transfers("SequenceEmpty")(lambda x: _ZERO)
+transfers("TensorScatter SequenceInsert")(lambda x: union(x[0], x[1]))
 transfers("OneHot")(lambda x: x[2])
 transfers("EyeLike Hardmax Bernoulli")(lambda x: TRUTH)
 transfers("RandomNormal RandomNormalLike")(lambda x: FINITE)

@@ -19,13 +19,18 @@ class Operands:
     """It notes what is read, since the result depends on the same inputs and sizes as that."""
 
     def __init__(
-        self, site: Inference, results: list[Fact], range_of: Callable[[ir.Value], Interval]
+        self,
+        site: Inference,
+        results: list[Fact],
+        range_of: Callable[[ir.Value], Interval],
+        first_column: Callable[[ir.Value], Interval] | None = None,
     ) -> None:
         self.site = site
         self.node = site.node
         self.results = results
         self.read: list[Interval] = []
         self._range_of = range_of
+        self._first_column = first_column or range_of
 
     def __getitem__(self, position: int) -> Interval:
         value = self.node.inputs[position]
@@ -36,6 +41,13 @@ class Operands:
     def of(self, value: ir.Value) -> Interval:
         """The range of an input, or of a value that an input is computed from."""
         return self._noted(self._range_of(value))
+
+    def first_column(self) -> Interval:
+        """The range of the first input's elements that come first along its last axis."""
+        value = self.node.inputs[0]
+        if value is None:
+            raise IndexError(0)
+        return self._first_column(value)
 
     def given(self) -> list[Interval]:
         """The ranges of all inputs that are there."""
@@ -50,7 +62,7 @@ class Operands:
     @property
     def dtype(self) -> ir.DataType | None:
         """That of the first output."""
-        return self.results[0].dtype
+        return element_type(self.results[0])
 
     def count(self, axes: Iterable[Dim] | None) -> Interval:
         """How many elements these axes hold together, where no axis of an input is empty."""
@@ -78,6 +90,11 @@ def transfers(names: str) -> Callable[[Transfer], Transfer]:
         return function
 
     return enter
+
+
+def element_type(fact: Fact) -> ir.DataType | None:
+    """The range of a sequence is that of its members' elements."""
+    return fact.members.dtype if fact.members else fact.dtype
 
 
 def made_by(value: ir.Value | None, *operators: str) -> ir.Node | None:

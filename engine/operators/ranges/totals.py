@@ -18,6 +18,7 @@ from .interval import (
     integers,
     is_discrete,
     largest,
+    maximum,
     multiply,
     of_type,
     padded,
@@ -100,7 +101,18 @@ def _sum_of_squares(x: Operands) -> Interval:
 @transfers("ReduceMax ReduceMin")
 def _extreme(x: Operands) -> Interval:
     """Of no elements, these give an infinity or the limit of the type."""
-    return x[0] if _terms(x).low >= 1 else ANYTHING._replace(nan=x[0].nan)
+    if _terms(x).low < 1:
+        return ANYTHING._replace(nan=x[0].nan)
+    if x.node.op_type == "ReduceMax" and x[0].minus_inf and not x[0].nan:
+        axes = x.site.maybe_list("axes") or ()
+        if any(_is_last(axis, x) for axis in axes):
+            return maximum(x[0], x.first_column())
+    return x[0]
+
+
+def _is_last(axis: object, x: Operands) -> bool:
+    shape = x.site.inputs[0].shape
+    return axis == -1 or (shape is not None and axis == len(shape) - 1)
 
 
 @transfers("ReduceProd")
@@ -169,7 +181,12 @@ def _may_see_only_padding(x: Operands) -> bool:
 @transfers("Softmax")
 def _softmax(x: Operands) -> Interval:
     """A row of -inf alone gives NaN."""
-    return padded(Interval(0, 1, nan=not x[0].is_finite), 2 * epsilon(x.dtype))
+    may_be_masked = x[0].minus_inf and (
+        not _is_last(x.get("axis"), x) or x.first_column().minus_inf
+    )
+    return padded(
+        Interval(0, 1, nan=x[0].nan or x[0].plus_inf or may_be_masked), 2 * epsilon(x.dtype)
+    )
 
 
 @transfers("LogSoftmax")

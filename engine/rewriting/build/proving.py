@@ -141,11 +141,11 @@ def _ends(interval: Interval) -> tuple[float, float]:
 
 
 def _name(value: ir.Value) -> str:
-    """What an assumption's own formula has built is called after its operator and operand."""
+    """What the formula has built itself has no name, and Abs and Cast add nothing to one."""
     node = value.producer()
     if value.name or node is None:
         return value.name or "a new value"
-    named = [x for x in node.inputs if x is not None and x.const_value is None]
-    if len(named) != 1:
-        return f"a new {node.op_type}"
-    return _name(named[0]) if node.op_type == "Cast" else f"{node.op_type}({_name(named[0])})"
+    if node.op_type in ("Abs", "Cast") and node.inputs[0] is not None:
+        inner = _name(node.inputs[0])
+        return inner if node.op_type == "Cast" else f"the magnitude of {inner}"
+    return f"the result of {node.op_type}"
