@@ -1,7 +1,7 @@
 """Walking graphs through their subgraphs."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -53,6 +53,22 @@ def reads(node: ir.Node) -> list[ir.Value]:
 def readers(value: ir.Value) -> list[ir.Node]:
     """The nodes that read a value, without those of a replacement still being built."""
     return list(dict.fromkeys(each_reader(value)))
+
+
+def uses_through(
+    start: ir.Value, passes: Callable[[ir.Node], bool]
+) -> Iterator[tuple[ir.Node, ir.Value]]:
+    """Each reader of a value, or of what it becomes in the nodes that it `passes`."""
+    stack, seen = [start], {start}
+    while stack:
+        value = stack.pop()
+        for node in readers(value):
+            if node.inputs[0] is value and not node.domain and passes(node):
+                fresh = [output for output in node.outputs if output not in seen]
+                seen.update(fresh)
+                stack += fresh
+            else:
+                yield node, value
 
 
 def is_used(value: ir.Value) -> bool:

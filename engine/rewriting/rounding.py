@@ -17,6 +17,7 @@ from onnx_rules.rules import ROOT
 
 from ..graph.facts import Facts
 from ..graph.sensitivity import Sensitivity, why_sensitive
+from ..graph.traversal import uses_through
 from ..operators import Trait, record_of
 from ..operators.computation import Array, is_float
 from ..operators.decline import Cause, Decline
@@ -35,7 +36,7 @@ def check_rounding(site: Site, scrutiny: Scrutiny = Scrutiny.PROVE) -> None:
     if only_optimizes(rule):
         end = magnifier(site) or _comparison(site)
     elif scrutiny is not Scrutiny.TRUST and is_vouched_for(rule):
-        end = _step_after_lowering(site)
+        end = _step_after_lowering(site) or _phase_test(site)
     if end is not None:
         change = "it would change the rounding" if rule.tolerance is None else "it approximates"
         reason = f"{change}, and {why_sensitive(end)}"
@@ -51,6 +52,15 @@ def _step_after_lowering(site: Site) -> ir.Node | None:
     if end is None or all(map(site.body.sensitivity.is_learned, site.old)):
         return None
     return end if is_approximate or not _rounds_alike(site) else None
+
+
+def _phase_test(site: Site) -> ir.Node | None:
+    """Where a frequency is real, rounding alone decides the sign of its imaginary part."""
+    if site.node.op_type not in ("STFT", "DFT") or site.node.domain:
+        return None
+    picks = Trait.REARRANGES | Trait.GATHERS
+    uses = uses_through(site.node.outputs[0], lambda node: record_of(node).has(picks))
+    return next((node for node, _ in uses if record_of(node).has(Trait.JUMPS)), None)
 
 
 def _has_fixed_digits(site: Site) -> bool:

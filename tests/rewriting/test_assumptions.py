@@ -142,6 +142,15 @@ def test_a_division_in_front_of_a_floor_does_not_become_a_product(tmp_path):
         onnx_rules.rewrite(support.model(text % "Floor"), target=target)
 
 
+def test_a_spectrum_whose_sign_is_tested_is_not_lowered():
+    text = """g (float[1, 8, 1] x) => (y) <int64 one = {1}, float zero = {0}>
+    { s = DFT(x) imaginary = Gather<axis = 2>(s, one) y = %s(imaginary, zero) }"""
+    after = onnx_rules.rewrite(support.model(text % "Max"), without=["DFT"])
+    assert "DFT" not in support.op_types(after)
+    with pytest.raises(GoalError, match="Less at y can make a whole step"):
+        onnx_rules.rewrite(support.model(text % "Less"), without=["DFT"])
+
+
 def test_a_size_that_depends_on_data_may_be_zero():
     text = """g (float[N, 4, 3] given, bool[N] keep) => (float[?, 4, 3] y)
     <int64[3] to = {0, 2, 6}, float[2] one = {1, 1}, float[2] zero = {0, 0}> {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,7 @@ from ...operators.ranges.interval import (
 from ...operators.ranges.operands import made_by
 from ..constants import SMALL
 from ..facts import Facts
-from ..traversal import all_nodes, readers
+from ..traversal import all_nodes, uses_through
 from ..upstream import Upstream
 from .declared import declared_ranges
 
@@ -100,20 +100,6 @@ class _Test:
         return bool(np.isinf(tensor.numpy()).all())
 
 
-def _uses(start: ir.Value, passes: Callable[[ir.Node], bool]) -> Iterator[tuple[ir.Node, ir.Value]]:
-    """Each reader of a value, or of what it becomes in the nodes that it `passes`."""
-    stack, seen = [start], {start}
-    while stack:
-        value = stack.pop()
-        for node in readers(value):
-            if node.inputs[0] is value and not node.domain and passes(node):
-                fresh = [output for output in node.outputs if output not in seen]
-                seen.update(fresh)
-                stack += fresh
-            else:
-                yield node, value
-
-
 def _as_index(value: ir.Value, facts: Facts) -> Interval:
     """A run fails on an index beyond its table. The rows of an embedding count from 0."""
 
@@ -124,7 +110,7 @@ def _as_index(value: ir.Value, facts: Facts) -> Interval:
         return bool(source and target and is_lossless(source, target))
 
     found = ANYTHING
-    for node, indices in _uses(value, keeps_all):
+    for node, indices in uses_through(value, keeps_all):
         is_lookup = node.op_type in ("Gather", "GatherElements") and not node.domain
         if not is_lookup or node.graph is not value.graph or node.inputs[1:2] != (indices,):
             continue
@@ -145,7 +131,7 @@ def _is_stored(table: ir.Value, facts: Facts) -> bool:
 
 def _is_complemented(mask: ir.Value, facts: Facts) -> bool:
     """Whether the model computes `1 - mask`, which shows that it holds 0 and 1."""
-    for node, value in _uses(mask, lambda node: node.op_type in _PICK_SOME):
+    for node, value in uses_through(mask, lambda node: node.op_type in _PICK_SOME):
         if node.op_type == "Sub" and node.inputs[1:] == (value,) and node.inputs[0]:
             one = facts.constants.small_array(node.inputs[0])
             if one is not None and (one == 1).all():
@@ -179,5 +165,5 @@ def _is_weight(value: ir.Value, dtype: ir.DataType | None) -> bool:
     layers = Trait.LAYER | Trait.GATHERS | Trait.NORMALIZES
     return all(
         node.domain or (record_of(node).has(layers) and node.op_type != "Attention")
-        for node, _ in _uses(value, lambda node: node.op_type in passes)
+        for node, _ in uses_through(value, lambda node: node.op_type in passes)
     )
