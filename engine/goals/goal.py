@@ -35,8 +35,8 @@ class Advised(Unreached):
 
 
 @dataclass(frozen=True)
-class NeedsRange(Unreached):
-    """A lowering waits for `--range`. No run overrules that, since a sample bounds no input."""
+class LacksProof(Unreached):
+    """Its lowering has an unproved assumption. No run overrules that, as a sample proves none."""
 
 
 class Goal:
@@ -113,8 +113,8 @@ class Goal:
 
     def _unreached(self, node: ir.Node, reason: str, failure: NoLowering) -> Unreached:
         missed = operator_name(node), label(node), reason
-        if failure.needs_range:
-            return NeedsRange(*missed)
+        if failure.lacks_proof:
+            return LacksProof(*missed)
         if self._is_advisory(node):
             return Advised(*missed, failure.has_candidates)
         return Unreached(*missed)

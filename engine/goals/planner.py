@@ -34,12 +34,12 @@ _Used = frozenset[Rule]
 class NoLowering(Decline):
     """No chain of rules leads from a node to nodes that the goal admits."""
 
-    def __init__(self, reasons: Sequence[str], needs_range: bool = False) -> None:
+    def __init__(self, reasons: Sequence[str], lacks_proof: bool = False) -> None:
         super().__init__(Cause.GOAL, "; ".join(reasons) or "no rule lowers it")
         #: Whether some rule matched the node, and failed for a reason that may go away.
         self.has_candidates = bool(reasons)
-        #: Whether there would be a chain if the inputs had narrower ranges.
-        self.needs_range = needs_range
+        #: Whether there would be a chain if an assumption were proved.
+        self.lacks_proof = lacks_proof
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,7 @@ class Planner:
         self._unproved.clear()
         if built := list(map(self._apply, self._steps_removing(node, objection, reasons))):
             return [new for nodes in built for new in nodes]
-        unproved = sorted(self._unproved.items(), key=lambda item: not item[1].inputs)
-        inputs = frozenset[str]().union(*(decline.inputs for _, decline in unproved))
-        if inputs and self._has_chain_with_ranges(node, objection):
-            failure = NoLowering([_reason(*unproved[0]), range_advice(inputs)], needs_range=True)
-        else:
-            reasons[:0] = [_reason(*item) for item in unproved[:1]]
-            failure = NoLowering(list(dict.fromkeys(reasons))[:3])
+        failure = self._failure(node, objection, reasons)
         self._stuck[node] = around, failure
         raise failure
 
@@ -151,14 +145,25 @@ class Planner:
                 yield site
                 return
 
-    def _has_chain_with_ranges(self, node: ir.Node, objection: Objection) -> bool:
-        """Whether it takes no more than narrower ranges of the inputs to get rid of the node."""
+    def _failure(self, node: ir.Node, objection: Objection, reasons: list[str]) -> NoLowering:
+        """Where an assumption stood in the way, more attempts tell whether nothing else did."""
+        if not self._unproved:
+            return NoLowering(list(dict.fromkeys(reasons))[:3])
+        reason = _reason(*max(self._unproved.items(), key=lambda item: bool(item[1].inputs)))
+        inputs = frozenset[str]().union(*(decline.inputs for decline in self._unproved.values()))
+        if inputs and self._has_chain(node, objection, Scrutiny.SUPPOSE_RANGES):
+            return NoLowering([reason, range_advice(inputs)], lacks_proof=True)
+        if self._has_chain(node, objection, Scrutiny.TRUST):
+            return NoLowering([reason], lacks_proof=True)
+        return NoLowering([*list(dict.fromkeys(reasons))[:2], reason])
+
+    def _has_chain(self, node: ir.Node, objection: Objection, scrutiny: Scrutiny) -> bool:
         run = self.rewriter.run
-        scrutiny, run.scrutiny = run.scrutiny, Scrutiny.SUPPOSE_RANGES
+        usual, run.scrutiny = run.scrutiny, scrutiny
         try:
             return _released(next(self._steps_removing(node, objection, []), None))
         finally:
-            run.scrutiny = scrutiny
+            run.scrutiny = usual
 
     def _absorbing(self, node: ir.Node, objection: Objection, user: ir.Node) -> Site | None:
         """Plan a rewrite of `user` that no longer reads `node`.

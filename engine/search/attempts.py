@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..goals.goal import Advised, NeedsRange
+from ..goals.goal import Advised, LacksProof
 from ..graph.backup import copy_of
 from ..graph.traversal import label, model_nodes
 from ..harness.arrays import Values
@@ -69,9 +69,9 @@ class Attempt:
         return not all(isinstance(item, Advised) for item in self.report.unreached)
 
     @property
-    def needs_range(self) -> Unreached | None:
-        """A node that would be lowered if an input had a narrower range."""
-        return next((item for item in self.report.unreached if isinstance(item, NeedsRange)), None)
+    def lacks_proof(self) -> Unreached | None:
+        """A node that would be lowered if an assumption were proved."""
+        return next((item for item in self.report.unreached if isinstance(item, LacksProof)), None)
 
     def on(self, feed: Values) -> TestCase:
         """The rewritten model with these inputs."""

@@ -65,7 +65,7 @@ def search(
 def _first_attempt(original: ir.Model, target: Target, space: SearchSpace) -> Attempt:
     """A model that cannot move to the opsets that the target file accepts may run all the same."""
     first = Attempt.of(original, Settings(), space.rewrite)
-    if first.misses_goal and target.is_advisory and target.opsets and not first.needs_range:
+    if first.misses_goal and target.is_advisory and target.opsets and not first.lacks_proof:
         unmoved = Attempt.of(original, Settings(ignores_target_file=True), space.rewrite)
         return first if unmoved.misses_goal else unmoved
     return first

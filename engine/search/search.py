@@ -56,7 +56,7 @@ class Search:
         #: The attempt that is being judged.
         self.latest = first
         self._has_failed = False
-        self._needs_range: Unreached | None = None  # what an attempt lacked a range for
+        self._lacks_proof: Unreached | None = None  # in an attempt to work around the fault
         #: The model without what the search can leave undone, if that runs.
         self.fallback: Attempt | None = None
         self._last_fault_at: tuple[set[str | None], Expectation] | None = (
@@ -226,7 +226,7 @@ class Search:
             ):
                 raise self._stuck(fault, "its other spellings fail too")
             workarounds = self._new_workarounds(fault)
-        obstacle, self._needs_range = self.latest.obstacle(fault.node), None
+        obstacle, self._lacks_proof = self.latest.obstacle(fault.node), None
         for settings in self._workarounds[workarounds]:
             attempt = self._attempt(settings) if settings != self.latest.settings else None
             if attempt is None:
@@ -272,7 +272,7 @@ class Search:
             attempt = Attempt.of(self._original, settings, self._space.rewrite)
         except (GoalError, TerminationError):
             return None
-        self._needs_range = attempt.needs_range or self._needs_range
+        self._lacks_proof = attempt.lacks_proof or self._lacks_proof
         return None if attempt.misses_goal else attempt
 
     def _stuck(self, fault: Fault | None, why: str) -> Stuck:
@@ -285,8 +285,8 @@ class Search:
             advice = f"; it may run at fixed sizes, as with {self._shape_flags}"
         others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
         after = f" after {', '.join(others[-3:])}" if others else ""
-        if self._needs_range:
-            why = self._needs_range.reason
+        if self._lacks_proof:
+            why = self._lacks_proof.reason
         reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
         if fault.node.op_type == "If":
             reason += "; --freeze removes an If that an input decides"

@@ -31,6 +31,7 @@ CASES = {
     "y = Div(x, pixels)": "any finite number or -inf or inf or NaN",
     "t = Min(x, f0) u = Add(t, lowest) y = Add(u, lowest)": "-3.40282e+38 or less or -inf",
     "t = IsNaN(x) y = Identity(x)": "any finite number or -inf or inf or NaN",
+    "a = Abs(x) i = Constant<value_float = inf>() t = Less(a, i) y = Relu(x)": "0 or more or inf or NaN",
     "t = Equal(x, x) y = Where(t, x, f0)": "any finite number or -inf or inf",
     "t = Less(x, f0) y = Where(t, f0, x)": "0 or more",
     "t = Gather(table, ids) y = Identity(ids)": "0 to 2",

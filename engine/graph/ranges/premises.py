@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from ...operators import Trait, having, record_of
@@ -19,6 +19,7 @@ from ...operators.ranges.interval import (
     integers,
     intersection,
     is_discrete,
+    largest,
     of_array,
     of_type,
 )
@@ -30,7 +31,8 @@ from ..upstream import Upstream
 from .declared import declared_ranges
 
 _SMALL_WHOLE_NUMBERS = integers(0, 255)
-_TESTS = frozenset(("IsNaN", "IsInf", "Equal"))
+_COMPARISONS = frozenset(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
+_TESTS = _COMPARISONS | {"IsNaN", "IsInf"}
 # Their result holds every element of their first input.
 _KEEP_ALL = having(Trait.VIEW) | {"Identity", "Transpose"}
 _PICK_SOME = having(Trait.REARRANGES | Trait.CASTS | Trait.GATHERS)
@@ -82,7 +84,7 @@ class _Test:
     def operands(self, node: ir.Node) -> Iterable[ir.Value | None]:
         if node.op_type not in _TESTS:
             return ()
-        is_test = node.op_type != "Equal" or len(set(node.inputs)) == 1
+        is_test = node.op_type not in _COMPARISONS or len(set(node.inputs)) == 1
         return node.inputs if is_test or any(map(self._is_infinity, node.inputs)) else ()
 
     def sources(self, node: ir.Node) -> Iterable[ir.Value | None]:
@@ -94,10 +96,11 @@ class _Test:
         return [value for place, value in enumerate(node.inputs) if place != record.unread]
 
     def _is_infinity(self, value: ir.Value | None) -> bool:
+        """Or the highest number, beyond which there is nothing else."""
         tensor = None if value is None else self.facts.tensor(value)
         if tensor is None or tensor.size != 1 or not tensor.dtype.is_floating_point():
             return False
-        return bool(np.isinf(tensor.numpy()).all())
+        return float(tensor.numpy().item()) in (-math.inf, math.inf, largest(tensor.dtype))
 
 
 def _as_index(value: ir.Value, facts: Facts) -> Interval:
