@@ -57,6 +57,7 @@ class Templates:
         key = (
             None if rule.replaces_list or rule in around else self._key(rule, match, node, tensors)
         )
+        key = key and (key, scrutiny)  # what was built on trust proves nothing
         known = self._known.get(key)
         if isinstance(known, Decline):
             raise known.with_traceback(None)
