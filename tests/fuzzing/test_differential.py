@@ -30,7 +30,7 @@ def test_narrowing_without_a_proof_is_found(monkeypatch):
 
 
 def test_a_planted_fault_is_found(monkeypatch):
-    monkeypatch.setattr(worklist, "check_rounding", lambda site: None)
+    monkeypatch.setattr(worklist, "check_rounding", lambda site, scrutiny: None)
 
     found = (outcome for seed in range(20) for outcome in outcomes(seed, "truncation"))
     assert any(outcome.verdict is Verdict.WRONG for outcome in found)
