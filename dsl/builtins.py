@@ -23,6 +23,9 @@ class Builtin:
 FUNCTIONS = {
     "rank": Builtin("v", Kind.NUMBER, "The number of dimensions."),
     "shape": Builtin("v", Kind.LIST, "The dimensions; some may be symbolic."),
+    "named_shape": Builtin(
+        "v", Kind.LIST, "`shape(v)` if [sizes of one name](simplify.md#size-names) were equal."
+    ),
     "size": Builtin("v", Kind.NUMBER, "The number of elements; of a subgraph, that of its nodes."),
     "dtype": Builtin("v", Kind.TYPE, "The element type."),
     "const": Builtin("v", Kind.TRUTH, "Whether the value is a constant."),

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.signatures import signature
 
+from ..graph.value_info import trust_names
 from ..harness.arrays import Array, Values
 from ..harness.kernels import IR_VERSION, type_of
 from ..harness.snapshot import Step
@@ -89,12 +90,14 @@ def assemble(
 
 def _leaf_value(leaf: Leaf, concrete: bool) -> ir.Value:
     dimensions = leaf.sample.shape if concrete or leaf.constant else leaf.declared
-    return ir.Value(
+    value = ir.Value(
         name=leaf.name,
         type=type_of(leaf.sample),
         shape=None if dimensions is None else ir.Shape(dimensions),
         const_value=ir.tensor(leaf.sample, name=leaf.name) if leaf.constant else None,
     )
+    trust_names(value, dimensions or ())  # in a case, sizes of one name are equal
+    return value
 
 
 def _node(step: Step, values: dict[str, ir.Value]) -> ir.Node:

@@ -17,6 +17,7 @@ from onnx_rules.dsl.source import read_text
 
 from ..backends.runtime import CannotRun
 from ..errors import UsageError
+from ..graph.value_info import trust_names
 from ..harness import random_values
 from ..harness.arrays import Array, floating
 from ..harness.kernels import KernelRunner
@@ -75,6 +76,8 @@ def _case(proto: onnx.ModelProto, choices: Choices) -> RuleCase:
         made = ir.from_proto(proto)
         for value in made.graph.inputs if concrete else ():
             value.shape = ir.Shape(shapes[value.name]) if value.name in shapes else value.shape
+        for value in made.graph.inputs:
+            trust_names(value, _dimensions(value) or ())
         return made
 
     return RuleCase(graph.opset_imports.get("", 0), inputs, model)

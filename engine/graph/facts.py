@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 
 import numpy as np
@@ -17,8 +17,9 @@ from ..operators.arguments import UndefinedError
 from ..operators.computation import Array
 from ..operators.inference import ABSENT, Inference, NotKnownError, all_numbers
 from ..operators.record import Operator
+from ..operators.shapes import dims
 from ..operators.shapes.fact import INTEGER_RANGES, UNKNOWN, Fact, Shape, both, followed_size
-from ..operators.shapes.polynomial import Symbolic
+from ..operators.shapes.polynomial import Atom, Dim, Symbolic
 from . import control, fallback, value_info
 from .calls import Calls
 from .constants import Constants
@@ -62,6 +63,23 @@ class Facts:
         self._known = dict(given)
         self._results: dict[tuple[object, ...], tuple[Fact, list[Fact]]] = {}
         self.owners = control.Owners(model)
+        self._restated: Callable[[Dim], Dim] | None = None
+
+    def learn(self, equal: Mapping[Atom, Dim]) -> None:
+        """Infer anew, now that these atoms of the main graph are known to equal other sizes."""
+        if equal:
+            self._restated = cache(dims.substitution(equal.get))
+            inputs = {value: self.of(value) for value in self.model.graph.inputs}
+            self._known = {value: self._informed(fact) for value, fact in inputs.items()}
+            self._given = dict(self._known)
+            self._results.clear()
+
+    def _informed(self, fact: Fact) -> Fact:
+        restated = self._restated
+        if restated is None or fact.shape is None:
+            return fact
+        shape = tuple(map(restated, fact.shape))
+        return fact if shape == fact.shape else fact._replace(shape=shape)
 
     def beside(
         self, given: Mapping[ir.Value, Fact], opsets: Mapping[str, int] | None = None
@@ -247,7 +265,7 @@ class Facts:
         if isinstance(found, Fact):
             plain = found.dtype and found.shape is not None and found.dtype not in INTEGER_RANGES
             if plain and len(outputs) == 1 and name not in _SIZED_BY_DATA:
-                return [found]
+                return [self._informed(found)]
             found = [found]
         found += [UNKNOWN] * (len(outputs) - len(found))
         return [self._completed(*pair) for pair in zip(outputs, found, strict=False)]
@@ -260,4 +278,4 @@ class Facts:
             settled = fact.elements is not None and all_numbers(fact.elements)
         if not settled and not fact.invalid and self.is_constant(value):
             return self._of_constant(value)
-        return value_info.with_dtype(value, fact)
+        return value_info.with_dtype(value, self._informed(fact))

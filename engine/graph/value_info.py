@@ -1,5 +1,7 @@
 """What a model's own annotations are trusted for."""
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from ..operators.shapes import dims
@@ -8,10 +10,24 @@ from ..operators.shapes.polynomial import Dim, unknown
 
 # What exporters write for a dimension that they have no name for.
 _PLACEHOLDERS = frozenset(("", "?", "-1", "*", "none", "null", "unk", "unknown", "dynamic"))
+_TRUSTED_NAMES = "onnx_rules.trusted_size_names"  # a key of `Value.meta`, which is never saved
+
+
+def trust_names(value: ir.Value, names: Iterable[object]) -> None:
+    """Record the user's statement that these axes of an input equal all others trusted by name.
+
+    No runtime enforces a name, and exporters give one name to sizes that differ. So each axis of
+    an input is otherwise a size of its own, which carries its name only as a label.
+    """
+    value.meta[_TRUSTED_NAMES] = trusted_names(value) | {n for n in names if isinstance(n, str)}
+
+
+def trusted_names(value: ir.Value) -> frozenset[str]:
+    return frozenset(value.meta.get(_TRUSTED_NAMES, ()))
 
 
 def of_input(value: ir.Value) -> Fact:
-    shape = None if value.shape is None else tuple(map(_input_dim, value.shape))
+    shape = None if value.shape is None else tuple(_input_dim(value, dim) for dim in value.shape)
     if isinstance(value.type, ir.SequenceType) and isinstance(value.type.elem_type, ir.TensorType):
         # A runtime does not hold the members of a sequence to the declared shape.
         return Fact(members=Members(unknown(of_input=True), None, value.dtype, None))
@@ -41,8 +57,10 @@ def _dtype(value: ir.Value) -> ir.DataType | None:
     return (value.dtype or None) if isinstance(value.type, ir.TensorType) else None
 
 
-def _input_dim(dim: int | ir.SymbolicDim) -> Dim:
+def _input_dim(value: ir.Value, dim: int | ir.SymbolicDim) -> Dim:
     if isinstance(dim, int):
         return dim if dim >= 0 else unknown(of_input=True)
     name = str(dim.value or "")
-    return unknown(of_input=True) if name.strip().lower() in _PLACEHOLDERS else dims.named(name)
+    if name.strip().lower() in _PLACEHOLDERS:
+        return unknown(of_input=True)
+    return dims.named(name) if name in trusted_names(value) else dims.labelled(name)

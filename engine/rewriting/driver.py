@@ -16,6 +16,7 @@ from onnx_rules.dsl.rules import Declaration, Rule
 from ..graph.body import Body, set_ir_version
 from ..graph.calls import Calls
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
+from ..graph.implied_sizes import implied_sizes
 from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
@@ -114,6 +115,8 @@ class _ModelWalk:
 
     def rewrite(self) -> None:
         main = Body(self.model, declared=self.program.declared, calls=self._known)
+        if self.program.passes:  # which infer all shapes anyway
+            main.facts.learn(implied_sizes(main.graph, main.facts))
         if self.program.may_prove:
             main.ranges.start()
         self._add_calls(self._calls_in(self._body(main)))

@@ -33,7 +33,7 @@ def describe(body: Body, values: Sequence[ir.Value], types: Mapping[str, ir.Data
 
 
 class _SizeNames:
-    """Two sizes get one name only if they are known to be equal, as later inference trusts that."""
+    """A size keeps the name that it has in the inputs. Others share one only if they are equal."""
 
     def __init__(self, graph: ir.Graph) -> None:
         of_inputs = [dim for value in graph.inputs for dim in stated(value) or ()]

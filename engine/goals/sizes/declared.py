@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...graph.facts import Facts
 from ...graph.traversal import all_nodes, reads, subgraphs
 from ...graph.value_info import of_input
-from ...operators.shapes import Dim
+from ...operators.shapes import Dim, dims
 
 # A number, a name, or None for a dimension that has neither.
 Stated: TypeAlias = tuple[int | str | None, ...]
@@ -26,10 +26,10 @@ def stated(value: ir.Value) -> Stated | None:
 
 def state(value: ir.Value, shape: Iterable[int | str | None]) -> None:
     """Each axis keeps its denotation."""
-    dims, old = list(shape), value.shape
-    same_axes = old is not None and len(old) == len(dims)
+    sizes, old = list(shape), value.shape
+    same_axes = old is not None and len(old) == len(sizes)
     denotations = list(map(old.get_denotation, range(len(old)))) if old and same_axes else None
-    value.shape = ir.Shape(dims, denotations)
+    value.shape = ir.Shape(sizes, denotations)
 
 
 def is_name(text: str) -> bool:
@@ -86,15 +86,21 @@ def _restated(
         return word or (None if is_stale else old)
     if old.value is None:
         return word
-    if old.value in names:
-        return names[old.value]
+    if isinstance(new := names.get(old.value), int):
+        return word  # a runtime relies on a declared number, and a shared name proves none
+    if new is not None:
+        return new
     return _WORD.sub(lambda word: str(names.get(word[0], word[0])), old.value)
 
 
 def spelled(dim: Dim) -> int | str | None:
+    """A size as a model declares it. Names may stand for several sizes, but numbers are exact."""
     if isinstance(dim, int):
         return dim
-    return str(dim) if all(atom.label and not atom.operands for atom in dim.atoms()) else None
+    named = dims.by_name(dim)
+    if isinstance(named, int) or any(atom.operands or not atom.label for atom in named.atoms()):
+        return None
+    return str(named)
 
 
 def unname(graph: ir.Graph, names: Container[str]) -> None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...graph.traversal import all_nodes, label, operator_name, reads, subgraphs
 from ...operators.inference import NotKnownError, numbers
 from ...operators.shapes import Dim, Symbolic, dims
-from ...operators.shapes.polynomial import Atom, terms_of
+from ...operators.shapes.polynomial import terms_of
 from ...operators.sizing import Rebuild, Sizing, is_stored
 from ...operators.ties import is_summed_over, ties
 from . import bodies, reshapes
@@ -165,15 +165,11 @@ class SizeRequirements:
 def _put(size: Dim, numbers: Mapping[Dim, int]) -> Dim:
     if not numbers or not isinstance(size, Symbolic):
         return size
-    return dims.substitution(lambda atom: numbers.get(_alone(atom)))(size)
+    return dims.substitution(lambda atom: numbers.get(dims.size_of(atom)))(size)
 
 
 def _has(size: Dim, dim: Dim) -> bool:
     return _put(size, {dim: 1}) != size
-
-
-def _alone(atom: Atom) -> Dim:
-    return Symbolic({(atom,): 1})
 
 
 def _root(gap: Dim) -> dict[Dim, int]:
@@ -185,4 +181,4 @@ def _root(gap: Dim) -> dict[Dim, int]:
     ((atoms, factor),) = terms.items()
     is_plain = len(atoms) == 1 and not atoms[0].operands
     fits = is_plain and offset % factor == 0 and -offset // factor > 0
-    return {_alone(atoms[0]): -offset // factor} if fits else {}
+    return {dims.size_of(atoms[0]): -offset // factor} if fits else {}

@@ -12,6 +12,7 @@ from onnx_rules.dsl.signatures import signature
 from ...errors import GoalError
 from ...graph.facts import FindRecord
 from ...graph.traversal import all_nodes, is_used, readers, subgraphs, with_nested
+from ...graph.value_info import trust_names
 from ...operators.shapes import Dim
 from ...operators.sizing import Rebuild
 from ...operators.ties import Member, is_summed_over, ties
@@ -173,6 +174,7 @@ class _Walk:
     def free_too(self, shapes: Mapping[ir.Value, Stated]) -> None:
         for value, shape in shapes.items():
             declared.state(value, shape)
+            trust_names(value, self._sizes.old_sizes)
             self._rewriter.note("free_shape", str(value.name))
         self.run()
 

@@ -15,6 +15,7 @@ from ...graph.body import Body
 from ...graph.facts import FindRecord
 from ...graph.order import sort_if_needed
 from ...graph.traversal import all_nodes
+from ...graph.value_info import trust_names
 from ...report import Firing, Report
 from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
@@ -45,6 +46,7 @@ class Resizing:
         for name, dims in shapes:
             value = _input(model.graph, name)
             self._wanted[value] = _dims(value, dims)
+            trust_names(value, dims)
         sort_if_needed(model.graph, all_nodes(model.graph))
         self._part_namesakes()
         ambiguous = self._unmask()
@@ -75,20 +77,20 @@ class Resizing:
             self._assign()
 
     def _part_namesakes(self) -> None:
-        """A name that one input is to have two sizes for was only a word for "unknown"."""
-        names: set[str] = set()
-        for value, dims in self._wanted.items():
-            pairs = set(zip(stated(value) or (), dims, strict=False))
-            counts = Counter(old for old, _ in pairs if isinstance(old, str))
-            names.update(name for name, count in counts.items() if count > 1)
-        if names:
+        """A name that is to become two different sizes was only a word for "unknown"."""
+        pairs = {
+            pair
+            for value, dims in self._wanted.items()
+            for pair in zip(stated(value) or (), dims, strict=False)
+        }
+        counts = Counter(old for old, _ in pairs if isinstance(old, str))
+        if names := {name for name, count in counts.items() if count > 1}:
             declared.unname(self._model.graph, names)
             listed = " and ".join(sorted(names))
             self._report.notices.append(f"{listed} named axes that differ, and was dropped")
 
     def _unmask(self) -> dict[str, int] | None:
         """Declare as fixed the dimensions that the graph was made for one size of, to free them."""
-        self._renames()  # which raises if the request contradicts itself
         sizes = Sizes(self._model, {}, self._find_record)
         problems = trial.misfits(sizes, {})
         #: The nodes whose misfit is not this job's doing. A stale Reshape is never excused.
@@ -136,12 +138,12 @@ class Resizing:
         declared.restate(self._model.graph, facts, shapes, names)
 
     def _renames(self) -> dict[str, int | str]:
-        names: dict[str, int | str] = {}
-        for value, dims in self._wanted.items():
-            for old, new in zip(stated(value) or (), dims, strict=False):
-                if isinstance(old, str) and new is not None and names.setdefault(old, new) != new:
-                    raise GoalError(f"the dimension {old} cannot be both {names[old]} and {new}")
-        return names
+        return {
+            old: new
+            for value, dims in self._wanted.items()
+            for old, new in zip(stated(value) or (), dims, strict=False)
+            if isinstance(old, str) and new is not None
+        }
 
 
 def _input(graph: ir.Graph, name: str) -> ir.Value:

@@ -15,10 +15,11 @@ from ...graph.constants import Constants
 from ...graph.facts import Facts, FindRecord
 from ...graph.purity import is_pure
 from ...graph.traversal import label, operator_name, reads, subgraphs
+from ...graph.value_info import trusted_names
 from ...operators import Trait, record_of
 from ...operators.computation import Array
 from ...operators.inference import Inference, array_of
-from ...operators.shapes import Dim, Fact, Symbolic
+from ...operators.shapes import Dim, Fact, Symbolic, dims
 from ...operators.shapes.fact import Shape
 from ...operators.shapes.polynomial import Atom
 from ...operators.sizing import AS_DECLARED, Sizing
@@ -103,19 +104,28 @@ class Sizes:
 
     def symbol(self, name: str) -> Symbolic:
         """A dimension of the inputs. Empty ones are of no interest, and would blur all others."""
-        return self._symbols.setdefault(name, Symbolic({(Atom(name, (), 1),): 1}))
+        return self._symbols.setdefault(name, dims.size_of(Atom(name, (), 1)))
 
     def _inputs(self, chosen: Mapping[str, int]) -> dict[ir.Value, Fact]:
-        def size(dim: int | str | None, place: object) -> Dim:
-            if dim is None:
-                return self._symbols.setdefault(place, Symbolic({(Atom("", (), 1),): 1}))
-            return dim if isinstance(dim, int) else chosen.get(dim, self.symbol(dim))
+        def size(dim: int | str | None, value: ir.Value, axis: int) -> Dim:
+            if isinstance(dim, int):
+                return dim
+            if dim is not None and self._is_shared(dim, value):
+                return chosen.get(dim, self.symbol(dim))
+            return self._symbols.setdefault((value, axis), dims.size_of(Atom(dim or "", (), 1)))
 
         return {
-            value: Fact(value.dtype, tuple(size(d, (value, i)) for i, d in enumerate(shape)))
+            value: Fact(value.dtype, tuple(size(d, value, i) for i, d in enumerate(shape)))
             for value in self.model.graph.inputs
             if not value.is_initializer() and (shape := stated(value)) is not None
         }
+
+    def _is_shared(self, name: str, value: ir.Value) -> bool:
+        """Whether an input's axis of this name is one size with its namesakes.
+
+        While nothing is freed the model is only examined, as its declarations describe it.
+        """
+        return not self.old_sizes or name in self.old_sizes or name in trusted_names(value)
 
     def site(self, node: ir.Node) -> Inference:
         return self.new.site(node)

@@ -26,8 +26,18 @@ _MAX_OPERANDS = 8
 
 
 def named(name: str) -> Dim:
-    """The input dimension of this name."""
+    """The one size of this name, wherever it occurs."""
     return opaque(name, (), 0, math.inf)
+
+
+def labelled(name: str) -> Dim:
+    """A new size of an input. It is shown by this name, and equals no other size that is."""
+    return size_of(Atom(name))
+
+
+def by_name(dim: Dim) -> Dim:
+    """What a size would be if all sizes of one name were equal, which nothing guarantees."""
+    return substitution(lambda a: named(a.label) if a.label and not a.operands else None)(dim)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -75,7 +85,9 @@ def at_least(dim: Dim, floor: int, depth: int = _PROOF_DEPTH) -> bool:
         rest = dim - Symbolic({monomial: factor})
         if atom.label in ("min", "max", "broadcast"):
             # The atom is one of its operands; a minimum or maximum is also bounded by each.
-            bounded = atom.label == ("max" if factor > 0 else "min")
+            # A broadcast that is not 0 is a maximum.
+            kind = "max" if atom.label == "broadcast" and atom.low > 0 else atom.label
+            bounded = kind == ("max" if factor > 0 else "min")
             cases = (at_least(rest + factor * x, floor, depth - 1) for x in atom.operands)
             if any(cases) if bounded else all(cases):
                 return True
@@ -122,6 +134,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 def _absorbs(a: Dim, b: Dim) -> bool:
     """Whether b is 1 wherever a is 1, so that broadcasting them can only give a."""
+    within = operands_of(a, "broadcast")
+    if within and all(x in within for x in operands_of(b, "broadcast") or (b,)):
+        return True
     if a in (operands := operands_of(b, "min")):
         return all(x == a or at_least(x, 1) for x in operands)
     if operands := operands_of(b, "nonzero_or"):
@@ -184,6 +199,10 @@ def atom_of(dim: Dim) -> Atom | None:
     """The atom that a size is, if it is no more than one."""
     atom = next(iter(dim.atoms())) if isinstance(dim, Symbolic) else None
     return atom if atom and terms_of(dim) == {(atom,): 1} else None
+
+
+def size_of(atom: Atom) -> Symbolic:
+    return Symbolic({(atom,): 1})
 
 
 def substitution(replace: Callable[[Atom], Dim | None]) -> Callable[[Dim], Dim]:

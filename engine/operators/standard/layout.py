@@ -84,6 +84,12 @@ _repeating("Expand", shape=_expand_shape, sizing=Sizing(Rebuild.EXPAND), kernel=
 _repeating("Tile", shape=_tile_shape, sizing=ANY_SIZE, kernel=_tile)
 
 
+def _beside(earlier: Dim, later: Dim) -> Dim:
+    """Of two sizes of one name the later counts: a cache comes first, and may be empty."""
+    is_namesake = earlier != later and dims.by_name(earlier) == dims.by_name(later)
+    return later if is_namesake else same(earlier, later)
+
+
 def concatenated(parts: list[Fact], axis: int) -> Fact:
     dtype = next((part.dtype for part in parts if part.dtype), None)
     shapes = [part.shape for part in parts if part.shape is not None]
@@ -96,7 +102,7 @@ def concatenated(parts: list[Fact], axis: int) -> Fact:
     axis = axis_in(axis, rank)
     result = list(full[0])
     for shape in full[1:]:
-        result = [dim if at == axis else same(dim, shape[at]) for at, dim in enumerate(result)]
+        result = [dim if at == axis else _beside(dim, shape[at]) for at, dim in enumerate(result)]
     total: Dim = 0 if len(shapes) == len(parts) else unknown()
     for shape in shapes:
         total += shape[axis] if len(shape) == rank else 0

@@ -95,7 +95,8 @@ class _Assumed(Facts):
         def positive(atom: Atom) -> Dim | None:
             alone = Symbolic({(atom,): 1})
             if atom.low == 0 and any(exact_quotient(n, alone) is not None for n in factors):
-                return Symbolic({(Atom(atom.label, atom.operands, 1, atom.high),): 1})
+                operands = tuple(map(raised, atom.operands))
+                return dims.size_of(Atom(atom.label, operands, 1, atom.high))
             return None
 
         resolved = dims.substitution(plain)

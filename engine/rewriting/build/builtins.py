@@ -313,6 +313,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "opset": lambda e: e.builder.body.opset,
     "rank": lambda e, value: len(_shape(e, value)),
     "shape": _shape,
+    "named_shape": lambda e, value: list(map(dims.by_name, _shape(e, value))),
     "size": _size,
     "dtype": _dtype,
     "const": _const,
