@@ -1,11 +1,11 @@
-"""What a model's own annotations are trusted for."""
+"""What a model's own annotations are trusted for, and how a false one is corrected."""
 
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from ..operators.shapes import dims
-from ..operators.shapes.fact import UNKNOWN, Fact, Members, filled
+from ..operators.shapes.fact import UNKNOWN, Fact, Members, Shape, filled
 from ..operators.shapes.polynomial import Dim, unknown
 
 # What exporters write for a dimension that they have no name for.
@@ -46,6 +46,18 @@ def of_opaque(value: ir.Value, *, of_constants: bool = False) -> Fact:
         return Fact(_dtype(value))
     sizes = (d if of_constants and isinstance(d, int) and d >= 0 else None for d in value.shape)
     return Fact(_dtype(value), filled(sizes))
+
+
+def correct_shape(value: ir.Value, inferred: Shape | None) -> None:
+    """Replace a declared shape that inference contradicts."""
+    if value.shape is None or inferred is None:
+        return
+    differs = len(value.shape) != len(inferred) or any(
+        isinstance(said, int) and isinstance(size, int) and said != size
+        for said, size in zip(value.shape, inferred, strict=True)
+    )
+    if differs:
+        value.shape = ir.Shape([size if isinstance(size, int) else None for size in inferred])
 
 
 def with_dtype(value: ir.Value, fact: Fact) -> Fact:

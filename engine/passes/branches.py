@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from ..graph import value_info
 from ..graph.body import Body, constant_value
 from ..graph.control import taken_branch
 from ..graph.traversal import is_used
@@ -16,11 +17,16 @@ NAME = "inline_known_branch"
 def run(rewriter: Rewriter) -> None:
     body = rewriter.body
     pending = [node for node in reversed(body.nodes()) if node.op_type == "If"]
+    inlined = False
     while pending:
         node = pending.pop()
         if node.graph is not None and (branch := _taken(node, body)) is not None:
             copies = _inline(rewriter, node, branch)
             pending += [copy for copy in reversed(copies) if copy.op_type == "If"]
+            inlined = True
+    # Where its branches differ, an If hides shapes, so nothing checked those declared behind it.
+    for value in (value for node in body.nodes() for value in node.outputs) if inlined else ():
+        value_info.correct_shape(value, body.facts.shape(value))
 
 
 def _taken(node: ir.Node, body: Body) -> ir.Graph | None:

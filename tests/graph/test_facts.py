@@ -7,6 +7,7 @@ import support
 
 from onnx_rules.graph.facts import Facts
 from onnx_rules.graph.purity import is_pure
+from onnx_rules.graph.value_info import trust_names
 from onnx_rules.operators.shapes import Fact, dims
 
 N = dims.named("N")
@@ -14,6 +15,8 @@ N = dims.named("N")
 
 def load(text, **options):
     model = ir.from_proto(support.model(text, **options))
+    for value in model.graph.inputs:
+        trust_names(value, ["N"])
     return Facts(model, model.opset_imports), ir.convenience.create_value_mapping(model.graph)
 
 

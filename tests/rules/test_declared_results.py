@@ -315,7 +315,11 @@ def facts_of(loaded):
 def assert_inferred(loaded, outputs, results):
     """`results` has the true type and shape of each output."""
     numbers = {dims.atom_of(dims.named(name)): size for name, size in SIZES.items()}
-    at_sizes = dims.substitution(numbers.get)
+    substitute = dims.substitution(numbers.get)
+
+    def at_sizes(size):
+        return substitute(dims.by_name(size))
+
     stated = [text for text in outputs.split() if text != "_"]
     for text, fact, (dtype, shape) in zip(stated, facts_of(loaded), results, strict=True):
         assert not fact.invalid

@@ -245,7 +245,10 @@ def _compare_sizes(op: str, a: Any, b: Any) -> bool:
         else:
             answer = dims.less(a, b) if op in ("<", ">=") else dims.less(b, a)
     if answer is None:
-        raise unknown(f"whether {a} {op} {b} is not known until run time")
+        reason = f"whether {a} {op} {b} is not known until run time"
+        if type(a) is type(b) is Symbolic and dims.by_name(a) == dims.by_name(b):
+            reason += "; sizes of one name may differ, unless --shape names them alike"
+        raise unknown(reason)
     return answer == (op in ("==", "<", ">"))
 
 

@@ -56,7 +56,7 @@ def test_an_input_of_unknown_rank_takes_any_shape():
     [
         ({"nothing": [1]}, GoalError, "no input 'nothing'; it takes x, z, w"),
         ({"x": [1]}, GoalError, r"x has rank 2, as \[N, S\], and \[1\] has rank 1"),
-        ({"x": [2, 5], "z": [3, 5]}, GoalError, "N cannot be both 2 and 3"),
+        ({"x": [2, 5], "z": [3, 5]}, GoalError, r"shapes \[2, 5\], \[3, 5\] do not fit"),
         ({"x": [-1, 5]}, UsageError, "-1 in the shape of x is neither a size nor a name"),
         ({"x": [None, 5]}, UsageError, "neither a size nor a name"),
         ({"x": ["2", 5]}, UsageError, "neither a size nor a name"),
