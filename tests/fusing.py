@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 
@@ -19,8 +20,9 @@ def fused(before, packs=BOTH, **goal):
     """The operators of the result, which must compute the same with no more nodes.
 
     Those that prepare an Attention's mask for fully masked rows are not counted.
+    Sizes of one name are stated to be equal, as the operands of these layers are separate inputs.
     """
-    after = onnx_rules.rewrite(before, packs, **goal)
+    after = ir.to_proto(onnx_rules.rewrite(support.with_equal_names(before), packs, **goal))
     half = before.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
     tolerances = {"rtol": 4e-3, "atol": 4e-3} if half else {}
     for size in (1, 3):

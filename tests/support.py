@@ -12,6 +12,8 @@ import onnxruntime as ort
 import onnx_rules
 from onnx_rules.graph.ranges import declare_ranges
 
+from onnx_rules.graph.value_info import trust_names
+
 
 def model(text, opset=18, ir_version=10, domains=()):
     """Parse ONNX text; the header is added unless the text has one."""
@@ -26,6 +28,13 @@ def with_ranges(proto, **ranges):
     loaded = ir.from_proto(proto)
     declare_ranges(loaded, ranges)
     return ir.to_proto(loaded)
+
+def with_equal_names(proto):
+    """The model as `--shape` leaves it when it names each size as the model does."""
+    loaded = ir.from_proto(proto)
+    for value in loaded.graph.inputs:
+        trust_names(value, map(str, value.shape or ()))
+    return loaded
 
 
 def session(proto):

@@ -75,6 +75,20 @@ def _end(text: str, if_open: float) -> float:
     return int(text) if re.fullmatch(r"\s*[-+]?\d+\s*", text) else float(text)
 
 
+def _choices(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, str], ...]:
+    choices: dict[str, str] = {}
+    for text in given:
+        name, _, choice = (part.strip() for part in text.partition("="))
+        if not (name and choice):
+            raise click.BadParameter(f"{text!r} is not like `scale=keep` or `size=[w, h]`")
+        if name in choices:
+            raise click.BadParameter(f"{name!r} is given twice")
+        choices[name] = choice
+    return tuple(choices.items())
+
+
 def _values(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> tuple[tuple[str, Any], ...]:
@@ -150,6 +164,14 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
     metavar="INPUT=LOW:HIGH",
     callback=_ranges,
     help="Declare where an input's values lie.",
+)
+@click.option(
+    "--constant",
+    "constants",
+    multiple=True,
+    metavar="NAME=keep|EXPR",
+    callback=_choices,
+    help="Keep a constant, or compute it from the new sizes.",
 )
 @click.option(
     "--freeze",

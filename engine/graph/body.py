@@ -138,6 +138,16 @@ class Body:
         self.sensitivity.inserted(everything)
         self.touched += everything
 
+    def add(self, nodes: Sequence[ir.Node], stem: str, *, at_start: bool) -> None:
+        """Add new nodes at the start or the end of the graph, which may be empty."""
+        graph, anchor = self.graph, ir.Node("", "Identity", [], num_outputs=0)
+        if at_start and len(graph):
+            graph.insert_before(graph[0], anchor)
+        else:
+            graph.append(anchor)
+        self.insert(anchor, nodes, stem)
+        graph.remove(anchor)
+
     def respell(
         self,
         node: ir.Node,

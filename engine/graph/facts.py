@@ -70,11 +70,11 @@ class Facts:
         if equal:
             self._restated = cache(dims.substitution(equal.get))
             inputs = {value: self.of(value) for value in self.model.graph.inputs}
-            self._known = {value: self._informed(fact) for value, fact in inputs.items()}
+            self._known = {value: self._with_learnt(fact) for value, fact in inputs.items()}
             self._given = dict(self._known)
             self._results.clear()
 
-    def _informed(self, fact: Fact) -> Fact:
+    def _with_learnt(self, fact: Fact) -> Fact:
         restated = self._restated
         if restated is None or fact.shape is None:
             return fact
@@ -265,7 +265,7 @@ class Facts:
         if isinstance(found, Fact):
             plain = found.dtype and found.shape is not None and found.dtype not in INTEGER_RANGES
             if plain and len(outputs) == 1 and name not in _SIZED_BY_DATA:
-                return [self._informed(found)]
+                return [self._with_learnt(found)]
             found = [found]
         found += [UNKNOWN] * (len(outputs) - len(found))
         return [self._completed(*pair) for pair in zip(outputs, found, strict=False)]
@@ -278,4 +278,4 @@ class Facts:
             settled = fact.elements is not None and all_numbers(fact.elements)
         if not settled and not fact.invalid and self.is_constant(value):
             return self._of_constant(value)
-        return value_info.with_dtype(value, self._informed(fact))
+        return value_info.with_dtype(value, self._with_learnt(fact))

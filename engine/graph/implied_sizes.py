@@ -1,8 +1,8 @@
-"""Finds the sizes that a graph forces to be equal through the -1 of a Reshape.
+"""Finds sizes that the nodes of a graph force to be equal, wherever in the graph they are read.
 
-Exporters split heads with a target such as `[batch, length, -1, 64]`, and read `length` from
-another input than the data's. The -1 is then a ratio of sizes, and only the nodes further on show
-that it is a number.
+Some operators take only equal sizes. Exporters also split heads with a target such as
+`[batch, length, -1, 64]`, and read `length` from another input than the data's. The -1 is then a
+ratio of sizes, and only the nodes further on show that it is a number.
 """
 
 from __future__ import annotations
@@ -25,19 +25,20 @@ from .traversal import ancestors
 
 # The factors of a numerator and of a denominator. None of those of the denominator is 0.
 _Ratio = tuple[Monomial, Monomial]
+# These fail unless their tied sizes are equal. Concat does not, if one of its inputs is empty.
+_STRICT = frozenset(["MatMul", "Gemm", "ScatterND"])
 
 
 def implied_sizes(graph: ir.Graph, facts: Facts) -> dict[Atom, Dim]:
     """What some atoms equal on every run of the main graph that does not fail."""
-    if not OLDEST_OPSET <= facts.opsets[""] <= LANGUAGE_OPSET:
+    if not (OLDEST_OPSET <= facts.opsets[""] <= LANGUAGE_OPSET and _has_namesakes(graph, facts)):
         return {}
-    quotients = _quotients(graph, facts)
-    if not quotients:
-        return {}
+    # A node of a subgraph may never run, and a runtime may skip one that no output needs.
+    needed = set(ancestors(graph.outputs))
+    nodes = [node for node in graph if node in needed and not node.domain]
+    quotients = _quotients(nodes, facts)
     possible: dict[_Ratio, set[Fraction]] = {}
-    for node in ancestors(graph.outputs):
-        if node.graph is not graph or node.domain:  # a node of a subgraph may never run
-            continue
+    for node in nodes if quotients else ():
         for size, numbers in _demands(facts.site(node)):
             (atoms, factor), *others = size.terms.items()
             if not others and len(atoms) == 1 and atoms[0] in quotients:
@@ -49,14 +50,29 @@ def implied_sizes(graph: ir.Graph, facts: Facts) -> dict[Atom, Dim]:
     for atom, (scale, ratio) in quotients.items():
         if ratio in known and (quotient := scale * known[ratio]).denominator == 1:
             found[atom] = int(quotient)
-    return found | _equal_factors([ratio for ratio, value in known.items() if value == 1])
+    ones = [ratio for ratio, value in known.items() if value == 1]
+    ones += (pair for node in nodes if node.op_type in _STRICT for pair in _tied(facts.site(node)))
+    return found | _equal_factors(list(dict.fromkeys(ones)))
 
 
-def _quotients(graph: ir.Graph, facts: Facts) -> dict[Atom, tuple[Fraction, _Ratio]]:
+def _has_namesakes(graph: ir.Graph, facts: Facts) -> bool:
+    """Whether the inputs have sizes that are likely to be equal, so that the search may pay."""
+    sizes = {size for value in graph.inputs for size in facts.shape(value) or ()}
+    return len(set(map(dims.by_name, sizes))) < len(sizes)
+
+
+def _tied(site: Inference) -> Iterator[_Ratio]:
+    for tie in ties(site):
+        sizes = {site.shape(m.input)[m.axis] for m in tie if not m.broadcasts}
+        atoms = sorted(atom for atom in map(dims.atom_of, sizes) if atom and not atom.age)
+        yield from (((atoms[0],), (other,)) for other in atoms[1:])
+
+
+def _quotients(nodes: list[ir.Node], facts: Facts) -> dict[Atom, tuple[Fraction, _Ratio]]:
     """Each -1 that is no polynomial, as a number times a ratio. Reshape leaves no remainder."""
     found = {}
-    for node in graph:
-        if node.op_type != "Reshape" or node.domain or len(node.inputs) != 2:
+    for node in nodes:
+        if node.op_type != "Reshape" or len(node.inputs) != 2:
             continue
         site, shape = facts.site(node), facts.shape(node.outputs[0])
         before, target = site.inputs[0].shape, site.inputs[1].elements

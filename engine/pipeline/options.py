@@ -26,6 +26,7 @@ class Keywords(TypedDict, total=False):
     target: _Path | None
     opset: int | None
     shapes: Mapping[str, Sequence[int | str]] | None
+    constants: Mapping[str, str] | None
     ranges: Mapping[str, tuple[float, float]] | None
     freeze: Mapping[str, Any] | None
     freeze_weights: bool
@@ -60,6 +61,7 @@ class Options:
     target: str | None = None
     opset: int | None = None
     shapes: tuple[tuple[str, tuple[int | str, ...]], ...] = ()  # input name, dimensions
+    constants: tuple[tuple[str, str], ...] = ()  # a constant's name, `keep` or an expression
     ranges: tuple[tuple[str, tuple[float, float]], ...] = ()  # input name, lowest and highest
     freeze: tuple[tuple[str, Any], ...] = ()  # input name, a number, a list or an array
     freeze_weights: bool = False
@@ -91,6 +93,8 @@ class Options:
         if not (isinstance(self.time_limit, Real) and 0 < self.time_limit <= _LONGEST_SEARCH):
             limit = f"above 0 and at most {_LONGEST_SEARCH:,} seconds"
             raise UsageError(f"the time limit must be {limit}, not {self.time_limit!r}")
+        if self.constants and not self.shapes:
+            raise UsageError("--constant says what --shape does to a constant, so it needs --shape")
 
     @classmethod
     def of_call(cls, keywords: Mapping[str, Any], rules: tuple[str, ...] = ()) -> Self:
@@ -161,6 +165,7 @@ def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
 # The keywords that a caller gives in another form than the field has.
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("only", "skip", "without", "start_at", "end_at", "expose"), _names),
+    **dict.fromkeys(("constants", "freeze", "retype", "rename"), _pairs),
     **dict.fromkeys(("ranges", "freeze", "retype", "rename"), _pairs),
     "append": _appended,
     "target": _target,

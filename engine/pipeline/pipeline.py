@@ -28,6 +28,10 @@ class Pipeline:
             from .interface_editor import request_of
 
             request_of(options)  # a mistake in it is a wrong call, and no fault of a model
+        if options.constants:
+            from ..goals.sizes import ConstantChoices
+
+            ConstantChoices(options.constants)  # likewise
         offered = _offered_rules(options, given)
         self._target = target = _open_target(options)
         _check_selection(options, offered, target)

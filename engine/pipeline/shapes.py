@@ -8,10 +8,11 @@ from .job import Job
 def set_shapes(job: Job) -> ShapesSet | None:
     if not job.shapes:  # their inputs were cut off
         return None
-    from ..goals.sizes import Resizing
+    from ..goals.sizes import ConstantChoices, Resizing
 
     options, model, freed = job.options, job.model, None
-    resizing = Resizing(model, job.shapes, job.report, job.programs.declared)
+    choices = ConstantChoices(options.constants)
+    resizing = Resizing(model, job.shapes, job.report, job.programs.declared, choices)
     original = loadable_copy(model) if resizing.needs_trial else None
     if options.verify and resizing.moves:
         # No input fits both the original and the result, but the freed model takes either.

@@ -115,7 +115,7 @@ class _ModelWalk:
 
     def rewrite(self) -> None:
         main = Body(self.model, declared=self.program.declared, calls=self._known)
-        if self.program.passes:  # which infer all shapes anyway
+        if self.program.passes or self.program.goal:  # a few rules alone need few shapes
             main.facts.learn(implied_sizes(main.graph, main.facts))
         if self.program.may_prove:
             main.ranges.start()

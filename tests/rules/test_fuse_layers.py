@@ -51,7 +51,7 @@ def attention_of(proto):
 @pytest.mark.parametrize(("cached", "new"), [(0, 3), (5, 1), (2, 3)])
 def test_a_cache_goes_into_attention(text, cached, new):
     before = support.model(text, 23)
-    after = onnx_rules.rewrite(before, BOTH)
+    after = ir.to_proto(onnx_rules.rewrite(support.with_equal_names(before), BOTH))
     node = attention_of(after)
     assert [*node.input[:3], *node.input[4:]] == ["query", "key", "value", "past_k", "past_v"]
     assert node.output == ["y", "keys", "values"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from onnx_rules.dsl.appendix import Appendix
@@ -39,7 +37,7 @@ def append(body: Body, appendix: Appendix) -> None:
             nodes.append(ir.Node("", "Identity", [value]))
             named[name] = value = nodes[-1].outputs[0]
         value.name = name
-    _insert(body, nodes, next(iter(named)), at_start=False)
+    body.add(nodes, next(iter(named)), at_start=False)
     body.graph.outputs.extend(named.values())
 
 
@@ -70,7 +68,7 @@ def retype(body: Body, name: str, dtype: ir.DataType) -> str:
     else:
         node = ir.Node("", "Cast", [value], cast, outputs=[outer])
         end_at(graph, [outer if output is value else output for output in graph.outputs])
-    _insert(body, [node], name, at_start=is_input)
+    body.add([node], name, at_start=is_input)
     return _assumed(name, source, target)
 
 
@@ -99,14 +97,3 @@ def _assumed(name: str, source: ir.DataType, target: ir.DataType) -> str:
     if target.is_floating_point():
         return f"{fits}, and rounds it"
     return f"{fits}, and cuts off its fractions" if source.is_floating_point() else fits
-
-
-def _insert(body: Body, nodes: Sequence[ir.Node], stem: str, at_start: bool) -> None:
-    """`Body` inserts after a node, and here there may be none."""
-    graph, anchor = body.graph, ir.Node("", "Identity", [], num_outputs=0)
-    if at_start and len(graph):
-        graph.insert_before(graph[0], anchor)
-    else:
-        graph.append(anchor)
-    body.insert(anchor, nodes, stem)
-    graph.remove(anchor)

@@ -14,7 +14,7 @@ from ...operators.shapes import Dim
 from ...operators.sizing import AS_DECLARED
 from ...operators.ties import from_the_end, ties
 from .lengths import bare_count
-from .sizes import SMALL, BakedError, Sizes, is_vague, operand
+from .sizes import SMALL, AmbiguousNumberError, BakedError, Sizes, is_vague, operand
 
 
 def obstacle(sizes: Sizes, node: ir.Node) -> str:
@@ -53,20 +53,13 @@ def check(sizes: Sizes, node: ir.Node, affected: set[ir.Value]) -> None:
         if lost := [value for value in reads(node) if value in affected and _is_lost(sizes, value)]:
             raise BakedError(node, _not_known(node, f"the size of {lost[0].name}"))
         return
-    if reason := bare_count(sizes, node):
-        raise BakedError(node, reason)
-    for find in (
-        _loses_rows,
-        _mixes_rows,
-        _first_position,
-        _bare_size,
-        _fixed_result,
-        _default_target,
-    ):
+    for find in (_loses_rows, _mixes_rows, _first_position, _default_target):
         if reason := find(sizes, site):
             raise BakedError(node, reason)
     if reason := _unseen(sizes, site, affected):
         raise BakedError(node, reason)
+    if reason := bare_count(sizes, node) or _bare_size(sizes, site) or _fixed_result(sizes, site):
+        raise AmbiguousNumberError(node, reason)
 
 
 def _rows(sizes: Sizes, values: list[ir.Value | None]) -> Counter[str]:
@@ -125,19 +118,14 @@ def _first_position(sizes: Sizes, site: Inference) -> str:
 def _bare_size(sizes: Sizes, site: Inference) -> str:
     """An integer that equals an old size and is not used as a dimension."""
     node, positions = site.node, range(0)
-    if record_of(node).has(Trait.SIZE_MATH) and not sizes.fed.isdisjoint(node.inputs):
-        positions = range(len(node.inputs))
-    elif node.op_type == "Loop" or (node.op_type == "Range" and sizes.is_free(node.outputs[0])):
+    if node.op_type == "Loop" or (node.op_type == "Range" and sizes.is_free(node.outputs[0])):
         positions = range(1)
     elif node.op_type == "Gather" and node.inputs[0] not in sizes.fed:
         positions = range(1, 2)
-    # A loop's own condition may compare with the last index.
-    in_body = node.graph is not sizes.model.graph
-    is_test = in_body and sizes.new.dtype(node.outputs[0]) == ir.DataType.BOOL
     for number in map(site.maybe_scalar, positions):
         if not isinstance(number, int) or number <= SMALL:
             continue
-        if names := sizes.was(number) or (is_test and sizes.was(number + 1)):
+        if names := sizes.was(number):
             return f"it is ambiguous whether the number {number} stands for {names[0]}"
     return ""
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ...operators.shapes import Dim, dims
 from .edits import Edit, SizeBuilder
-from .sizes import SMALL, BakedError, Sizes, operand, source_of
+from .sizes import SMALL, AmbiguousNumberError, BakedError, Sizes, operand, source_of
 from .slices import with_entry
 from .stretching import AxisUse, Stretcher
 
@@ -75,7 +75,8 @@ def mean(sizes: Sizes, node: ir.Node) -> list[Edit]:
             return [_mean_edit(node, index, count)]
         fewer = old - 1  # as in an unbiased variance
         if fewer > SMALL and np.isclose(number, fewer if divides else 1 / fewer, rtol=1e-3, atol=0):
-            raise BakedError(node, f"it is ambiguous whether {fewer} stands for {count - 1}")
+            reason = f"it is ambiguous whether {fewer} stands for {count - 1}"
+            raise AmbiguousNumberError(node, reason)
     return []
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 import onnx_ir as ir
@@ -23,6 +24,7 @@ from . import (
     bodies,
     declared,
     edits,
+    fixed_lengths,
     followers,
     indices,
     lengths,
@@ -31,9 +33,12 @@ from . import (
     slices,
     trial,
 )
+from .choices import KEEP, ConstantChoices, ConstantUse, constant_uses
 from .declared import Stated, show, stated
 from .edits import Edit
-from .sizes import BakedError, Sizes, is_vague, operand
+from .leftovers import Leftover, LeftoverError
+from .old_numbers import NumberSearch, unexpanded
+from .sizes import AmbiguousNumberError, BakedError, Sizes, is_vague, operand
 from .stretching import AxisUse, Stretcher
 
 _EDITS_PER_INPUT = 16  # each frees one axis, so more than this means that edits have no effect
@@ -51,6 +56,8 @@ _FOLLOWERS: dict[Rebuild | None, Callable[[Sizes, ir.Node], list[Edit]]] = {
     Rebuild.LENGTHS: lengths.row_lengths,
     Rebuild.WINDOW: pools.window,
 }
+# These nodes would also run as they are, so the user may keep their constants.
+_OPTIONAL = {Rebuild.SLICE, Rebuild.DEPTH, Rebuild.MEAN, Rebuild.LENGTHS, Rebuild.WINDOW}
 # These may have to stretch what comes before the node.
 _STRETCHERS: dict[Rebuild | None, Callable[[Sizes, Stretcher, ir.Node], list[Edit]]] = {
     Rebuild.EXPAND: followers.expand,
@@ -61,7 +68,11 @@ _STRETCHERS: dict[Rebuild | None, Callable[[Sizes, Stretcher, ir.Node], list[Edi
 
 
 def free(
-    model: ir.Model, wanted: Mapping[ir.Value, Stated], run: RunState, find_record: FindRecord
+    model: ir.Model,
+    wanted: Mapping[ir.Value, Stated],
+    run: RunState,
+    find_record: FindRecord,
+    choices: ConstantChoices,
 ) -> None:
     """Make symbolic each fixed dimension of the inputs that is to get a name or another number."""
     old_sizes: dict[str, int] = {}
@@ -74,6 +85,8 @@ def free(
             if freed and old_sizes.setdefault(str(new), int(old or 0)) != old:
                 raise GoalError(f"{new} cannot stand for both {old_sizes[str(new)]} and {old}")
     if not old_sizes:
+        if choices:
+            raise GoalError("--constant has nothing to settle, as --shape changes no fixed size")
         return
     names, report = " and ".join(old_sizes), run.report
     if 0 in old_sizes.values():
@@ -86,7 +99,12 @@ def free(
         if shape != stated(value):
             declared.state(value, shape)
             report.firings.append(Firing("free_shape", str(value.name)))
-    walk = _Walk(Sizes(model, old_sizes, find_record), run)
+    if choices:
+        sizes = Sizes(model, old_sizes, find_record)
+        choices.apply(sizes, Rewriter(sizes.body, run))
+    sizes = Sizes(model, old_sizes, find_record)
+    inputs = {node: tuple(node.inputs) for node in sizes.body.nodes()}
+    walk = _Walk(sizes, run, choices)
     try:
         try:
             walk.run()
@@ -98,11 +116,28 @@ def free(
             notice = "{} the same shape, and had to be freed too"
     except GoalError as error:
         raise GoalError(f"cannot free {names}: {error}") from None
+    if unsettled := [found for found in _leftovers(sizes, inputs) if not choices.keeps(found.use)]:
+        raise LeftoverError(names, unsettled)
     if companions:
         listed = ", ".join(str(value.name) for value in companions)
         report.notices.append(notice.format(f"{listed} {'have' if len(companions) > 1 else 'has'}"))
     were = ", ".join(f"{name} = {old}" for name, old in old_sizes.items())
     report.assumptions["free_shape"] = f"no other constant was computed from {were}"
+
+
+def _leftovers(sizes: Sizes, inputs: Mapping[ir.Node, Sequence[ir.Value | None]]) -> list[Leftover]:
+    """`inputs` are what the model's own nodes read at first, whose names the user knows."""
+    numbers, found = NumberSearch(sizes), dict[ConstantUse, Leftover]()
+    for node in sizes.body.nodes():
+        for leftover in chain(numbers.visit(node), fixed_lengths.find(sizes, node)):
+            use = leftover.use
+            for old, new in zip(inputs.get(use.node, ()), use.node.inputs, strict=False):
+                if old and new and old is not new and use.constant in (new, unexpanded(new)):
+                    use = ConstantUse(use.node, old)
+            own = (*inputs.get(use.node, ()), *use.node.outputs, *use.node.attributes)
+            if use.node in inputs and use.constant in own:
+                found[use] = leftover._replace(use=use)
+    return list(found.values())
 
 
 def _loosened(old: int | str | None, new: int | str | None) -> int | str | None:
@@ -142,8 +177,9 @@ def _companions(graph: ir.Graph, shapes: Mapping[ir.Value, Stated]) -> dict[ir.V
 
 
 class _Walk:
-    def __init__(self, sizes: Sizes, run: RunState) -> None:
+    def __init__(self, sizes: Sizes, run: RunState, choices: ConstantChoices) -> None:
         self._sizes, self._rewriter = sizes, Rewriter(sizes.body, run)
+        self._choices = choices
         self._graph = sizes.model.graph
         self._stretcher = Stretcher(sizes)
         # A node and those of its subgraphs make one stop.
@@ -197,10 +233,26 @@ class _Walk:
             raise BakedError(node, reason)
         if sizing is None or not node.inputs:
             return []
+        may_be_kept = self._choices and sizing.rebuild in _OPTIONAL
+        if may_be_kept and any(map(self._choices.keeps_by_name, constant_uses(sizes, node))):
+            return self._untie(node)
         if follow := _FOLLOWERS.get(sizing.rebuild):
-            return follow(sizes, node) or self._untie(node)
+            with self._unless_kept(node):
+                return follow(sizes, node) or self._untie(node)
         stretch = _STRETCHERS.get(sizing.rebuild)
         return (stretch and stretch(sizes, self._stretcher, node)) or self._untie(node)
+
+    @contextmanager
+    def _unless_kept(self, node: ir.Node) -> Iterator[None]:
+        """Let an ambiguous number pass if the user keeps it, and else say how to settle it."""
+        try:
+            yield
+        except AmbiguousNumberError as error:
+            uses = list(constant_uses(self._sizes, node))
+            if not any(map(self._choices.keeps, uses)):
+                names = ", ".join(use.short_name for use in uses)
+                mend = f"settle it with --constant NAME={KEEP} or --constant NAME=EXPR"
+                raise GoalError(f"{error}\n  {mend}; the node has {names}") from None
 
     def _leave(self, node: ir.Node) -> list[Edit]:
         """What can be told of a node only once its bodies are rebuilt."""
@@ -309,7 +361,8 @@ class _Walk:
     def _check(self, affected: set[ir.Value]) -> None:
         for node in self._stop_of:
             if node.graph is not None:
-                ambiguity.check(self._sizes, node, affected)
+                with self._unless_kept(node):
+                    ambiguity.check(self._sizes, node, affected)
         for value, pattern in self._stretcher.patterns.items():
             if is_used(value) and (reason := pattern.ambiguity(self._sizes.old_sizes)):
                 raise BakedError(readers(value)[0], reason)

@@ -8,7 +8,7 @@ from ...operators import Trait, record_of
 from ...operators.inference import NotKnownError
 from ...operators.shapes import Dim
 from .edits import Edit, SizeBuilder
-from .sizes import SMALL, BakedError, Extent, Sizes, operand, source_of
+from .sizes import SMALL, AmbiguousNumberError, BakedError, Extent, Sizes, operand, source_of
 
 
 def row_lengths(sizes: Sizes, node: ir.Node) -> list[Edit]:
@@ -79,7 +79,8 @@ def position(sizes: Sizes, node: ir.Node) -> list[Edit]:
     if not (length.is_free and isinstance(place, int) and isinstance(length.old, int)):
         return []
     if place >= max(length.old - 1, 1) or -place >= max(length.old, SMALL):
-        raise BakedError(node, f"it is ambiguous where {place} should point in {length.size}")
+        reason = f"it is ambiguous where {place} should point in {length.size}"
+        raise AmbiguousNumberError(node, reason)
     return []
 
 

@@ -21,6 +21,7 @@ from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
 from ...rewriting.worklist import RunState
 from . import declared, stale, trial
+from .choices import ConstantChoices
 from .declared import Stated, show, stated
 from .freeing import free
 from .sizes import Sizes
@@ -39,8 +40,9 @@ class Resizing:
         shapes: Sequence[tuple[str, Sequence[int | str]]],
         report: Report,
         find_record: FindRecord,
+        choices: ConstantChoices | None = None,
     ) -> None:
-        self._find_record = find_record
+        self._find_record, self._choices = find_record, choices or ConstantChoices()
         self._model, self._report = model, report
         self._wanted: Wanted = {}
         for name, dims in shapes:
@@ -69,7 +71,7 @@ class Resizing:
         """Pin and rename the symbolic dimensions, and free the fixed ones that change."""
         self._assign()
         run = RunState(self._report, Lineage(0), observer or Observer())
-        free(self._model, self._wanted, run, self._find_record)
+        free(self._model, self._wanted, run, self._find_record, self._choices)
 
     def settle(self) -> None:
         """Pin what was freed only to get another number."""

@@ -37,6 +37,10 @@ class BakedError(GoalError):
         self.node = node
 
 
+class AmbiguousNumberError(BakedError):
+    """A number among the node's constants may or may not stand for a size."""
+
+
 class Extent(NamedTuple):
     """A dimension, or a factor of one, as it is now and as it was."""
 

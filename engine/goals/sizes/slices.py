@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...operators.inference import Inference, NotKnownError, numbers
 from ...operators.shapes import Dim
 from .edits import Edit
-from .sizes import BakedError, Sizes, operand
+from .sizes import AmbiguousNumberError, Sizes, operand
 
 _FAR = 2**31 - 1  # an end from here on means "to the end"
 
@@ -62,7 +62,7 @@ def slice_(sizes: Sizes, node: ir.Node) -> list[Edit]:
                 return [edit]
         elif not _is_ambiguous(cut, old, bool(sizes.ones_in(size))):
             continue
-        raise BakedError(
+        raise AmbiguousNumberError(
             node, f"it is ambiguous what {cut.start}:{cut.end} of {old} should be of {size}"
         )
     return []

@@ -17,9 +17,11 @@ from ...rewriting.lineage import Lineage
 from ...rewriting.observer import Observer
 from ...rewriting.worklist import RunState
 from . import declared
+from .choices import ConstantChoices
 from .declared import Stated, stated
 from .demands import SizeRequirements
 from .freeing import free, inline
+from .leftovers import LeftoverError
 from .sizes import BakedError, Sizes
 
 # Steps that also find something to do in a model that takes any size, and was meant as it is.
@@ -101,7 +103,9 @@ def _has_stale_constants(
             pairs = zip(before, after, strict=True)
             shapes[twin] = tuple(new if isinstance(old, int) else old for old, new in pairs)
     try:
-        free(copy, shapes, RunState(report, Lineage(0), Observer()), find_record)
+        free(copy, shapes, RunState(report, Lineage(0), Observer()), find_record, ConstantChoices())
+    except LeftoverError:
+        return True
     except GoalError:
         return False
     return not _NO_EVIDENCE.issuperset(report.fired)
