@@ -102,7 +102,7 @@ def constant_uses(sizes: Sizes, node: ir.Node) -> Iterator[ConstantUse]:
     """A constant that is an output of the graph counts as read by the node that makes it."""
     outputs = (value for value in node.outputs if value.is_graph_output())
     for value in dict.fromkeys([*node.inputs, *outputs]):
-        if value is not None and value not in sizes.fed and sizes.new.is_constant(value):
+        if value is not None and sizes.stored(value) is not None:
             yield ConstantUse(node, value)
     if node.op_type != "Constant":
         yield from (ConstantUse(node, name) for name in node.attributes)
@@ -129,8 +129,10 @@ def _put(rewriter: Rewriter, node: ir.Node, old: ir.Value, new: ir.Value) -> Non
 
 def _built(sizes: Sizes, use: ConstantUse, old: ir.Value, expression: Appendix) -> ir.Value:
     """The expression in the constant's type, computed at the start of the main graph."""
-    wanted, dtype, axes = sizes.contents(old), sizes.new.dtype(old), axis_names(sizes)
-    assert wanted is not None and dtype is not None
+    wanted, dtype, axes = np.asarray(sizes.stored(old)), sizes.new.dtype(old), axis_names(sizes)
+    assert dtype is not None
+    if not expression.reads:
+        raise GoalError(f"the expression for {use.name} reads no size; there are {listed(axes, 8)}")
     for name in (name for name in expression.reads if name not in axes):
         hint = nearest(name, axes) or f"there are {listed(axes, 8)}"
         raise GoalError(f"the expression for {use.name} reads {name!r}, which is no size; {hint}")

@@ -25,7 +25,7 @@ _ROOTS = formulas.ROOT, formulas.FOURTH_ROOT
 _PASSES_ON = Trait.ELEMENTWISE | Trait.VIEW
 _MOVES = frozenset(["Transpose", "Slice", "Split", "Concat", "Expand", "RotaryEmbedding"])
 _PIXEL_RANGES = 127.5, 128, 255, 256
-_CHANNELS = 1, 3, 4
+CHANNELS = 1, 3, 4
 _RELU6 = 6
 
 
@@ -75,7 +75,7 @@ def _is_image(sizes: Sizes, node: ir.Node, only_as_input: bool) -> bool:
     channels = [extent.size for extent in (*shape[-3:-2], *shape[-1:])]
     if len(shape) < 3 or not sizes.is_free(node.outputs[0]) or node.outputs[0] not in sizes.fed:
         return False
-    if not any(size in _CHANNELS for size in channels):
+    if not any(size in CHANNELS for size in channels):
         return False
     if any(other.op_type == "GridSample" for other in _reached(node, _after)):
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -40,7 +40,9 @@ class NumberSearch:
 
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        shapes = [sizes.extents(value) for value in sizes.model.graph.inputs if value in sizes.fed]
+        shapes = [
+            sizes.extents(value) for value in sizes.model.graph.inputs if not value.is_initializer()
+        ]
         self._batches = {
             extent
             for shape in shapes
@@ -51,7 +53,7 @@ class NumberSearch:
         every = [e for shape in shapes for e in shape[::-1] if e not in self._batches]
         freed = list(dict.fromkeys(extent for extent in every if extent.is_free))
         self._of_inputs = candidates(freed, _OF_INPUTS)
-        images = (shape[2:] for shape in shapes if len(shape) >= 4)
+        images = (sides for shape in shapes for sides in _sides(shape))
         self._of_inputs += [ratio for sides in images for ratio in _ratios(sides)]
         self._of_fixed = candidates({e for e in every if not e.is_free}, _OF_ANY_SIZE)
         #: For each value, the freed sizes of the data since it last changed its resolution.
@@ -82,7 +84,7 @@ class NumberSearch:
         if (shape, is_summed) not in self._own:
             freed = [extent for extent in shape[::-1] if extent.is_free]
             lengths = [extent for extent in freed if extent not in self._batches]
-            areas = [lengths, shape[2:]] if len(shape) >= 4 else [lengths]
+            areas = [lengths, *_sides(shape)]
             found = candidates(freed, _OF_ANY_SIZE)
             found += candidates(_products(areas), (*_OF_COUNTS, formulas.ROOT))
             if is_summed:
@@ -134,9 +136,8 @@ class NumberSearch:
             is_tensor = isinstance(given, ir.TensorProtocol)
             array = given.numpy() if is_tensor else np.array(given, np.float32)
         else:
-            size = dims.product(self._sizes.new.shape(use.constant) or ())
-            is_small = isinstance(size, int) and size <= _MOST_ELEMENTS
-            array = self._sizes.new.constant(use.constant) if is_small else None
+            stored = self._sizes.stored(use.constant)
+            array = None if stored is None or stored.size > _MOST_ELEMENTS else np.asarray(stored)
         return None if array is None or array.dtype.kind in "bcOSU" else array
 
     def _match(self, use: ConstantUse, array: Array, possible: list[Candidate]) -> Leftover | None:
@@ -192,7 +193,15 @@ def _leftover(
     return Leftover(use, question, texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]")
 
 
-def _ratios(sides: list[Extent]) -> Iterator[Candidate]:
+def _sides(shape: Sequence[Extent]) -> list[Sequence[Extent]]:
+    """The spatial axes of an image, whose channels come last if they are few and fixed."""
+    if len(shape) < 4:
+        return []
+    has_channels_last = shape[-1].size in idioms.CHANNELS and shape[1].size not in idioms.CHANNELS
+    return [shape[1:-1] if has_channels_last else shape[2:]]
+
+
+def _ratios(sides: Sequence[Extent]) -> Iterator[Candidate]:
     for a, b in permutations(sides, 2):
         known = isinstance(a.old, int) and isinstance(b.old, int) and a.old > b.old > 1
         if known and (a.is_free or b.is_free):

@@ -167,6 +167,12 @@ class Sizes:
         """What a value held at the old sizes, if the inputs' contents have no part in it."""
         return None if value in self.fed else self.old.contents(value)
 
+    def stored(self, value: ir.Value) -> ir.TensorProtocol | Array | None:
+        """What a constant holds, or an input by default. A large tensor stays unread."""
+        if value.is_initializer():
+            return value.const_value
+        return None if value in self.fed else self.new.constants.contents(value)
+
     def was(self, number: object) -> list[str]:
         """The freed names whose old size this is."""
         return [name for name, old in self.old_sizes.items() if old == number]

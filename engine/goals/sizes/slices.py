@@ -73,7 +73,13 @@ def _is_near_front(index: Dim | None, old: int) -> bool:
 
 
 def _is_ambiguous(cut: Cut, old: int, has_rows: bool) -> bool:
-    """Whether a bound may have been computed from the size: it is in the middle or at the end."""
+    """Whether a bound may have been computed from the size: it is in the middle or at the end.
+
+    So may both bounds of a cut that leaves as much in front as behind.
+    """
+    start, end = cut.start, cut.end
+    if isinstance(start, int) and isinstance(end, int) and 0 < start < end == old - start:
+        return True
     for bound in (cut.start, cut.end):
         if isinstance(bound, int) and 0 < abs(bound) < _FAR:
             if has_rows or (abs(bound) > 1 and 2 * abs(bound) == old):

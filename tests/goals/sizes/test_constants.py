@@ -140,6 +140,33 @@ def test_a_constant_that_is_kept_by_name_is_not_rebuilt(name, build):
     assert_agree(build(*NEW), result)
 
 
+def test_a_centred_crop_is_refused_until_both_bounds_are_settled():
+    build = image(
+        "y = Slice(x, a, b, last)",
+        a=lambda h, w: [w // 2 - 4],
+        b=lambda h, w: [w // 2 + 4],
+        last=[3],
+    )
+    shapes = {"x": [1, 3, "h", "w"]}
+    with pytest.raises(GoalError, match="ambiguous what 6:14 of 20"):
+        onnx_rules.rewrite(build(*OLD), shapes=shapes)
+    choices = {"a": "w / 2 - 4", "b": "w / 2 + 4"}
+    assert_agree(build(*NEW), onnx_rules.rewrite(build(*OLD), shapes=shapes, constants=choices))
+
+
+def test_the_default_of_an_input_is_asked_about():
+    text = "g (float[1,10] x, float c) => (float[1,10] y) <float c = {10}> { y = Mul(x, c) }"
+    assert offered(support.model(text), [1, "seq"])[1] == (("c", "seq"),)
+
+
+def test_a_reshape_takes_its_target_from_an_expression():
+    def build(n):
+        return export(f"float[1, {n}] x", "y = Reshape(x, c)", 2, c=[n // 4, 4])
+
+    result = onnx_rules.rewrite(build(16), shapes={"x": [1, "n"]}, constants={"c": "[n / 4, 4]"})
+    assert_agree(build(24), result)
+
+
 def test_one_side_of_a_pair_may_change():
     build = FOLLOWING["width and height"]
     _, follow = offered(build(*OLD), [1, 3, 12, "w"])
@@ -245,6 +272,7 @@ def test_an_input_that_was_edited_by_hand_is_refused_too():
     [
         (["h", "w"], {"c": "[h, w]"}, GoalError, r"gives \[12., 20.\], not \[20., 12.\]"),
         (["h", "w"], {"c": "[wide, h]"}, GoalError, "reads 'wide', which is no size"),
+        (["h", "w"], {"c": "[20, 12]"}, GoalError, "reads no size"),
         (["h", "w"], {"size": "keep"}, GoalError, "no constant 'size'"),
         (["h", "w"], {"c": [1, 2]}, UsageError, "takes 'keep' or an expression"),
         (OLD, {"c": "keep"}, GoalError, "changes no fixed size"),
