@@ -42,7 +42,7 @@ def _described(leftover: Leftover) -> Iterator[str]:
     yield f"{place}, it is ambiguous whether {use.name} {question}"
     yield f"  to keep it as it is:      {_option(use, KEEP)}"
     if isinstance(use.constant, str):
-        yield "  an attribute cannot follow a size: first remove it with --opset, --without or a rule"
+        yield "  an attribute cannot follow a size: first remove it with --opset or --without"
     else:
         yield f"  to make it follow a size: {_option(use, formula or 'EXPR')}"
 
