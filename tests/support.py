@@ -11,7 +11,6 @@ import onnxruntime as ort
 
 import onnx_rules
 from onnx_rules.graph.ranges import declare_ranges
-
 from onnx_rules.graph.value_info import trust_names
 
 
@@ -28,6 +27,7 @@ def with_ranges(proto, **ranges):
     loaded = ir.from_proto(proto)
     declare_ranges(loaded, ranges)
     return ir.to_proto(loaded)
+
 
 def with_equal_names(proto):
     """The model as `--shape` leaves it when it names each size as the model does."""

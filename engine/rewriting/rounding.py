@@ -46,9 +46,11 @@ def check_rounding(site: Site, scrutiny: Scrutiny = Scrutiny.PROVE) -> None:
 def _step_after_lowering(site: Site) -> ir.Node | None:
     """A lowering may round otherwise wherever runtimes do so too, as after a trained layer."""
     is_approximate = site.rule.tolerance is not None
-    if not (is_approximate or _has_fixed_digits(site)):
-        return None
-    end = _end(site, Sensitivity.TRUNCATED) or _end(site, Sensitivity.COMPARED)
+    end = None
+    if is_approximate or _has_fixed_digits(site):
+        end = _end(site, Sensitivity.TRUNCATED) or _end(site, Sensitivity.COMPARED)
+    elif _rounds(site):
+        end = _end(site, Sensitivity.TRUNCATED)
     if end is None or all(map(site.body.sensitivity.is_learned, site.old)):
         return None
     return end if is_approximate or not _rounds_alike(site) else None
@@ -61,6 +63,15 @@ def _phase_test(site: Site) -> ir.Node | None:
     picks = Trait.REARRANGES | Trait.GATHERS
     uses = uses_through(site.node.outputs[0], lambda node: record_of(node).has(picks))
     return next((node for node, _ in uses if record_of(node).has(Trait.JUMPS)), None)
+
+
+def _rounds(site: Site) -> bool:
+    """Whether it replaces an operator whose result is rounded, as against picked or whole."""
+    record, dtype = record_of(site.node), site.body.facts.dtype(site.node.outputs[0])
+    is_float = dtype is not None and dtype.is_floating_point()
+    computes = record.has(Trait.ELEMENTWISE | Trait.REDUCTION)
+    is_exact = record.has(Trait.EXACT | Trait.JUMPS) or bool(record.truncates)
+    return is_float and computes and not is_exact
 
 
 def _has_fixed_digits(site: Site) -> bool:
