@@ -86,11 +86,19 @@ class Reference:
         return None
 
     @property
+    def failure(self) -> CannotRun | None:
+        """Why there are no samples with outputs to compare with; None if there are."""
+        if self.load_error:
+            return self.load_error
+        try:
+            self.samples()
+        except CannotRun as error:
+            return error
+        return None
+
+    @property
     def runs(self) -> bool:
-        """Whether there are samples with outputs to compare with."""
-        with suppress(CannotRun):
-            return not self.load_error and bool(self.samples())
-        return False
+        return self.failure is None
 
     def samples(self, floats: Interval = ORDINARY) -> list[Sample]:
         """The given inputs, or two generated sets. Raises `CannotRun` if the model takes none.

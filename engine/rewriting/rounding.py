@@ -51,6 +51,8 @@ def _step_after_lowering(site: Site) -> ir.Node | None:
         end = _end(site, Sensitivity.TRUNCATED) or _end(site, Sensitivity.COMPARED)
     elif _rounds(site):
         end = _end(site, Sensitivity.TRUNCATED)
+        if end and _tests_for_zero(end, site.body.facts):
+            return None
     if end is None or all(map(site.body.sensitivity.is_learned, site.old)):
         return None
     return end if is_approximate or not _rounds_alike(site) else None
@@ -72,6 +74,12 @@ def _rounds(site: Site) -> bool:
     computes = record.has(Trait.ELEMENTWISE | Trait.REDUCTION)
     is_exact = record.has(Trait.EXACT | Trait.JUMPS) or bool(record.truncates)
     return is_float and computes and not is_exact
+
+
+def _tests_for_zero(node: ir.Node, facts: Facts) -> bool:
+    """A last digit does not decide that, as in the guard of a division by a norm."""
+    constants = (facts.constant(value) for value in node.inputs if value)
+    return node.op_type == "Equal" and any(c is not None and not c.any() for c in constants)
 
 
 def _has_fixed_digits(site: Site) -> bool:

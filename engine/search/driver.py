@@ -7,14 +7,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..backends.failures import CannotRun
 from ..backends.targets import Target
 from ..deadline import OutOfTime
 from ..errors import GoalError
 from ..harness.reference import Reference
 from ..report import Unreached
 from .attempts import Attempt, Settings
-from .cases import TestCase
 from .oracle import Oracle
 from .samples import Expectation, expectations
 from .search import Search, Stuck
@@ -82,7 +80,7 @@ def _search(
     samples = expectations(reference, oracle)
     has_no_outputs = not samples or samples[0].expected is None
     if has_no_outputs and target.is_advisory:
-        raise GoalError(_why_no_outputs(target, first, samples, oracle, reference))
+        raise GoalError(_why_no_outputs(target, reference))
     if not samples:
         return NotRun(first, lacks_inputs=True)
     running = Search(original, first, samples, space, oracle)
@@ -96,17 +94,9 @@ def _search(
         return GaveUp(running.latest, stuck.unreached)
 
 
-def _why_no_outputs(
-    target: Target, first: Attempt, samples: list[Expectation], oracle: Oracle, reference: Reference
-) -> str:
-    why = "its inputs are too large to generate"
-    try:
-        for sample in samples:
-            oracle.outputs_on_cpu(TestCase(first.model, sample.feed))
-    except CannotRun as error:
-        why = str(error)
+def _why_no_outputs(target: Target, reference: Reference) -> str:
     inputs = "generated inputs (give --inputs)" if reference.given is None else "these inputs"
     return (
         f"what {target.name} computes cannot be judged, "
-        f"as onnxruntime does not run the model on {inputs}: {why}"
+        f"as onnxruntime does not run the model on {inputs}: {reference.failure}"
     )

@@ -88,9 +88,11 @@ class Examination:
         return [Finding("the model", "", failure), *found.values()]
 
     def _by_running(self, oracle: Oracle, inputs: str | None) -> Iterator[Finding]:
-        found = expectations(Reference(Executor(loadable_copy(self.model)), inputs), oracle)
+        reference = Reference(Executor(loadable_copy(self.model)), inputs)
+        found = expectations(reference, oracle)
         if not found or (found[0].expected is None and inputs is None and self.target.is_advisory):
-            raise GoalError("onnxruntime does not run the model on generated inputs; give --inputs")
+            problem = "onnxruntime does not run the model on generated inputs; give --inputs"
+            raise GoalError(f"{problem} ({reference.failure})")
         if found[0].expected is None:
             self.notices.append("onnxruntime does not run the model, so not all was compared")
         diagnosis = Diagnosis(oracle)

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import support
 from fusing import BOTH, either_call
@@ -71,7 +72,8 @@ def test_a_choice_between_constants_costs_no_node(packs):
     body = f"""kt = Transpose<perm = [0, 1, 3, 2]>(k) scores = MatMul(q, kt) {MASKINGS["a choice"]}
         weights = Softmax(logits) y = MatMul(weights, v)"""
     before, _ = network(body, *FILLS[0])
-    assert support.operators(onnx_rules.rewrite(before, packs)) == {"Where": 1, "Attention": 1}
+    after = ir.to_proto(onnx_rules.rewrite(support.with_equal_names(before), packs))
+    assert support.operators(after) == {"Where": 1, "Attention": 1}
 
 
 @pytest.mark.parametrize(("mask", "causal"), [*itertools.product(("given", "keep"), (0, 1))])

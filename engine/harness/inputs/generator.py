@@ -141,9 +141,7 @@ class SampleGenerator:
     def _sample(self, shapes: Shapes, steer: Steer, floats: Interval, seed: int) -> Sample:
         """A feed of these shapes that runs, with finite outputs if possible."""
         if sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
-            raise _GiveUp(
-                f"its inputs are too large to generate, at over {_MOST_ELEMENTS:,} elements"
-            )
+            raise _GiveUp("its inputs are too large to generate in memory, at over 2^29 elements")
         found: list[Sample] = []
         error = CannotRun("it gives nothing but NaN")
         has_floats = any(x.dtype.is_floating_point() for x in self._inputs)
