@@ -20,6 +20,8 @@ def version(file: str) -> str:
 
 
 def run(file: str, model: str, feeds: dict[str, Any]) -> list[Any]:
+    # Pieces are fed with constants too, whose arrays are read-only. OpenVINO refuses those.
+    feeds = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
     try:
         outputs = _module(file).run(model, feeds)
     except ModuleNotFoundError as error:

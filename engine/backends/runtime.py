@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..errors import UsageError
+from ..errors import ModelError, UsageError
 from . import runtime_calls as calls
 from .child import Child
 from .failures import CannotRun, Crashed, InvalidModel, NotKnown, TooLarge, TooSlow
@@ -76,6 +76,15 @@ def release() -> None:
         _thread.child.call(calls.drop, keys)
 
 
+def _call(function: Callable[..., Any], *arguments: Any, **limits: Any) -> Any:
+    """After a fault of the device, the next call starts a new process."""
+    try:
+        return _thread.call(function, *arguments, **limits)
+    except calls.DeviceFault:
+        _thread.child.close()
+        raise
+
+
 class Session:
     """A loaded model. `elsewhere` lists the operators that do not run on the provider."""
 
@@ -87,7 +96,7 @@ class Session:
     def _load(self) -> list[str]:
         release()
         weakref.finalize(self, _thread.unused.append, self._key)
-        elsewhere: list[str] = _thread.call(calls.load, self._key, *self._recipe)
+        elsewhere: list[str] = _call(calls.load, self._key, *self._recipe)
         return elsewhere
 
     def run(
@@ -95,7 +104,7 @@ class Session:
     ) -> list[Any]:
         """All outputs: arrays, and a list for a sequence, a dict for a map, None if absent."""
         values = {name: _to_raw(value) for name, value in feed.items()}
-        call = functools.partial(_thread.call, seconds=seconds, memory=memory)
+        call = functools.partial(_call, seconds=seconds, memory=memory)
         try:
             outputs = call(calls.run, self._key, values)
         except calls.NotLoaded:
@@ -126,12 +135,19 @@ class Provider:
             raise _gap(self, proto) or CannotRun(str(error)) from error
 
     def accepts(self, model: onnx.ModelProto) -> bool:
-        """Whether the provider loads every node of the model itself."""
-        try:
-            Session(self.name, model, fall_back=False)
-        except CannotRun:
-            return False
-        return True
+        """Whether the provider loads every node of the model itself.
+
+        A device that is out of memory says nothing of that, so it is asked once more.
+        """
+        for _ in range(2):
+            try:
+                Session(self.name, model, fall_back=False)
+                return True
+            except TooLarge as error:
+                shortage = error
+            except CannotRun:
+                return False
+        raise ModelError(f"{self.name} is out of memory even for a model of one node: {shortage}")
 
 
 @functools.cache

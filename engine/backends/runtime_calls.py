@@ -20,6 +20,8 @@ SUFFIX = "executionprovider"
 _CPU = "CPUExecutionProvider"
 _SILENT = 4
 _SMALL = 4096
+_CUDA_FAILURE = re.compile(r"\bCU(DA|DNN|BLAS) (failure|error)")
+_OUT_OF_MEMORY = re.compile(r"ALLOC_FAILED|CUDA failure 2:|Failed to allocate memory")
 # Element types that onnxruntime does not pass as NumPy arrays.
 _FOREIGN = re.compile(r"tensor\((bfloat|float[468]e|u?int[24]\))")
 
@@ -28,6 +30,10 @@ _sessions: dict[int, tuple[Any, bool]] = {}  # each with whether it has a foreig
 
 class FaultOrGap(CannotRun):
     """onnxruntime gives one error for a wrong model and for one that it does not know."""
+
+
+class DeviceFault(CannotRun):
+    """CUDA has failed. After an illegal access, it fails every call until the process ends."""
 
 
 class NotLoaded(CannotRun):
@@ -89,7 +95,7 @@ def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]
     except Exception as error:  # onnxruntime's errors share no narrower base
         kinds = ort.capi.onnxruntime_pybind11_state  # their wording changes with releases
         failure = {kinds.InvalidGraph: InvalidModel, kinds.Fail: FaultOrGap}.get(type(error))
-        raise (failure or CannotRun)(_reason(error)) from error
+        raise (_device_failure(error) or failure or CannotRun)(_reason(error)) from error
     if provider.full_name not in session.get_providers():
         raise CannotRun(f"onnxruntime could not start {provider.full_name}")
     _sessions[key] = session, any(_FOREIGN.match(end.type) for end in session.get_outputs())
@@ -120,7 +126,14 @@ def run(key: int, feed: Mapping[str, Any]) -> list[Any]:
     except Exception as error:  # onnxruntime's errors share no narrower base
         if isinstance(error, MemoryError) or "bad_alloc" in str(error):
             raise TooLarge("it ran out of memory") from error
-        raise CannotRun(_reason(error)) from error
+        raise (_device_failure(error) or CannotRun)(_reason(error)) from error
+
+
+def _device_failure(error: Exception) -> type[CannotRun] | None:
+    """onnxruntime tells these from a missing kernel only by its message."""
+    if _OUT_OF_MEMORY.search(str(error)):
+        return TooLarge
+    return DeviceFault if _CUDA_FAILURE.search(str(error)) else None
 
 
 def _to_runtime(value: Any) -> Any:

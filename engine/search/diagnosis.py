@@ -27,7 +27,8 @@ class Diagnosis:
         basic = self._probes.failure_for(model)
         for sample in samples:
             parent = TestCase(model, sample.feed)
-            if failure := self._oracle.failure(parent, sample.expected, patience=2):
+            failure = self._oracle.test_twice(parent, sample.expected, patience=2)
+            if isinstance(failure, Failure):
                 if basic:
                     raise GoalError(
                         f"it fails even on one Relu, Neg or Add of this model's opset ({basic})"

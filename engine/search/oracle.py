@@ -89,6 +89,18 @@ class Oracle:
             return Failure("wrong value", printable(how))
         return Passed(self.tolerance.deviation(expected, actual))
 
+    def test_twice(
+        self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
+    ) -> Passed | Failure:
+        """An error or a crash counts only if it repeats, as a device may be busy for a moment.
+
+        A wrong value counts at once, since a back end that is sometimes wrong is wrong.
+        """
+        answer = self.test(case, expected, patience)
+        if isinstance(answer, Failure) and answer.kind in ("error", "crash"):
+            return self.test(case, expected, patience)
+        return answer
+
     def failure(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
     ) -> Failure | None:

@@ -5,7 +5,7 @@ They tell a real fault in a piece from one that comes of how the piece was cut o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +15,19 @@ import onnx_ir as ir
 from onnx_rules.dsl.schemas import ir_version_for
 
 from ..graph.body import opsets_of
+from ..harness.arrays import Array
 from ..operators.shapes import Fact, Symbolic
 from .cases import TestCase
 from .oracle import Failure, Oracle
 
 _FLOAT = ir.DataType.FLOAT
 _USUAL_RANKS = range(1, 5)
+_RESULTS: dict[str, Callable[[Array], Array]] = {
+    "Relu": lambda x: np.maximum(x, 0),
+    "Neg": np.negative,
+    "Add": lambda x: x + x,
+    "Identity": np.copy,
+}
 
 
 class CapabilityProbes:
@@ -98,7 +105,10 @@ class CapabilityProbes:
             graph = onnx.helper.make_graph([node], "simplest", [next(ends)], [next(ends)])
             opset = onnx.helper.make_opsetid("", versions[0])
             model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=versions[1])
-            failures.append(self._oracle.failure(TestCase(ir.from_proto(model), {"x": data})))
+            # onnxruntime may not load these versions, and then nothing would be compared.
+            expected = [np.asarray(_RESULTS[operator](data))] if dtype == _FLOAT else None
+            case = TestCase(ir.from_proto(model), {"x": data})
+            failures.append(self._oracle.failure(case, expected))
             if failures[-1] is None:
                 return None
         return failures[0]

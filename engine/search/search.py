@@ -108,7 +108,7 @@ class Search:
 
     def _first_failure_of(self, attempt: Attempt) -> tuple[Expectation, Failure] | None:
         for sample in self._samples:
-            answer = self._oracle.test(attempt.on(sample.feed), sample.expected, patience=2)
+            answer = self._oracle.test_twice(attempt.on(sample.feed), sample.expected, patience=2)
             if isinstance(answer, Failure):
                 return sample, answer
             attempt.deviation = max(attempt.deviation, answer.deviation)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import signature
 
+from ..backends.failures import CannotRun
 from ..errors import GoalError, TerminationError
 from ..graph.body import opsets_of
 from ..graph.traversal import model_nodes
@@ -124,8 +127,15 @@ class Workarounds:
                 moved = Attempt.of(piece.model, alone, self._space.respell)
                 if not moved.misses_goal and _versions(moved.model) not in seen:
                     seen.add(_versions(moved.model))
-                    if not self._oracle.failure(moved.on(piece.feed)):
+                    if not self._oracle.failure(moved.on(piece.feed), self._expected):
                         yield replace(self._with_line(settings, ""), opset=opset)
+
+    @cached_property
+    def _expected(self) -> list[Any] | None:
+        """The piece's outputs at its own opset, since onnxruntime may not load another."""
+        with suppress(CannotRun):
+            return self._oracle.outputs_on_cpu(self.fault.piece)
+        return None
 
     def _with_line(self, settings: Settings, line: str) -> Settings:
         """The settings with this line for the fault, in place of any other line for it."""

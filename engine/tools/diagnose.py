@@ -93,6 +93,8 @@ class Examination:
         if not found or (found[0].expected is None and inputs is None and self.target.is_advisory):
             problem = "onnxruntime does not run the model on generated inputs; give --inputs"
             raise GoalError(f"{problem} ({reference.failure})")
+        if found[0].expected is None and self.target.is_advisory and not reference.load_error:
+            raise GoalError(f"the model does not take these inputs: {reference.failure}")
         if found[0].expected is None:
             self.notices.append("onnxruntime does not run the model, so not all was compared")
         diagnosis = Diagnosis(oracle)
