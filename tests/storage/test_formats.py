@@ -120,7 +120,10 @@ def test_a_neighbour_in_text_without_external_data_is_not_parsed(tmp_path, monke
 
 
 def test_in_place_turns_no_binary_model_into_text_that_holds_less(tmp_path):
-    proto, path = samples.network(), tmp_path / "m.onnxtxt"
+    proto = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    )
+    path = tmp_path / "m.onnxtxt"
     proto.graph.node[0].doc_string = "the only copy of this remark"
     path.write_bytes(proto.SerializeToString())
     with pytest.raises(ModelError, match="rename it"):
