@@ -28,6 +28,13 @@ from .observer import Site
 # These rules only optimize, so they give way wherever the last digit matters.
 _OPTIMIZING = (ROOT / "simplify", ROOT / "fuse")
 _ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul", "Reciprocal": "Div"}
+# The operators that may interpolate, with the default of their `mode`.
+_SAMPLING_MODES = {
+    "Resize": "nearest",
+    "Upsample": "nearest",
+    "GridSample": "linear",
+    "RoiAlign": "avg",
+}
 
 
 def check_rounding(site: Site, scrutiny: Scrutiny = Scrutiny.PROVE) -> None:
@@ -71,9 +78,14 @@ def _rounds(site: Site) -> bool:
     """Whether it replaces an operator whose result is rounded, as against picked or whole."""
     record, dtype = record_of(site.node), site.body.facts.dtype(site.node.outputs[0])
     is_float = dtype is not None and dtype.is_floating_point()
-    computes = record.has(Trait.ELEMENTWISE | Trait.REDUCTION)
+    computes = record.has(Trait.ELEMENTWISE | Trait.REDUCTION | Trait.WEIGHS)
     is_exact = record.has(Trait.EXACT | Trait.JUMPS) or bool(record.truncates)
-    return is_float and computes and not is_exact
+    return is_float and (_interpolates(site.node) or (computes and not is_exact))
+
+
+def _interpolates(node: ir.Node) -> bool:
+    default = None if node.domain else _SAMPLING_MODES.get(node.op_type)
+    return default is not None and node.attributes.get_string("mode", default) != "nearest"
 
 
 def _tests_for_zero(node: ir.Node, facts: Facts) -> bool:

@@ -142,6 +142,23 @@ def test_a_division_in_front_of_a_floor_does_not_become_a_product(tmp_path):
         onnx_rules.rewrite(support.model(text % "Floor"), target=target)
 
 
+@pytest.mark.parametrize(
+    ("operator", "call"),
+    [
+        ("Resize", 'Resize<mode = "%s">(x, , scales)'),
+        ("GridSample", 'GridSample<mode = "%s">(x, grid)'),
+    ],
+)
+def test_an_interpolation_in_front_of_a_floor_is_not_lowered(operator, call):
+    text = """g (float[1, 1, 7, 7] x) => (y)
+    <float[4] scales = {1, 1, 3, 3}, float[1, 1, 1, 2] grid = {0.1, 0.3}> { v = %s y = Floor(v) }"""
+    before = support.model(text % (call % "nearest"), 20)
+    after = onnx_rules.rewrite(before, without=[operator])
+    assert_same(before, after, {"x": np.arange(49, dtype=np.float32).reshape(1, 1, 7, 7)})
+    with pytest.raises(GoalError, match="Floor at y can make a whole step"):
+        onnx_rules.rewrite(support.model(text % (call % "linear"), 20), without=[operator])
+
+
 def test_a_spectrum_whose_sign_is_tested_is_not_lowered():
     text = """g (float[1, 8, 1] x) => (y) <int64 one = {1}, float zero = {0}>
     { s = DFT(x) imaginary = Gather<axis = 2>(s, one) y = %s(imaginary, zero) }"""
