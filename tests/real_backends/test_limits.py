@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from support import model, run
+from support import model, run, with_ranges
 
 from onnx_rules.backends.failures import CannotRun
 from onnx_rules.backends.rejections import Rejections
@@ -25,6 +25,7 @@ from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
 LINE = re.compile(r"^([a-z0-9 ]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
+RANGE = re.compile(r"(\w+) in ([\d.]+):([\d.]+)")
 TABLE = LINE.findall(Path(__file__).with_name("limits.txt").read_text())
 NAMES = ["opencv", "tract", *["openvino"] * bool(find_spec("openvino"))]
 INSTALLED = {target.name: target for target in map(open_target, NAMES)}
@@ -36,14 +37,21 @@ CASES = [
 ]
 
 
+def ranges_of(inputs):
+    return {name: (float(low), float(high)) for name, low, high in RANGE.findall(inputs)}
+
+
 def built(opset, inputs, nodes):
     """The model and values for its inputs."""
+    ranges = ranges_of(inputs)
+    inputs = RANGE.sub(r"\1", inputs)
     proto = model(f"g ({inputs}) => (y) {{ {nodes} }}", int(opset or 18))
     graph, feed, rng = proto.graph, {}, np.random.default_rng(0)
     for value in graph.input:
         declared = ir.serde.deserialize_value_info_proto(value, None)
         shape, dtype = declared.shape.numpy(), declared.dtype.numpy()
         drawn = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(2, 5, shape)
+        drawn = np.clip(drawn, *ranges.get(value.name, (-np.inf, np.inf)))
         if value.name.isupper():
             graph.initializer.append(onnx.numpy_helper.from_array(drawn.astype(dtype), value.name))
         feed[value.name] = np.asarray(drawn, dtype)
@@ -81,6 +89,9 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, expected.shape))
     assert not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
 
+    if ranges := ranges_of(inputs):
+        assert on_paper(name).run(ir.from_proto(proto)).unreached
+        proto = with_ranges(proto, **ranges)
     fitted = ir.from_proto(proto)
     report = on_paper(name).run(fitted)
     if outcome == "refused":
