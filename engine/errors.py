@@ -25,6 +25,10 @@ class VerificationError(RewriteError):
     """The rewritten model gives other results than the original."""
 
 
+class Terminated(SystemExit):
+    """A signal ends the command. Any other `SystemExit` from a user's Python is its failure."""
+
+
 def plain_error(error: Exception) -> RewriteError:
     """Any exception as one of the classes above, with a message for the user.
 

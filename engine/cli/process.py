@@ -8,6 +8,7 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
+from ..errors import Terminated
 from .terminal import show_progress
 
 
@@ -28,7 +29,7 @@ def tune() -> None:
 def _unwind(number: int, frame: FrameType | None) -> NoReturn:
     """Leave through `finally` blocks, which remove temporary files and stop workers."""
     signal.signal(number, signal.SIG_IGN)
-    raise SystemExit(128 + number)
+    raise Terminated(128 + number)
 
 
 def usable_cores() -> int:

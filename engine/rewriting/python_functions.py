@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.dsl.signatures import PythonFunction
 
-from ..errors import UsageError
+from ..errors import Terminated, UsageError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 BUILDS_NODES = "_onnx_rules_builds_nodes"
@@ -52,7 +52,9 @@ def _module(path: str, *stamp: int) -> ModuleType:
     try:
         with open(path, "rb") as file:  # no bytecode is cached beside the user's rules
             exec(compile(file.read(), path, "exec"), vars(module))
-    except Exception as error:
+    except Terminated:
+        raise
+    except (Exception, SystemExit) as error:
         del sys.modules[name]
         raise UsageError(f"{path} fails to load: {type(error).__name__}: {error}") from error
     return module

@@ -105,3 +105,17 @@ def test_a_worker_that_runs_out_of_memory_says_so_and_goes_on(capfd):
             workers.submit(bytearray, 1 << 60).result()
         assert workers.submit(os.getpid).result() == pid
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "python", ["import sys\nsys.exit(0)", "import sys\ndef holds():\n    sys.exit(0)"]
+)
+def test_python_that_exits_is_no_success(rewrite, python):
+    Path("exits.py").write_text(python)
+    Path("r.rule").write_text(
+        'from "exits.py" import holds\nrule r:\n    Softmax(x, **_) => x\n    when holds()\n'
+    )
+    result = rewrite("m.onnx", "-o", "out.onnx", "-r", "r.rule")
+    assert result.exit_code != 0
+    assert "SystemExit: 0" in result.stderr
+    assert not Path("out.onnx").exists()

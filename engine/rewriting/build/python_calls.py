@@ -10,7 +10,7 @@ from onnx_rules.dsl.diagnostics import mistake
 from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.terms import PythonCall
 
-from ...errors import RewriteError
+from ...errors import RewriteError, Terminated
 from ...operators.call import read_inputs
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
@@ -91,9 +91,9 @@ def call_python(
             named = {key: _outward(value, builder) for key, value in keywords.items()}
             result = function(*(_outward(value, builder) for value in arguments), **named)
         return _inward(result, builder)
-    except (Decline, OverLimit, RewriteError):
+    except (Decline, OverLimit, RewriteError, Terminated):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         message = f"{name} raised {type(error).__name__}: {error}"
         raise mistake(term.span, message, f"it is in {term.function.path}") from error
 
