@@ -35,7 +35,7 @@ class Calls:
         key = function, *site.inputs, *attributes, *map(id, given)
         if key in self._results:
             return list(self._results[key][0])
-        inner = self.inside(facts, site)
+        inner = self._inside(facts, site, function, attributes, contents)
         if inner is None:
             return [UNKNOWN]
         found = [inner.of(value)._replace() for value in function.outputs]
@@ -46,7 +46,16 @@ class Calls:
 
     def inside(self, facts: Facts, site: Inference) -> Facts | None:
         """What is known in the function during this call; None if that is too costly to find."""
-        function, attributes, contents = self._arguments(facts, site.node)
+        return self._inside(facts, site, *self._arguments(facts, site.node))
+
+    def _inside(
+        self,
+        facts: Facts,
+        site: Inference,
+        function: ir.Function,
+        attributes: dict[str, ir.Attr],
+        contents: list[Contents],
+    ) -> Facts | None:
         if function in facts.callers or not self._affords(function, len(facts.callers)):
             return None
         inputs = dict.fromkeys(function.inputs, ABSENT)
