@@ -81,11 +81,7 @@ def _choices(
     choices: dict[str, str] = {}
     for text in given:
         name, _, choice = (part.strip() for part in text.partition("="))
-        if not (name and choice):
-            raise click.BadParameter(f"{text!r} is not like `scale=keep` or `size=[w, h]`")
-        if name in choices:
-            raise click.BadParameter(f"{name!r} is given twice")
-        choices[name] = choice
+        _add_pair(choices, name, choice, text, like="`scale=keep` or `size=[w, h]`")
     return tuple(choices.items())
 
 
@@ -122,12 +118,17 @@ def _pairs(
     pairs: dict[str, str] = {}
     for text in given:
         for name, new in pairs_in(text, known_in(text, ctx)):
-            if not (name and new):
-                raise click.BadParameter(f"{text!r} is not like {param.metavar}")
-            if name in pairs:
-                raise click.BadParameter(f"{name!r} is given twice")
-            pairs[name] = new
+            _add_pair(pairs, name, new, text, like=str(param.metavar))
     return tuple(pairs.items())
+
+
+def _add_pair(pairs: dict[str, str], name: str, value: str, text: str, like: str) -> None:
+    """`text` is the argument that the pair was read from, and `like` the form it should have."""
+    if not (name and value):
+        raise click.BadParameter(f"{text!r} is not like {like}")
+    if name in pairs:
+        raise click.BadParameter(f"{name!r} is given twice")
+    pairs[name] = value
 
 
 _tensors = partial(click.option, multiple=True, metavar="NAME,...", callback=_names)
