@@ -24,9 +24,10 @@ from onnx_rules.loading.target_names import open_target
 from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
-LINE = re.compile(r"^([a-z0-9 ]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
+LINE = re.compile(r"^([a-z0-9 -]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
 RANGE = re.compile(r"(\w+) in ([\d.]+):([\d.]+)")
-TABLE = LINE.findall(Path(__file__).with_name("limits.txt").read_text())
+FILES = sorted(Path(__file__).with_name("limits").glob("*.txt"))
+TABLE = [case for file in FILES for case in LINE.findall(file.read_text())]
 NAMES = ["opencv", "tract", *["openvino"] * bool(find_spec("openvino"))]
 INSTALLED = {target.name: target for target in map(open_target, NAMES)}
 CASES = [
