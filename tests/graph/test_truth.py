@@ -81,6 +81,7 @@ CASES = {
     "y = AveragePool<kernel_shape = [3], strides = [2]>(image)": None,
     "y = MaxPool<kernel_shape = [3], strides = [2], ceil_mode = 1>(image)": None,
     "y = MaxPool<kernel_shape = [2], strides = [3], pads = [1, 1], ceil_mode = 1>(image)": None,
+    "y = AveragePool<kernel_shape = [9], strides = [7], ceil_mode = 1>(image)": None,
     'y = Resize(image, "", up)': "N, 1, 2*M",
     'y = Resize(image, "", down)': "N, 1, floordiv(M, 2)",
     'y = Einsum<equation = "ij,k">(x, v)': "N, M, K",

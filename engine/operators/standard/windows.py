@@ -181,7 +181,9 @@ def _pooled(
         return None if dilated or ceil else dims.ceil_divide(size, stride)
     slack = before + after - extent
     if isinstance(size, int) and not dims.at_least(size + slack, 0):
-        return None  # Runtimes differ on an input that is smaller than the window.
+        # Runtimes differ on an input that is smaller than the window, unless `ceil_mode` rounds
+        # that up to one window.
+        return 1 if ceil and size > 0 and dims.at_least(size + slack + stride, 1) else None
     if ceil:
         # A window that would start in the padding at the end is dropped.
         slack = dims.minimum(slack + stride - 1, before - 1)
