@@ -7,6 +7,7 @@ dies, the guard of the child's scratch folder kills the child.
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,18 +26,27 @@ from .scratch import ScratchFolder
 _T = TypeVar("_T")
 
 _TAIL_BYTES, _TAIL_LINES = 600, 3
+_COLOR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _EXIT_SECONDS = 5  # for a process that has closed its pipe
-_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {child_loop.__name__} as c; c.serve()"
+_SERVE = f"import {child_loop.__name__} as loop; loop.serve()"
+_WITH_OUR_PATH = "import sys; sys.path[:] = sys.argv[1:]"
+# Another interpreter keeps its own packages. It gets a bare `onnx_rules`, from which it imports
+# only modules that need nothing but NumPy.
+_WITH_OUR_PACKAGE = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "package = sys.modules['onnx_rules'] = type(sys)('onnx_rules'); package.__path__ = sys.argv[1:]"
+)
 
 
 class Child:
     """Starts on the first call, and again after a death. Threads take turns.
 
     Messages call it `name`. It keeps the environment and working folder that it started with.
+    `python` is an interpreter to use instead of this one.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, python: str | None = None) -> None:
+        self._name, self._python = name, python
         self._process: _Process | None = None
         self._lock = threading.Lock()
         _children.add(self)
@@ -72,6 +82,10 @@ class Child:
         with self._lock:
             return self._started().folder
 
+    def last_words(self) -> str:
+        """The end of what the latest call printed, as a clause to add to a message."""
+        return self._process.last_words() if self._process else ""
+
     @property
     def running(self) -> bool:
         return self._process is not None
@@ -93,7 +107,7 @@ class Child:
             self.close()
         if self._process is None:
             try:
-                self._process = _Process(self._name)
+                self._process = _Process(self._name, self._python)
             except OSError as error:
                 raise UsageError(f"cannot start a process for {self._name}: {error}") from error
         return self._process
@@ -107,7 +121,7 @@ class Child:
 
 
 class _Process:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, python: str | None) -> None:
         self._name = name
         self._ready = self._late = False
         scratch = ScratchFolder()
@@ -115,10 +129,9 @@ class _Process:
         temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
         # NumPy's threads would each reserve memory, and count against an inherited limit.
         environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **temporary}
-        paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
         with open(self.folder / child_loop.LOG, "ab") as log:
             self._worker = subprocess.Popen(
-                [sys.executable, "-uc", _SERVE, *paths],
+                _command(python),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -147,7 +160,7 @@ class _Process:
             answer = child_loop.read(back)
         except (EOFError, OSError):
             if not self._late:
-                raise Crashed(f"{self._name} {self._fate()}{self._last_words()}") from None
+                raise Crashed(f"{self._name} {self._fate()}{self.last_words()}") from None
         finally:
             if timer and timer.is_alive():
                 timer.cancel()
@@ -170,18 +183,26 @@ class _Process:
         names = {number.value: number.name for number in signal.Signals}
         return f"crashed with {names.get(-status, f'signal {-status}')}"
 
-    def _last_words(self) -> str:
+    def last_words(self) -> str:
         lines = []
         with suppress(OSError), open(self.folder / child_loop.LOG, "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
-        text = "".join(c if c.isprintable() else " " for c in " ".join(lines))
+        uncolored = _COLOR_CODE.sub("", " ".join(lines))
+        text = "".join(c if c.isprintable() else " " for c in uncolored)
         return text and f", after printing: {' '.join(text.split())}"
 
     def disown(self) -> None:
         self.end.detach()
         self._worker.returncode = 0  # not this one's to wait for
         _close_pipes(self._worker)
+
+
+def _command(python: str | None) -> list[str]:
+    if python:
+        return [python, "-uc", f"{_WITH_OUR_PACKAGE}; {_SERVE}", str(Path(__file__).parents[1])]
+    paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
+    return [sys.executable, "-uc", f"{_WITH_OUR_PATH}; {_SERVE}", *paths]
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -1,34 +1,108 @@
-"""The calls to a runner's file. They run in a child process, which imports no onnx by itself."""
+"""The calls to a runner's file. They run in a child process, which imports no onnx by itself.
+
+That process may be another interpreter, so this module keeps to Python 3.10 and NumPy.
+"""
 
 import functools
 import importlib.util
+import inspect
 import os
+import signal
+import subprocess
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..errors import UsageError
-from .failures import NotInstalled, Raised
+from .failures import Crashed, NotInstalled, Raised
+from .portable import portable, restored
+
+_Feeds = dict[str, Any]
+_Options = dict[str, str]
+_LAST_LINES = 3  # of what a failed program printed
+
+#: What `load` gave for the latest model: the function that runs it, and the nodes on the CPU.
+_loaded: list[tuple[Callable[[_Feeds], Any] | None, list[str]]] = []
 
 
-def version(file: str) -> str:
-    """Load the runner. What it calls `VERSION`, if anything."""
-    return str(getattr(_module(file), "VERSION", ""))
+def describe(file: str, options: _Options) -> tuple[str, str]:
+    """Import the runner, and return its `VERSION` and `PRECISION`."""
+    module = _module(file)
+    if options:
+        _check_options(_entry(module), options)
+    return str(getattr(module, "VERSION", "")), str(getattr(module, "PRECISION", "float32"))
 
 
-def run(file: str, model: str, feeds: dict[str, Any]) -> list[Any]:
-    # Pieces are fed with constants too, whose arrays are read-only. OpenVINO refuses those.
-    feeds = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
-    try:
-        outputs = _module(file).run(model, feeds)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"{file} cannot run: {error}") from None
+def run(
+    file: str, model: str, feeds: _Feeds, options: _Options, is_loaded: bool
+) -> tuple[list[Any] | None, list[str]]:
+    """Return the outputs, or None if it only compiles; and the nodes that fell back to the CPU."""
+    with _as_failures(file):
+        if not (is_loaded and _loaded):
+            _loaded.clear()
+            _loaded.append(_load(_module(file), model, feeds, options))
+        function, on_cpu = _loaded[0]
+        if function is None:
+            return None, on_cpu
+        outputs = function(_writable(feeds))
     if not isinstance(outputs, list | tuple):
-        raise Raised(f"`run` gave a {type(outputs).__name__}, not a list of arrays")
-    return list(map(_plain, outputs))
+        raise Raised(f"the runner gave a {type(outputs).__name__}, not a list of arrays")
+    return [portable(_plain(output)) for output in outputs], on_cpu
+
+
+def export(
+    file: str, model: str, feeds: _Feeds, options: _Options, folder: str
+) -> dict[str, Any] | None:
+    """Return what the runner says of the files that it wrote, or None if it has no `export`."""
+    if (function := getattr(_module(file), "export", None)) is None:
+        return None
+    with _as_failures(file):
+        described = function(model, _writable(feeds), folder, **options)
+    return described if isinstance(described, dict) else {}
+
+
+def supports_io(file: str, dtype: str, rank: int) -> bool:
+    function = getattr(_module(file), "supports_io", None)
+    return function is None or bool(function(np.dtype(dtype), rank))
+
+
+def _check_options(entry: Callable[..., Any], options: _Options) -> None:
+    parameters = list(inspect.signature(entry).parameters.values())[2:]
+    known = [parameter.name for parameter in parameters]
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    if (unknown := options.keys() - known) and not takes_any:
+        takes = ", ".join(known) or "none"
+        raise UsageError(f"the target has no option {min(unknown)!r}; it takes {takes}")
+
+
+def _load(
+    module: ModuleType, model: str, feeds: _Feeds, options: _Options
+) -> tuple[Callable[[_Feeds], Any] | None, list[str]]:
+    entry = _entry(module)
+    if callable(getattr(module, "run", None)):
+        return functools.partial(entry, model, **options), []
+    loaded = entry(model, _writable(feeds), **options)
+    function, on_cpu = loaded if isinstance(loaded, tuple) else (loaded, [])
+    if function is not None and not callable(function):
+        raise Raised(f"`load` gave a {type(function).__name__}, not a function or None")
+    return function, list(map(str, on_cpu))
+
+
+def _entry(module: ModuleType) -> Any:
+    """`run` comes first, as a file that has it may well have a helper that is called `load`."""
+    run = getattr(module, "run", None)
+    return run if callable(run) else getattr(module, "load", None)
+
+
+def _writable(feeds: _Feeds) -> _Feeds:
+    """Pieces are fed with constants too, whose arrays are read-only. OpenVINO refuses those."""
+    arrays = {name: restored(value) for name, value in feeds.items()}
+    return {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in arrays.items()}
 
 
 def _plain(output: Any) -> Any:
@@ -36,6 +110,24 @@ def _plain(output: Any) -> Any:
     if isinstance(output, list):
         return list(map(_plain, output))
     return output if output is None or type(output) is dict else np.array(output)
+
+
+@contextmanager
+def _as_failures(file: str) -> Iterator[None]:
+    """A program that the runner starts fails with its own last words, or crashes."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f"{file} cannot run: {error}") from None
+    except subprocess.CalledProcessError as error:
+        program = os.path.basename(error.cmd if isinstance(error.cmd, str) else error.cmd[0])
+        printed = error.stderr or error.stdout or ""
+        text = printed if isinstance(printed, str) else printed.decode(errors="replace")
+        words = "".join(f": {line}" for line in text.strip().splitlines()[-_LAST_LINES:])
+        if error.returncode < 0:
+            name = signal.Signals(-error.returncode).name
+            raise Crashed(f"{program} crashed with {name}{words}") from None
+        raise Raised(f"{program} ended with status {error.returncode}{words}") from None
 
 
 @functools.cache
@@ -54,8 +146,8 @@ def _module(file: str) -> ModuleType:
         if _is_own_import(error, file):
             raise NotInstalled(str(error)) from None
         raise UsageError(f"{file} fails to load: {type(error).__name__}: {error}") from None
-    if not callable(getattr(module, "run", None)):
-        raise UsageError(f"{file} has no function run(path, feeds)")
+    if not callable(_entry(module)):
+        raise UsageError(f"{file} has no function run(path, feeds) or load(path, feeds)")
     return module
 
 

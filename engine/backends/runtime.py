@@ -22,6 +22,7 @@ from ..errors import ModelError, UsageError
 from . import runtime_calls as calls
 from .child import Child
 from .failures import CannotRun, Crashed, InvalidModel, NotKnown, TooLarge, TooSlow
+from .portable import portable, restored
 
 __all__ = [
     "CannotRun",
@@ -210,13 +211,13 @@ def _probe(
 
 def _to_raw(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.isbuiltin != _USER_DEFINED:
-        return calls.portable(value)
+        return portable(value)
     tensor = onnx.numpy_helper.from_array(value)
     return calls.Raw(tensor.data_type, value.shape, tensor.raw_data)
 
 
 def _from_raw(value: Any) -> Any:
     if not isinstance(value, calls.Raw):
-        return calls.restored(value)
+        return restored(value)
     tensor = onnx.TensorProto(data_type=value.element, dims=value.shape, raw_data=value.data)
     return onnx.numpy_helper.to_array(tensor)

@@ -10,16 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import UsageError
 from . import devices
 from .failures import CannotRun, InvalidModel, TooLarge
+from .portable import portable, restored
 
 SUFFIX = "executionprovider"
 _CPU = "CPUExecutionProvider"
 _SILENT = 4
-_SMALL = 4096
 _CUDA_FAILURE = re.compile(r"\bCU(DA|DNN|BLAS) (failure|error)")
 _OUT_OF_MEMORY = re.compile(r"ALLOC_FAILED|CUDA failure 2:|Failed to allocate memory")
 # Element types that onnxruntime does not pass as NumPy arrays.
@@ -46,17 +44,6 @@ class Raw(NamedTuple):
     element: int
     shape: tuple[int, ...]
     data: bytes
-
-
-def portable(value: Any) -> Any:
-    """A small array as a tuple, which pickles several times faster. Other values stay."""
-    if type(value) is np.ndarray and value.size < _SMALL and value.dtype.kind in "biuf":
-        return value.dtype.str, value.shape, bytearray(value.tobytes())
-    return value
-
-
-def restored(value: Any) -> Any:
-    return np.ndarray(value[1], value[0], value[2]) if type(value) is tuple else value
 
 
 class _Provider(NamedTuple):

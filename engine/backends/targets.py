@@ -53,7 +53,7 @@ class Target:
         return replace(self, checks=checks)
 
     def on_paper(self, why: str) -> Target:
-        notice = f"nothing was run, so the target file of {self.name} alone decided: {why}"
+        notice = f"judged on paper, and nothing was run: {why}, so {self.name}'s file alone decided"
         return replace(self, runner=None, is_advisory=False, notice=notice)
 
     def check_opset(self, opset: int | None) -> None:

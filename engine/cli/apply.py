@@ -16,7 +16,7 @@ import click
 from ..jobs.batch_plan import Task, check_page, plan, plan_others, unsearched_links
 from ..pipeline.options import Options
 from . import display, exits, options, terminal
-from .names import assignment_in, known_in, names_in, pairs_in
+from .names import add_pair, assignment_in, known_in, names_in, pairs_in
 from .pages import write_page
 from .process import usable_cores
 
@@ -81,7 +81,7 @@ def _choices(
     choices: dict[str, str] = {}
     for text in given:
         name, _, choice = (part.strip() for part in text.partition("="))
-        _add_pair(choices, name, choice, text, like="`scale=keep` or `size=[w, h]`")
+        add_pair(choices, name, choice, text, like="`scale=keep` or `size=[w, h]`")
     return tuple(choices.items())
 
 
@@ -118,17 +118,8 @@ def _pairs(
     pairs: dict[str, str] = {}
     for text in given:
         for name, new in pairs_in(text, known_in(text, ctx)):
-            _add_pair(pairs, name, new, text, like=str(param.metavar))
+            add_pair(pairs, name, new, text, like=str(param.metavar))
     return tuple(pairs.items())
-
-
-def _add_pair(pairs: dict[str, str], name: str, value: str, text: str, like: str) -> None:
-    """`text` is the argument that the pair was read from, and `like` the form it should have."""
-    if not (name and value):
-        raise click.BadParameter(f"{text!r} is not like {like}")
-    if name in pairs:
-        raise click.BadParameter(f"{name!r} is given twice")
-    pairs[name] = value
 
 
 _tensors = partial(click.option, multiple=True, metavar="NAME,...", callback=_names)
@@ -149,6 +140,10 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
     "--without", multiple=True, metavar="OP,...", callback=_names, help="Remove these operators."
 )
 @click.option("--target", metavar="NAME_OR_FILE", help="Make it run on this back end.")
+@options.target_options
+@options.runner_python
+@options.no_fallback
+@click.option("--emit", metavar="DIR", help="Also write the files that the back end loads.")
 @click.option("--opset", type=int, metavar="N", help="Convert to this opset.")
 @click.option(
     "--shape",

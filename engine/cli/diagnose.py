@@ -13,24 +13,28 @@ from . import exits, options, terminal
 @click.command("diagnose")
 @click.argument("model")
 @click.option("--target", required=True, metavar="NAME_OR_FILE", help="The back end.")
+@options.target_options
+@options.runner_python
+@options.no_fallback
 @options.save(help="Save each smallest failing model there.")
 @options.inputs
 @options.tolerance
 @options.time_limit
 @options.no_python
 @options.as_json
-def command(model: str, target: str, folder: Path | None, as_json: bool, **settings: Any) -> None:
+def command(model: str, folder: Path | None, as_json: bool, **settings: Any) -> None:
     """Name each node of MODEL that a back end fails on, and change nothing."""
-    from ..loading.target_names import open_target
+    from ..pipeline.pipeline import target_of
     from ..tools.diagnose import Examination, save
     from .reading import read_model
 
     given = Options(**settings)
-    opened = open_target(target, given.allow_python)
+    opened = target_of(given)
+    assert opened is not None
     for warning in opened.warnings:
         terminal.warn(warning)
     examination, count = Examination(read_model(Path(model)), opened), 0
-    findings = examination.findings(settings["inputs"], given.time_limit, given.tolerance)
+    findings = examination.findings(given)
     for count, finding in enumerate(findings, 1):
         saved = None
         if folder is not None:

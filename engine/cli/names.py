@@ -76,3 +76,12 @@ def known_in(text: str, context: click.Context) -> set[str]:
             with suppress(ModelError):  # it is reported when the model's turn comes
                 names |= tensor_names(path)
     return {name for name in context.meta[_KNOWN] if name in text}
+
+
+def add_pair(pairs: dict[str, str], name: str, value: str, text: str, like: str) -> None:
+    """`text` is the argument that the pair was read from, and `like` the form it should have."""
+    if not (name and value):
+        raise click.BadParameter(f"{text!r} is not like {like}")
+    if name in pairs:
+        raise click.BadParameter(f"{name!r} is given twice")
+    pairs[name] = value

@@ -8,6 +8,7 @@ import click
 
 from ..errors import UsageError
 from ..pipeline.options import Options
+from .names import add_pair
 
 rules = click.option(
     "-r",
@@ -39,6 +40,12 @@ tolerance = click.option(
     metavar="T",
     help="Judge the outputs alone: each may differ by T times its scale.",
 )
+runner_python = click.option(
+    "--runner-python", metavar="PATH", help="Run the back end in this interpreter."
+)
+no_fallback = click.option(
+    "--no-fallback", is_flag=True, help="Count a node that falls back to the CPU as a fault."
+)
 time_limit = click.option(
     "--time-limit",
     type=float,
@@ -46,6 +53,26 @@ time_limit = click.option(
     show_default=True,
     metavar="SECONDS",
     help="How long to search on a back end, for one model.",
+)
+
+
+def _target_options(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> tuple[tuple[str, str], ...]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        add_pair(pairs, name, value, text, like="`chip=rk3576`")
+    return tuple(pairs.items())
+
+
+target_options = click.option(
+    "--target-option",
+    "target_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_target_options,
+    help="Pass this to the back end's runner.",
 )
 
 

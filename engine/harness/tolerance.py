@@ -217,6 +217,12 @@ BACK_END = Tolerance(_back_end_share, ignores_types=True, ignores_unit_axes=True
 FLOAT16 = Tolerance(_FLOAT16_SHARE)
 
 
+def on_back_end(precision: str) -> Tolerance:
+    """`BACK_END` for one that computes in this float type. bfloat16 has three bits fewer."""
+    shares = {"float16": _FLOAT16_SHARE, "bfloat16": 8 * _FLOAT16_SHARE}
+    return replace(BACK_END, share=shares.get(precision, BACK_END.share))
+
+
 def rounding_after(inputs: Sequence[Array]) -> Tolerance:
     """`ROUNDING` for a piece of a model, whose inputs may be far smaller than 1."""
     scale = partial(_own_magnitude, input_scale=typical_magnitude(inputs))

@@ -1,6 +1,7 @@
 """Rewrites model files, here or through an executor. A model that fails fails alone."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, as_completed
@@ -153,10 +154,15 @@ def _with_absolute_paths(options: Options) -> Options:
         options,
         rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in options.rules),
         target=target,
+        runner_python=options.runner_python and _found(options.runner_python),
         inputs=os.path.abspath(options.inputs)
         if isinstance(options.inputs, str)
         else options.inputs,
     )
+
+
+def _found(program: str) -> str:
+    return os.path.abspath(shutil.which(program) or program)
 
 
 def _strings(items: StrPath | Sequence[StrPath]) -> tuple[str, ...]:

@@ -15,32 +15,45 @@ from onnx_rules.rules import shipped_targets
 from ..backends.failures import NotInstalled
 from ..backends.operator_lists import read_operator_list
 from ..backends.provider_target import ProviderCheck
-from ..backends.runners import FileRunner, ProviderRunner
+from ..backends.runners import FileRunner, ProviderRunner, RunnerSettings
 from ..backends.runtime import Provider
 from ..backends.targets import Listing, Target
 from ..errors import UsageError
 from .rulebook import Rulebook, read
 
 _PROVIDERS = ("cpu", "cuda", "webgpu")
+_NO_SETTINGS = RunnerSettings()
 _RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
 
 
-def open_target(spec: str, allow_python: bool = True) -> Target:
+def open_target(
+    spec: str, allow_python: bool = True, settings: RunnerSettings = _NO_SETTINGS
+) -> Target:
     """A provider or a shipped target wins over a file of its name, which is then `./name`."""
+    target = _open(spec, allow_python, settings)
+    if not isinstance(target.runner, FileRunner) and settings != _NO_SETTINGS:
+        flag = "--runner-python" if settings.python else "--target-option"
+        why = target.notice if target.runner is None else f"{spec} is a provider of onnxruntime"
+        raise UsageError(f"{flag} is for a target whose runner runs; {why}")
+    return target
+
+
+def _open(spec: str, allow_python: bool, settings: RunnerSettings) -> Target:
     if spec in _PROVIDERS:
         provider = Provider.open(spec)
         return Target(spec, (ProviderCheck(provider),), runner=ProviderRunner(provider))
     path = Path(spec)
     if versions := shipped_versions(spec):
-        return _shipped(versions)
+        return _shipped(versions, settings)
     if not os.path.exists(spec):
         names = ", ".join([*dict.fromkeys(map(_family, shipped_targets())), *_PROVIDERS])
         raise UsageError(f"the target {spec!r} is neither a file nor one of {names}")
     if path.suffix.lower() == ".py":
-        return _of_runner(path, allow_python)
+        return _of_runner(path, allow_python, settings)
     if path.suffix.lower() == ".rule":
         try:
-            return _of_file(path.name, read(path, allow_python), f"include {_quoted(path)}")
+            book = read(path, allow_python)
+            return _of_file(path.name, book, f"include {_quoted(path)}", settings)
         except RuleError as error:
             if _RULE_SYNTAX.search(Source.read(path).text):
                 raise
@@ -63,10 +76,10 @@ def shipped_versions(spec: str) -> list[str]:
     return [name for name in shipped_targets() if spec in (name, _family(name))]
 
 
-def _shipped(names: list[str]) -> Target:
+def _shipped(names: list[str], settings: RunnerSettings) -> Target:
     """The one that is installed, or else the newest."""
     books = ((name, read(f"targets/{name}")) for name in reversed(names))
-    targets = (_of_file(name, book, f'include "{name}"') for name, book in books)
+    targets = (_of_file(name, book, f'include "{name}"', settings) for name, book in books)
     newest = next(targets)
     if not read(f"targets/{newest.name}").demands.runner:
         return replace(
@@ -74,11 +87,11 @@ def _shipped(names: list[str]) -> Target:
         )
     if newest.runner is None or newest.name == _family(newest.name):
         return newest
-    installed = _family(newest.name) + newest.runner.version.partition(".")[0]
+    installed = _family(newest.name) + newest.runner.description.version.partition(".")[0]
     for target in (newest, *targets):
         if target.name == installed:
             return replace(target, runner=newest.runner)  # its process has started
-    return newest.on_paper(f"version {newest.runner.version} is installed")
+    return newest.on_paper(f"version {newest.runner.description.version} is installed")
 
 
 def _title(name: str) -> str:
@@ -86,7 +99,7 @@ def _title(name: str) -> str:
     return Source.read(shipped_targets()[name]).line(1).strip("# .")
 
 
-def _of_file(name: str, book: Rulebook, heading: str) -> Target:
+def _of_file(name: str, book: Rulebook, heading: str, settings: RunnerSettings) -> Target:
     demands = book.demands
     if not demands:
         raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
@@ -96,17 +109,18 @@ def _of_file(name: str, book: Rulebook, heading: str) -> Target:
     target = target.rejecting(demands.rejections)
     if demands.runner is None:
         return replace(target, notice=f"nothing was run: {name} has no runner")
-    runner = FileRunner(name, demands.runner)
+    runner = FileRunner(name, demands.runner, settings)
     try:
-        _ = runner.version
+        warnings = runner.description.warnings
     except NotInstalled as error:
         if not _is_shipped_runner(demands.runner):
             raise UsageError(
                 f"{demands.runner} fails to load: {error}; install that module or correct the "
                 f"import, or remove the `runner` line to let {name} alone decide"
             ) from None
-        return target.on_paper(f"its back end is not installed ({error})")
-    return replace(target, runner=runner, is_advisory=True)
+        where = f" in {settings.python}" if settings.python else ""
+        return target.on_paper(f"its back end is not installed{where} ({error})")
+    return replace(target, runner=runner, is_advisory=True, warnings=target.warnings + warnings)
 
 
 def _is_shipped_runner(path: Path) -> bool:
@@ -114,15 +128,16 @@ def _is_shipped_runner(path: Path) -> bool:
     return path.resolve().parent in {file.resolve().parent for file in shipped_targets().values()}
 
 
-def _of_runner(path: Path, allow_python: bool) -> Target:
+def _of_runner(path: Path, allow_python: bool, settings: RunnerSettings) -> Target:
     if not allow_python:
         raise UsageError(f"the target {path} would run Python code, which --no-python forbids")
-    runner = FileRunner(path.name, path)
+    runner = FileRunner(path.name, path, settings)
     try:
-        _ = runner.version
+        warnings = runner.description.warnings
     except NotInstalled as error:
         raise UsageError(f"{path} fails to load: {error}") from None
-    return Target(path.name, runner=runner, is_advisory=True, heading=f"runner {_quoted(path)}")
+    heading = f"runner {_quoted(path)}"
+    return Target(path.name, runner=runner, is_advisory=True, heading=heading, warnings=warnings)
 
 
 def _quoted(path: Path) -> str:

@@ -24,6 +24,10 @@ class Keywords(TypedDict, total=False):
     allow_python: bool
     without: _Names
     target: _Path | None
+    target_options: Mapping[str, Any] | None
+    runner_python: _Path | None
+    no_fallback: bool
+    emit: _Path | None
     opset: int | None
     shapes: Mapping[str, Sequence[int | str]] | None
     constants: Mapping[str, str] | None
@@ -59,6 +63,10 @@ class Options:
 
     without: tuple[str, ...] = ()
     target: str | None = None
+    target_options: tuple[tuple[str, str], ...] = ()  # for the runner
+    runner_python: str | None = None
+    no_fallback: bool = False
+    emit: str | None = None  # a folder for the back end's own files
     opset: int | None = None
     shapes: tuple[tuple[str, tuple[int | str, ...]], ...] = ()  # input name, dimensions
     constants: tuple[tuple[str, str], ...] = ()  # a constant's name, `keep` or an expression
@@ -95,6 +103,17 @@ class Options:
             raise UsageError(f"the time limit must be {limit}, not {self.time_limit!r}")
         if self.constants and not self.shapes:
             raise UsageError("--constant says what --shape does to a constant, so it needs --shape")
+        for flag, given_value in self._for_a_back_end().items():
+            if given_value and self.target is None:
+                raise UsageError(f"{flag} says how to run a back end, so it needs --target")
+
+    def _for_a_back_end(self) -> dict[str, object]:
+        return {
+            "--target-option": self.target_options,
+            "--runner-python": self.runner_python,
+            "--no-fallback": self.no_fallback,
+            "--emit": self.emit,
+        }
 
     @classmethod
     def of_call(cls, keywords: Mapping[str, Any], rules: tuple[str, ...] = ()) -> Self:
@@ -156,6 +175,12 @@ def _target(keyword: str, given: Any) -> str:
     return given if isinstance(given, str) else os.path.join(os.curdir, given)
 
 
+def _path(keyword: str, given: Any) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"`{keyword}` must be a path, not a {type(given).__name__}")
+    return str(os.fspath(given))
+
+
 def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
     if not isinstance(given, str | os.PathLike | Mapping):
         raise UsageError("`inputs` must be an .npz file, or a mapping of names to arrays")
@@ -165,8 +190,9 @@ def _inputs(keyword: str, given: Any) -> str | Mapping[str, Any]:
 # The keywords that a caller gives in another form than the field has.
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("only", "skip", "without", "start_at", "end_at", "expose"), _names),
-    **dict.fromkeys(("constants", "freeze", "retype", "rename"), _pairs),
-    **dict.fromkeys(("ranges", "freeze", "retype", "rename"), _pairs),
+    **dict.fromkeys(("constants", "ranges", "freeze", "retype", "rename"), _pairs),
+    **dict.fromkeys(("runner_python", "emit"), _path),
+    "target_options": lambda keyword, given: tuple((k, str(v)) for k, v in _pairs(keyword, given)),
     "append": _appended,
     "target": _target,
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..backends.targets import Target
 from ..deadline import NO_DEADLINE, Deadline
+from ..errors import UsageError
 from ..graph.traversal import count_operators, model_nodes
 from ..loading.rulebook import Rulebook, join, read, read_rule_text
 from ..loading.ruleset import Rules, book_of
@@ -33,7 +34,7 @@ class Pipeline:
 
             ConstantChoices(options.constants)  # likewise
         offered = _offered_rules(options, given)
-        self._target = target = _open_target(options)
+        self._target = target = target_of(options)
         _check_selection(options, offered, target)
         self.rules = offered.select(options.only, options.skip)
         self.warnings = [*offered.warnings, *(target.warnings if target else ())]
@@ -90,13 +91,17 @@ def _load(options: Options) -> list[Rulebook]:
     return books
 
 
-def _open_target(options: Options) -> Target | None:
+def target_of(options: Options) -> Target | None:
     if options.target is None:
         return None
+    from ..backends.runners import RunnerSettings
     from ..loading.target_names import open_target
 
-    target = open_target(options.target, options.allow_python)
+    settings = RunnerSettings(options.runner_python, options.target_options)
+    target = open_target(options.target, options.allow_python, settings)
     target.check_opset(options.opset)
+    if options.emit and target.runner is None:
+        raise UsageError(f"--emit keeps the files that a back end ran; {target.notice}")
     return target
 
 

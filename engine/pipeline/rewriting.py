@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from ..backends.old_faults import attention_notices
-from ..deadline import NO_DEADLINE
+from ..deadline import NO_DEADLINE, Deadline
 from ..errors import GoalError
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
@@ -22,10 +22,13 @@ from . import wording
 from .element_types import Float16Error
 from .evidence import Converted, GoalReachedAgain, Rewritten
 from .job import Job, Stage
+from .options import Options
 
 if TYPE_CHECKING:
+    from ..backends.runners import Runner
     from ..search.attempts import Settings
     from ..search.driver import SearchResult
+    from ..search.oracle import Oracle
 
 
 def apply_rules_and_goal(job: Job) -> None:
@@ -91,10 +94,19 @@ def _once(job: Job, attempt: Sequence[Stage]) -> tuple[Job, None]:
     return _attempt(job, attempt, copy_of(job.model), job.programs.for_model(job.model)), None
 
 
-def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
-    from ..harness.tolerance import BACK_END, FLOAT16
-    from ..search.driver import GaveUp, RanRight, search
+def oracle_for(runner: Runner, options: Options, deadline: Deadline) -> Oracle:
+    from ..harness.tolerance import on_back_end
     from ..search.oracle import Oracle
+
+    precision = runner.description.precision
+    if options.float16 and precision == "float32":
+        precision = "float16"
+    tolerance = on_back_end(precision).with_share(options.tolerance)
+    return Oracle(runner, tolerance, deadline, options.no_fallback)
+
+
+def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
+    from ..search.driver import GaveUp, RanRight, search
     from ..search.workarounds import SearchSpace
 
     options, programs, target = job.options, job.programs, job.programs.target
@@ -113,8 +125,7 @@ def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
         optional=programs.optimizations,
         opsets=programs.searchable_opsets,
     )
-    tolerance = replace(BACK_END, share=FLOAT16.share) if options.float16 else BACK_END
-    oracle = Oracle(target.runner, tolerance.with_share(options.tolerance), job.deadline)
+    oracle = oracle_for(target.runner, options, job.deadline)
     result = search(job.model, target, space, oracle, job.reference_for)
     found = result.attempt
     if isinstance(result, GaveUp) and found.report.float16:

@@ -130,7 +130,7 @@ def _add_search(result: SearchResult, target: Target, report: Report) -> None:
         report.notices.append(f"`simplify` ran, as {name} fails without it")
     assert target.runner is not None
     ran_right, learned = not isinstance(result, GaveUp), _target_file(settings, target)
-    report.target = TargetRun(name, target.runner.version, ran_right, summary, learned)
+    report.target = TargetRun(name, target.runner.description.version, ran_right, summary, learned)
     report.unreached = firm
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,25 +16,37 @@ import onnx_ir as ir
 from onnx_rules.dsl.diagnostics import printable
 
 from ..backends.failures import CannotRun, Crashed, TooSlow
-from ..backends.runners import Runner
+from ..backends.runners import Run, Runner
 from ..backends.scratch import temporary_folder
 from ..deadline import Deadline
+from ..harness.arrays import Values
 from ..harness.draws import with_fixed_draws
 from ..harness.executor import Executor
 from ..harness.scales import ScaleAnalysis
 from ..harness.tolerance import Tolerance
+from ..phrases import listed
 from ..storage import write_scratch
 from .cases import TestCase
+from .excuses import explained_by_rounding, with_channels_first
 from .timeouts import Timeouts
 
-Kind = Literal["error", "crash", "hang", "wrong value", "rejected"]
+Kind = Literal["error", "crash", "hang", "wrong value", "fallback", "rejected"]
 
 _MESSAGE_LENGTH = 400
 
 
 @dataclass(frozen=True)
 class Passed:
-    deviation: float
+    """No node is at fault."""
+
+    deviation: float = 0.0
+    #: The nodes that fell back to the CPU, as the back end names them.
+    on_cpu: tuple[str, ...] = ()
+    #: The back end only compiled the case, and the values are onnxruntime's.
+    only_compiled: bool = False
+    #: Why the outputs differ all the same: their layout, or float16's rounding. That will do for a
+    #: piece, but not for a whole model.
+    excuse: str = ""
 
 
 class Failure(NamedTuple):
@@ -56,11 +68,26 @@ class Failure(NamedTuple):
 
 
 class Oracle:
-    """No answer depends on an earlier one, except for how long a run may take."""
+    """No answer depends on an earlier one, except for how long a run may take.
 
-    def __init__(self, runner: Runner, tolerance: Tolerance, deadline: Deadline) -> None:
-        self._runner, self.tolerance, self.deadline = runner, tolerance, deadline
+    The latest model stays loaded on the back end, so that it is compiled once for all its samples.
+    """
+
+    def __init__(
+        self, runner: Runner, tolerance: Tolerance, deadline: Deadline, no_fallback: bool = False
+    ) -> None:
+        self.runner, self.tolerance, self.deadline = runner, tolerance, deadline
+        self._no_fallback = no_fallback
         self.timeouts = Timeouts(deadline.seconds)
+        #: Whether the back end is known to round to float16, by its runner's word or by a probe.
+        self.rounds_to_float16 = runner.description.precision == "float16"
+        self._files = ExitStack()
+        self._written: tuple[ir.Model, Path] | None = None
+        self._is_loaded = False
+
+    def close(self) -> None:
+        self._written, self._is_loaded = None, False
+        self._files.close()
 
     def test(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
@@ -69,35 +96,22 @@ class Oracle:
 
         A case with random operators must run as it is, and is then compared with fixed draws.
         """
-        if (fixed := with_fixed_draws(case.model)) is not case.model:
-            with _written(case) as path:
-                if isinstance(answer := self._run(case, path, 0, patience), Failure):
-                    return answer
-            case = TestCase(fixed, case.feed)
-        with _written(case) as path:
-            started, own = time.monotonic(), None
-            with suppress(CannotRun):
-                own = self.outputs_on_cpu(case, path) if expected is None else None
-            actual = self._run(case, path, time.monotonic() - started, patience)
-        if isinstance(actual, Failure):
-            return actual
-        if own is not None:
-            expected = ScaleAnalysis(case.model, self.tolerance).scaled(case.feed, own)
-        if expected is None:  # onnxruntime does not run it, so only a failure to run shows
-            return Passed(0.0)
-        if how := self.tolerance.first_difference(case.output_names, expected, actual):
-            return Failure("wrong value", printable(how))
-        return Passed(self.tolerance.deviation(expected, actual))
+        if (fixed := with_fixed_draws(case.model)) is case.model:
+            return self._test(case, expected, patience)
+        if isinstance(run := self._run(case, 0, patience), Failure):
+            return run
+        answer = self._test(TestCase(fixed, case.feed), expected, patience)
+        return answer if isinstance(answer, Failure) else replace(answer, on_cpu=run.on_cpu)
 
     def test_twice(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
     ) -> Passed | Failure:
-        """An error or a crash counts only if it repeats, as a device may be busy for a moment.
+        """An error, a crash or a hang counts only if it repeats, as a device may be busy.
 
         A wrong value counts at once, since a back end that is sometimes wrong is wrong.
         """
         answer = self.test(case, expected, patience)
-        if isinstance(answer, Failure) and answer.kind in ("error", "crash"):
+        if isinstance(answer, Failure) and answer.kind in ("error", "crash", "hang"):
             return self.test(case, expected, patience)
         return answer
 
@@ -106,6 +120,13 @@ class Oracle:
     ) -> Failure | None:
         answer = self.test(case, expected, patience)
         return answer if isinstance(answer, Failure) else None
+
+    def export(self, case: TestCase, folder: Path) -> dict[str, Any] | None:
+        """Let the runner write its files for a case that has run right. Raises `CannotRun`."""
+        path, feed = self._path_of(case.model), _in_order(case)
+        if not self._is_loaded:
+            self.runner.run(path, feed, self.deadline.seconds)
+        return self.runner.export(path, feed, folder, self.deadline.seconds)
 
     def outputs_on_cpu(self, case: TestCase, path: Path | None = None) -> list[Any]:
         """The outputs on onnxruntime. Raises `CannotRun`."""
@@ -118,14 +139,6 @@ class Oracle:
         finally:
             executor.unload()
 
-    def difference_on_cpu(self, case: TestCase, expected: list[Any] | None) -> str | None:
-        """How the case differs from `expected` even on onnxruntime, if that can be seen."""
-        with suppress(CannotRun):
-            if expected is not None:
-                actual = self.outputs_on_cpu(case)
-                return self.tolerance.first_difference(case.output_names, expected, actual)
-        return None
-
     def values(self, case: TestCase, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
         """What these values of the main graph hold on onnxruntime. Raises `CannotRun`."""
         if not wanted:
@@ -134,18 +147,67 @@ class Oracle:
         cone = case.cut(case.cone(producers), {}, wanted)
         return dict(zip(wanted, self.outputs_on_cpu(cone), strict=True))
 
-    def _run(
-        self, case: TestCase, path: Path, seconds_on_cpu: float, patience: float
-    ) -> list[Any] | Failure:
-        order = (str(value.name) for value in case.model.graph.inputs)
-        feed = {name: case.feed[name] for name in order if name in case.feed}
+    def _test(
+        self, case: TestCase, expected: list[Any] | None, patience: float
+    ) -> Passed | Failure:
+        path, started, own = self._path_of(case.model), time.monotonic(), None
+        with suppress(CannotRun):
+            own = self.outputs_on_cpu(case, path) if expected is None else None
+        if isinstance(run := self._run(case, time.monotonic() - started, patience), Failure):
+            return run
+        passed = Passed(on_cpu=run.on_cpu, only_compiled=run.outputs is None)
+        if own is not None and run.outputs is not None:
+            expected = ScaleAnalysis(case.model, self.tolerance).scaled(case.feed, own)
+        if expected is None:  # nothing can be compared, so only a failure to run shows
+            return passed
+        try:
+            actual = self.outputs_on_cpu(case, path) if run.outputs is None else run.outputs
+        except CannotRun as error:
+            why = "it compiles, but no values can be compared, as onnxruntime does not run it"
+            return Failure("error", f"{why}: {_failure(error, path).message}")
+        return self._compared(case, expected, actual, passed)
+
+    def _compared(
+        self, case: TestCase, expected: list[Any], actual: list[Any], passed: Passed
+    ) -> Passed | Failure:
+        tolerance, names = self.tolerance, case.output_names
+        if not (how := tolerance.first_difference(names, expected, actual)):
+            return replace(passed, deviation=tolerance.deviation(expected, actual))
+        moved, transposed = with_channels_first(case, expected, actual, tolerance)
+        if transposed and not tolerance.first_difference(names, expected, moved):
+            return replace(passed, excuse=f"it returns {listed(transposed)} with the channels last")
+        is_rounded = self.rounds_to_float16 and not passed.only_compiled
+        if is_rounded and explained_by_rounding(case, expected, actual, tolerance):
+            return replace(passed, excuse=f"rounding to float16 alone explains that {how}")
+        return Failure("wrong value", printable(how))
+
+    def _run(self, case: TestCase, seconds_on_cpu: float, patience: float) -> Run | Failure:
+        path = self._path_of(case.model)
         seconds = patience * self.timeouts.allowed(case.model, path, seconds_on_cpu)
+        is_loaded, self._is_loaded = self._is_loaded, False
         try:
             with self.timeouts.calibrating(seconds):
-                return self._runner.run(path, feed, min(seconds, self.deadline.check()))
+                limit = min(seconds, self.deadline.check())
+                run = self.runner.run(path, _in_order(case), limit, is_loaded)
         except CannotRun as error:
             self.deadline.check()
             return _failure(error, path)
+        self._is_loaded = True
+        if run.on_cpu and self._no_fallback:
+            return Failure("fallback", printable(f"it leaves {listed(run.on_cpu)} to the CPU"))
+        return run
+
+    def _path_of(self, model: ir.Model) -> Path:
+        if self._written is None or self._written[0] is not model:
+            self.close()
+            folder = self._files.enter_context(temporary_folder())
+            self._written = model, write_scratch(model, folder)
+        return self._written[1]
+
+
+def _in_order(case: TestCase) -> Values:
+    names = (str(value.name) for value in case.model.graph.inputs)
+    return {name: case.feed[name] for name in names if name in case.feed}
 
 
 def _failure(error: CannotRun, path: Path) -> Failure:
@@ -155,9 +217,3 @@ def _failure(error: CannotRun, path: Path) -> Failure:
     half = _MESSAGE_LENGTH // 2
     brief = words if len(words) <= _MESSAGE_LENGTH else f"{words[:half]} ... {words[-half:]}"
     return Failure(kinds.get(type(error), "error"), brief)
-
-
-@contextmanager
-def _written(case: TestCase) -> Iterator[Path]:
-    with temporary_folder() as folder:
-        yield write_scratch(case.model, folder)

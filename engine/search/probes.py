@@ -57,6 +57,8 @@ class CapabilityProbes:
         if fact.dtype == _FLOAT and rank in _USUAL_RANKS:
             return True
         key = fact.dtype, 2 if rank in _USUAL_RANKS else rank
+        if not self._oracle.runner.supports_io(fact.dtype.numpy(), rank):
+            return False
         if key not in self._io_support:
             shape = [2 + axis % 2 for axis in range(key[1])]
             operators = ("Not",) if fact.dtype == ir.DataType.BOOL else ("Add",)

@@ -6,11 +6,14 @@ Every attempt starts from the original, so a result depends only on its `Setting
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
 from .. import progress
+from ..backends.failures import CannotRun
 from ..deadline import Deadline, OutOfTime
 from ..errors import GoalError, TerminationError
 from ..goals.goal import Advised
@@ -111,6 +114,8 @@ class Search:
             answer = self._oracle.test_twice(attempt.on(sample.feed), sample.expected, patience=2)
             if isinstance(answer, Failure):
                 return sample, answer
+            if answer.excuse:
+                return sample, Failure("wrong value", answer.excuse)
             attempt.deviation = max(attempt.deviation, answer.deviation)
         return None
 
@@ -207,7 +212,7 @@ class Search:
     ) -> None:
         """Give up if the result differs on onnxruntime too. That is no fault of the back end."""
         if failure.kind == "wrong value" and (
-            how := self._oracle.difference_on_cpu(parent, sample.expected)
+            how := _difference_on_cpu(self._oracle, parent, sample.expected)
         ):
             claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
             advice = "; if that is intended, --tolerance says how far it may differ"
@@ -291,6 +296,14 @@ class Search:
         if fault.node.op_type == "If":
             reason += "; --freeze removes an If that an input decides"
         return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason + advice))
+
+
+def _difference_on_cpu(oracle: Oracle, case: TestCase, expected: list[Any] | None) -> str | None:
+    with suppress(CannotRun):
+        if expected is not None:
+            actual = oracle.outputs_on_cpu(case)
+            return oracle.tolerance.first_difference(case.output_names, expected, actual)
+    return None
 
 
 def _named(fault: Fault) -> str:

@@ -20,8 +20,10 @@ from ..graph.mending import loadable_copy
 from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
 from ..harness.executor import Executor
+from ..harness.inputs.feeds import Given
 from ..harness.reference import Reference
-from ..harness.tolerance import BACK_END
+from ..pipeline.options import Options
+from ..pipeline.rewriting import oracle_for
 from ..rewriting.driver import Program
 from ..rewriting.worklist import Rewriter
 from ..search.cases import TestCase
@@ -49,17 +51,14 @@ class Examination:
     notices: list[str] = field(default_factory=list)
     ran: bool = False
 
-    def findings(
-        self, inputs: str | None, seconds: float, tolerance: float | None
-    ) -> Iterator[Finding]:
+    def findings(self, options: Options) -> Iterator[Finding]:
         target = self.target
         if not target.is_advisory:
             yield from self._on_paper()
         try:
             if target.runner:
-                yield from self._by_running(
-                    Oracle(target.runner, BACK_END.with_share(tolerance), Deadline(seconds)), inputs
-                )
+                oracle = oracle_for(target.runner, options, Deadline(options.time_limit))
+                yield from self._by_running(oracle, options.inputs)
         except OutOfTime as error:
             raise GoalError(f"the diagnosis is not complete: {error}") from None
         self.notices += [target.notice] if target.notice else []
@@ -87,7 +86,7 @@ class Examination:
         failure = Failure("rejected", f"{target.name} does not accept opset {opset}")
         return [Finding("the model", "", failure), *found.values()]
 
-    def _by_running(self, oracle: Oracle, inputs: str | None) -> Iterator[Finding]:
+    def _by_running(self, oracle: Oracle, inputs: Given | None) -> Iterator[Finding]:
         reference = Reference(Executor(loadable_copy(self.model)), inputs)
         found = expectations(reference, oracle)
         if not found or (found[0].expected is None and inputs is None and self.target.is_advisory):

@@ -1,6 +1,7 @@
 """Runs a model on OpenVINO's CPU device as it is written: free sizes stay free."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,10 +13,12 @@ VERSION = openvino.__version__.partition("-")[0]
 # On some processors it would compute in bfloat16.
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
 
+_Feeds = dict[str, np.ndarray]
 
-def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+
+def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
     core = openvino.Core()
     model = core.read_model(path)
     kept = {name for port in model.inputs for name in port.names}  # it drops unread inputs
-    given = {name: array for name, array in feeds.items() if name in kept}
-    return list(core.compile_model(model, "CPU", _SETTINGS)(given).to_tuple())
+    compiled = core.compile_model(model, "CPU", _SETTINGS)
+    return lambda feeds: list(compiled({k: x for k, x in feeds.items() if k in kept}).to_tuple())

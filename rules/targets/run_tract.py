@@ -1,5 +1,6 @@
 """Runs a model on tract as it is written: sizes that the file leaves free stay free."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 
 import numpy as np
@@ -7,7 +8,9 @@ import tract
 
 VERSION = version("tract")
 
+_Feeds = dict[str, np.ndarray]
 
-def run(path: str, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+
+def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
     runnable = tract.onnx().load(path).into_model().into_runnable()
-    return [result.to_numpy() for result in runnable.run(list(feeds.values()))]
+    return lambda feeds: [result.to_numpy() for result in runnable.run(list(feeds.values()))]

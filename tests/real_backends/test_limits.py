@@ -5,7 +5,6 @@
 
 import re
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from back_ends import installed_targets
 from support import model, run, with_ranges
 
 from onnx_rules.backends.failures import CannotRun
@@ -20,7 +20,6 @@ from onnx_rules.backends.rejections import Rejections
 from onnx_rules.graph.body import Body
 from onnx_rules.loading import target_names
 from onnx_rules.loading.rulebook import read
-from onnx_rules.loading.target_names import open_target
 from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
@@ -28,8 +27,7 @@ LINE = re.compile(r"^([a-z0-9 -]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M
 RANGE = re.compile(r"(\w+) in ([\d.]+):([\d.]+)")
 FILES = sorted(Path(__file__).with_name("limits").glob("*.txt"))
 TABLE = [case for file in FILES for case in LINE.findall(file.read_text())]
-NAMES = ["opencv", "tract", *["openvino"] * bool(find_spec("openvino"))]
-INSTALLED = {target.name: target for target in map(open_target, NAMES)}
+INSTALLED = installed_targets()
 CASES = [
     pytest.param(name, *case, id="-".join([name, *re.findall(r"= ([A-Z]\w+)", case[-1])]))
     for names, *case in TABLE
@@ -65,9 +63,14 @@ def built(opset, inputs, nodes):
 def agrees(target, proto, feed, expected, folder):
     onnx.save(proto, folder / "m.onnx")
     try:
-        [got] = target.runner.run(folder / "m.onnx", feed, 60)
+        outputs, on_cpu = target.runner.run(folder / "m.onnx", feed, 60)
     except CannotRun:
         return False
+    if on_cpu:
+        return False
+    [got] = run(proto, feed) if outputs is None else outputs  # it may only compile
+    if target.runner.description.precision == "float16":
+        return got.size == expected.size and np.allclose(got.ravel(), expected.ravel(), 1e-2, 1e-2)
     return got.size == expected.size and np.allclose(got.ravel(), expected.ravel(), 1e-3, 1e-4)
 
 

@@ -12,7 +12,7 @@ from support import model, op_types
 
 import onnx_rules
 from onnx_rules import GoalError
-from onnx_rules.backends import runner_calls
+from onnx_rules.backends.runners import FileRunner, RunnerSettings
 
 CHAIN = "g (float[2,3] x) => (float[2,3] y) { a = Relu(x) b = Softplus(a) y = Neg(b) }"
 # The CPU plays CUDA. FAULT says what goes wrong with a model that holds a Softplus.
@@ -79,11 +79,11 @@ def test_inputs_that_the_model_does_not_take(tmp_path):
     assert done.returncode == 1 and "does not take these inputs" in done.stderr and not done.stdout
 
 
-def test_a_runner_gets_arrays_that_it_may_write_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_a_runner_gets_arrays_that_it_may_write_to(tmp_path, own_process):
     (tmp_path / "chip.py").write_text("def run(path, feeds): feeds['x'] += 1; return [feeds['x']]")
-    x = np.frombuffer(bytes(8), np.float32)
-    assert runner_calls.run(str(tmp_path / "chip.py"), "", {"x": x})[0].tolist() == [1, 1]
+    x = np.frombuffer(bytes(1 << 17), np.float32)
+    runner = FileRunner("chip", tmp_path / "chip.py", RunnerSettings())
+    assert runner.run(tmp_path, {"x": x}, 60).outputs[0].tolist() == [1] * len(x)
 
 
 @pytest.mark.parametrize(("fault", "stays"), [("sticky", False), ("full", True)])
