@@ -19,7 +19,9 @@ def portable(value: Any) -> Any:
         return value
     if value.dtype.kind == "O":
         return "O", value.shape, value.ravel().tolist()
-    data = bytearray(value.tobytes()) if value.size < _SMALL else PickleBuffer(value.ravel().data)
+    # Not its `data`: Python 3.11 crashes when it collects a cycle with a PickleBuffer of a view.
+    flat: Any = value.ravel()
+    data = bytearray(flat.tobytes()) if value.size < _SMALL else PickleBuffer(flat)
     return value.dtype.str, value.shape, data
 
 
