@@ -28,7 +28,7 @@ class Arguments:
     named: dict[str, syntax.Expr] = field(default_factory=dict)
     variadic: list[syntax.Expr] = field(default_factory=list)
     spread: list[syntax.Keyword] = field(default_factory=list)
-    wildcard: syntax.Star | None = None  # `*_` in a pattern, for the inputs that are left
+    wildcard: syntax.Star | None = None  # `*_` or `*xs?` in a pattern, for the inputs that are left
 
 
 def assign(
@@ -48,7 +48,8 @@ def assign(
         elif after_keyword:
             raise mistake(argument.span, "an input stands after a keyword", "move it forward")
         elif found.wildcard:
-            raise mistake(argument.span, "an input stands after *_", "give it by keyword")
+            message = f"an input stands after {found.wildcard.span.brief}"
+            raise mistake(argument.span, message, "give it by keyword")
         elif in_pattern and _is_wildcard(argument, signature.inputs[position:]):
             found.wildcard = argument
         elif (port := _port(signature, position, argument)).variadic:
@@ -103,9 +104,18 @@ def check_kind(term: Term, parameter: Port | Attribute | None) -> None:
 
 
 def _is_wildcard(argument: syntax.Expr, ports: tuple[Port, ...]) -> TypeGuard[syntax.Star]:
-    """In the place of a variadic input it is an ordinary run."""
-    is_star = isinstance(argument, syntax.Star) and _bare_name(argument.operand) == "_"
-    return is_star and not (ports and ports[0].variadic)
+    """In the place of a variadic input, `*_` is an ordinary run."""
+    if not isinstance(argument, syntax.Star):
+        return False
+    if _bare_name(argument.operand) == "_":
+        return not (ports and ports[0].variadic)
+    return bool(name_of_remaining_inputs(argument))
+
+
+def name_of_remaining_inputs(star: syntax.Star) -> str:
+    """The `xs` of `*xs?`; empty for any other run."""
+    name = _bare_name(star.operand) if isinstance(star.operand, syntax.Optional) else ""
+    return "" if name == "_" else name
 
 
 def _bare_name(argument: syntax.Expr) -> str:

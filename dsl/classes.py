@@ -25,6 +25,23 @@ _COMMUTATIVE = "Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul O
 _BROADCASTING = (
     f"{_COMMUTATIVE} BitShift Div Greater GreaterOrEqual Less LessOrEqual Mod Pow Sub Where"
 )
+# `check` can make no node of five more, so a rule for them could not be checked:
+# ConcatFromSequence, DequantizePacked, ImageDecoder, LinearAttention and Unpack.
+_CONFIGURABLE = """
+    AffineGrid ArgMax ArgMin Attention AveragePool BatchNormalization Bernoulli BlackmanWindow Cast
+    CastLike CausalConvWithState Celu CenterCropPad Col2Im ConstantOfShape Conv ConvInteger
+    ConvTranspose CumProd CumSum DFT DeformConv DepthToSpace DequantizeLinear Elu EyeLike Flatten
+    GRU Gather GatherElements GatherND GeGLU Gelu Gemm GlobalLpPool GridSample GroupNormalization
+    GroupedMatMul HammingWindow HannWindow HardSigmoid Hardmax InstanceNormalization IsInf LRN LSTM
+    LayerNormalization LeakyRelu LogCumSumExp LogSoftmax LpNormalization LpPool MaxPool MaxRoiPool
+    MaxUnpool MeanVarianceNormalization MelWeightMatrix Mod Multinomial NegativeLogLikelihoodLoss
+    NonMaxSuppression OneHot Pack Pad QLinearConv QuantizeLinear RMSNormalization RNN RandomNormal
+    RandomNormalLike RandomUniform RandomUniformLike Range ReduceL1 ReduceL2 ReduceLogSum
+    ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape
+    Resize ReverseSequence RoiAlign RotaryEmbedding STFT ScatterElements ScatterND Selu Shape Shrink
+    Softmax SoftmaxCrossEntropyLoss SpaceToDepth Split SplitToSequence StringNormalizer SwiGLU Swish
+    TensorScatter ThresholdedRelu TopK Transpose Trilu Unique
+"""
 
 CLASSES: Mapping[str, OperatorClass] = {
     "elementwise": _class(
@@ -38,5 +55,8 @@ CLASSES: Mapping[str, OperatorClass] = {
         "The `Reduce` operators.",
         """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
         ReduceSum ReduceSumSquare""",
+    ),
+    "configurable": _class(
+        "With an attribute that has a default; all but five rare ones.", _CONFIGURABLE
     ),
 }

@@ -12,14 +12,14 @@ from onnx_ir import AttributeType
 
 from . import patterns as p
 from . import syntax as s
-from .arguments import assign, assign_definition, check_kind
+from .arguments import assign, assign_definition, check_kind, name_of_remaining_inputs
 from .builtins import LITERALS
 from .diagnostics import mistake
 from .dotted_names import suggestion
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, Signature, signature
 from .term_checker import TermChecker
-from .terms import Kind, Literal, Term, Variable
+from .terms import Kind, ListOf, Literal, Spread, Term, Variable
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 _KINDS = {
@@ -242,7 +242,14 @@ class PatternChecker:
                 kind = _KINDS.get(parameter.type, Kind.ANY)
             arguments.append((name, self._pattern(value, frame, _Slot(kind, parameter))))
         variadic = self._sequence(given.variadic, frame, _Slot(Kind.TENSOR, operator.variadic))
-        if given.wildcard:
+        if given.wildcard and name_of_remaining_inputs(given.wildcard):
+            ports = [port for port in operator.inputs if port.name not in given.named]
+            for port, part in self._remaining_inputs(given.wildcard, ports, frame):
+                if port.variadic:
+                    variadic += (part,)
+                else:
+                    arguments.append((port.name, part))
+        elif given.wildcard:
             anything = p.Maybe(given.wildcard.span, p.Anything(given.wildcard.span))
             for port in (port for port in operator.inputs if port.name not in given.named):
                 if not port.variadic:
@@ -262,10 +269,33 @@ class PatternChecker:
                 raise mistake(call.span, message, f"add {name}, or **_ to ignore it")
         assert rest is None or isinstance(rest, p.Bind | p.Anything)
         asks = given.named or given.variadic or not isinstance(rest, p.Anything)
-        is_any = bool(given.wildcard) and not asks
+        is_any = bool(given.wildcard and not (asks or name_of_remaining_inputs(given.wildcard)))
         return p.Node(
             call.span, operator, tuple(arguments), variadic, rest, (), is_any, self._lenient
         )
+
+    def _remaining_inputs(
+        self, star: s.Star, ports: list[Port], frame: _Frame
+    ) -> list[tuple[Port, p.Pattern]]:
+        """Write `*xs?` out as a hidden name for each input, and bind `xs` to the list of them."""
+        name, span = name_of_remaining_inputs(star), star.span
+        check_variable(span, name)
+        if frame.definition or name in self.bound or name in frame.scope.wheres:
+            raise mistake(span, f"{span.brief} needs a name of its own", "use it once, in a rule")
+        parts: list[tuple[Port, p.Pattern]] = []
+        items: list[Term] = []
+        for port in ports:
+            hidden = f"{name}#{port.name}"
+            self._bind(star, hidden, Kind.LIST if port.variadic else Kind.TENSOR)
+            if port.variadic:
+                parts.append((port, p.Run(span, hidden)))
+                items.append(Spread(span, Kind.LIST, self.bound[hidden]))
+            else:
+                bind = p.Bind(span, hidden)
+                parts.append((port, p.Maybe(span, bind) if port.optional else bind))
+                items.append(self.bound[hidden])
+        self.bound[name] = ListOf(span, Kind.LIST, tuple(items))
+        return parts
 
     def _sequence(
         self, items: tuple[s.Expr, ...] | list[s.Expr], frame: _Frame, slot: _Slot

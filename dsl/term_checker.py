@@ -267,7 +267,8 @@ class TermChecker:
         return definition.body
 
     def _build(self, call: s.Invocation, signature: Signature, local: Locals) -> Term:
-        given = assign(call, signature)
+        written_out = (one for part in call.arguments for one in self._each_input(part, local))
+        given = assign(s.Invocation(call.span, call.callee, tuple(written_out)), signature)
         arguments = {name: self.check(value, local) for name, value in given.named.items()}
         for name, term in arguments.items():
             with self._findings.collecting():
@@ -289,6 +290,21 @@ class TermChecker:
                     call.span, f"{signature} needs its attribute {name}", f"add {name}=..."
                 )
         return t.Build(call.span, Kind.TENSOR, signature, tuple(arguments.items()), spread)
+
+    def _each_input(self, argument: s.Expr | s.Keyword, local: Locals) -> list[s.Expr | s.Keyword]:
+        """`*xs`, where the pattern has `*xs?`, as the hidden names of those inputs."""
+        name = argument.operand if isinstance(argument, s.Star) else None
+        is_outer = isinstance(name, s.Name) and name.name not in local
+        inputs = self._names.get(name.name) if is_outer and isinstance(name, s.Name) else None
+        if not isinstance(inputs, t.ListOf):
+            return [argument]
+        found: list[s.Expr | s.Keyword] = []
+        for item in inputs.items:
+            variable = item.items if isinstance(item, t.Spread) else item
+            assert isinstance(variable, t.Variable)
+            hidden = s.Name(argument.span, variable.name)
+            found.append(hidden if variable is item else s.Star(argument.span, hidden))
+        return found
 
     def _list(self, whole: s.Syntax, items: tuple[s.Expr, ...], local: Locals) -> t.ListOf:
         checked = [

@@ -37,7 +37,10 @@ _OPTIONS: dict[str, Sequence[Any]] = {
     "stash_type": (1,),
     "training_mode": (0,),
     "approximate": ("none", "tanh"),
-    "direction": ("LEFT", "RIGHT"),
+    "BitShift.direction": ("LEFT", "RIGHT"),
+    "direction": ("forward", "reverse", "bidirectional"),
+    "RandomNormal.scale": (1.0, 0.5),
+    "RandomNormalLike.scale": (1.0, 0.5),
     "padding_mode": ("zeros", "border", "reflection"),
     "reduction": ("none", "mean", "sum"),
     "round_mode": ("up",),
@@ -97,7 +100,8 @@ def _options(form: NodeForm, attribute: Attribute) -> Sequence[Any]:
         return listed
     usual = _BY_TYPE.get(attribute.type, (attribute.default,))
     if attribute.type is AttributeType.FLOAT:
-        return (*usual, *hints.numbers[:6])
+        is_in_rest = name not in form.patterns and attribute.default is not None
+        return (*usual, *hints.numbers[:6], *([attribute.default] if is_in_rest else []))
     return usual if attribute.default is None else (attribute.default, *usual)
 
 

@@ -261,3 +261,34 @@ def _rotary(form: NodeForm) -> None:
     cache = form.tensor("cos_cache", (5, half) if positioned else (shape[0], length, half))
     form.tensor("sin_cache", cache)
     form.tensor("position_ids", (shape[0], length), bounds=(0, cache[0] - 1))
+
+
+@recipe("RNN GRU LSTM")
+def _recurrent(form: NodeForm) -> None:
+    steps, batch, features = form.data(tuple(size or 1 for size in form.shape(3, 3)), 3)
+    direction = form.option("direction", "forward", "reverse", "bidirectional")
+    ways, hidden = 2 if direction == "bidirectional" else 1, form.size("hidden")
+    rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[form.operator]
+    form.setting("hidden_size", hidden, needed=True)
+    form.option("layout", 0)  # onnxruntime has no other
+    form.tensor("W", (ways, rows, features))
+    form.tensor("R", (ways, rows, hidden))
+    form.tensor("B", (ways, 2 * rows))
+    form.tensor("sequence_lens", (batch,), bounds=(1, steps))
+    form.tensor("initial_h", (ways, batch, hidden))
+    form.tensor("initial_c", (ways, batch, hidden))
+    form.tensor("P", (ways, 3 * hidden))
+    form.option("clip", 3.0, 0.5)
+    form.done |= {"activations", "activation_alpha", "activation_beta"}
+
+
+@recipe("Col2Im")
+def _col2im(form: NodeForm) -> None:
+    """The blocks lie one step apart in an image without padding."""
+    block = [form.pick(f"block {axis}", (2, 1, 3)) for axis in range(2)]
+    places = [form.size(f"places {axis}") for axis in range(2)]
+    form.data((form.size("batch"), form.size("channels") * math.prod(block), math.prod(places)), 3)
+    form.setting("image_shape", [b + n - 1 for b, n in zip(block, places, strict=True)])
+    form.setting("block_shape", block)
+    for name, usual in (("dilations", [1, 1]), ("pads", [0, 0, 0, 0]), ("strides", [1, 1])):
+        form.setting(name, usual)

@@ -288,7 +288,11 @@ class NodeForm:
     def output_count(self) -> int:
         named = sum(not output.run for output in self.node.outputs)
         if named < len(self.node.outputs):
-            return self.run_length or max(named + self.pick("outputs", (2, 1, 3, 0)), 1)
+            count = self.run_length or max(named + self.pick("outputs", (2, 1, 3, 0)), 1)
+            formal = self.target.outputs
+            if formal[-1].variadic:
+                return count
+            return min(max(count, sum(not port.optional for port in formal)), len(formal))
         return max(named, sum(not port.optional for port in self.target.outputs), 1)
 
     def _output_names(self) -> list[str]:

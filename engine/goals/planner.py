@@ -311,6 +311,8 @@ class Planner:
             if objection is None or (objection.is_to_value and steps.ends_in_adapter(site, node)):
                 cost += steps.node_cost(node, site) if chain.tier.cost_model else 0
                 continue
+            if steps.only_respells_defaults(site):  # every further rule would match as before
+                return math.inf
             kind = steps.kind(node, site.body)
             if kind not in known:
                 known[kind] = self._cost_of_lowering(node, chain)

@@ -9,8 +9,11 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.terms import Literal
 
 from ..graph.body import Body
+from ..graph.reading import read_call
 from ..graph.traversal import all_nodes, ancestors, readers, reads, subgraphs
 from ..operators import Trait, record_of
+from ..operators.decline import Decline
+from ..operators.defaults import is_default
 from ..operators.shapes import dims
 from ..rewriting.observer import Site
 
@@ -58,6 +61,21 @@ def only_unrolls(site: Site) -> bool:
     """Whether its nodes with bodies are all of kinds that the replaced node held."""
     nested = {node.op_type for node in all_nodes([site.node])[1:]}
     return all(node.op_type in nested for node in site.nodes if subgraphs(node))
+
+
+def only_respells_defaults(site: Site) -> bool:
+    """Whether the step rebuilds its node with nothing but defaults written out or left out."""
+    if [node.op_identifier() for node in site.nodes] != [site.node.op_identifier()]:
+        return False
+    try:
+        old, new = (read_call(node, site.body) for node in (site.node, site.nodes[0]))
+    except Decline:
+        return False
+    return all(
+        all(name not in call.arguments or is_default(call, name) for call in (old, new))
+        for name in {*old.arguments, *new.arguments}
+        if old.arguments.get(name) != new.arguments.get(name)
+    )
 
 
 def kind(node: ir.Node, body: Body) -> object:

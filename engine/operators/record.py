@@ -31,6 +31,7 @@ class Trait(enum.Flag):
     BROADCASTING = enum.auto()
     COMMUTATIVE = enum.auto()
     REDUCTION = enum.auto()
+    CONFIGURABLE = enum.auto()
 
     # What it does.
     RANDOM = enum.auto()

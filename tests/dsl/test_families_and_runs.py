@@ -34,6 +34,7 @@ def test_stored_files_rely_on_the_size_of_each_class():
         "broadcasting": 23,
         "commutative": 13,
         "reduction": 10,
+        "configurable": 108,
     }
 
 
