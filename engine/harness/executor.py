@@ -14,6 +14,7 @@ from ..graph.traversal import model_nodes
 from ..storage import write_scratch
 from .arrays import Values
 from .draws import with_fixed_draws
+from .erfc import with_erfc_by_erf
 from .stepwise import NodeExecutor
 
 _LOOP_SECONDS = 30  # generated inputs may keep a Loop from ever ending
@@ -75,7 +76,7 @@ class Executor:
         return self._session
 
     def _written(self, folder: str) -> Path:
-        fixed = with_fixed_draws(self.model)
+        fixed = with_erfc_by_erf(with_fixed_draws(self.model))
         return self._path if self._path and fixed is self.model else write_scratch(fixed, folder)
 
     def _open(self, path: Path) -> Session:

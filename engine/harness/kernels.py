@@ -25,6 +25,7 @@ from ..errors import UsageError
 from ..operators import Trait, record_of
 from ..rewriting.python_functions import resolve
 from .arrays import Array, arrays_in, converted
+from .erfc import erfc, is_erfc
 from .opset6 import at_opset_7
 from .snapshot import Step
 
@@ -79,6 +80,8 @@ class KernelRunner:
     def run(self, step: Step, arguments: list[Any]) -> list[Any]:
         if self.defines(step):
             return _by_meaning(self._declared[step.domain, step.operator], step, arguments)
+        if is_erfc(step.domain, step.operator):
+            return [erfc(arguments[0])]
         step, arguments = at_opset_7(step, arguments) or (step, arguments)
         _refuse_undefined(step, arguments, self._most_elements)
         if step.operator in self._distrusted and _reference_knows(step):
@@ -200,6 +203,11 @@ def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
 def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMENTS) -> None:
     """Some kernels would end the process on these, or fill its memory."""
     operator = step.operator
+    takes_no_empty = operator == "FeatureVectorizer" or (
+        operator == "Unique" and any(attribute.name == "axis" for attribute in step.attributes)
+    )
+    if takes_no_empty and not all(array.size for array in arrays_in(arguments)):
+        raise Undefined(f"{operator} has an empty input")
     if step.domain:
         return
     if undefined_quotients(step, arguments) is not None:

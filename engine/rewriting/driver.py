@@ -90,6 +90,8 @@ class Program:
             nodes = model_nodes(model)
             mend(model, nodes, report.notices)
             report.operators_after = count_operators(nodes)
+            if self.goal:  # some back ends refuse even the import of a domain that they lack
+                domains.update(model.opset_imports.keys() - {"ai.onnx"})
             if domains - {""}:
                 _drop_imports(model, domains - {"", *(node.domain for node in nodes)})
             _note_versions(model, report)

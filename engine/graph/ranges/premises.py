@@ -69,12 +69,24 @@ def input_ranges(facts: Facts, nodes: Sequence[ir.Node] | None = None) -> dict[i
 def _mark_tested(facts: Facts, nodes: Sequence[ir.Node]) -> None:
     """Note the inputs that go into a test for NaN or for an infinity."""
     model = facts.model
-    if model.functions or any(node.op_type in _TESTS for node in nodes):
+    if model.functions or any(node.op_type in _TESTS or _expects_nan(node) for node in nodes):
         upstream = Upstream(model, _Test(facts))
         upstream.add(nodes)
         for value in model.graph.inputs:
             if value in upstream.reached:
                 value.meta[_TESTED] = True
+
+
+def _expects_nan(node: ir.Node) -> bool:
+    """Whether it is an Imputer of NaN, or a tree ensemble with a way for missing values."""
+    if node.domain != "ai.onnx.ml":
+        return False
+    replaced = node.attributes.get("replaced_value_float")
+    tracks = node.attributes.get("nodes_missing_value_tracks_true")
+    # An attribute that is up to a function's caller has no value.
+    return bool(replaced and math.isnan(replaced.value or 0)) or bool(
+        tracks and any(tracks.value or ())
+    )
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ class _Test:
 
     def operands(self, node: ir.Node) -> Iterable[ir.Value | None]:
         if node.op_type not in _TESTS:
-            return ()
+            return node.inputs if _expects_nan(node) else ()
         is_test = node.op_type not in _COMPARISONS or len(set(node.inputs)) == 1
         return node.inputs if is_test or any(map(self._is_infinity, node.inputs)) else ()
 
