@@ -71,9 +71,9 @@ def is_default(call: Call, name: str) -> bool:
     try:
         wanted = default(call, name)
         if is_tensor(wanted):
-            given = call.arguments.get(name)
-            sets_type = name in call.signature.attributes and is_tensor(given)
-            if sets_type and call.body.facts.dtype(given) != call.body.facts.dtype(wanted):
+            given, dtype = call.arguments.get(name), call.body.facts.dtype
+            is_attribute = name in call.signature.attributes  # whose type is that of the result
+            if is_attribute and is_tensor(given) and dtype(given) != dtype(wanted):
                 return False
             wanted = call.body.facts.constant(wanted)
             wanted = None if wanted is None else wanted.tolist()

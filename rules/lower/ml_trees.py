@@ -134,8 +134,8 @@ def _read_node_lists(attributes: Attributes, prefix: str) -> _Forest:
     roots = [place for place, tree in enumerate(trees) if place == 0 or tree != trees[place - 1]]
     if len(places) < len(nodes) or len(roots) > len(set(trees)):
         raise _Unsupported
-    names = ("treeids", "nodeids", "ids", "weights")
-    given = zip(*(_numbers(attributes, f"{prefix}_{name}") for name in names), strict=True)
+    parts = ("treeids", "nodeids", "ids", "weights")
+    given = zip(*(_numbers(attributes, f"{prefix}_{part}") for part in parts), strict=True)
     weights = [(places[tree, node], target, value) for tree, node, target, value in given]
     return _Forest(nodes, roots, weights, _numbers(attributes, "base_values"))
 
@@ -229,14 +229,15 @@ def _tables(
     is_vote = is_classifier and not forest.base and len(distinct) == 1 and 0 < distinct[0] < np.inf
     unit = distinct[0] if is_vote else real.type(1)
     combine, neutral = _AGGREGATES[aggregate]
-    weights, weighted = np.full(shape, neutral, real), np.zeros(shape, bool)
+    weights = np.full(shape, neutral, real)
+    weighted = np.zeros(shape, bool)
     combine.at(weights, cells, values / unit)
     weighted[cells] = True
 
     is_sure = np.logical_and.reduceat(weighted[leaf_of], starts)  # for each tree
     sure = np.flatnonzero(is_sure.any(0)) if served is None else served[is_sure]
     is_positive = bool((all_values >= 0).all())
-    has_gain = (weights > 0).reshape(leaf_count, -1).any(1)
+    has_gain = weights.reshape(leaf_count, -1).max(1) > 0
     has_winner = is_positive and bool(np.logical_and.reduceat(has_gain[leaf_of], starts).any())
     threshold = 0.5 if is_positive else 0.0
     if is_vote:
