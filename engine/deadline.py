@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from .errors import RewriteError
 
@@ -20,6 +22,22 @@ class Deadline:
         if (left := self._end - time.monotonic()) <= 0:
             raise OutOfTime(f"the time limit of {self.seconds:g} seconds has passed")
         return left
+
+    def shorten(self, seconds: float) -> None:
+        """Leave at most this much time."""
+        self._end = min(self._end, time.monotonic() + seconds)
+
+    @contextmanager
+    def at_most(self, seconds: float) -> Iterator[None]:
+        """Give a block at most this long. If it runs out of time, it ends without an error."""
+        end = self._end
+        self.shorten(seconds)
+        try:
+            yield
+        except OutOfTime:
+            pass
+        finally:
+            self._end = end
 
 
 NO_DEADLINE = Deadline()

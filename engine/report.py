@@ -54,6 +54,33 @@ class TargetRun:
     ran_right: bool
     summary: str
     learned: tuple[str, ...]  # the lines of a target file
+    #: The back end only compiled the model, and the values were compared on onnxruntime.
+    only_compiled: bool = False
+    on_cpu: tuple[str, ...] = ()  # the nodes that fell back, as the back end names them
+    next_step: str = ""  # if it did not run right
+
+
+@dataclass(frozen=True)
+class EmittedTensor:
+    """An input or an output of the back end's own file."""
+
+    onnx_name: str
+    name: str
+    position: int
+    type: str
+    shape: tuple[int | str, ...] | None
+    layout: str
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """What `--emit` wrote, and how to feed it."""
+
+    folder: str
+    files: tuple[str, ...]
+    inputs: tuple[EmittedTensor, ...]
+    outputs: tuple[EmittedTensor, ...]
+    notes: str
 
 
 @dataclass(frozen=True)
@@ -97,6 +124,7 @@ class Report:
     verification: Verification | None = None
     target: TargetRun | None = None  # None if nothing was run
     float16: Float16 | None = None
+    emitted: Emitted | None = None
     _sketches: dict[str, Sketch] = field(default_factory=dict, repr=False)  # one site a rule
 
     @property

@@ -27,6 +27,10 @@ class InvalidModel(CannotRun):
     """A node breaks its operator's schema."""
 
 
+class MissingKernel(CannotRun):
+    """onnxruntime knows the operator, but does not implement it for these types or this opset."""
+
+
 class NotKnown(CannotRun):
     """The model may be right, but has an operator, opset or IR version that the runtime lacks."""
 

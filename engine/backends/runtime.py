@@ -21,7 +21,7 @@ import onnx
 from ..errors import ModelError, UsageError
 from . import runtime_calls as calls
 from .child import Child
-from .failures import CannotRun, Crashed, InvalidModel, NotKnown, TooLarge, TooSlow
+from .failures import CannotRun, Crashed, InvalidModel, MissingKernel, NotKnown, TooLarge, TooSlow
 from .portable import portable, restored
 
 __all__ = [
@@ -205,7 +205,7 @@ def _probe(
     try:
         Session(provider.name, model, fall_back=True)
     except CannotRun as error:
-        return CannotRun if isinstance(error, calls.FaultOrGap) else type(error)
+        return CannotRun if isinstance(error, calls.FaultOrGap | MissingKernel) else type(error)
     return None
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from . import devices
-from .failures import CannotRun, InvalidModel, TooLarge
+from .failures import CannotRun, InvalidModel, MissingKernel, TooLarge
 from .portable import portable, restored
 
 SUFFIX = "executionprovider"
@@ -81,7 +81,11 @@ def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]
         session = ort.InferenceSession(source, options, providers, enable_fallback=False)
     except Exception as error:  # onnxruntime's errors share no narrower base
         kinds = ort.capi.onnxruntime_pybind11_state  # their wording changes with releases
-        failure = {kinds.InvalidGraph: InvalidModel, kinds.Fail: FaultOrGap}.get(type(error))
+        failure = {
+            kinds.InvalidGraph: InvalidModel,
+            kinds.NotImplemented: MissingKernel,
+            kinds.Fail: FaultOrGap,
+        }.get(type(error))
         raise (_device_failure(error) or failure or CannotRun)(_reason(error)) from error
     if provider.full_name not in session.get_providers():
         raise CannotRun(f"onnxruntime could not start {provider.full_name}")

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..jobs.batch_plan import Task, check_page, plan, plan_others, unsearched_links
+from ..jobs.batch_plan import (
+    Task,
+    check_page,
+    plan,
+    plan_others,
+    unsearched_links,
+    with_emit_folders,
+)
 from ..pipeline.options import Options
 from . import display, exits, options, terminal
 from .names import add_pair, assignment_in, known_in, names_in, pairs_in
@@ -143,7 +150,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @options.target_options
 @options.runner_python
 @options.no_fallback
-@click.option("--emit", metavar="DIR", help="Also write the files that the back end loads.")
+@options.emit
 @click.option("--opset", type=int, metavar="N", help="Convert to this opset.")
 @click.option(
     "--shape",
@@ -217,6 +224,7 @@ def command(
         mend = "--target takes the first two as well, and --float16 all three"
         raise click.UsageError(f"--tolerance, --inputs and --provider need --verify; {mend}")
     tasks = plan(paths, output, in_place, dry_run, copy_others)
+    tasks = with_emit_folders(tasks, paths, resolved.emit)
     rest = plan_others(paths, output, tasks, copy_others)
     if page is not None:
         check_page(Path(page), tasks)

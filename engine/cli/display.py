@@ -10,7 +10,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from ..errors import ModelError
-from ..report import Kept, Report
+from ..phrases import counted, listed
+from ..report import Emitted, Kept, Report
 from .terminal import complain, plain, say, say_json, show_progress
 
 if TYPE_CHECKING:
@@ -67,12 +68,32 @@ def _show_report(result: FileResult, report: Report) -> None:
             say("\n".join(f"    {plain(line)}" for line in run.learned))
         where = " ".join(filter(None, [run.name, run.version]))
         say(plain(f"  on {where}: {run.summary}"), color="green" if run.ran_right else "red")
+        if run.on_cpu:
+            count, names = counted(len(run.on_cpu), "node"), listed(run.on_cpu, _SHOWN)
+            say(plain(f"  it leaves {count} to the CPU: {names}"), color="yellow")
+    if report.emitted:
+        say("\n".join(map(plain, _emitted(report.emitted))))
     if report.verification is None:
         if not (run or half):
             say("  not verified; --verify compares it with the original")
     else:
         verdict, summary = report.verification.verdict, report.verification.summary
         say(plain(f"  {verdict}: {summary}"), color="green" if verdict == "verified" else "yellow")
+
+
+def _emitted(emitted: Emitted) -> Iterator[str]:
+    files = listed(emitted.files, _SHOWN)
+    yield f"  emitted {files} in {emitted.folder}; interface.json there says how to feed it"
+    for role, tensors in (("input", emitted.inputs), ("output", emitted.outputs)):
+        for tensor in tensors[:_SHOWN]:
+            was = "" if tensor.name == tensor.onnx_name else f" (was {tensor.onnx_name})"
+            shape = "" if tensor.shape is None else f"[{','.join(map(str, tensor.shape))}]"
+            kind = f"{tensor.type}{shape}, layout {tensor.layout}"
+            yield f"    {role} {tensor.position}: {tensor.name}{was}, {kind}"
+        if tensors[_SHOWN:]:
+            yield f"    and {counted(len(tensors) - _SHOWN, f'more {role}')}"
+    if emitted.notes:
+        yield f"    {emitted.notes}"
 
 
 def _grouped(title: str, entries: list[tuple[str, str, str]]) -> Iterator[str]:
@@ -95,8 +116,8 @@ def _kept(kept: Sequence[Kept]) -> Iterator[str]:
         groups[item.reason].append(item)
     for reason, items in groups.items():
         counts = Counter(item.operator for item in items).most_common()
-        listed = [f"{count} {operator}" for operator, count in counts[:_SHOWN]]
-        operators = ", ".join(listed + (["..."] if len(counts) > _SHOWN else []))
+        first = [f"{count} {operator}" for operator, count in counts[:_SHOWN]]
+        operators = ", ".join(first + (["..."] if len(counts) > _SHOWN else []))
         yield plain(f"  kept in float {operators}, first at {items[0].node}: {reason}")
 
 
@@ -125,6 +146,8 @@ def _record(result: FileResult) -> dict[str, object]:
         record["float16"] = asdict(report.float16)
     if report.target:
         record["target"] = asdict(report.target)
+    if report.emitted:
+        record["emitted"] = asdict(report.emitted)
     return record
 
 

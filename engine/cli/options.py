@@ -105,6 +105,12 @@ def _page_name(context: click.Context, parameter: click.Parameter, name: str | N
 
 
 save = partial(click.option, "--save", "folder", metavar="DIR", callback=_save_folder)
+emit = click.option(
+    "--emit",
+    metavar="DIR",
+    callback=lambda *given: _save_folder(*given) and given[-1],
+    help="Also write the files that the back end loads.",
+)
 page = click.option(
     "--report", "page", metavar="FILE.html", callback=_page_name, help="Write a page about the run."
 )

@@ -14,7 +14,7 @@ from ..graph.backup import copy_of, take_graphs
 from ..loading.ruleset import Rules, RuleSet, book_of
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
-from ..pipeline.wording import missed_goal
+from ..pipeline.target_wording import missed_goal
 from ..progress import logger
 from ..report import Report
 

@@ -16,10 +16,11 @@ from .. import progress, storage
 from ..errors import ModelError, RewriteError, UsageError, plain_error
 from ..loading.packs import is_pack
 from ..loading.target_names import is_shipped
+from ..pipeline.job import EmitPlace
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
-from .batch_plan import StrPath, Task, plan, plan_others, unsearched_links
+from .batch_plan import StrPath, Task, plan, plan_others, unsearched_links, with_emit_folders
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def rewrite_files(
     """
     options = Options.of_call(keywords, _strings(rules))
     tasks = plan(_strings(paths), output, in_place, dry_run, copy_others)
+    tasks = with_emit_folders(tasks, _strings(paths), options.emit)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(options)) as pipeline:
         pipeline.log_target_warnings()
@@ -91,13 +93,20 @@ def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
     try:
         stored = storage.load(task.source)
         with progress.about(task.source.name):
-            report = pipeline.run(stored.model)
+            report = pipeline.run(stored.model, emit=_emit_place(task, stored))
         one_file = report.target is not None and pipeline.has_own_runner
         if task.destination is not None:
             report.notices += storage.save(stored, task.destination, one_file)
     except Exception as error:
         return _failed(task, error)
     return FileResult(task.source, task.destination, report)
+
+
+def _emit_place(task: Task, stored: storage.StoredModel) -> EmitPlace | None:
+    if task.emit is None:
+        return None
+    data = (file.path for file in stored.data_files.values())
+    return EmitPlace(task.emit, [task.source, task.destination or task.source, *data])
 
 
 def run_on(
@@ -109,7 +118,7 @@ def run_on(
     try:
         for task in tasks:
             destination = task.destination and task.destination.absolute()
-            absolute = Task(task.source.absolute(), destination)
+            absolute = Task(task.source.absolute(), destination, task.emit and task.emit.absolute())
             futures[executor.submit(_work, options, call, absolute)] = task
         for future in as_completed(futures):
             task = futures[future]

@@ -1,8 +1,9 @@
 """Which model files a call names, and where each one's result goes."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import UsageError
@@ -16,6 +17,7 @@ _SUFFIXES = (".onnx", ".onnxtxt")
 class Task:
     source: Path
     destination: Path | None  # None on a dry run
+    emit: Path | None = None  # the folder for the back end's own files
 
 
 def plan(
@@ -46,6 +48,23 @@ def plan(
                 "`python -m onnxruntime.tools.convert_onnx_models_to_ort`"
             )
     return [Task(task.source, None) for task in tasks] if dry_run else tasks
+
+
+def with_emit_folders(tasks: list[Task], paths: Sequence[StrPath], emit: str | None) -> list[Task]:
+    """One named model gets the folder itself. Several get a folder each, named as the model."""
+    if emit is None:
+        return tasks
+    if any(task.destination is None for task in tasks):
+        raise UsageError("--dry-run writes nothing, so it does not go with --emit")
+    if len(paths) == 1 and not os.path.isdir(paths[0]):
+        return [replace(task, emit=Path(emit)) for task in tasks]
+    files = [Path(os.path.abspath(task.destination or task.source)) for task in tasks]
+    common = os.path.commonpath([file.parent for file in files])
+    folders = [emit / file.relative_to(common).with_suffix("") for file in files]
+    for folder, count in Counter(folders).most_common(1):
+        if count > 1:
+            raise UsageError(f"the files of {count} models would go to {folder}")
+    return [replace(task, emit=folder) for task, folder in zip(tasks, folders, strict=True)]
 
 
 def plan_others(

@@ -38,6 +38,7 @@ class _Ledger:
     """How much the body may still grow, and which calls have no result."""
 
     room: float
+    reserve: float = _SCRATCH_BYTES  # more room, for a back end that cannot compute constants
     undefined: set[tuple[object, ...]] = field(default_factory=set)
     noted: set[ir.Node] = field(default_factory=set)  # in the report, as left to the runtime
 
@@ -65,6 +66,12 @@ def run(rewriter: Rewriter) -> None:
             for node in group:
                 if node.graph is not None and (chain := _chain(node, foldable)):
                     _fold(rewriter, chain, [value for value in node.outputs if is_used(value)])
+
+
+def run_despite_growth(rewriter: Rewriter) -> None:
+    ledger = _LEDGERS[rewriter.body]
+    ledger.room, ledger.reserve = ledger.room + ledger.reserve, 0
+    run(rewriter)
 
 
 def _foldable(body: Body) -> dict[ir.Node, int]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..report import Emitted
+
 if TYPE_CHECKING:
     import onnx_ir as ir
 
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from ..report import Float16
     from ..search.driver import SearchResult
     from ..verify.evidence import Verified
+
+INT32, FLOAT16 = "int32", "float16"  # as steps in a report
 
 
 @dataclass
@@ -73,8 +77,15 @@ class ResultVerified:
     before_float16: bool  # whether it was the float model that was compared
 
 
+@dataclass(frozen=True)
+class NothingEmitted:
+    """With `--allow-partial`, the model did not run on the back end."""
+
+
 Evidence = (
-    InterfaceCompared
+    Emitted
+    | NothingEmitted
+    | InterfaceCompared
     | ShapesSet
     | ShapesNotTried
     | Converted

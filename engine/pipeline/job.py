@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import onnx_ir as ir
@@ -15,7 +17,7 @@ from ..report import Report
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
 from . import wording
-from .evidence import Evidence
+from .evidence import FLOAT16, Evidence
 from .options import Options
 from .programs import Programs
 
@@ -25,6 +27,13 @@ if TYPE_CHECKING:
     from ..verify import Verifier
 
 _Evidence = TypeVar("_Evidence", bound=Evidence)
+
+
+class EmitPlace(NamedTuple):
+    """Where `--emit` writes the files of one model, and the files that it must not replace."""
+
+    folder: Path
+    protected: Sequence[Path] = ()
 
 
 class Stage(NamedTuple):
@@ -42,6 +51,8 @@ class Job:
     #: The user's inputs and `--shape`, under the names that the model has now.
     inputs: Given | None
     shapes: Sequence[tuple[str, Sequence[int | str]]]
+    resources: ExitStack  # what lasts until the model is done
+    emit: EmitPlace | None = None
     evidence: list[Evidence] = field(default_factory=list)
 
     #: The model after the edits of its interface and shapes; then a stand-in, if that does not run.
@@ -87,7 +98,7 @@ class Job:
         """The report, with only the firings that the verifier answers for."""
         firings = self.report.firings[self.unverified_firings :]
         if self.float_model:
-            firings = [firing for firing in firings if firing.rule != wording.FLOAT16]
+            firings = [firing for firing in firings if firing.rule != FLOAT16]
         return replace(self.report, firings=firings)
 
     def reference_for(self, rewritten: ir.Model) -> Reference:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +17,7 @@ from ..loading.rulebook import Rulebook, join, read, read_rule_text
 from ..loading.ruleset import Rules, book_of
 from ..progress import logger
 from ..report import Report
-from .job import Job
+from .job import EmitPlace, Job
 from .options import Options
 from .programs import Programs
 from .stages import STAGES
@@ -44,7 +46,12 @@ class Pipeline:
         #: Unlike onnxruntime, such a back end may not read external data.
         self.has_own_runner = bool(target and target.is_advisory)
 
-    def run(self, model: ir.Model, inputs: Mapping[str, np.ndarray] | None = None) -> Report:
+    def run(
+        self,
+        model: ir.Model,
+        inputs: Mapping[str, np.ndarray] | None = None,
+        emit: EmitPlace | None = None,
+    ) -> Report:
         """Rewrite in place. An error means that nothing should be written."""
         options, programs = self.options, self._programs
         deadline = Deadline(options.time_limit) if programs.runs_target else NO_DEADLINE
@@ -52,7 +59,13 @@ class Pipeline:
         if options.edits_interface or options.shapes:  # otherwise the rules' own count will do
             report.operators_before = count_operators(model_nodes(model))
         given = options.inputs if inputs is None else inputs
-        Job(options, programs, deadline, model, report, given, options.shapes).run(STAGES)
+        if emit is None and options.emit:
+            emit = EmitPlace(Path(options.emit))
+        with ExitStack() as resources:
+            shapes = options.shapes
+            Job(options, programs, deadline, model, report, given, shapes, resources, emit).run(
+                STAGES
+            )
         return report
 
     def check_unwanted(self, models: Iterable[ir.Model]) -> None:

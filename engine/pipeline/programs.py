@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
@@ -18,6 +18,7 @@ from ..goals.unwanted import check_unwanted
 from ..graph.body import opsets_of
 from ..graph.reading import NEWEST_OPSET
 from ..loading.rulebook import Rulebook, join, read
+from ..passes import folding
 from ..rewriting.driver import Program
 from ..rewriting.rounding import only_optimizes
 from .options import Options
@@ -66,8 +67,7 @@ class Programs:
         opset = options.opset if settings.ignores_target_file else self.opset_for(model)
         checks = () if settings.ignores_target_file and target.is_advisory else target.checks
         target = replace(target, checks=checks, rules=target.rules + settings.preferred)
-        more = [read("simplify").select((), options.skip)] if settings.simplifies else []
-        rules = join([self._rules, *more]).select((), list(settings.skipped))
+        rules = self._rules_under(settings).select((), list(settings.skipped))
         return self._program(
             rules, target.rejecting(settings.rejections), settings.opset or opset, deadline
         )
@@ -76,11 +76,11 @@ class Programs:
         """The rules that say a node in another way."""
         return [*(self.target.rules if self.target else ()), *self._pack("respell")]
 
-    @cached_property
-    def optimizations(self) -> frozenset[str]:
+    def optimizations(self, settings: Settings) -> frozenset[str]:
         """The names of the simplifications and fusions, which a search may leave out."""
-        names = (rule.name for rule in self._rules.rules if only_optimizes(rule))
-        return frozenset([*names, *(step.name for step in self._rules.passes)])
+        book = self._rules_under(settings)
+        names = (rule.name for rule in book.rules if only_optimizes(rule))
+        return frozenset([*names, *(step.name for step in book.passes)])
 
     @property
     def searchable_opsets(self) -> list[int]:
@@ -88,6 +88,16 @@ class Programs:
             return []
         accepted = (self.target and self.target.opsets) or range(NEWEST_OPSET + 1)
         return [opset for opset in accepted if OLDEST_OPSET <= opset <= NEWEST_OPSET]
+
+    def _rules_under(self, settings: Settings) -> Rulebook:
+        if not settings.simplifies:
+            return self._rules
+        book = join([self._rules, read("simplify").select((), self._options.skip)])
+        passes = (
+            replace(step, run=folding.run_despite_growth) if step.name == folding.NAME else step
+            for step in book.passes
+        )
+        return replace(book, passes=tuple(passes))
 
     def _program(
         self, rules: Rulebook, target: Target | None, opset: int | None, deadline: Deadline

@@ -20,9 +20,10 @@ from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
 from . import wording
 from .element_types import Float16Error
-from .evidence import Converted, GoalReachedAgain, Rewritten
+from .evidence import INT32, Converted, GoalReachedAgain, Rewritten
 from .job import Job, Stage
 from .options import Options
+from .target_wording import missed_goal
 
 if TYPE_CHECKING:
     from ..backends.runners import Runner
@@ -37,7 +38,7 @@ def apply_rules_and_goal(job: Job) -> None:
 
 def reach_goal_again(job: Job) -> GoalReachedAgain | None:
     """New element types may have removed what stood in the way, or have brought Casts."""
-    was_narrowed = job.report.unreached and wording.INT32 in job.report.fired
+    was_narrowed = job.report.unreached and INT32 in job.report.fired
     if not (was_narrowed or job.found(Converted)):
         return None
     again = Program((), goal=job.program.goal).run(job.model)
@@ -49,7 +50,7 @@ def require_goal(job: Job) -> None:
     """Also warns if the installed onnxruntime is known to miscompute an operator that was built."""
     report = job.report
     if report.unreached and not job.options.allow_partial:
-        raise GoalError(wording.missed_goal(report))
+        raise GoalError(missed_goal(report))
     if report.operators_after["Attention"] > report.operators_before["Attention"]:
         report.notices += attention_notices(model_nodes(job.model))
 
@@ -107,7 +108,7 @@ def oracle_for(runner: Runner, options: Options, deadline: Deadline) -> Oracle:
 
 def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
     from ..search.driver import GaveUp, RanRight, search
-    from ..search.workarounds import SearchSpace
+    from ..search.space import SearchSpace
 
     options, programs, target = job.options, job.programs, job.programs.target
     assert target is not None and target.runner is not None
@@ -119,14 +120,16 @@ def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
         return _attempt(job, stages, model, program, observer).report
 
     space = SearchSpace(
+        original=job.model,
         rewrite=partial(run, attempt),
         respell=partial(run, [Stage(apply_rules_and_goal)]),
         spellings=programs.spellings,
-        optional=programs.optimizations,
+        optimizations=programs.optimizations,
         opsets=programs.searchable_opsets,
     )
     oracle = oracle_for(target.runner, options, job.deadline)
-    result = search(job.model, target, space, oracle, job.reference_for)
+    job.resources.callback(oracle.close)
+    result = search(target, space, oracle, job.reference_for)
     found = result.attempt
     if isinstance(result, GaveUp) and found.report.float16:
         try:
@@ -134,7 +137,7 @@ def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
         except GoalError:
             runs_in_float = False
         if runs_in_float:
-            raise Float16Error(wording.fails_only_in_float16(target, result.obstacle))
+            raise Float16Error(wording.fails_only_in_float16(target, result.refusal.blockers[0]))
     program = programs.for_attempt(job.model, found.settings, NO_DEADLINE)
     return replace(job, model=found.model, report=found.report, program=program), result
 

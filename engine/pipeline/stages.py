@@ -7,7 +7,7 @@ into the report's text.
 
 from functools import partial
 
-from . import element_types, interface, rewriting, shapes, verification
+from . import element_types, emitting, interface, rewriting, shapes, verification
 from .job import Job, Stage
 
 #: One attempt. The search on a back end repeats it from the original until the result runs.
@@ -28,4 +28,5 @@ STAGES = (
     Stage(shapes.try_new_shapes, when=lambda options: bool(options.shapes)),
     Stage(rewriting.require_goal),
     Stage(verification.verify, when=lambda options: options.verify),
+    Stage(emitting.emit, when=lambda options: bool(options.emit)),
 )

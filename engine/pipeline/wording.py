@@ -5,24 +5,24 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from ..phrases import counted, listed
-from ..report import Firing, Report, TargetRun, Unreached, Verification
+from ..report import Emitted, Firing, Report, Unreached, Verification
 from .evidence import (
+    FLOAT16,
+    INT32,
     Converted,
     Evidence,
     InterfaceCompared,
+    NothingEmitted,
     ResultVerified,
     Rewritten,
     ShapesNotTried,
     ShapesSet,
 )
+from .target_wording import add_search, at_node
 
 if TYPE_CHECKING:
     from ..backends.targets import Target
-    from ..search.attempts import Settings
-    from ..search.driver import RanRight, SearchResult
     from ..verify.evidence import Verified
-
-INT32, FLOAT16 = "int32", "float16"  # as steps in a report
 
 
 def add_to_report(evidence: Evidence, report: Report) -> None:
@@ -38,24 +38,12 @@ def add_to_report(evidence: Evidence, report: Report) -> None:
             _add_conversion(evidence, report)
         case Rewritten():
             _add_rewriting(evidence, report)
+        case Emitted():
+            report.emitted = evidence
+        case NothingEmitted():
+            report.notices.append("--emit wrote nothing, as the model did not run on the back end")
         case ResultVerified():
             report.verification = _verification(evidence, report)
-
-
-def missed_goal(report: Report) -> str:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for item in report.unreached:
-        groups.setdefault((item.operator, item.reason), []).append(item.node)
-    lines = [f"the goal is out of reach at {counted(len(report.unreached), 'node')}:"]
-    for (operator, reason), nodes in groups.items():
-        place = f" at {listed(nodes)}" if any(nodes) else ""
-        lines.append(f"  {operator}{place}: {reason}")
-    kept_wide = {skip.node: skip.reason for skip in report.skipped if skip.rule == INT32}
-    reasons = (kept_wide[item.node] for item in report.unreached if item.node in kept_wide)
-    lines += [f"  --int32 left such a node alone, as {why}" for why in dict.fromkeys(reasons)][:3]
-    if report.target and report.target.learned:
-        lines += ["learned, as a target file:", *(f"  {line}" for line in report.target.learned)]
-    return "\n".join(lines)
 
 
 def cannot_measure(are_given: bool, error: Exception) -> str:
@@ -71,7 +59,7 @@ def needs_casts(missed: Unreached) -> str:
 
 
 def fails_only_in_float16(target: Target, obstacle: Unreached) -> str:
-    return f"{target.name} runs the model in float, not in float16: {_at_node(obstacle)}"
+    return f"{target.name} runs the model in float, not in float16: {at_node(obstacle)}"
 
 
 def _add_conversion(converted: Converted, report: Report) -> None:
@@ -88,76 +76,13 @@ def _add_conversion(converted: Converted, report: Report) -> None:
 def _add_rewriting(rewritten: Rewritten, report: Report) -> None:
     target = rewritten.target
     if target and rewritten.search:
-        _add_search(rewritten.search, target, report)
+        add_search(rewritten.search, target, report)
     elif target and target.notice:
         report.notices.append(target.notice)
     if opset := rewritten.abandoned_opset:
         report.notices.append(f"the model keeps its opset, as not all of it can move to {opset}")
     if rewritten.float16_failure:
         report.unreached.append(Unreached("float", "the whole model", rewritten.float16_failure))
-
-
-def _add_search(result: SearchResult, target: Target, report: Report) -> None:
-    from ..goals.goal import Advised
-    from ..search.driver import GaveUp, NotRun
-
-    name, settings = target.name, result.attempt.settings
-    firm = [item for item in report.unreached if not isinstance(item, Advised)]
-    if isinstance(result, NotRun):  # so what the target file says is all that is known
-        report.unreached = [Unreached(u.operator, u.node, u.reason) for u in report.unreached]
-        if result.lacks_inputs:
-            report.notices.append(
-                f"nothing was run, so loading alone decided what {name} takes: "
-                "no inputs could be made that the model runs on; give --inputs"
-            )
-        return
-    if isinstance(result, GaveUp):
-        obstacle, summary = result.obstacle, "the model does not run"
-        firm.append(Unreached(obstacle.operator, obstacle.node, f"on {name}, {obstacle.reason}"))
-    else:
-        summary = _agreement(result, in_float16=FLOAT16 in report.fired)
-        if result.instead_of:
-            report.notices.append(
-                f"it is left as it was wherever it could be, since {name} runs that; "
-                f"after rewriting, {_at_node(result.instead_of)}"
-            )
-    if settings.skipped and not settings.ignores_target_file:
-        undone = min(settings.skipped) if len(settings.skipped) == 1 else "every simplification"
-        report.notices.append(f"{undone} was left undone, as {name} fails after it")
-    if settings.names_sizes:
-        report.notices.append(f"the free sizes were renamed, as {name} fails on their old names")
-    if settings.simplifies:
-        report.notices.append(f"`simplify` ran, as {name} fails without it")
-    assert target.runner is not None
-    ran_right, learned = not isinstance(result, GaveUp), _target_file(settings, target)
-    report.target = TargetRun(name, target.runner.description.version, ran_right, summary, learned)
-    report.unreached = firm
-
-
-def _target_file(settings: Settings, target: Target) -> tuple[str, ...]:
-    """What the search learned, as lines that a user can save."""
-    lines = [
-        text for learned in settings.learned for text in (f"# {learned.failure}", learned.line)
-    ]
-    if settings.opset is not None:
-        lines.append(f"accept opset {settings.opset}")
-    return (target.heading, *lines) if lines and target.heading else tuple(lines)
-
-
-def _agreement(result: RanRight, in_float16: bool) -> str:
-    runs, expected = counted(len(result.samples), "input"), result.samples[0].expected
-    if expected is None:
-        return f"it runs on {runs}; the original does not, so no output was compared"
-    how = (
-        "in float16 it agrees with onnxruntime's float"
-        if in_float16
-        else "it agrees with onnxruntime"
-    )
-    return f"{how} on {runs}, within {result.attempt.deviation:.1e}"
-
-
-def _at_node(unreached: Unreached) -> str:
-    return f"at {unreached.node} {unreached.reason}" if unreached.node else unreached.reason
 
 
 def _verification(evidence: ResultVerified, report: Report) -> Verification:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
@@ -19,6 +19,7 @@ from ..rewriting.observer import Observer
 from .cases import TestCase
 from .free_sizes import name_sizes
 from .learning import LearnedRejection
+from .oracle import Passed
 from .origins import OriginRecorder
 
 
@@ -32,12 +33,15 @@ class Settings:
     opset: int | None = None
     #: The simplifications and fusions that are left out.
     skipped: frozenset[str] = frozenset()
-    #: `simplify` runs although nobody asked for it.
+    #: `simplify` runs although nobody asked for it, and folds constants even if they grow.
     simplifies: bool = False
     #: The target file's `accept` and `reject` lines are not applied.
     ignores_target_file: bool = False
     #: The free sizes of the inputs get plain names, and one name where they must be equal.
     names_sizes: bool = False
+
+    def with_lines(self, *learned: LearnedRejection) -> Settings:
+        return replace(self, learned=tuple(dict.fromkeys([*self.learned, *learned])))
 
     @property
     def rejections(self) -> tuple[Rule, ...]:
@@ -53,7 +57,8 @@ class Attempt:
     settings: Settings
     model: ir.Model
     report: Report
-    deviation: float = 0.0  # on the back end, once it has run right there
+    #: The back end's worst answer, once it has run right on all samples.
+    passed: Passed | None = None
 
     @classmethod
     def of(cls, original: ir.Model, settings: Settings, rewrite: Rewrite) -> Attempt:

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from ..errors import GoalError
-from ..graph.traversal import is_used
+from ..graph.traversal import all_nodes, is_used
 from .cases import TestCase, sources
-from .oracle import Failure, Oracle
-from .probes import CapabilityProbes
+from .oracle import EXCUSED, Failure, Passed
 from .reducer import Fault, Reducer
 from .samples import Expectation
 
 
 class Diagnosis:
-    def __init__(self, oracle: Oracle) -> None:
-        self._oracle, self._probes = oracle, CapabilityProbes(oracle)
-        self._reducer = Reducer(oracle, self._probes)
+    def __init__(self, reducer: Reducer) -> None:
+        self._oracle, self._probes, self._reducer = reducer.oracle, reducer.probes, reducer
+        #: The back end's answer for the whole model, if no node of it is at fault.
+        self.answer: Passed | Failure | None = None
         #: How many nodes behind a fault could not be run without it.
         self.untried = 0
 
@@ -27,14 +27,29 @@ class Diagnosis:
         basic = self._probes.failure_for(model)
         for sample in samples:
             parent = TestCase(model, sample.feed)
-            failure = self._oracle.test_twice(parent, sample.expected, patience=2)
+            self.answer = failure = self._oracle.test_whole(parent, sample.expected)
+            if isinstance(failure, Failure) and failure.kind in EXCUSED:
+                return
             if isinstance(failure, Failure):
                 if basic:
                     raise GoalError(
                         f"it fails even on one Relu, Neg or Add of this model's opset ({basic})"
                     )
+                self.answer = None
                 yield from self._faults(parent, failure)
                 return
+
+    def faults_beside(self, known: Fault, whole: TestCase) -> Iterator[Fault]:
+        """Yield the faults that remain without the nodes of a known fault's operator."""
+        operator = known.node.op_identifier()
+        holders = {
+            node
+            for node in whole.nodes
+            if any(inner.op_identifier() == operator for inner in all_nodes([node]))
+        }
+        if rest := self._without(whole, holders):
+            rest, answer = self._reducer.test_piece(rest)
+            yield from self._faults(rest, answer if isinstance(answer, Failure) else None)
 
     def _faults(self, parent: TestCase, failure: Failure | None) -> Iterator[Fault]:
         """After each fault, run the rest on the values that onnxruntime gives there."""

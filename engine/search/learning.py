@@ -95,6 +95,13 @@ def generalizations(
     return Generalizations(_of_values(fault, probes), *lines)
 
 
+def exact_line(nodes: Sequence[ir.Node], parent: TestCase) -> str:
+    """The line that rejects just such nodes, if one can be written."""
+    pattern, place = PiecePattern(nodes, parent.body), [(nodes[-1], parent)]
+    line = pattern.line([p for p in pattern.predicates if _rejects(pattern.line([p]), place)])
+    return line if _rejects(line, place) else ""
+
+
 def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
     values = (value for node in fault.nodes for value in (*reads(node), *node.outputs))
     facts = [fault.parent.body.facts.of(value) for value in values if value.producer()]

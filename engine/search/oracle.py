@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl.diagnostics import printable
@@ -23,30 +25,31 @@ from ..harness.arrays import Values
 from ..harness.draws import with_fixed_draws
 from ..harness.executor import Executor
 from ..harness.scales import ScaleAnalysis
-from ..harness.tolerance import Tolerance
+from ..harness.tolerance import BACK_END, Tolerance
 from ..phrases import listed
 from ..storage import write_scratch
 from .cases import TestCase
 from .excuses import explained_by_rounding, with_channels_first
 from .timeouts import Timeouts
 
-Kind = Literal["error", "crash", "hang", "wrong value", "fallback", "rejected"]
+Kind = Literal[
+    "error", "crash", "hang", "wrong value", "fallback", "rounding", "layout", "rejected"
+]
+#: Outputs that differ in these ways show no fault of a node.
+EXCUSED: tuple[Kind, ...] = ("rounding", "layout")
 
 _MESSAGE_LENGTH = 400
+_DOUBLING = """<ir_version: 7, opset_import: ["" : 13]>
+    g (float[1,4] x) => (float[1,4] y) { y = Add(x, x) }"""
 
 
 @dataclass(frozen=True)
 class Passed:
-    """No node is at fault."""
-
     deviation: float = 0.0
     #: The nodes that fell back to the CPU, as the back end names them.
     on_cpu: tuple[str, ...] = ()
     #: The back end only compiled the case, and the values are onnxruntime's.
     only_compiled: bool = False
-    #: Why the outputs differ all the same: their layout, or float16's rounding. That will do for a
-    #: piece, but not for a whole model.
-    excuse: str = ""
 
 
 class Failure(NamedTuple):
@@ -79,8 +82,6 @@ class Oracle:
         self.runner, self.tolerance, self.deadline = runner, tolerance, deadline
         self._no_fallback = no_fallback
         self.timeouts = Timeouts(deadline.seconds)
-        #: Whether the back end is known to round to float16, by its runner's word or by a probe.
-        self.rounds_to_float16 = runner.description.precision == "float16"
         self._files = ExitStack()
         self._written: tuple[ir.Model, Path] | None = None
         self._is_loaded = False
@@ -92,27 +93,24 @@ class Oracle:
     def test(
         self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
     ) -> Passed | Failure:
-        """By default, the case's own outputs on onnxruntime are the `expected` ones.
+        """Whether a node of the case is at fault.
 
-        A case with random operators must run as it is, and is then compared with fixed draws.
+        By default, the case's own outputs on onnxruntime are the `expected` ones.
         """
-        if (fixed := with_fixed_draws(case.model)) is case.model:
-            return self._test(case, expected, patience)
-        if isinstance(run := self._run(case, 0, patience), Failure):
-            return run
-        answer = self._test(TestCase(fixed, case.feed), expected, patience)
-        return answer if isinstance(answer, Failure) else replace(answer, on_cpu=run.on_cpu)
+        answer = self._test(case, expected, patience)
+        return Passed() if isinstance(answer, Failure) and answer.kind in EXCUSED else answer
 
-    def test_twice(
-        self, case: TestCase, expected: list[Any] | None = None, patience: float = 1
+    def test_whole(
+        self, case: TestCase, expected: list[Any] | None, confirms: bool = True
     ) -> Passed | Failure:
-        """An error, a crash or a hang counts only if it repeats, as a device may be busy.
+        """Whether a whole model is right, with no excuses.
 
-        A wrong value counts at once, since a back end that is sometimes wrong is wrong.
+        If it `confirms`, an error, a crash or a hang counts only if it repeats, as a device may be
+        busy. A wrong value counts at once, since a back end that is sometimes wrong is wrong.
         """
-        answer = self.test(case, expected, patience)
-        if isinstance(answer, Failure) and answer.kind in ("error", "crash", "hang"):
-            return self.test(case, expected, patience)
+        answer = self._test(case, expected, patience=2)
+        if confirms and isinstance(answer, Failure) and answer.kind in ("error", "crash", "hang"):
+            return self._test(case, expected, patience=2)
         return answer
 
     def failure(
@@ -150,6 +148,17 @@ class Oracle:
     def _test(
         self, case: TestCase, expected: list[Any] | None, patience: float
     ) -> Passed | Failure:
+        """A case with random operators must run as it is, and is then compared with fixed draws."""
+        if (fixed := with_fixed_draws(case.model)) is case.model:
+            return self._test_repeatable(case, expected, patience)
+        if isinstance(run := self._run(case, 0, patience), Failure):
+            return run
+        answer = self._test_repeatable(TestCase(fixed, case.feed), expected, patience)
+        return answer if isinstance(answer, Failure) else replace(answer, on_cpu=run.on_cpu)
+
+    def _test_repeatable(
+        self, case: TestCase, expected: list[Any] | None, patience: float
+    ) -> Passed | Failure:
         path, started, own = self._path_of(case.model), time.monotonic(), None
         with suppress(CannotRun):
             own = self.outputs_on_cpu(case, path) if expected is None else None
@@ -175,11 +184,21 @@ class Oracle:
             return replace(passed, deviation=tolerance.deviation(expected, actual))
         moved, transposed = with_channels_first(case, expected, actual, tolerance)
         if transposed and not tolerance.first_difference(names, expected, moved):
-            return replace(passed, excuse=f"it returns {listed(transposed)} with the channels last")
-        is_rounded = self.rounds_to_float16 and not passed.only_compiled
+            return Failure("layout", printable(f"it returns {listed(transposed)} channels last"))
+        is_rounded = not passed.only_compiled and self.rounds_to_float16
         if is_rounded and explained_by_rounding(case, expected, actual, tolerance):
-            return replace(passed, excuse=f"rounding to float16 alone explains that {how}")
+            return Failure("rounding", printable(how))
         return Failure("wrong value", printable(how))
+
+    @cached_property
+    def rounds_to_float16(self) -> bool:
+        """By its runner's word, or as one Add shows."""
+        if self.runner.description.precision == "float16":
+            return True
+        x = np.float32([[1, 2, 4, 5]]) / 3
+        run = self._run(TestCase(ir.from_onnx_text(_DOUBLING), {"x": x}), 0, 1)
+        outputs = run.outputs if isinstance(run, Run) else None
+        return bool(outputs) and 1e-4 < BACK_END.deviation([x + x], outputs) < 2e-3
 
     def _run(self, case: TestCase, seconds_on_cpu: float, patience: float) -> Run | Failure:
         path = self._path_of(case.model)

@@ -22,7 +22,8 @@ from .oracle import Failure, Oracle, Passed
 from .probes import CapabilityProbes
 from .subgraphs import subgraph_cases
 
-_ROUNDING_ERROR = 2e-5  # of a result's largest magnitude: more than one float operator rounds by
+# As shares of a result's scale: more than one operator rounds by, in float and in float16.
+_ROUNDING_ERROR, _FLOAT16_ROUNDING_ERROR = 2e-5, 5e-3
 _MOST_ALONE = 48
 _MOST_PRUNED = 24  # nodes of a piece that is made smaller one node at a time
 
@@ -45,8 +46,8 @@ class Fault:
 
 
 class Reducer:
-    def __init__(self, oracle: Oracle, probes: CapabilityProbes) -> None:
-        self._oracle, self._probes = oracle, probes
+    def __init__(self, oracle: Oracle) -> None:
+        self.oracle, self.probes = oracle, CapabilityProbes(oracle)
         #: The nodes that were part of a model that ran right, by their fingerprints.
         self.passed: dict[int, tuple[ir.Node, TestCase]] = {}
         self._passed_in_context: set[int] = set()  # those of them that ran behind the real inputs
@@ -64,7 +65,7 @@ class Reducer:
         failure = (
             None
             if fingerprints <= self._passed_in_context
-            else self._oracle.failure(parent.cut(cone, {}))
+            else self.oracle.failure(parent.cut(cone, {}))
         )
         if failure is None:
             self._passed_in_context |= fingerprints
@@ -79,14 +80,14 @@ class Reducer:
         A back end may fail on a free size that only the cut brought about. So unless such a piece
         shows the `sought` failure, it is judged, and returned, with fixed sizes.
         """
-        answer = self._oracle.test(piece)
+        answer = self.oracle.test(piece)
         can_pin = piece.has_invented_sizes and sizes_to_pin(piece.model, piece.feed)
         if not (isinstance(answer, Failure) and can_pin):
             return piece, answer
         if sought and answer.resembles(sought):
             return piece, answer
         pinned = piece.pinned()
-        return pinned, self._oracle.test(pinned)
+        return pinned, self.oracle.test(pinned)
 
     def locate(self, parent: TestCase, nodes: Sequence[ir.Node], failure: Failure) -> Fault:
         """Find the first fault among `nodes`, which fail together and include their ancestors."""
@@ -100,9 +101,16 @@ class Reducer:
             fault = self._least_accurate(fault) or fault
         return self._pruned(fault)
 
+    def repeats(self, fault: Fault) -> bool:
+        """Whether the piece fails again. If not, what was known of its nodes is forgotten."""
+        if fault.is_within_tolerance or self.oracle.failure(fault.piece, patience=2):
+            return True
+        self._failing_alone.clear()
+        return False
+
     def inside(self, fault: Fault) -> Iterator[tuple[TestCase, Failure]]:
         """Yield the subgraphs and function bodies of a piece that also fail on their own."""
-        for case in subgraph_cases(fault.piece, self._oracle):
+        for case in subgraph_cases(fault.piece, self.oracle):
             inner, answer = self.test_piece(case, fault.failure)
             if isinstance(answer, Failure):
                 yield inner, answer
@@ -149,7 +157,7 @@ class Reducer:
         ends = [node for node in nodes if node not in inner]
         fed = (v for v in parent.missing(nodes) if parent.body.facts.of(v).elements is None)
         return all(self.can_end(parent, node) for node in ends) and all(
-            self._probes.supports_io(parent.body.facts.of(value)) for value in fed
+            self.probes.supports_io(parent.body.facts.of(value)) for value in fed
         )
 
     def can_end(self, parent: TestCase, node: ir.Node) -> bool:
@@ -159,16 +167,14 @@ class Reducer:
         # A model that computes nothing from its inputs is more than some back ends can take.
         is_live = any(not facts.is_constant(value) for value in free_values([node]))
         return is_live and all(
-            value.is_graph_output() or self._probes.supports_output(facts.of(value))
+            value.is_graph_output() or self.probes.supports_output(facts.of(value))
             for value in results
         )
 
     def _computed(self, parent: TestCase, wanted: Sequence[ir.Value]) -> dict[ir.Value, Any]:
         fingerprints, known = parent.fingerprints, self._values
         new = [value for value in dict.fromkeys(wanted) if fingerprints[value] not in known]
-        known.update(
-            {fingerprints[v]: held for v, held in self._oracle.values(parent, new).items()}
-        )
+        known.update({fingerprints[v]: held for v, held in self.oracle.values(parent, new).items()})
         return {value: known[fingerprints[value]] for value in wanted}
 
     def _first_to_fail(
@@ -212,7 +218,7 @@ class Reducer:
         for node in reversed(fault.nodes):
             for value in fault.parent.missing([node]) if node in kept else ():
                 fact = facts.of(value)
-                if fact.elements is None and not self._probes.supports_io(fact):
+                if fact.elements is None and not self.probes.supports_io(fact):
                     kept.update(filter(None, [value.producer()]))
         return [node for node in fault.nodes if node in kept]
 
@@ -230,10 +236,11 @@ class Reducer:
                 errors[outcome[0]] = outcome[1].deviation
             elif outcome.failure.kind == fault.failure.kind:
                 return outcome
+        rounding = _FLOAT16_ROUNDING_ERROR if self.oracle.rounds_to_float16 else _ROUNDING_ERROR
         worst = max(errors, key=errors.__getitem__, default=None)
         if (
             worst is None
-            or errors[worst] < _ROUNDING_ERROR
+            or errors[worst] < rounding
             or not (piece := self.piece(fault.parent, [worst]))
         ):
             return None

@@ -6,156 +6,155 @@ Every attempt starts from the original, so a result depends only on its `Setting
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 
 from .. import progress
-from ..backends.failures import CannotRun
-from ..deadline import Deadline, OutOfTime
-from ..errors import GoalError, TerminationError
+from ..deadline import OutOfTime
 from ..goals.goal import Advised
 from ..graph.body import opsets_of
 from ..graph.traversal import label, operator_name
 from ..report import Unreached
 from .attempts import Attempt, Settings
+from .blockers import other_blockers
 from .cases import TestCase
+from .diagnosis import Diagnosis
 from .free_sizes import shape_flags, would_rename
-from .oracle import Failure, Oracle
+from .oracle import EXCUSED, Failure
 from .origins import origin_of
-from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
-from .samples import Expectation
-from .workarounds import SearchSpace, Workarounds
+from .refusals import Refusal, Remedy, Stuck
+from .space import Acceptance, SearchSpace
+from .workarounds import Workarounds
 
 _MOST_WORKAROUNDS = 6  # for one operator at one place
 _MOST_HANGING_NODES = 8  # nodes that may hang only together
+_MOST_GLITCHES = 3  # failures that do not repeat
 _SHARE_FOR_FREE_SIZES = 0.25  # of the time limit, once the model is known to run at fixed sizes
-
-
-class Stuck(GoalError):
-    """No change that the search can make lets the model run."""
-
-    def __init__(self, unreached: Unreached) -> None:
-        super().__init__(unreached.reason)
-        self.unreached = unreached
+_SHARE_FOR_OTHER_BLOCKERS = 1 / 16  # of the time limit
 
 
 class Search:
-    def __init__(
-        self,
-        original: ir.Model,
-        first: Attempt,
-        samples: list[Expectation],
-        space: SearchSpace,
-        oracle: Oracle,
-    ) -> None:
-        self._original, self._samples, self._space, self._oracle = original, samples, space, oracle
-        self._probes = CapabilityProbes(oracle)
-        self._reducer = Reducer(oracle, self._probes)
+    def __init__(self, first: Attempt, space: SearchSpace, acceptance: Acceptance) -> None:
+        self._space, self._acceptance, self._oracle = space, acceptance, acceptance.oracle
+        self._reducer = Reducer(self._oracle)
+        self._probes = self._reducer.probes
         self._workarounds: dict[Workarounds, Iterator[Settings]] = {}
         #: The attempt that is being judged.
         self.latest = first
-        self._has_failed = False
-        self._lacks_proof: Unreached | None = None  # in an attempt to work around the fault
         #: The model without what the search can leave undone, if that runs.
-        self.fallback: Attempt | None = None
-        self._last_fault_at: tuple[set[str | None], Expectation] | None = (
-            None  # where the latest fault was
-        )
+        self.least_changed: Attempt | None = None
+        self._has_failed = False
+        self._glitches = 0
+        self._lacks_proof: Unreached | None = None  # in an attempt to work around the fault
         self._fault: Fault | None = None
-        self._similar: list[Fault] = []  # known to fail, so they need not be found again
-        #: The options that would pin the inputs at the first sample's sizes, if any size is free.
-        self._shape_flags = shape_flags(first.model, samples[0].feed)
+        self._sample = acceptance.samples[0]  # that the latest fault showed on
+        self._fault_results: set[str | None] = set()  # the names of its node's results
+        self._known_faults: list[Fault] = []  # so they need not be found again
+        #: The options that would pin the inputs at the sample's sizes, if any size is free.
+        self._shape_flags = shape_flags(first.model, self._sample.feed)
         self._runs_pinned = False
 
-    def run(self) -> Attempt:
-        """Return an attempt that ran right on all samples, or raise `Stuck`."""
+    def run(self) -> Attempt | Refusal:
+        """Return an attempt that ran right on all samples, or why there is none."""
         try:
             self._probes.failure_for(self.latest.model)  # shows what a run takes at the least
             while fault := self._find_fault():
                 self._fault = fault
-                progress.tell(f"{_named(fault)} fails ({fault.failure})")
+                name = f"{operator_name(fault.node)} at {label(fault.node)}"
+                progress.tell(f"{name} fails ({fault.failure})")
                 self._work_around(fault)
         except OutOfTime as error:
             why = "no way to keep the sizes free was found" if self._runs_pinned else str(error)
-            raise self._stuck(self._fault, why) from None
+            return self._refusal(Stuck(why, Remedy.MORE_TIME, self._fault))
+        except Stuck as stuck:
+            return self._refusal(stuck)
         return self.latest
 
     def _find_fault(self) -> Fault | None:
-        while self._similar:
-            fault = self._similar.pop()
+        while fault := self._next_fault():
+            if self._reducer.repeats(fault):
+                return fault
+            self._glitches += 1
+            is_wrong = fault.failure.kind == "wrong value"  # then a later pass proves nothing
+            if is_wrong or self._glitches == _MOST_GLITCHES:
+                raise Stuck(f"it fails only now and then ({fault.failure})", Remedy.RUN_AGAIN)
+        return None
+
+    def _next_fault(self) -> Fault | None:
+        while self._known_faults:
+            fault = self._known_faults.pop()
             is_seen = any(workarounds.fault is fault for workarounds in self._workarounds)
             if not is_seen and not any(x.covers(fault) for x in self.latest.settings.learned):
                 return fault
-        if self._last_fault_at:
-            names, sample = self._last_fault_at
-            parent = self.latest.on(sample.feed)
-            ends = [node for node in parent.nodes if any(v.name in names for v in node.outputs)]
-            is_short = ends and len(parent.cone(ends)) < len(parent.nodes)
-            if is_short and (failure := self._reducer.failure_before(parent, ends)):
-                return self._located(parent, parent.cone(ends), failure, sample)
-        if (failed := self._first_failure_of(self.latest)) is None:
+        if fault := self._fault_in_same_place():
+            return fault
+        if (failed := self._acceptance.failure_of(self.latest)) is None:
             return None
-        sample, failure = failed
-        if self._changes_opset(failure) or self._names_sizes(sample, failure):
-            return self._find_fault()
-        if self._finds_that_it_runs_pinned(sample) and self._runs_simplified():
-            return None
-        parent = self.latest.on(sample.feed)
-        self._stop_at_dead_end(parent)
-        self._stop_if_rewrite_is_wrong(parent, sample, failure)
-        return self._located(parent, parent.nodes, failure, sample)
+        self._sample, failure = failed
+        self._stop_if_rewrite_is_wrong()
+        if not self._has_failed:
+            self._has_failed = True
+            progress.tell(f"it fails ({failure.kind}); searching for the cause")
+            if self._changes_opset() or self._simplifies():
+                return self._next_fault()
+        if self._names_sizes(failure):
+            return self._next_fault()
+        self._find_least_changed()
+        self._stop_if_no_node_is_at_fault(failure)
+        self._note_if_it_runs_pinned()
+        parent = self.latest.on(self._sample.feed)
+        return self._dead_end(parent) or self._located(parent, parent.nodes, failure)
 
-    def _first_failure_of(self, attempt: Attempt) -> tuple[Expectation, Failure] | None:
-        for sample in self._samples:
-            answer = self._oracle.test_twice(attempt.on(sample.feed), sample.expected, patience=2)
-            if isinstance(answer, Failure):
-                return sample, answer
-            if answer.excuse:
-                return sample, Failure("wrong value", answer.excuse)
-            attempt.deviation = max(attempt.deviation, answer.deviation)
+    def _fault_in_same_place(self) -> Fault | None:
+        """Running the model only as far as the latest fault is quicker than running it all."""
+        parent = self.latest.on(self._sample.feed)
+        ends = [n for n in parent.nodes if any(v.name in self._fault_results for v in n.outputs)]
+        is_short = ends and len(parent.cone(ends)) < len(parent.nodes)
+        if is_short and (failure := self._reducer.failure_before(parent, ends)):
+            return self._located(parent, parent.cone(ends), failure)
         return None
 
-    def _located(
-        self, parent: TestCase, nodes: list[ir.Node], failure: Failure, sample: Expectation
-    ) -> Fault:
+    def _located(self, parent: TestCase, nodes: list[ir.Node], failure: Failure) -> Fault:
         if not nodes:
-            raise self._stuck(None, f"it has no node, and yet fails ({failure})")
+            raise Stuck(f"it has no node, and yet fails ({failure})", Remedy.CHECK_RUNNER)
         fault = self._reducer.locate(parent, nodes, failure)
-        self._last_fault_at = {value.name for value in fault.node.outputs}, sample
+        self._fault_results = {value.name for value in fault.node.outputs}
         return self._reducer.innermost(fault)
 
-    def _changes_opset(self, failure: Failure) -> bool:
-        """Handle the first failure, and return whether that moved the model to another opset.
-
-        It also looks for a fallback, and stops if the back end fails on every model.
-        """
-        if self._has_failed:
-            return False
-        self._has_failed = True
-        progress.tell(f"it fails ({failure.kind}); searching for the cause")
-        self._find_fallback()
+    def _changes_opset(self) -> bool:
+        """Move to an opset at which the simplest model runs, if need be. Stop if there is none."""
         if not (failure_of_simplest := self._probes.failure_for(self.latest.model)):
             if self._shape_flags and self._probes.rejects_dynamic_sizes():
-                why = f"it fails on any input of open size; pin them with {self._shape_flags}"
-                raise self._stuck(None, why)
+                raise Stuck("it fails on any input of open size", Remedy.PIN_SIZES)
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
         others = sorted(set(self._space.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
         for opset in [] if failure_of_simplest.kind == "hang" else others:
             moved = replace(self.latest.settings, opset=opset)
-            if not self._probes.failure_at(opset) and self._adopt(moved):
+            if not self._probes.failure_at(opset) and (attempt := self._attempt(moved)):
+                self.latest, self._has_failed = attempt, False
                 return True
-        raise self._stuck(
-            None, f"it fails even on a model of one Relu, Neg or Add ({failure_of_simplest})"
-        )
+        why = f"it fails even on a model of one Relu, Neg or Add ({failure_of_simplest})"
+        raise Stuck(why, Remedy.CHECK_RUNNER)
 
-    def _names_sizes(self, sample: Expectation, failure: Failure) -> bool:
+    def _simplifies(self) -> bool:
+        """Go on from the simplified model, if that is another one.
+
+        Most failures come of arithmetic on sizes and constants that a back end cannot follow.
+        """
+        simplified = self._attempt(replace(self.latest.settings, simplifies=True))
+        if simplified is None or simplified.report.fired == self.latest.report.fired:
+            return False
+        if self._acceptance.fault_of_rewrite(simplified, self._sample):
+            return False
+        self.latest = simplified
+        return True
+
+    def _names_sizes(self, failure: Failure) -> bool:
         """Rename the free sizes if that gets past this failure, and return whether it did."""
-        settings = self.latest.settings
+        settings, sample = self.latest.settings, self._sample
         if failure.kind != "error" or settings.names_sizes or not would_rename(self.latest.model):
             return False
         named = self._attempt(replace(settings, names_sizes=True))
@@ -167,70 +166,56 @@ class Search:
         self.latest = named
         return True
 
-    def _finds_that_it_runs_pinned(self, sample: Expectation) -> bool:
+    def _note_if_it_runs_pinned(self) -> None:
         """If only the free sizes are in the way, say so at once, and search for less long."""
+        feed, expected = self._sample
         if not self._shape_flags or self._runs_pinned:
-            return False
-        if self._oracle.failure(self.latest.on(sample.feed).pinned(), sample.expected, patience=2):
-            return False
-        self._runs_pinned, self._shape_flags = True, shape_flags(self.latest.model, sample.feed)
-        progress.tell(f"it runs with {self._shape_flags}; looking for a way to keep the sizes free")
-        deadline = self._oracle.deadline
-        seconds = min(deadline.check(), deadline.seconds * _SHARE_FOR_FREE_SIZES)
-        self._oracle.deadline = Deadline(seconds)
-        return True
-
-    def _runs_simplified(self) -> bool:
-        """Try `simplify`, which removes most arithmetic on sizes, and keep it if that is enough."""
-        simplified = self._attempt(replace(self.latest.settings, simplifies=True))
-        if simplified is None or self._first_failure_of(simplified):
-            return False
-        self.latest = simplified
-        return True
-
-    def _find_fallback(self) -> None:
-        """Try the model without optimizations and without the target file's changes."""
-        settings = Settings(skipped=self._space.optional, ignores_target_file=True)
-        plain = Attempt.of(self._original, settings, self._space.rewrite)
-        differs = plain.report.fired != self.latest.report.fired
-        if differs and not plain.misses_goal and not self._first_failure_of(plain):
-            self.fallback = plain
-
-    def _stop_at_dead_end(self, parent: TestCase) -> None:
-        """Give up if the back end fails on a node that its file rejects and no rule lowers."""
-        if self._workarounds or not self._space.optional:  # unless simplifying may yet remove it
             return
-        advised = (item for item in self.latest.report.unreached if isinstance(item, Advised))
-        last = {item.node: item for item in advised if not item.has_candidates}
-        kinds = {node.op_identifier(): node for node in parent.nodes if label(node) in last}
-        for outcome in self._reducer.alone(parent, list(kinds.values())):
-            if isinstance(outcome, Fault):
-                raise self._stuck(outcome, last[label(outcome.node)].reason)
+        if self._oracle.failure(self.latest.on(feed).pinned(), expected, patience=2):
+            return
+        self._runs_pinned, self._shape_flags = True, shape_flags(self.latest.model, feed)
+        progress.tell(f"it runs with {self._shape_flags}; looking for a way to keep the sizes free")
+        self._oracle.deadline.shorten(self._oracle.deadline.seconds * _SHARE_FOR_FREE_SIZES)
 
-    def _stop_if_rewrite_is_wrong(
-        self, parent: TestCase, sample: Expectation, failure: Failure
-    ) -> None:
-        """Give up if the result differs on onnxruntime too. That is no fault of the back end."""
-        if failure.kind == "wrong value" and (
-            how := _difference_on_cpu(self._oracle, parent, sample.expected)
-        ):
+    def _find_least_changed(self) -> None:
+        """Before the search proper, which may use up the time."""
+        if self._workarounds or self.least_changed:
+            return
+        plain = self._space.feasible(self._space.least_change)
+        if plain is None or plain.report.fired == self.latest.report.fired:
+            return
+        if not self._acceptance.failure_of(plain, confirms=False):
+            self.least_changed = plain
+
+    def _dead_end(self, parent: TestCase) -> Fault | None:
+        """A node that the target file rejects, that no rule lowers, and that fails on its own.
+
+        It is dealt with first, as any work on other faults would be in vain.
+        """
+        unreached = self.latest.report.unreached
+        stuck = {item.node for item in unreached if isinstance(item, Advised)}
+        kinds = {node.op_identifier(): node for node in parent.nodes if label(node) in stuck}
+        outcomes = self._reducer.alone(parent, [] if self._workarounds else list(kinds.values()))
+        return next((outcome for outcome in outcomes if isinstance(outcome, Fault)), None)
+
+    def _stop_if_rewrite_is_wrong(self) -> None:
+        if how := self._acceptance.fault_of_rewrite(self.latest, self._sample):
+            self._find_least_changed()
             claims = "".join(f"; {k} {v}" for k, v in self.latest.report.assumptions.items())
-            advice = "; if that is intended, --tolerance says how far it may differ"
-            raise self._stuck(None, f"the result differs on onnxruntime too: {how}{claims}{advice}")
+            raise Stuck(how + claims, Remedy.CHECK_RULES)
+
+    def _stop_if_no_node_is_at_fault(self, failure: Failure) -> None:
+        if failure.kind == "layout":
+            raise Stuck(f"the values are right, but {failure.message}", Remedy.TRANSPOSE_OUTPUT)
+        if failure.kind in EXCUSED:
+            why = f"it computes in float16, whose rounding alone explains that {failure.message}"
+            raise Stuck(why, Remedy.TOLERANCE)
 
     def _work_around(self, fault: Fault) -> None:
         if fault.failure.kind == "hang" and len(fault.nodes) > _MOST_HANGING_NODES:
             self._oracle.timeouts.factor *= 4  # it may only be slow
             return
-        settings = self.latest.settings
-        workarounds = next((w for w in self._workarounds if w.covers(fault, settings)), None)
-        if workarounds is None:
-            if (
-                sum(_have_one_origin(c.fault, fault) for c in self._workarounds)
-                >= _MOST_WORKAROUNDS
-            ):
-                raise self._stuck(fault, "its other spellings fail too")
-            workarounds = self._new_workarounds(fault)
+        workarounds = self._workarounds_for(fault)
         obstacle, self._lacks_proof = self.latest.obstacle(fault.node), None
         for settings in self._workarounds[workarounds]:
             attempt = self._attempt(settings) if settings != self.latest.settings else None
@@ -238,76 +223,68 @@ class Search:
                 continue
             if blocked := attempt.obstacle(fault.node):
                 obstacle = obstacle or blocked
-                continue
-            self.latest = self._exact_instead(attempt, workarounds) or attempt
-            return
-        self.latest = replace(
-            self.latest, settings=workarounds.with_general_line(self.latest.settings)
-        )
-        raise self._stuck(fault, obstacle.reason if obstacle else "")
+            elif not self._acceptance.fault_of_rewrite(attempt, self._sample):
+                self.latest = self._exact_instead(attempt, workarounds) or attempt
+                return
+        general = workarounds.with_general_line(self.latest.settings)
+        self.latest = replace(self.latest, settings=general)
+        if self._lacks_proof:
+            raise Stuck(self._lacks_proof.reason, Remedy.DECLARE_RANGE, fault)
+        raise Stuck(obstacle.reason if obstacle else "", Remedy.OWN_RULE, fault)
 
-    def _exact_instead(self, attempt: Attempt, workarounds: Workarounds) -> Attempt | None:
-        """If the attempt needs `assumes` or `within`, look for an opset that does without."""
-        assumed = self.latest.report.assumptions.keys()
-        if attempt.report.assumptions.keys() <= assumed:
-            return None
-        for other in filter(None, map(self._attempt, workarounds.other_opsets(self.latest))):
-            if other.report.assumptions.keys() <= assumed and not other.obstacle(
-                workarounds.fault.node
-            ):
-                return other
-        return None
-
-    def _new_workarounds(self, fault: Fault) -> Workarounds:
-        workarounds = Workarounds(fault, self._space, self._oracle, self._probes, self._reducer)
+    def _workarounds_for(self, fault: Fault) -> Workarounds:
+        """Those of an earlier fault whose line covers this one too, or else new ones."""
+        for workarounds in self._workarounds:
+            if workarounds.covers(fault, self.latest.settings):
+                return workarounds
+        if sum(_have_one_origin(w.fault, fault) for w in self._workarounds) >= _MOST_WORKAROUNDS:
+            raise Stuck("its other spellings fail too", Remedy.OWN_RULE, fault)
+        workarounds = Workarounds(fault, self._space, self._reducer)
         self._workarounds[workarounds] = workarounds.changes(
             lambda: self.latest, self._workarounds.keys()
         )
-        self._similar += workarounds.similar
+        self._known_faults += workarounds.similar
         return workarounds
 
-    def _adopt(self, settings: Settings) -> bool:
-        attempt = self._attempt(settings)
-        self.latest = attempt or self.latest
-        return attempt is not None
+    def _exact_instead(self, attempt: Attempt, workarounds: Workarounds) -> Attempt | None:
+        """If the attempt needs `assumes` or `within`, look for an opset that does without."""
+        assumed, node = self.latest.report.assumptions.keys(), workarounds.fault.node
+        if attempt.report.assumptions.keys() <= assumed:
+            return None
+        for other in filter(None, map(self._attempt, workarounds.other_opsets(self.latest))):
+            if other.report.assumptions.keys() <= assumed and not other.obstacle(node):
+                return other
+        return None
 
     def _attempt(self, settings: Settings) -> Attempt | None:
         self._oracle.deadline.check()
-        try:
-            attempt = Attempt.of(self._original, settings, self._space.rewrite)
-        except (GoalError, TerminationError):
+        attempt = self._space.attempt(settings)
+        if attempt is None:
             return None
         self._lacks_proof = attempt.lacks_proof or self._lacks_proof
         return None if attempt.misses_goal else attempt
 
-    def _stuck(self, fault: Fault | None, why: str) -> Stuck:
-        advice = ""
+    def _refusal(self, stuck: Stuck) -> Refusal:
+        blockers, deadline = [stuck.blocker], self._oracle.deadline
+        if stuck.fault and not (self.least_changed or self._runs_pinned):
+            with deadline.at_most(deadline.seconds * _SHARE_FOR_OTHER_BLOCKERS):
+                diagnosis = Diagnosis(self._reducer)
+                for blocker in other_blockers(
+                    stuck.fault, self.latest, self._sample, self._space, diagnosis
+                ):
+                    blockers.append(blocker)
+        return Refusal(tuple(blockers), self._remedy(stuck), self._shape_flags)
+
+    def _remedy(self, stuck: Stuck) -> Remedy:
         if self._runs_pinned:
-            advice = f"; it runs at fixed sizes, so add {self._shape_flags}"
-        if fault is None:
-            return Stuck(Unreached("the model", "", why + advice))
-        if self._shape_flags and not self._runs_pinned:
-            advice = f"; it may run at fixed sizes, as with {self._shape_flags}"
-        others = [f"{operator_name(node)} at {label(node)}" for node in fault.nodes[:-1]]
-        after = f" after {', '.join(others[-3:])}" if others else ""
-        if self._lacks_proof:
-            why = self._lacks_proof.reason
-        reason = f"it fails{after} ({fault.failure}); {why or 'no other spelling runs'}"
-        if fault.node.op_type == "If":
-            reason += "; --freeze removes an If that an input decides"
-        return Stuck(Unreached(operator_name(fault.node), label(fault.node), reason + advice))
-
-
-def _difference_on_cpu(oracle: Oracle, case: TestCase, expected: list[Any] | None) -> str | None:
-    with suppress(CannotRun):
-        if expected is not None:
-            actual = oracle.outputs_on_cpu(case)
-            return oracle.tolerance.first_difference(case.output_names, expected, actual)
-    return None
-
-
-def _named(fault: Fault) -> str:
-    return f"{operator_name(fault.node)} at {label(fault.node)}"
+            return Remedy.PIN_SIZES
+        if stuck.fault is None or stuck.remedy is Remedy.DECLARE_RANGE:
+            return stuck.remedy
+        if stuck.fault.failure.kind == "fallback":
+            return Remedy.ALLOW_FALLBACK
+        if stuck.fault.node.op_type == "If":
+            return Remedy.FREEZE
+        return Remedy.MAY_PIN_SIZES if self._shape_flags else stuck.remedy
 
 
 def _have_one_origin(one: Fault, other: Fault) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,46 +20,24 @@ from ..graph.traversal import model_nodes
 from ..rewriting.assumptions import Scrutiny
 from ..rewriting.driver import Program
 from ..rewriting.match.index import RuleIndex
-from .attempts import Attempt, Rewrite, Settings
+from .attempts import Attempt, Settings
 from .cases import TestCase
 from .learning import Generalizations, LearnedRejection, generalizations
-from .oracle import Oracle
 from .origins import origin_of
 from .predicates import PiecePattern
-from .probes import CapabilityProbes
 from .reducer import Fault, Reducer
+from .space import SearchSpace
 
 _MOST_SIMILAR, _MOST_SPELLINGS, _MOST_SKIPS = 24, 12, 6
 _NEWER_OPSETS = (13, 18, 20, 23)  # each brought operators that a workaround may need
 
 
-@dataclass(frozen=True)
-class SearchSpace:
-    """What the search may change."""
-
-    rewrite: Rewrite
-    #: Applies only the rules and the goal. It also works on a piece, whose inputs are its own.
-    respell: Rewrite
-    #: Rules that say a node in another way.
-    spellings: Callable[[], Sequence[Rule]]
-    #: The simplifications and fusions, by name, that may be left undone.
-    optional: frozenset[str]
-    opsets: Sequence[int]
-
-
 class Workarounds:
     """The candidates for one fault. Each is a change to the settings of the latest attempt."""
 
-    def __init__(
-        self,
-        fault: Fault,
-        space: SearchSpace,
-        oracle: Oracle,
-        probes: CapabilityProbes,
-        reducer: Reducer,
-    ) -> None:
+    def __init__(self, fault: Fault, space: SearchSpace, reducer: Reducer) -> None:
         self.fault = fault
-        self._space, self._oracle, self._reducer = space, oracle, reducer
+        self._space, self._oracle, self._reducer = space, reducer.oracle, reducer
         self.similar = (
             [] if fault.is_within_tolerance or fault.nodes[1:] else self._similar_faults()
         )
@@ -67,7 +45,7 @@ class Workarounds:
         respelled = [] if fault.is_within_tolerance else self._failing_spellings()
         passed = () if fault.is_within_tolerance else reducer.passed.values()
         self.generalizations: Generalizations = generalizations(
-            fault, respelled, self.similar, passed, probes
+            fault, respelled, self.similar, passed, reducer.probes
         )
         self._candidates = [
             LearnedRejection(line, fault.failure)
@@ -121,9 +99,7 @@ class Workarounds:
         now, seen = _opset(piece.model), {_versions(piece.model)}
         for opset in sorted(self._space.opsets, key=lambda opset: abs(opset - now)):
             with suppress(GoalError, TerminationError):
-                alone = Settings(
-                    opset=opset, skipped=self._space.optional, ignores_target_file=True
-                )
+                alone = replace(self._space.least_change, opset=opset)
                 moved = Attempt.of(piece.model, alone, self._space.respell)
                 if not moved.misses_goal and _versions(moved.model) not in seen:
                     seen.add(_versions(moved.model))
@@ -146,18 +122,20 @@ class Workarounds:
         return replace(settings, learned=(*kept, *([] if is_known else new)), preferred=preferred)
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
-        """Leave out the optimizations that built the piece. If none has fired, simplify instead."""
+        """Leave out the optimizations that built the piece, and then all of them."""
 
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
 
+        optional = self._space.optimizations(latest.settings)
         steps = (step for node in self.fault.nodes for step in origin_of(node).steps)
-        near = (step for step in steps if step in self._space.optional)
+        near = (step for step in steps if step in optional)
         yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
-        if not self._space.optional.isdisjoint(latest.report.fired):
-            yield skipping(*self._space.optional)
-        else:
-            yield lambda settings: replace(settings, simplifies=True)
+        if latest.settings.simplifies:
+            yield lambda settings: replace(settings, simplifies=False)
+        asked_for = self._space.optimizations(Settings())
+        if not asked_for.isdisjoint(latest.report.fired):
+            yield lambda settings: replace(skipping(*asked_for)(settings), simplifies=False)
 
     def _similar_faults(self) -> list[Fault]:
         """Run alone one node of each other kind with this operator, and return those that fail."""

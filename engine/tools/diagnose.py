@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,13 +23,15 @@ from ..harness.arrays import Values
 from ..harness.executor import Executor
 from ..harness.inputs.feeds import Given
 from ..harness.reference import Reference
+from ..phrases import listed
 from ..pipeline.options import Options
 from ..pipeline.rewriting import oracle_for
 from ..rewriting.driver import Program
 from ..rewriting.worklist import Rewriter
 from ..search.cases import TestCase
 from ..search.diagnosis import Diagnosis
-from ..search.oracle import Failure, Oracle
+from ..search.oracle import Failure, Oracle, Passed
+from ..search.reducer import Reducer
 from ..search.samples import expectations
 from ..storage import write_scratch
 
@@ -58,7 +61,8 @@ class Examination:
         try:
             if target.runner:
                 oracle = oracle_for(target.runner, options, Deadline(options.time_limit))
-                yield from self._by_running(oracle, options.inputs)
+                with closing(oracle):
+                    yield from self._by_running(oracle, options.inputs)
         except OutOfTime as error:
             raise GoalError(f"the diagnosis is not complete: {error}") from None
         self.notices += [target.notice] if target.notice else []
@@ -96,13 +100,20 @@ class Examination:
             raise GoalError(f"the model does not take these inputs: {reference.failure}")
         if found[0].expected is None:
             self.notices.append("onnxruntime does not run the model, so not all was compared")
-        diagnosis = Diagnosis(oracle)
+        diagnosis = Diagnosis(Reducer(oracle))
         for fault in diagnosis.faults(self.model, found):
             node, predecessors = fault.node, _named(fault.nodes[:-1])
             yield Finding(
                 operator_name(node), label(node), fault.failure, predecessors, fault.piece
             )
-        self.ran = True
+        if isinstance(answer := diagnosis.answer, Failure):
+            yield Finding("the model", "", answer)
+        elif answer and answer.on_cpu:
+            self.notices.append(f"it leaves {listed(answer.on_cpu, 20)} to the CPU")
+        self.ran = not (isinstance(answer, Passed) and answer.only_compiled)
+        if not self.ran:
+            self.notices.append("the back end only compiled the model")
+            yield from self._on_paper()
         if diagnosis.untried:
             self.notices.append(f"{diagnosis.untried} nodes could not be run without a failing one")
 

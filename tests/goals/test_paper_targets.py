@@ -40,7 +40,12 @@ def test_limit(case):
 
 @pytest.mark.parametrize(
     ("target", "version"),
-    [("tensorrt", "TensorRT 10"), ("rknn", "not installed"), ("webnn", "1.31.1"), ("coreml", "1.32")],
+    [
+        ("tensorrt", "TensorRT 10"),
+        ("rknn", "not installed"),
+        ("webnn", "1.31.1"),
+        ("coreml", "1.32"),
+    ],
 )
 def test_the_report_says_that_nothing_ran(target, version):
     model = support.model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
