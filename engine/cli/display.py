@@ -69,8 +69,8 @@ def _show_report(result: FileResult, report: Report) -> None:
         where = " ".join(filter(None, [run.name, run.version]))
         say(plain(f"  on {where}: {run.summary}"), color="green" if run.ran_right else "red")
         if run.on_cpu:
-            count, names = counted(len(run.on_cpu), "node"), listed(run.on_cpu, _SHOWN)
-            say(plain(f"  it leaves {count} to the CPU: {names}"), color="yellow")
+            nodes, names = counted(len(run.on_cpu), "node"), listed(run.on_cpu, _SHOWN)
+            say(plain(f"  it leaves {nodes} to the CPU: {names}"), color="yellow")
     if report.emitted:
         say("\n".join(map(plain, _emitted(report.emitted))))
     if report.verification is None:

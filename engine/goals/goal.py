@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -18,6 +19,7 @@ from ..graph.traversal import is_used, label, operator_name, readers
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
 from ..report import Unreached
+from ..rewriting.assumptions import is_vouched_for
 from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter, RunState
@@ -60,7 +62,7 @@ class Goal:
             check_opset(opset)
 
     def begin(self, model: ir.Model, run: RunState) -> None:
-        run.veto = self._veto
+        run.veto, run.lowers = self._veto, self._lowers if self._target else None
         self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
         if self._target and self._target.has_reject_lines:
             run.veto_readers = self._veto_readers
@@ -81,8 +83,7 @@ class Goal:
         """Lower what stands in the way. True if anything changed."""
         body, firings = rewriter.body, rewriter.run.report.firings
         count = len(firings)
-        if self._planner is None or self._planner.rewriter is not rewriter:
-            self._planner = Planner(rewriter, lambda node: self.objection(node, body), self._tiers)
+        planner = self._planner_for(rewriter)
         plain = Constants(body.model, body.opsets)  # also those that are left to the runtime
         # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
         stack = body.nodes()
@@ -94,7 +95,7 @@ class Goal:
             objection = self._respell(node, rewriter) or self.objection(node, body)
             if objection and not _remove_trivially(node, rewriter, plain):
                 try:
-                    stack += self._planner.lower(node, objection)
+                    stack += planner.lower(node, objection)
                 except NoLowering as decline:
                     reason = f"{objection.reason}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
@@ -110,6 +111,19 @@ class Goal:
             notices = rewriter.run.report.notices
             notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
         return False
+
+    def _planner_for(self, rewriter: Rewriter) -> Planner:
+        if self._planner is None or self._planner.rewriter is not rewriter:
+            objection = partial(self.objection, body=rewriter.body)
+            self._planner = Planner(rewriter, objection, self._tiers)
+        return self._planner
+
+    def _lowers(self, site: Site, rewriter: Rewriter) -> bool:
+        """A user's rule chains with the target's. A shipped one only runs where it needs none."""
+        if is_vouched_for(site.rule):
+            return False
+        is_rejected = any(self.objection(node, site.body) for node in site.nodes)
+        return is_rejected and self._planner_for(rewriter).adopts(site)
 
     def _unreached(self, node: ir.Node, reason: str, failure: NoLowering) -> Unreached:
         missed = operator_name(node), label(node), reason

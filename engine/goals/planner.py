@@ -119,6 +119,20 @@ class Planner:
         self._stuck[node] = around, failure
         raise failure
 
+    def adopts(self, site: Site) -> bool:
+        """Whether a chain follows from a step that is taken anyway, unless it undoes a lowering."""
+        if any(node in self._ancestry for node in site.matched):
+            return False
+        body = self.rewriter.body
+        for tier in self._tiers():
+            self._drafts, body.defers_moves = 0, tier.defers_moves
+            try:
+                if self._start(site, tier, []) < math.inf:
+                    return True
+            finally:
+                body.defers_moves = False
+        return False
+
     def _steps_removing(
         self, node: ir.Node, objection: Objection, reasons: list[str]
     ) -> Iterator[Site]:

@@ -127,18 +127,19 @@ def _next_step(refusal: Refusal, target: Target) -> str:
     diagnose = "`rewrite diagnose --save DIR` with this target keeps the smallest failing models"
     return {
         Remedy.OWN_RULE: f"{own_rule}; {diagnose}",
-        Remedy.PIN_SIZES: f"it needs fixed sizes, so add {flags}",
+        Remedy.PIN_SIZES: f"pin them with {flags}",
+        Remedy.RUNS_PINNED: f"it runs at fixed sizes, so add {flags}",
         Remedy.MAY_PIN_SIZES: f"it may run at fixed sizes, as with {flags}",
         Remedy.FREEZE: "--freeze removes an If that an input decides"
         + (f", and {flags} one that a size does" if flags else ""),
         Remedy.DECLARE_RANGE: "give the option that is named above, or a rule of your own with -e",
-        Remedy.MORE_TIME: "give a longer --time-limit; a target file with what was learned saves time",
+        Remedy.MORE_TIME: "give a longer --time-limit, and what was learned as a target file",
         Remedy.ALLOW_FALLBACK: f"leave out --no-fallback, or {own_rule}",
         Remedy.TOLERANCE: "if that gap will do, allow it with --tolerance"
         + ("" if _declares_float16(target) else '; a runner declares PRECISION = "float16"'),
         Remedy.CHECK_RULES: "if that is intended, --tolerance says how far it may differ; "
         "otherwise `rewrite check` tests your rules, and --verify names the one at fault",
-        Remedy.CHECK_RUNNER: "check the back end's installation, its runner and any --target-option",
+        Remedy.CHECK_RUNNER: "check the back end's installation, its runner and its options",
         Remedy.TRANSPOSE_OUTPUT: "let the runner move the channels back, as your own code must too",
         Remedy.RUN_AGAIN: "check the device, and run the command again",
     }[refusal.remedy]

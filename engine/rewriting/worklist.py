@@ -65,6 +65,9 @@ class RunState:
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
     # Declines a replacement that the nodes after it would be rejected with.
     veto_readers: Callable[[Site], None] | None = None
+    # Whether the goal will lower the nodes of a replacement that it objects to.
+    lowers: Callable[[Site, Rewriter], bool] | None = None
+    set_aside: set[Rule] = field(default_factory=set)  # the user's rules that a notice names
     undecided: dict[ir.Node, Unreached] = field(default_factory=dict)
     skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
     unreached: dict[ir.Node, Unreached] = field(default_factory=dict)
@@ -311,14 +314,23 @@ class Rewriter:
     def _vetoed(self, site: Site) -> Decline | None:
         try:
             check_rounding(site, self.run.scrutiny)
-            if self.run.veto:
+            if self.run.veto and not (self.run.lowers and self.run.lowers(site, self)):
                 self.run.veto(site.nodes, self.body)
             if self.run.veto_readers:
                 self.run.veto_readers(site)
         except Decline as decline:
             release(site.nodes)
+            if decline.cause is Cause.GOAL and not is_vouched_for(site.rule):
+                self._note_set_aside(site, decline)
             return decline
         return None
+
+    def _note_set_aside(self, site: Site, decline: Decline) -> None:
+        """A skip would be lost with its node, if the goal then replaces that."""
+        if site.rule not in self.run.set_aside:
+            self.run.set_aside.add(site.rule)
+            notice = f"{site.rule.name} was set aside at {label(site.node)}, as {decline.reason}"
+            self.run.report.notices.append(notice)
 
 
 def _keeps_values(rule: Rule) -> bool:

@@ -73,7 +73,7 @@ def search(
 
 
 def _planned_quickly(target: Target, space: SearchSpace, oracle: Oracle) -> Attempt | None:
-    """Only a target file's changes may be left out, so without any the planning is not cut short."""
+    """None if planning takes long. Only a target file's changes could then be left out."""
     if not (target.is_advisory and target.checks):
         return _first_attempt(target, space, Settings())
     seconds = _PLANNING_SECONDS + _PLANNING_SECONDS_A_NODE * len(model_nodes(space.original))

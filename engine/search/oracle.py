@@ -195,7 +195,7 @@ class Oracle:
         """By its runner's word, or as one Add shows."""
         if self.runner.description.precision == "float16":
             return True
-        x = np.float32([[1, 2, 4, 5]]) / 3
+        x = np.array([[1, 2, 4, 5]], np.float32) / 3
         run = self._run(TestCase(ir.from_onnx_text(_DOUBLING), {"x": x}), 0, 1)
         outputs = run.outputs if isinstance(run, Run) else None
         return bool(outputs) and 1e-4 < BACK_END.deviation([x + x], outputs) < 2e-3

@@ -14,6 +14,7 @@ from .reducer import Fault
 class Remedy(enum.Enum):
     OWN_RULE = enum.auto()  # or a cut of the model
     PIN_SIZES = enum.auto()
+    RUNS_PINNED = enum.auto()
     MAY_PIN_SIZES = enum.auto()
     FREEZE = enum.auto()
     DECLARE_RANGE = enum.auto()

@@ -88,8 +88,8 @@ class Search:
             is_seen = any(workarounds.fault is fault for workarounds in self._workarounds)
             if not is_seen and not any(x.covers(fault) for x in self.latest.settings.learned):
                 return fault
-        if fault := self._fault_in_same_place():
-            return fault
+        if nearby := self._fault_in_same_place():
+            return nearby
         if (failed := self._acceptance.failure_of(self.latest)) is None:
             return None
         self._sample, failure = failed
@@ -127,7 +127,7 @@ class Search:
         """Move to an opset at which the simplest model runs, if need be. Stop if there is none."""
         if not (failure_of_simplest := self._probes.failure_for(self.latest.model)):
             if self._shape_flags and self._probes.rejects_dynamic_sizes():
-                raise Stuck("it fails on any input of open size", Remedy.PIN_SIZES)
+                raise Stuck("it fails on any input with free sizes", Remedy.PIN_SIZES)
             return False
         now = opsets_of(self.latest.model.graph).get("", 0)
         others = sorted(set(self._space.opsets) - {now}, key=lambda n: (n > now, abs(n - now)))
@@ -277,7 +277,7 @@ class Search:
 
     def _remedy(self, stuck: Stuck) -> Remedy:
         if self._runs_pinned:
-            return Remedy.PIN_SIZES
+            return Remedy.RUNS_PINNED
         if stuck.fault is None or stuck.remedy is Remedy.DECLARE_RANGE:
             return stuck.remedy
         if stuck.fault.failure.kind == "fallback":

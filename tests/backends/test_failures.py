@@ -3,6 +3,7 @@
 import onnx
 import pytest
 
+from onnx_rules.backends.failures import MissingKernel
 from onnx_rules.backends.runtime import CannotRun, InvalidModel, NotKnown, Provider
 
 FUNCTION = '<domain: "my", opset_import: ["" : 18, "my" : 1]> F(a) => (b) { b = my.Unknown(a) }'
@@ -33,7 +34,7 @@ def model(nodes, ir_version=8, opset=18, microsoft=1):
         # Neither the function that nothing calls nor an operator that is known excuses a fault.
         (model(MISFIT), CannotRun, "Transpose"),
         (model(f"g = com.microsoft.Gelu(x)  {MISFIT}"), CannotRun, "Transpose"),
-        (model("d = Cast<to = 11>(x)  y = Erf(d)"), CannotRun, "Erf"),
+        (model("d = Cast<to = 11>(x)  y = Erf(d)"), MissingKernel, "Erf"),
     ],
 )
 @pytest.mark.parametrize("as_file", [False, True])

@@ -290,7 +290,7 @@ def test_a_provider_runs_what_it_loads():
 def test_a_deliberate_change_is_no_fault_of_the_back_end(tmp_path):
     halving = {"texts": ("Sigmoid(x) => Sigmoid(x) * 0.5",)}
     for target in ("cpu", str(planted(tmp_path, "pass"))):
-        with pytest.raises(GoalError, match=r"differs on onnxruntime too.*--tolerance"):
+        with pytest.raises(GoalError, match=r"differs on onnxruntime too.*\nnext: .*--tolerance"):
             Pipeline(Options(target=target, **halving)).run(ir.from_proto(model(CHAIN)))
         allowed = Pipeline(Options(target=target, tolerance=0.6, **halving))
         assert allowed.run(ir.from_proto(model(CHAIN))).target.ran_right
