@@ -153,12 +153,18 @@ class Provider:
 
 @functools.cache
 def _open(name: str) -> Provider:
+    unloaded: tuple[str, ...] = ()
     try:
-        provider = Provider(name, *_thread.call(calls.describe, name))
+        device, is_gpu, unloaded = _thread.call(calls.describe, name)
+        provider = Provider(name, device, is_gpu)
         if name != "cpu":
             _anchor(provider).run({"x": np.zeros(2, np.float32)})
     except CannotRun as error:
-        raise UsageError(f"the provider {name} does not work here: {error}") from error
+        cause = str(error)
+        if unloaded:
+            advice = f"install them with: pip install 'onnx-rules[{name}]'"
+            cause = f"these libraries do not load: {', '.join(unloaded)}; {advice}"
+        raise UsageError(f"the provider {name} does not work here: {cause}") from error
     return provider
 
 

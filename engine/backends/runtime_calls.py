@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
@@ -51,11 +52,13 @@ class _Provider(NamedTuple):
     is_gpu: bool
     full_name: str
     attach: Callable[[Any], Any]  # to a session's options; gives the session's `providers`
+    unloaded: tuple[str, ...] = ()  # the libraries that it needs and could not load
 
 
-def describe(name: str) -> tuple[str, bool]:
-    """The provider's device, and whether that is GPU hardware."""
-    return _open(name)[:2]
+def describe(name: str) -> tuple[str, bool, tuple[str, ...]]:
+    """The provider's device, whether that is GPU hardware, and the libraries that it lacks."""
+    provider = _open(name)
+    return provider.device, provider.is_gpu, provider.unloaded
 
 
 def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]:
@@ -175,9 +178,11 @@ def _built_in(ort: Any, name: str) -> _Provider:
         if name not in known:
             missing = _missing("onnxruntime's CUDA provider", "cuda")
             raise UsageError(f"{missing}, after uninstalling onnxruntime, which it replaces")
-        ort.preload_dlls()
+        with redirect_stdout(io.StringIO()) as printed:  # it prints what it cannot load
+            ort.preload_dlls()
+        unloaded = tuple(re.findall(r"Failed to load (.+?): ", printed.getvalue()))
         chosen = [(known[name], {"use_tf32": "0"})]
-        return _Provider(devices.cuda_device(), True, known[name], lambda _: chosen)
+        return _Provider(devices.cuda_device(), True, known[name], lambda _: chosen, unloaded)
     if name not in known:
         names = ", ".join(sorted({*known, "cuda", "webgpu"}))
         raise UsageError(f"onnxruntime has no provider {name!r}. Choose from: {names}")

@@ -102,6 +102,12 @@ def exact_line(nodes: Sequence[ir.Node], parent: TestCase) -> str:
     return line if _rejects(line, place) else ""
 
 
+def has_piece(case: TestCase, fault: Fault) -> bool:
+    """Whether nodes just like those of the fault occur in the case."""
+    line = exact_line(fault.nodes, fault.parent)
+    return bool(line) and _rejects(line, ((node, case) for node in case.body.nodes()))
+
+
 def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
     values = (value for node in fault.nodes for value in (*reads(node), *node.outputs))
     facts = [fault.parent.body.facts.of(value) for value in values if value.producer()]

@@ -6,6 +6,7 @@ Every attempt starts from the original, so a result depends only on its `Setting
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -21,6 +22,7 @@ from .blockers import other_blockers
 from .cases import TestCase
 from .diagnosis import Diagnosis
 from .free_sizes import shape_flags, would_rename
+from .learning import has_piece
 from .oracle import EXCUSED, Failure
 from .origins import origin_of
 from .reducer import Fault, Reducer
@@ -32,7 +34,7 @@ _MOST_WORKAROUNDS = 6  # for one operator at one place
 _MOST_HANGING_NODES = 8  # nodes that may hang only together
 _MOST_GLITCHES = 3  # failures that do not repeat
 _SHARE_FOR_FREE_SIZES = 0.25  # of the time limit, once the model is known to run at fixed sizes
-_SHARE_FOR_OTHER_BLOCKERS = 1 / 16  # of the time limit
+_SHARE_FOR_THE_WAY_BACK, _SHARE_FOR_OTHER_BLOCKERS = 1 / 4, 1 / 16  # of the time limit
 
 
 class Search:
@@ -60,17 +62,37 @@ class Search:
         """Return an attempt that ran right on all samples, or why there is none."""
         try:
             self._probes.failure_for(self.latest.model)  # shows what a run takes at the least
-            while fault := self._find_fault():
-                self._fault = fault
-                name = f"{operator_name(fault.node)} at {label(fault.node)}"
-                progress.tell(f"{name} fails ({fault.failure})")
-                self._work_around(fault)
+            self._cure_all_faults()
         except OutOfTime as error:
             why = "no way to keep the sizes free was found" if self._runs_pinned else str(error)
             return self._refusal(Stuck(why, Remedy.MORE_TIME, self._fault))
         except Stuck as stuck:
-            return self._refusal(stuck)
+            return self._without_simplifying(stuck.fault) or self._refusal(stuck)
         return self.latest
+
+    def _cure_all_faults(self) -> None:
+        while fault := self._find_fault():
+            self._fault = fault
+            name = f"{operator_name(fault.node)} at {label(fault.node)}"
+            progress.tell(f"{name} fails ({fault.failure})")
+            self._work_around(fault)
+
+    def _without_simplifying(self, fault: Fault | None) -> Attempt | None:
+        """The way back, in case simplifying brought about the fault that the search is stuck at."""
+        stuck_at, deadline = self.latest, self._oracle.deadline
+        if fault is None or not stuck_at.settings.simplifies:
+            return None
+        learned = tuple(line for line in stuck_at.settings.learned if not line.covers(fault))
+        with deadline.at_most(deadline.seconds * _SHARE_FOR_THE_WAY_BACK), suppress(Stuck):
+            back = self._attempt(replace(stuck_at.settings, simplifies=False, learned=learned))
+            if back and not self._acceptance.failure_of(back, confirms=False):
+                return back
+            if back and not has_piece(back.on(self._sample.feed), fault):
+                self.latest, self._workarounds, self._known_faults = back, {}, []
+                self._cure_all_faults()
+                return self.latest
+        self.latest = stuck_at
+        return None
 
     def _find_fault(self) -> Fault | None:
         while fault := self._next_fault():

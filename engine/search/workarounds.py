@@ -122,7 +122,7 @@ class Workarounds:
         return replace(settings, learned=(*kept, *([] if is_known else new)), preferred=preferred)
 
     def _wider_changes(self, latest: Attempt) -> Iterator[Callable[[Settings], Settings]]:
-        """Leave out the optimizations that built the piece, and then all of them."""
+        """Leave out the optimizations that built the piece, and then all that were asked for."""
 
         def skipping(*names: str) -> Callable[[Settings], Settings]:
             return lambda settings: replace(settings, skipped=settings.skipped | set(names))
@@ -131,8 +131,6 @@ class Workarounds:
         steps = (step for node in self.fault.nodes for step in origin_of(node).steps)
         near = (step for step in steps if step in optional)
         yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
-        if latest.settings.simplifies:
-            yield lambda settings: replace(settings, simplifies=False)
         asked_for = self._space.optimizations(Settings())
         if not asked_for.isdisjoint(latest.report.fired):
             yield lambda settings: replace(skipping(*asked_for)(settings), simplifies=False)

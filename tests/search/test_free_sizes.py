@@ -51,7 +51,7 @@ def test_a_model_that_runs_only_at_fixed_sizes_asks_for_them_at_once(tmp_path, c
     feed = {"x": FEED["x"], "b": np.ones(2, np.float32)}
     with (
         caplog.at_level(logging.INFO, "onnx_rules"),
-        pytest.raises(GoalError, match="it runs at fixed sizes, so add --shape x=3,2$"),
+        pytest.raises(GoalError, match=r"it runs at fixed sizes, so add --shape x=3,2$"),
     ):
         onnx_rules.rewrite(before, target=target, inputs=feed)
     assert "it runs with --shape x=3,2;" in caplog.messages[1]

@@ -15,6 +15,7 @@ import onnx_rules
 from onnx_rules import GoalError, UsageError
 from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
+from onnx_rules.search import driver
 
 CHAIN = """g (float[2,3] x) => (float[2,3] y) {
     a = Relu(x) b = Softsign(a) c = Tanh(b) d = Softsign(c) y = Sigmoid(d) }"""
@@ -312,3 +313,70 @@ def test_without_inputs_loading_decides_for_a_provider():
     text = "g (float[2] x) => (float[1] y) <int64[1] i = {7}> { y = Gather(x, i) }"
     report = Pipeline(Options(target="cpu")).run(ir.from_proto(model(text)))
     assert report.target is None and "loading alone decided" in report.notices[0]
+
+
+def test_at_the_first_failure_every_constant_subgraph_is_folded(tmp_path):
+    text = """g (float[300,300] x) => (float[300,300] y) <int64[2] s = {300, 300}> {
+        ones = ConstantOfShape<value = float[1] {1}>(s) mask = Trilu(ones) y = Mul(x, mask) }"""
+    assert "Trilu" in op_types(onnx_rules.rewrite(model(text)))  # it would grow the file
+    after, report = searched(text, planted(tmp_path, refuses("op == 'Trilu'")))
+    assert op_types(after) == ["Mul"] and not report.target.learned
+
+
+def test_there_is_a_way_back_from_simplifying(tmp_path):
+    text = """g (float[2,2] x) => (float y) {
+        a = Softsign(x) b = Neg(a) c = Neg(b) y = Det(c) }"""
+    breaks = refuses("'Det' in maker.values() and 'Neg' not in maker.values()")
+    after, _ = searched(text, planted(tmp_path, refuses("op == 'Softsign'"), breaks))
+    assert "Neg" in op_types(after) and "Softsign" not in op_types(after)
+
+
+def test_a_refusal_lists_all_blockers_and_ends_in_a_next_step(tmp_path):
+    text = """g (float[2,2,2] x) => (int64[1,?] y) {
+        a = Det(x) b = Softsign(a) y = NonZero(b) }"""
+    target = planted(tmp_path, refuses("op in ('Det', 'Softsign', 'NonZero')"))
+    with pytest.raises(GoalError) as caught:
+        onnx_rules.rewrite(model(text), target=target)
+    lines = str(caught.value).splitlines()
+    assert [line.split()[0] for line in lines if "on chip.py" in line] == ["Det", "NonZero"]
+    assert lines[-1].startswith("next: give a rule of your own, as in -e 'Det(x) => ...'")
+
+
+def test_a_known_dead_end_comes_before_any_other_fault(tmp_path):
+    planted(tmp_path, refuses("op in ('Det', 'Softsign')"))
+    (tmp_path / "chip.rule").write_text('reject Det\nrunner "chip.py"')
+    with pytest.raises(GoalError, match="Det is not supported") as caught:
+        searched(
+            "g (float[2,2] x) => (float y) { a = Softsign(x) y = Det(a) }", tmp_path / "chip.rule"
+        )
+    assert "reject Softsign" not in str(caught.value)
+
+
+def test_the_back_end_is_asked_before_planning_uses_up_the_time(tmp_path, monkeypatch):
+    planted(tmp_path, "pass")
+    (tmp_path / "chip.rule").write_text('reject Softsign\nrunner "chip.py"')
+    monkeypatch.setattr(driver, "_PLANNING_SHARE", 0)
+    after, report = searched(CHAIN, tmp_path / "chip.rule")
+    assert operators(after)["Softsign"] == 2 and "planning took too long" in report.notices[0]
+
+
+def test_a_rule_of_the_user_chains_with_the_target_or_is_named(tmp_path):
+    (tmp_path / "chip.rule").write_text("reject Softsign, Det")
+    text = "g (float[1,1] x) => (float[1,1] y) { a = Tanh(x) y = Relu(a) }"
+    rules = ("Tanh(x) => Softsign(x)", "rule by_det: Relu(x) => x * Det(x)")
+    subject = ir.from_proto(model(text))
+    report = Pipeline(Options(target=str(tmp_path / "chip.rule"), texts=rules)).run(subject)
+    assert [node.op_type for node in subject.graph] == ["Abs", "Add", "Div", "Relu"]
+    assert any("by_det was set aside at y, as it would build Det" in n for n in report.notices)
+
+
+def test_a_rule_of_the_user_that_the_target_undoes_ends(tmp_path):
+    (tmp_path / "chip.rule").write_text("reject Softsign")
+    text = (
+        "g (float[2] x) => (float[2] y) <float k = {1}> { a = Abs(x) b = Add(k, a) y = Div(x, b) }"
+    )
+    options = Options(
+        target=str(tmp_path / "chip.rule"), texts=("x / (1 + Abs(x)) => Softsign(x)",)
+    )
+    report = Pipeline(options).run(ir.from_proto(model(text)))
+    assert "Softsign" not in report.operators_after and "was set aside" in report.notices[0]
