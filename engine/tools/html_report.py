@@ -97,7 +97,8 @@ def _verdict(result: FileResult, brief: bool) -> str:
     parts = []
     if (run := report.target) and run.ran_right:
         summary = "" if brief else f": {_text(run.summary)}"
-        parts.append(good(f"runs on {_text(run.name)}{summary}"))
+        verb = "compiles" if run.only_compiled else "runs"
+        parts.append(good(f"{verb} on {_text(run.name)}{summary}"))
     if report.float16:
         parts.append(good("measured in float16" if brief else _text(report.float16.summary)))
     if verification := report.verification:

@@ -37,7 +37,7 @@ def rewrite(*arguments):
 def assert_runs_right(name, path):
     original = onnx.load("m.onnx")
     feed = random_feed(original, seed=7)
-    [got] = open_target(name).runner.run(Path(path).absolute(), feed, 60)
+    [got] = open_target(name).runner.run(Path(path).absolute(), feed, 60).outputs
     np.testing.assert_allclose(got, run(original, feed)[0], atol=1e-5)
     kept = op_types(onnx.load(path))
     assert (kept[0], kept[-1]) == ("Relu", "Tanh")
@@ -77,4 +77,4 @@ def test_tract_loads_a_result_with_free_sizes_as_it_is_written(tmp_path):
         runner.run(source, feed, 60)
     result = tmp_path / "out.onnx"
     assert rewrite(str(source), "-o", str(result), "--target", "tract").exit_code == 0
-    np.testing.assert_array_equal(runner.run(result, feed, 60), run(before, feed))
+    np.testing.assert_array_equal(runner.run(result, feed, 60).outputs, run(before, feed))
