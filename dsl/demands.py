@@ -1,4 +1,4 @@
-"""Checks the lines that make a rule file a target: `accept`, `reject` and `runner`."""
+"""Checks the lines that make a rule file a target: `accept`, `reject`, `fallback` and `runner`."""
 
 import os
 from collections.abc import Sequence
@@ -29,6 +29,10 @@ def check_demands(
                     parts.append(Demands(operators=_operators(item, file, findings)))
                 case s.OpsetRange():
                     parts.append(Demands(opsets=_opsets(item)))
+                case s.FallbackDomains():
+                    parts.append(Demands(fallback_domains=_domains(item)))
+                case s.Rejection(falls_back=True):
+                    parts.append(Demands(fallbacks=_rejections(item, file, findings)))
                 case s.Rejection():
                     parts.append(Demands(rejections=_rejections(item, file, findings)))
                 case s.Runner():
@@ -58,12 +62,17 @@ def _opsets(item: s.OpsetRange) -> range:
     return range(item.first, item.last + 1)
 
 
+def _domains(item: s.FallbackDomains) -> frozenset[str]:
+    return frozenset("" if name.value == "ai.onnx" else name.value for name in item.domains)
+
+
 def _rejections(item: s.Rejection, file: FileScope, findings: Findings) -> tuple[Rule, ...]:
+    keyword = "fallback" if item.falls_back else "reject"
     for clause in item.clauses:
         is_guard = isinstance(clause, s.Condition) and clause.keyword == "when"
         if not (is_guard or isinstance(clause, s.Where | s.Family)):
             mend = "it takes `when`, `where` and `for`"
-            raise mistake(clause.span, "this clause means nothing to a `reject`", mend)
+            raise mistake(clause.span, f"this clause means nothing to a `{keyword}`", mend)
     found: list[Rule] = []
     for pattern in item.patterns:
         query = s.Rule(item.span, None, pattern, None, item.clauses, item.doc)

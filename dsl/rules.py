@@ -86,12 +86,14 @@ class Rule:
 
 @dataclass(frozen=True)
 class Demands:
-    """What the `accept`, `reject` and `runner` lines of a target file say."""
+    """What the `accept`, `reject`, `fallback` and `runner` lines of a target file say."""
 
     operators: frozenset[tuple[str, str]] | None = None  # domain and name; None takes all
     opsets: range | None = None
     rejections: tuple[Rule, ...] = ()  # without replacements; `doc` is the reason
     runner: Path | None = None
+    fallbacks: tuple[Rule, ...] = ()  # like `rejections`, for nodes that run on the CPU instead
+    fallback_domains: frozenset[str] = frozenset()  # their unlisted operators run on the CPU
 
     def __bool__(self) -> bool:
         return self != Demands()
@@ -104,6 +106,8 @@ class Demands:
             later.opsets or self.opsets,
             tuple(dict.fromkeys([*self.rejections, *later.rejections])),
             later.runner or self.runner,
+            tuple(dict.fromkeys([*self.fallbacks, *later.fallbacks])),
+            self.fallback_domains | later.fallback_domains,
         )
 
 

@@ -278,12 +278,17 @@ class OpsetRange(Syntax):
 class Rejection(Syntax):
     patterns: tuple[Expr, ...]
     clauses: tuple[Clause, ...]
+    falls_back: bool  # its keyword is `fallback`, and not `reject`
     doc: str = ""
+
+
+class FallbackDomains(Syntax):
+    domains: tuple[String, ...]
 
 
 class Runner(Syntax):
     path: String
 
 
-TargetItem = Acceptance | OpsetRange | Rejection | Runner
+TargetItem = Acceptance | OpsetRange | Rejection | FallbackDomains | Runner
 Item = Rule | Include | Import | Definition | Declaration | PassItem | TargetItem

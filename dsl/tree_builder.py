@@ -99,7 +99,10 @@ class TreeBuilder(Transformer[Token, Any]):
     def rejection(self, parts: Parts) -> s.Rejection:
         nodes = _clauses(list(_nodes(parts)))
         patterns = tuple(node for node in nodes if not isinstance(node, s.Clause))
-        return s.Rejection(_whole(parts), patterns, nodes[len(patterns) :])
+        return s.Rejection(_whole(parts), patterns, nodes[len(patterns) :], parts[0] == "fallback")
+
+    def fallback_domains(self, parts: Parts) -> s.FallbackDomains:
+        return s.FallbackDomains(_whole(parts), _nodes(parts))
 
     def runner(self, parts: Parts) -> s.Runner:
         return s.Runner(_whole(parts), parts[1])

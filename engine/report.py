@@ -120,6 +120,8 @@ class Report:
     unreached: list[Unreached] = field(default_factory=list)
     # Nodes that a target may or may not take, as a `reject` line asks for something unknown.
     undecided: list[Unreached] = field(default_factory=list)
+    # Nodes that a target file says will run on the CPU, and that no cheap rewrite avoids.
+    fallbacks: list[Unreached] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     verification: Verification | None = None
     target: TargetRun | None = None  # None if nothing was run
@@ -150,6 +152,7 @@ def extend(report: Report, later: Report) -> None:
     report.skipped += later.skipped
     report.notices += [notice for notice in later.notices if notice not in report.notices]
     report.unreached, report.undecided = later.unreached, later.undecided
+    report.fallbacks = later.fallbacks
     report.float16 = later.float16 or report.float16
     report._sketches = later._sketches | report._sketches
 

@@ -1,4 +1,4 @@
-"""Matches the `reject` lines of a target against nodes."""
+"""Matches the `reject` or `fallback` lines of a target against nodes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,8 +17,8 @@ from ..rewriting.objection import Objection
 
 
 class Rejections:
-    def __init__(self, name: str, rules: Sequence[Rule]) -> None:
-        self._name = name
+    def __init__(self, name: str, rules: Sequence[Rule], falls_back: bool = False) -> None:
+        self._name, self.falls_back = name, falls_back
         self._of_values = [rule for rule in rules if isinstance(rule.roots[0], p.Bind)]
         self._index = RuleIndex([rule for rule in rules if rule not in self._of_values])
 
@@ -27,7 +27,8 @@ class Rejections:
             if isinstance(outcome, Match):
                 predecessors = tuple(other for other in outcome.nodes if other is not node)
                 reason = " ".join(rule.doc.split()).removesuffix(".") or f"`{rule.span.brief}`"
-                return Objection(f"{self._name}: {reason}", predecessors, rule in self._of_values)
+                of_value = rule in self._of_values
+                return Objection(f"{self._name}: {reason}", predecessors, of_value, self.falls_back)
         return None
 
     def why_undecided(self, node: ir.Node, body: Body) -> str:

@@ -28,9 +28,17 @@ class Target:
     heading: str = ""
     warnings: tuple[str, ...] = ()
     notice: str = ""  # for each model's report
+    #: If not, a node that would fall back to the CPU is rejected like any other.
+    allows_fallback: bool = True
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
-        return next(filter(None, (check.objection(node, body) for check in self.checks)), None)
+        """The first reason why the node would fail, or else the first why it would fall back."""
+        fallback = None
+        for objection in filter(None, (check.objection(node, body) for check in self.checks)):
+            if not (objection.falls_back and self.allows_fallback):
+                return objection._replace(falls_back=False)
+            fallback = fallback or objection
+        return fallback
 
     def why_undecided(self, node: ir.Node, body: Body) -> str:
         undecided = (j.why_undecided(node, body) for j in self.checks if isinstance(j, Rejections))
@@ -48,8 +56,14 @@ class Target:
         """
         return any(isinstance(check, Rejections) for check in self.checks)
 
-    def rejecting(self, rules: tuple[Rule, ...]) -> Target:
-        checks = (*self.checks, Rejections(self.name, rules)) if rules else self.checks
+    @property
+    def has_fallbacks(self) -> bool:
+        return self.allows_fallback and any(
+            isinstance(check, Rejections | Listing) and check.falls_back for check in self.checks
+        )
+
+    def rejecting(self, rules: tuple[Rule, ...], falls_back: bool = False) -> Target:
+        checks = (*self.checks, Rejections(self.name, rules, falls_back)) if rules else self.checks
         return replace(self, checks=checks)
 
     def on_paper(self, why: str) -> Target:
@@ -74,7 +88,14 @@ class Listing:
 
     name: str
     operators: frozenset[tuple[str, str]]  # by domain and name
+    fallback_domains: frozenset[str] = frozenset()  # their other operators run on the CPU
+
+    @property
+    def falls_back(self) -> bool:
+        return bool(self.fallback_domains)
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
-        listed = (node.domain, node.op_type) in self.operators
-        return None if listed else Objection(f"{self.name} does not list it")
+        if (node.domain, node.op_type) in self.operators:
+            return None
+        falls_back = node.domain in self.fallback_domains
+        return Objection(f"{self.name} does not list it", falls_back=falls_back)

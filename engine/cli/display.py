@@ -56,6 +56,10 @@ def _show_report(result: FileResult, report: Report) -> None:
         say(line)
     for line in _grouped("still has", [(u.operator, u.node, u.reason) for u in report.unreached]):
         say(line, color="red")
+    for line in _grouped(
+        "the CPU runs", [(u.operator, u.node, u.reason) for u in report.fallbacks]
+    ):
+        say(line, color="yellow")
     for line in _grouped("unsure of", [(u.operator, u.node, u.reason) for u in report.undecided]):
         say(line, color="yellow")
     if half := report.float16:
@@ -140,6 +144,8 @@ def _record(result: FileResult) -> dict[str, object]:
         "unreached": [asdict(node) for node in report.unreached],
         "verification": report.verification and asdict(report.verification),
     }
+    if report.fallbacks:
+        record["fallbacks"] = [asdict(node) for node in report.fallbacks]
     if report.undecided:
         record["undecided"] = [asdict(node) for node in report.undecided]
     if report.float16:

@@ -46,7 +46,11 @@ def _demands(demands: Demands) -> Iterator[str]:
     if demands.operators:
         names = sorted(f"{domain}.{name}".lstrip(".") for domain, name in demands.operators)
         yield f"accept {', '.join(names)}"
-    for span, reason in {rule.span: rule.doc for rule in demands.rejections}.items():
+    if demands.fallback_domains:
+        domains = sorted(f'"{domain or "ai.onnx"}"' for domain in demands.fallback_domains)
+        yield f"fallback domain {', '.join(domains)}"
+    limits = (*demands.rejections, *demands.fallbacks)
+    for span, reason in {rule.span: rule.doc for rule in limits}.items():
         yield f"{span.brief}  # {_summary(reason)}" if reason else span.brief
     if demands.runner:
         yield f"runner {demands.runner.name}"

@@ -23,8 +23,9 @@ from ..rewriting.assumptions import is_vouched_for
 from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
 from ..rewriting.worklist import Rewriter, RunState
+from .fallbacks import FallbackPlanner
 from .moving import awaits_move, begin_move, check_opset, respell
-from .planner import NoLowering, Planner
+from .planner import NoLowering
 from .tiers import Tiers
 from .unwanted import dotted
 
@@ -57,7 +58,7 @@ class Goal:
         self._moves = False  # the model at hand
         self._without = frozenset(map(dotted, without))
         self._tiers = Tiers(own_rules, pack, target)
-        self._planner: Planner | None = None
+        self._planner: FallbackPlanner | None = None
         if opset is not None:
             check_opset(opset)
 
@@ -92,11 +93,16 @@ class Goal:
             if node.graph is None:
                 continue
             rewriter.run.unreached.pop(node, None)
+            rewriter.run.fallbacks.pop(node, None)
             objection = self._respell(node, rewriter) or self.objection(node, body)
             if objection and not _remove_trivially(node, rewriter, plain):
                 try:
                     stack += planner.lower(node, objection)
                 except NoLowering as decline:
+                    if objection.falls_back:
+                        left = Unreached(operator_name(node), label(node), objection.reason)
+                        rewriter.run.fallbacks[node] = left
+                        continue
                     reason = f"{objection.reason}; {decline}"
                     if awaits_move(node) and self._opset is None:  # no valid model holds it
                         raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
@@ -112,10 +118,11 @@ class Goal:
             notices += [n for n in dict.fromkeys(missing_kernels(body)) if n not in notices]
         return False
 
-    def _planner_for(self, rewriter: Rewriter) -> Planner:
+    def _planner_for(self, rewriter: Rewriter) -> FallbackPlanner:
         if self._planner is None or self._planner.rewriter is not rewriter:
             objection = partial(self.objection, body=rewriter.body)
-            self._planner = Planner(rewriter, objection, self._tiers)
+            has_fallbacks = bool(self._target and self._target.has_fallbacks)
+            self._planner = FallbackPlanner(rewriter, objection, self._tiers, has_fallbacks)
         return self._planner
 
     def _lowers(self, site: Site, rewriter: Rewriter) -> bool:

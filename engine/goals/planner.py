@@ -95,10 +95,12 @@ class Planner:
         rewriter: Rewriter,
         objection: Callable[[ir.Node], Objection | None],
         tiers: Callable[[], Iterable[Tier]],
+        budget: float = math.inf,
     ) -> None:
+        """With a `budget`, a chain may cost only that many nodes, and may not approximate."""
         self.rewriter = rewriter
         self._objection = objection
-        self._tiers = tiers
+        self._tiers, self._budget = tiers, budget
         # The rules that led to a node. Planning it without them could lead back.
         self._ancestry: dict[ir.Node, _Used] = {}
         self._drafts = 0
@@ -222,16 +224,21 @@ class Planner:
         assert tier.cost_model
         found, preferred = list(sites), tier.cost_model.preferred
         others = self._likeliest_first([site for site in found if site.rule not in preferred])
-        best, least = None, math.inf
+        best, least = None, self._budget
         for site in (*(site for site in found if site.rule in preferred), *others):
             gain = steps.nodes_saved(site)
-            if steps.rule_cost(site.rule) + len(site.nodes) * steps.LEAST_COST - gain < least:
+            if self._rule_cost(site.rule) + len(site.nodes) * steps.LEAST_COST - gain < least:
                 self._drafts = _DRAFTS_PER_NODE - max(_DRAFTS_PER_CHAIN, 2 * len(site.nodes))
                 if (cost := self._start(site, tier, reasons) - gain) < least:
                     best, least = site, -math.inf if site.rule in preferred else cost
         for site in (site for site in found if site is not best):
             release(site.nodes)
         return best
+
+    def _rule_cost(self, rule: Rule) -> float:
+        if self._budget == math.inf:
+            return steps.rule_cost(rule)
+        return math.inf if rule.tolerance else 0
 
     def _likeliest_first(self, sites: Iterable[Site]) -> list[Site]:
         """Sort sites: those that need no further step first, and then the shortest."""
@@ -317,7 +324,7 @@ class Planner:
         It is infinite if one cannot be.
         """
         chain = chain.after(site.rule)
-        cost, known = steps.rule_cost(site.rule), dict[object, float]()
+        cost, known = self._rule_cost(site.rule), dict[object, float]()
         inherited = steps.inherited_operators(site)  # if in the way, they were so before
         for node in all_nodes(site.nodes):
             is_judged = chain.depth <= _DEPTH and node.op_identifier() not in inherited

@@ -38,7 +38,12 @@ class Tiers:
             if exact:
                 yield Tier(self._index("lower"), excluded)
             yield Tier(self._index("lower", "simplify"), excluded, defers_moves=True)
-        for exact in (True, False) if target and not target.has_reject_lines else ():
+        if target and not target.has_reject_lines:
+            yield from self.by_cost()
+
+    def by_cost(self) -> Iterator[Tier]:
+        """The tiers that compare the costs of chains."""
+        for exact in (True, False):
             yield from self._by_cost(exact)
 
     def _by_cost(self, exact: bool) -> Iterator[Tier]:

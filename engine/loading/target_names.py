@@ -23,7 +23,7 @@ from .rulebook import Rulebook, read
 
 _PROVIDERS = ("cpu", "cuda", "webgpu")
 _NO_SETTINGS = RunnerSettings()
-_RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|runner|include)\b", re.M)
+_RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|fallback|runner|include)\b", re.M)
 
 
 def open_target(
@@ -105,8 +105,8 @@ def _of_file(name: str, book: Rulebook, heading: str, settings: RunnerSettings) 
         raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
     target = Target(name, (), book.rules, demands.opsets, heading=heading, warnings=book.warnings)
     if (listed := demands.operators) is not None:
-        target = replace(target, checks=(Listing(name, listed),))
-    target = target.rejecting(demands.rejections)
+        target = replace(target, checks=(Listing(name, listed, demands.fallback_domains),))
+    target = target.rejecting(demands.rejections).rejecting(demands.fallbacks, falls_back=True)
     if demands.runner is None:
         return replace(target, notice=f"nothing was run: {name} has no runner")
     runner = FileRunner(name, demands.runner, settings)

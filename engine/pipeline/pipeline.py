@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +116,7 @@ def target_of(options: Options) -> Target | None:
     target.check_opset(options.opset)
     if options.emit and target.runner is None:
         raise UsageError(f"--emit keeps the files that a back end ran; {target.notice}")
-    return target
+    return replace(target, allows_fallback=not options.no_fallback)
 
 
 def _check_selection(options: Options, offered: Rulebook, target: Target | None) -> None:

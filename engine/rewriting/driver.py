@@ -97,7 +97,9 @@ class Program:
             _note_versions(model, report)
             if any(step.name == "fold_constants" for step in self.passes):
                 _note_weights(model, report)
-            for node in nodes if run.unreached or run.skipped or run.undecided else ():
+            has_remarks = run.unreached or run.skipped or run.undecided or run.fallbacks
+            for node in nodes if has_remarks else ():
+                report.fallbacks += [run.fallbacks[node]] if node in run.fallbacks else []
                 report.undecided += [run.undecided[node]] if node in run.undecided else []
                 report.unreached += [run.unreached[node]] if node in run.unreached else []
                 report.skipped += run.skipped.get(node, {}).values()

@@ -13,6 +13,8 @@ class Objection(NamedTuple):
     predecessors: tuple[ir.Node, ...] = ()
     #: It is to a result, such as its rank, whatever computes that.
     is_to_value: bool = False
+    #: The back end would still run the node, but on the CPU.
+    falls_back: bool = False
 
 
 class NodeCheck(Protocol):

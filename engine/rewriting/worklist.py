@@ -68,6 +68,7 @@ class RunState:
     # Whether the goal will lower the nodes of a replacement that it objects to.
     lowers: Callable[[Site, Rewriter], bool] | None = None
     set_aside: set[Rule] = field(default_factory=set)  # the user's rules that a notice names
+    fallbacks: dict[ir.Node, Unreached] = field(default_factory=dict)
     undecided: dict[ir.Node, Unreached] = field(default_factory=dict)
     skipped: dict[ir.Node, dict[str, Skip]] = field(default_factory=dict)
     unreached: dict[ir.Node, Unreached] = field(default_factory=dict)

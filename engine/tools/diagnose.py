@@ -76,7 +76,8 @@ class Examination:
             body = rewriter.body
             for node in (node for node in body.nodes() if is_judged(node, body)):
                 place = operator_name(node), label(node)
-                if objection := target.objection(node, body):
+                objection = target.objection(node, body)
+                if objection and not objection.falls_back:
                     failure = Failure("rejected", objection.reason)
                     found[place] = Finding(*place, failure, _named(objection.predecessors))
                 elif why_undecided := target.why_undecided(node, body):
