@@ -126,6 +126,11 @@ def export(
     }
 
 
+def supports_io(dtype: np.dtype[Any], rank: int) -> bool:
+    """A short int64 tensor tends to hold sizes, which an engine does not take as an input."""
+    return dtype != np.int64 or rank > 1
+
+
 def _shapes(feeds: _Feeds) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in feeds.values())
 
@@ -139,14 +144,15 @@ def _build(path: str, feeds: _Feeds, capability: str) -> tuple[Any, list[str]]:
     if not parser.parse_from_file(path):
         raise RuntimeError(str(parser.get_error(0)) if parser.num_errors else _first_error())
     inputs = [network.get_input(position) for position in range(network.num_inputs)]
-    if free := [tensor for tensor in inputs if -1 in tuple(tensor.shape) or tensor.is_shape_tensor]:
+    if name := next((tensor.name for tensor in inputs if tensor.is_shape_tensor), None):
+        raise RuntimeError(
+            f"the values of the input {name} set the size of a tensor, and an engine takes only "
+            f"those that it was built for; fix them with --freeze {name}=VALUE"
+        )
+    if free := [tensor for tensor in inputs if -1 in tuple(tensor.shape)]:
         profile = builder.create_optimization_profile()
         for tensor in free:
-            array = feeds[tensor.name]
-            if tensor.is_shape_tensor:
-                profile.set_shape_input(tensor.name, *[array.ravel().tolist()] * 3)
-            else:
-                profile.set_shape(tensor.name, *[array.shape] * 3)
+            profile.set_shape(tensor.name, *[feeds[tensor.name].shape] * 3)
         config.add_optimization_profile(profile)
     config.num_compute_capabilities = 1
     config.set_compute_capability(_capability(capability), 0)
@@ -181,10 +187,8 @@ def _run(gpu: _Cuda, plan: Any, feeds: _Feeds, names: list[str]) -> list[np.ndar
     }
     with ExitStack() as allocations:
         for name, array in arrays.items():
-            address = array.ctypes.data
-            if engine.get_tensor_location(name) == trt.TensorLocation.DEVICE:
-                address = gpu.allocate(array.nbytes, allocations)
-                gpu.upload(array, address)
+            address = gpu.allocate(array.nbytes, allocations)
+            gpu.upload(array, address)
             context.set_input_shape(name, array.shape)
             context.set_tensor_address(name, address)
         outputs = {name: _Output(lambda size: gpu.allocate(size, allocations)) for name in names}

@@ -26,6 +26,10 @@ def test_limit(case):
     target, outcome, opset, graph = CASES[case]
     domains = ["com.microsoft"] * ("com.microsoft" in graph)
     before = support.model(f"g {graph}", int(opset), domains=domains)
+    if outcome == "on the CPU":
+        report = report_on(before, target)
+        assert report.fallbacks and not (report.firings or report.unreached)
+        return
     if outcome not in ("kept", "changed"):
         with pytest.raises(onnx_rules.GoalError, match=outcome):
             onnx_rules.rewrite(before, target=target)
@@ -35,7 +39,7 @@ def test_limit(case):
         assert after.graph.node != before.graph.node
         support.assert_equivalent(before, after)
     again = report_on(after if outcome == "changed" else before, target)
-    assert not again.firings and not again.undecided
+    assert not (again.firings or again.undecided or again.fallbacks)
 
 
 @pytest.mark.parametrize(
