@@ -214,3 +214,25 @@ def test_an_output_between_two_runs_is_any_of_them():
         where *before, y, *after = Split(x, _), start = sum([len(v) for v in before])
         when len(y) == 2"""
     assert sorted(op_types(rewritten(text, rule))) == ["Slice", "Split"]
+
+
+def test_remaining_inputs_are_passed_on_whichever_are_absent():
+    text = """g (float[2,3] x, float high) => (float[2,3] y) {
+        a = Clip(x, , high)
+        b = Sum(a, x, x)
+        y = Abs(b)
+    }"""
+    after = rewritten(text, "Op(*xs?) => Identity(Op(*xs)) for Op in (Clip, Sum, Abs)")
+    inputs = [list(node.input) for node in after.graph.node if node.op_type != "Identity"]
+    assert inputs == [["x", "", "high"], ["a", "x", "x"], ["b"]]
+
+
+def test_remaining_inputs_are_a_list_with_none_for_an_absent_one():
+    text = "g (float[2] x, float high) => (float[2] y) { y = Clip(x, , high) }"
+    rule = "Clip(x, *bounds?) => Min(x, bounds[1]) when not present(bounds[0])"
+    assert op_types(rewritten(text, rule)) == ["Min"]
+
+
+def test_remaining_inputs_need_a_name_of_their_own():
+    with pytest.raises(onnx_rules.RewriteError, match="needs a name of its own"):
+        onnx_rules.parse("Relu(*xs?) + Abs(*xs?) => xs[0]")

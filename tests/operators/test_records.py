@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnx_rules.dsl.classes import CLASSES
-from onnx_rules.dsl.signatures import LANGUAGE_OPSET, signature, versions
+from onnx_rules.dsl.signatures import LANGUAGE_OPSET, operator_names, signature, versions
 from onnx_rules.operators import RECORDS, Trait, having, record_of
 from onnx_rules.operators.computation import evaluate
 from onnx_rules.operators.decline import Decline
@@ -61,3 +61,21 @@ def test_every_standard_operator_says_how_a_changed_size_passes_it():
     schemas = onnx.defs.get_all_schemas_with_history()
     known = {s.name for s in schemas if not s.domain and s.since_version <= LANGUAGE_OPSET}
     assert sorted(name for name in known if record_of(name).sizing is None) == []
+
+
+def test_configurable_holds_the_operators_with_a_default():
+    found = {
+        name
+        for name in operator_names()
+        if (operator := signature("", name)) and not operator.deprecated
+        for key, attribute in operator.attributes.items()
+        if attribute.default is not None or key in record_of(name).defaults
+    }
+    left_out = {
+        "ConcatFromSequence",
+        "DequantizePacked",
+        "ImageDecoder",
+        "LinearAttention",
+        "Unpack",
+    }
+    assert set(CLASSES["configurable"].members) == found - left_out

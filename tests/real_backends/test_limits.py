@@ -29,7 +29,7 @@ FILES = sorted(Path(__file__).with_name("limits").glob("*.txt"))
 TABLE = [case for file in FILES for case in LINE.findall(file.read_text())]
 INSTALLED = installed_targets()
 CASES = [
-    pytest.param(name, *case, id="-".join([name, *re.findall(r"= ([A-Z]\w+)", case[-1])]))
+    pytest.param(name, *case, id="-".join([name, *re.findall(r"= [a-z.]*([A-Z]\w+)", case[-1])]))
     for names, *case in TABLE
     for name in names.split()
     if name in INSTALLED
@@ -44,7 +44,8 @@ def built(opset, inputs, nodes):
     """The model and values for its inputs."""
     ranges = ranges_of(inputs)
     inputs = RANGE.sub(r"\1", inputs)
-    proto = model(f"g ({inputs}) => (y) {{ {nodes} }}", int(opset or 18))
+    domains = set(re.findall(r"= ([a-z.]+)\.[A-Z]", nodes))
+    proto = model(f"g ({inputs}) => (y) {{ {nodes} }}", int(opset or 18), domains=domains)
     graph, feed, rng = proto.graph, {}, np.random.default_rng(0)
     for value in graph.input:
         declared = ir.serde.deserialize_value_info_proto(value, None)

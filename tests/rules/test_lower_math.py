@@ -213,3 +213,24 @@ def test_einsum_broadcasts_a_size_that_is_one_at_run_time(sizes, second, equatio
     feed = {"a": rng.random((2, n, 2), np.float32), "b": rng.random((m, 2, 4), np.float32)}
     (got,) = support.run(onnx_rules.rewrite(before, without=["Einsum"]), feed)
     np.testing.assert_allclose(got, np.einsum(equation, *feed.values()), rtol=1e-5)
+
+
+KERAS_GELU = """g (float[N,3] x) => (float[N,3] y) <float half = {0.5}, float k = {-0.70710677}> {
+    scaled = Mul(x, k)
+    tail = Erfc(scaled)
+    halved = Mul(half, x)
+    y = Mul(halved, tail)
+}"""
+
+
+@pytest.mark.parametrize("goal", [{"without": ["Erfc"]}, {"target": "cpu"}, {"target": "tensorrt"}])
+def test_the_gelu_of_keras_loses_its_erfc_and_is_compared_with_the_original(goal):
+    after = onnx_rules.rewrite(support.model(KERAS_GELU, opset=15), verify=True, **goal)
+    gelu = support.model("g (float[N,3] x) => (float[N,3] y) { y = Gelu(x) }", opset=20)
+    support.assert_equivalent(gelu, after)
+
+
+def test_a_wrong_rule_for_erfc_is_caught():
+    wrong = onnx_rules.parse("ai.onnx.Erfc(x) => 1 + Erf(x)")
+    with pytest.raises(onnx_rules.VerificationError):
+        onnx_rules.rewrite(support.model(KERAS_GELU, opset=15), wrong, verify=True)

@@ -141,14 +141,13 @@ def test_classifier(form, transform, base):
     assert_same(before, samples(rng))
 
 
-@pytest.mark.parametrize(
-    "labels", [{"classlabels_int64s": [5, 7]}, {"classlabels_strings": ["a", "b"]}]
-)
 @pytest.mark.parametrize("transform", TRANSFORMS[:4])
 @pytest.mark.parametrize("lowest", [0, -16])
 @pytest.mark.parametrize("base", [None, [0.125], [0.125, -0.25]])
 @pytest.mark.parametrize("classes", [[0], [1], [0, 1]])
-def test_binary_classifier(classes, base, lowest, transform, labels):
+def test_binary_classifier(classes, base, lowest, transform):
+    is_text = transform == "SOFTMAX"
+    labels = {"classlabels_strings": ["a", "b"]} if is_text else {"classlabels_int64s": [5, 7]}
     rng = np.random.default_rng(2)
     trees = forest(rng, "class", lambda tree: {k: rng.integers(lowest, 17) / 64 for k in classes})
     before = ml_model(

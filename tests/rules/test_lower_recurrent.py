@@ -172,3 +172,44 @@ def test_simplify_drops_the_zero_states_of_stacked_layers(fill, left):
     after = onnx_rules.rewrite(before)
     assert operators(after).keys() == left
     assert_equivalent(before, after)
+
+
+def quantized_lstm(steps, per_column, signed, **settings):
+    """An LSTM as onnxruntime's `quantize_dynamic` writes it, and its feed."""
+    proto, feed = layer("LSTM", steps, wanted=("y", "y_h", "y_c"), **settings)
+    graph, [node] = proto.graph, proto.graph.node
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in ("w", "r")]:
+        weights = numpy_helper.to_array(tensor).transpose(0, 2, 1)
+        scale = np.abs(weights).max(1 if per_column else (1, 2)) / 63
+        zero = np.full(scale.shape, 0 if signed else 70, np.int8 if signed else np.uint8)
+        counts = np.round(weights / scale.reshape(len(scale), 1, -1)) + zero.flat[0]
+        tensor.CopyFrom(numpy_helper.from_array(counts.astype(zero.dtype), tensor.name))
+        for name, array in ((f"{tensor.name}_scale", scale), (f"{tensor.name}_zero", zero)):
+            graph.initializer.append(numpy_helper.from_array(array, name))
+            node.input.append(name)
+    node.op_type, node.domain = "DynamicQuantizeLSTM", "com.microsoft"
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return proto, feed
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize("per_column", [True, False])
+@pytest.mark.parametrize(
+    ("steps", "settings"),
+    [
+        (3, {}),
+        (4, {"direction": "bidirectional", "given": ("b", "h", "c", "p"), "clip": 0.8}),
+        (20, {"direction": "reverse", "given": ("b",), "free": "both"}),
+    ],
+)
+def test_a_quantized_lstm_rounds_as_onnxruntime_does(steps, settings, per_column, signed):
+    before, feed = quantized_lstm(steps, per_column, signed, **settings)
+    after = onnx_rules.rewrite(before, without=["DynamicQuantizeLSTM"])
+    assert_equivalent(before, after, feed)
+    assert operators(after)["Scan"] == (steps > 16)
+
+
+def test_a_quantized_lstm_of_several_lengths_is_refused():
+    before, _ = quantized_lstm(3, per_column=False, signed=True, given=("lengths",))
+    with pytest.raises(onnx_rules.GoalError, match="lengths"):
+        onnx_rules.rewrite(before, without=["DynamicQuantizeLSTM"])

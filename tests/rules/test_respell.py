@@ -99,6 +99,25 @@ def test_defaults_that_are_given_in_words():
     assert attributes(respelled(written, "omit_defaults_of_layers")) == [["strides"]]
 
 
+def test_a_target_that_rejects_a_written_default_keeps_the_operator(tmp_path):
+    text = """g (float[4,1,2] x, float[1,3,2] w, float[1,3,1] r) => (float[1,1,1] h) {
+        "", h = GRU<hidden_size=1, layout=0, linear_before_reset=1>(x, w, r)
+    }"""
+    (tmp_path / "chip.rule").write_text("reject GRU(layout=given?) when present(given)")
+    before = support.model(text)
+    after = onnx_rules.rewrite(before, target=str(tmp_path / "chip.rule"))
+    support.assert_equivalent(before, after)
+    assert attributes(after) == [["hidden_size", "linear_before_reset"]]
+
+
+def test_a_zero_of_another_type_is_not_the_default_of_constant_of_shape():
+    text = """g (int64[1] s) => (int64[?] a, float[?] b) {
+        a = ConstantOfShape<value=int64[1] {0}>(s)
+        b = ConstantOfShape<value=float[1] {0}>(s)
+    }"""
+    assert attributes(respelled(text, "omit_defaults")) == [["value"], []]
+
+
 def test_a_default_that_the_opset_lacks_is_no_reason_to_rewrite():
     text = "g (float[2,3] x) => (float[6] y) <int64[1] s = {6}> { y = Reshape(x, s) }"
     rule = """Reshape(x, s, **rest) => Identity(Reshape(x, s))
