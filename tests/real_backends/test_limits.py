@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 from back_ends import installed_targets
+from onnx.reference import ReferenceEvaluator
 from support import model, run, with_ranges
 
 from onnx_rules.backends.failures import CannotRun
@@ -23,7 +24,7 @@ from onnx_rules.loading.rulebook import read
 from onnx_rules.pipeline.options import Options
 from onnx_rules.pipeline.pipeline import Pipeline
 
-LINE = re.compile(r"^([a-z0-9 -]+) (cured|refused) ?(\d*): (.*?) \| (.*)$", re.M)
+LINE = re.compile(r"^([a-z0-9 -]+) (cured|refused|misread) ?(\d*): (.*?) \| (.*)$", re.M)
 RANGE = re.compile(r"(\w+) in ([\d.]+):([\d.]+)")
 FILES = sorted(Path(__file__).with_name("limits").glob("*.txt"))
 TABLE = [case for file in FILES for case in LINE.findall(file.read_text())]
@@ -87,12 +88,13 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
     name, outcome, opset, inputs, nodes, tmp_path
 ):
     proto, feed = built(opset, inputs, nodes)
-    [expected] = run(proto, feed)
+    is_misread = outcome == "misread"  # it builds, and the runner cannot tell that it is wrong
+    [expected] = ReferenceEvaluator(proto).run(None, feed) if is_misread else run(proto, feed)
     [output] = proto.graph.output
     if not output.type.tensor_type.HasField("shape"):  # OpenCV 4 would fail on that instead
         element = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, expected.shape))
-    assert not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
+    assert is_misread or not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
 
     if ranges := ranges_of(inputs):
         assert on_paper(name).run(ir.from_proto(proto)).unreached
@@ -102,7 +104,7 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
     if outcome == "refused":
         assert report.unreached
     else:
-        assert not report.unreached
+        assert not report.unreached and (report.firings or not is_misread)
         assert agrees(INSTALLED[name], ir.to_proto(fitted), feed, expected, tmp_path)
 
 
