@@ -45,9 +45,7 @@ def rewrite(
 def _run(pipeline: Pipeline, model: _Model) -> _Model:
     options = pipeline.options
     if isinstance(model, onnx.ModelProto):
-        copy = onnx.ModelProto()
-        copy.CopyFrom(model)
-        converted = storage.from_proto(copy)
+        converted = storage.from_proto(model)
         pipeline.check_unwanted([converted])
         _log_missed_goal(pipeline.run(converted))
         return storage.to_proto(converted)

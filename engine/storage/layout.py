@@ -13,9 +13,8 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped, 
 
 from ..errors import ModelError
 from . import checksums, protos, wire
-from .read import LARGE
 from .regions import ByteSource, NamedFile, Region
-from .tensors import FileTensor, byte_count, region_of
+from .tensors import LARGE, FileTensor, byte_count, region_of
 
 # Where a tensor goes: the entries of its `external_data`, or None for the model file.
 Place = Callable[[ir.TensorProtocol], dict[str, str] | None]

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import ModelError
+from .borrowing import Loans
 from .external import other_entries
 from .slots import Swap, swap_tensors
 from .tensors import check_contents
@@ -23,20 +24,22 @@ _FIRST_IR_WITH_DEVICES = 11
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
-    """Check `proto` and convert it. The result keeps and changes `proto`, so pass a copy."""
+    """Check `proto` and convert it. It stays as it is, and the result reads its large tensors."""
     entries = {}
     for tensor in tensors(proto):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             check_contents(tensor)
         elif others := other_entries(tensor):
             entries[_place(tensor)] = others
-    model = deserialize(proto)
+    loans = Loans()
+    model = deserialize(loans.skeleton(proto))
+    swap_tensors(model, loans.borrowed)
     model.meta[_ENTRIES] = entries
     return model
 
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
-    """As `from_proto`, for a caller that has checked the tensors."""
+    """As `from_proto`, for a caller that has checked the tensors. It keeps and changes `proto`."""
     check_structure(proto)
     described: set[str] = set()
     annotated = False
@@ -64,8 +67,9 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 def to_proto(model: ir.Model, swap: Swap = lambda tensor: tensor) -> onnx.ModelProto:
     """The inverse of `from_proto`. Each tensor is written as `swap` gives it."""
+    loans = Loans()
     with ExitStack() as undo:
-        swap_tensors(model, swap, undo)
+        swap_tensors(model, lambda tensor: loans.stand_in(swap(tensor)), undo)
         if model.device_configurations:  # onnx-ir would leave them out under an older version
             undo.callback(setattr, model, "ir_version", model.ir_version)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_DEVICES)
@@ -83,6 +87,7 @@ def to_proto(model: ir.Model, swap: Swap = lambda tensor: tensor) -> onnx.ModelP
             kind.map_type.CopyFrom(onnx.TypeProto.Map.FromString(encoded))
     external = model.meta.get(_ENTRIES)
     for tensor in tensors(proto):
+        loans.fill(tensor)
         if external and tensor.data_location == onnx.TensorProto.EXTERNAL:
             for key, value in external.get(_place(tensor), {}).items():
                 tensor.external_data.add(key=key, value=value)

@@ -14,10 +14,8 @@ from . import protos, text, wire
 from .external import DataFiles, open_regular, other_entries
 from .regions import NamedFile, Region
 from .slots import swap_tensors
-from .tensors import FileTensor, check_contents
+from .tensors import LARGE, FileTensor, check_contents
 from .validity import tensors
-
-LARGE = 4096  # bytes; smaller contents cost less to hold than to find again
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ..errors import ModelError
 from . import wire
 from .regions import NamedFile, Region
 
+LARGE = 4096  # bytes; smaller contents cost less to hold than to find again
 # Packed floats and doubles are laid out like raw data. The other typed fields hold varints.
 _FIXED_WIDTH_FIELDS = {wire.RAW_DATA, 4, 10}
 _KNOWN_TYPES = {dtype.value for dtype in ir.DataType} & {*onnx.TensorProto.DataType.values()}
