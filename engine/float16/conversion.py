@@ -28,9 +28,10 @@ from ..rewriting.objection import Objection
 from .attribution import ErrorAttribution
 from .exclusions import Exclusions
 from .limits import FLOAT, HALF
-from .runs import RangeSurvey, RoundedRun
+from .rounded_run import RoundedRun
 from .samples import surveyed
 from .selection import Selection
+from .survey import RangeSurvey
 
 #: What a goal has against a node of the result.
 Veto = Callable[[ir.Node, Body], Objection | None]
@@ -80,6 +81,7 @@ class Conversion:
             selection = Selection(self._units, self._peaks, self._reasons, self._exact)
             if attribution and not selection.converts:
                 raise GoalError(_nothing_helps(tolerance, least, self._origin))
+            progress.pulse("converting {:,} nodes to float16", len(selection.chosen))
             result, nodes = self._converted(selection)
             deviations = self._measured(result, nodes)
             if deviations is None:
@@ -142,6 +144,7 @@ class Conversion:
 
         def error(units: Sequence[Unit], sample: Sample) -> float:
             self._deadline.check()
+            progress.pulse("rounding {:,} nodes, from {} on", len(units), label(units[0].node))
             run.rounding = selection.rounding(units)
             try:
                 return FLOAT16.deviation(sample.expected, run.outputs(sample.feed))

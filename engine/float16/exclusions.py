@@ -17,7 +17,7 @@ from ..operators import Trait
 from . import digits, value_ranges
 from .flow import Flow, has
 from .limits import HUGE, TINY, fits, peak
-from .runs import RangeSurvey
+from .survey import RangeSurvey
 
 _STEPS_TO_POLE = 6  # from a square or an epsilon to the division that it ends in
 _LIGHT = Trait.EXACT | Trait.ARITHMETIC | Trait.REDUCTION

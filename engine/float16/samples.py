@@ -13,7 +13,7 @@ from ..harness.executor import Executor
 from ..harness.inputs.branches import branches_of
 from ..harness.inputs.generator import Sample
 from ..harness.reference import Reference
-from .runs import RangeSurvey
+from .survey import RangeSurvey
 
 
 def surveyed(

@@ -11,7 +11,7 @@ from ..goals.retyping import Unit, Units, fewest_casts
 from ..graph.traversal import readers
 from ..operators import Trait, record_of
 from .limits import SETTINGS, fits
-from .runs import Rounding
+from .rounded_run import Rounding
 
 _COMPUTING = 3  # a third of a Cast: up to six such nodes between kept ones are kept too
 _WORTH_A_CAST = 1 << 14  # elements from which a kept layer's weights are stored in float16

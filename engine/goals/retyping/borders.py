@@ -76,9 +76,15 @@ class _Network:
                 self._push(start, parents)
 
     def _push(self, last: Hashable, parents: dict[Hashable, Hashable]) -> None:
+        """Fill the search tree's path to `last`. A part that is cut off leaves the tree.
+
+        Otherwise each later path through that part would be walked up to the same full edge.
+        """
         path: list[tuple[Hashable, Hashable]] = [(last, _NEW)]
         while (end := path[-1][0]) is not _OLD:
-            if not self._room[parents[end]][end]:
+            if end not in parents or not self._room[parents[end]][end]:
+                for start, _ in path:
+                    parents.pop(start, None)
                 return
             path.append((parents[end], end))
         flow = min(self._room[start][end] for start, end in path)

@@ -1,8 +1,8 @@
-"""Runs of the float model: one that looks at its values, and one that rounds some of them."""
+"""A run of the float model that looks at its values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,7 @@ import onnx_ir as ir
 from ..harness.interpreter import Environment
 from ..harness.snapshot import GraphSnapshot, NodeSnapshot
 from ..harness.stepwise import NodeExecutor
-from .limits import peak, rounded
-
-#: For each node, those of its inputs and outputs to round.
-Rounding = Mapping[ir.Node | None, Sequence[ir.Value]]
-
-
-class RoundedRun(NodeExecutor):
-    """The nodes in `rounding` compute as they would in float16."""
-
-    rounding: Rounding
-
-    def compute(self, node: ir.Node | None, op: NodeSnapshot, scope: Environment) -> None:
-        if not (values := self.rounding.get(node)):
-            return super().compute(node, op, scope)
-        inner = scope.inner({v: rounded(self.read(v, scope)) for v in values if v in op.inputs})
-        super().compute(node, op, inner)
-        for value in op.outputs:
-            result = inner.values[value]
-            scope.values[value] = rounded(result) if value in values else result
+from .limits import peak
 
 
 class RangeSurvey(NodeExecutor):
