@@ -105,6 +105,8 @@ class Planner:
         self._ancestry: dict[ir.Node, _Used] = {}
         self._drafts = 0
         self._stuck: dict[ir.Node, tuple[object, NoLowering]] = {}  # and in which surroundings
+        # Steps that alone exceed the budget. Building one again for each tier would be slow.
+        self._oversized: set[tuple[ir.Node, Rule]] = set()
         # The assumptions that stood in the way of the node at hand, at any depth.
         self._unproved: dict[Rule, Unproved] = {}
 
@@ -291,12 +293,18 @@ class Planner:
         for rule in index.candidates(node):
             if not chain.admits(rule) or self._drafts > _DRAFTS_PER_NODE:
                 continue
+            if (node, rule) in self._oversized:
+                continue
             for drafted in self.rewriter.drafts(rule, index, node, holding):
                 outcome = self._unless_magnified(drafted)
                 self._drafts += 1
                 if not isinstance(outcome, Decline):
                     share = _NODES_A_DRAFT if cost_model else _NODES_A_PLAIN_DRAFT
                     self._drafts += len(outcome.nodes) // share
+                    if len(outcome.nodes) * steps.LEAST_COST > self._budget:
+                        self._oversized.add((node, rule))
+                        release(outcome.nodes)
+                        break
                     self.rewriter.share_ranges(outcome)
                     yield outcome
                 elif isinstance(outcome, Unproved):
