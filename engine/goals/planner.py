@@ -119,6 +119,8 @@ class Planner:
         self._unproved.clear()
         if built := list(map(self._apply, self._steps_removing(node, objection, reasons))):
             return [new for nodes in built for new in nodes]
+        if site := self._to_standard_operators(node):
+            return self._apply(site)
         failure = self._failure(node, objection, reasons)
         self._stuck[node] = around, failure
         raise failure
@@ -162,6 +164,19 @@ class Planner:
             if site := self._plan(partial(self._unrolling, loop), []):
                 yield site
                 return
+
+    def _to_standard_operators(self, node: ir.Node) -> Site | None:
+        """A first step for a model of ai.onnx.ml, although no complete chain was found behind it.
+
+        It becomes more nodes than one search for the cheapest chain can follow, so those are then
+        planned one by one.
+        """
+        if node.domain != "ai.onnx.ml":
+            return None
+        tiers = (tier for tier in self._tiers() if tier.cost_model)
+        self._drafts = 0
+        sites = (site for tier in tiers for site in self._sites_at(node, tier, []))
+        return next(_only(sites, lambda site: not any(new.domain for new in site.nodes)), None)
 
     def _failure(self, node: ir.Node, objection: Objection, reasons: list[str]) -> NoLowering:
         """Where an assumption stood in the way, more attempts tell whether nothing else did."""
