@@ -304,3 +304,18 @@ def test_a_goal_drops_an_import_that_nothing_uses():
         ""
     ]
     assert onnx_rules.rewrite(before, "simplify").opset_import == before.opset_import
+
+
+@pytest.mark.parametrize(("transform", "is_finite"), [("LOGISTIC", True), ("PROBIT", False)])
+def test_the_range_of_a_model_that_is_not_lowered_yet(transform, is_finite):
+    loaded = ir.from_proto(stump(post_transform=transform))
+    assert Body(loaded).ranges.of(loaded.graph.outputs[0]).is_finite == is_finite
+
+
+def test_the_nodes_of_a_lowered_tree_are_planned_one_by_one(tmp_path):
+    """So the one node without a way is named, and not the whole ensemble."""
+    (tmp_path / "chip.rule").write_text(
+        "reject ai.onnx.ml.TreeEnsembleRegressor\nreject v when integral(v)"
+    )
+    with pytest.raises(onnx_rules.GoalError, match="Where at"):
+        onnx_rules.rewrite(stump(), target=str(tmp_path / "chip.rule"))

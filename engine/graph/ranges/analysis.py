@@ -28,6 +28,10 @@ from .premises import constant_range, input_ranges
 _MOST_INPUTS = 16
 # Raised where a node is malformed, or an attribute is up to a function's caller.
 _UNKNOWABLE = (NotKnownError, UndefinedError, AttributeError, *MALFORMED)
+_TRAINED_MODELS = frozenset(
+    """ArrayFeatureExtractor Binarizer FeatureVectorizer LinearClassifier LinearRegressor
+    OneHotEncoder Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor""".split()
+)
 
 Premises = Callable[[], Mapping[ir.Value, Interval]]
 
@@ -165,11 +169,20 @@ class RangeAnalysis:
         if node.domain == "com.microsoft" or node.op_type == "SimplifiedLayerNormalization":
             is_known = self.facts.declared(node).shape is not None
             return keeps_finite if is_known else _nothing
+        if node.domain == "ai.onnx.ml":
+            return keeps_finite if _is_trained_model(node) else _nothing
         if node.domain or self.facts.constants.version(node) > LANGUAGE_OPSET:
             return _nothing
         if node.op_type in control.RULES:
             return lambda operands: nested.control_flow(self, operands)
         return record_of(node).transfer or _nothing
+
+
+def _is_trained_model(node: ir.Node) -> bool:
+    """Whether an operator of ai.onnx.ml keeps finite values finite. Two transforms do not."""
+    transform = node.attributes.get("post_transform")
+    is_safe = transform is None or transform.value in ("NONE", "SOFTMAX", "LOGISTIC", 0, 1, 2)
+    return is_safe and node.op_type in _TRAINED_MODELS
 
 
 def _at_one_point(interval: Interval) -> Interval:
