@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
+from ..graph.traversal import model_nodes
 from ..phrases import listed
 from .arrays import Values, arrays_in, is_all_nan
 from .draws import with_fixed_draws
@@ -24,6 +25,7 @@ from .snapshot import GraphSnapshot
 from .tolerance import Tolerance
 
 _MOST_BRANCH_SAMPLES = 4  # for a back end, where each costs a compilation
+_DECISION_SAMPLES = 14
 
 
 def uninformative_outputs(graph: ir.Graph, runs: Sequence[Sequence[Any]]) -> list[str]:
@@ -42,6 +44,15 @@ def uninformative_outputs(graph: ir.Graph, runs: Sequence[Sequence[Any]]) -> lis
         and not isinstance(value.type, ir.OptionalType)
         and 0 not in (value.shape or ())
     ]
+
+
+def _decides(model: ir.Model) -> bool:
+    """Whether it has trees or a classifier of ai.onnx.ml.
+
+    A sample tries only one path through each tree, and a wrong label is often right by chance.
+    """
+    names = (node.op_type for node in model_nodes(model) if node.domain == "ai.onnx.ml")
+    return any(name.startswith("Tree") or name.endswith("Classifier") for name in names)
 
 
 def no_values(outputs: Sequence[str], origin: str) -> str:
@@ -135,6 +146,9 @@ class Reference:
             return [
                 *found,
                 *islice(self.directed(), min(len(self._branches), _MOST_BRANCH_SAMPLES)),
+                *self._generator.further(
+                    _DECISION_SAMPLES if _decides(self.model) else 0, ORDINARY
+                ),
             ]
         with suppress(CannotRun):
             found += [self._sample(feed) for feed in feeds.variations(self.given)]

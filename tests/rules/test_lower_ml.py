@@ -11,6 +11,8 @@ from support import model, operators, run
 
 import onnx_rules
 from onnx_rules.graph.body import Body
+from onnx_rules.harness.executor import Executor
+from onnx_rules.harness.reference import Reference
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -319,3 +321,9 @@ def test_the_nodes_of_a_lowered_tree_are_planned_one_by_one(tmp_path):
     )
     with pytest.raises(onnx_rules.GoalError, match="Where at"):
         onnx_rules.rewrite(stump(), target=str(tmp_path / "chip.rule"))
+
+
+def test_a_back_end_is_tried_on_enough_samples_to_reach_several_leaves():
+    reference = Reference(Executor(ir.from_proto(stump())))
+    feeds = {sample.feed["x"].tobytes() for sample in reference.back_end_samples}
+    assert len(feeds) == 16

@@ -31,6 +31,7 @@ _DIRECTED_NODES = 20_000  # in all directed feeds together, as each costs a run 
 _DIRECTED_FEEDS = (3, 96)  # at least and at most
 _MOST_ELEMENTS = 1 << 29  # of all inputs together
 _FEW_SIZES = 4
+_FIRST_FURTHER_SEED = 1000  # beyond those of the usual and the directed samples
 _DIRECTED_SIZES = 8  # to try for one steer
 
 
@@ -105,6 +106,15 @@ class SampleGenerator:
                 return
             except CannotRun:
                 continue
+            yield sample
+
+    def further(self, count: int, floats: Interval) -> Iterator[Sample]:
+        """Yield up to `count` more samples like the usual ones, which must have been made."""
+        for seed in range(_FIRST_FURTHER_SEED, _FIRST_FURTHER_SEED + count):
+            try:
+                _, sample = next(self._accepted([self._shapes], self._start, floats, seed))
+            except CannotRun:
+                return
             yield sample
 
     def _two(self, floats: Interval, most: int | None) -> list[Sample]:
