@@ -1,4 +1,4 @@
-"""Checks the lines that make a rule file a target: `accept`, `reject`, `fallback` and `runner`."""
+"""Checks the lines that make a rule file a target, such as `accept` and `reject`."""
 
 import os
 from collections.abc import Sequence
@@ -31,7 +31,9 @@ def check_demands(
                     parts.append(Demands(opsets=_opsets(item)))
                 case s.FallbackDomains():
                     parts.append(Demands(fallback_domains=_domains(item)))
-                case s.Rejection(falls_back=True):
+                case s.Rejection(keyword="slow"):
+                    parts.append(Demands(slow=_rejections(item, file, findings)))
+                case s.Rejection(keyword="fallback"):
                     parts.append(Demands(fallbacks=_rejections(item, file, findings)))
                 case s.Rejection():
                     parts.append(Demands(rejections=_rejections(item, file, findings)))
@@ -67,12 +69,11 @@ def _domains(item: s.FallbackDomains) -> frozenset[str]:
 
 
 def _rejections(item: s.Rejection, file: FileScope, findings: Findings) -> tuple[Rule, ...]:
-    keyword = "fallback" if item.falls_back else "reject"
     for clause in item.clauses:
         is_guard = isinstance(clause, s.Condition) and clause.keyword == "when"
         if not (is_guard or isinstance(clause, s.Where | s.Family)):
             mend = "it takes `when`, `where` and `for`"
-            raise mistake(clause.span, f"this clause means nothing to a `{keyword}`", mend)
+            raise mistake(clause.span, f"this clause means nothing to a `{item.keyword}`", mend)
     found: list[Rule] = []
     for pattern in item.patterns:
         query = s.Rule(item.span, None, pattern, None, item.clauses, item.doc)

@@ -86,7 +86,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Demands:
-    """What the `accept`, `reject`, `fallback` and `runner` lines of a target file say."""
+    """What a target file says beside its rules."""
 
     operators: frozenset[tuple[str, str]] | None = None  # domain and name; None takes all
     opsets: range | None = None
@@ -94,6 +94,7 @@ class Demands:
     runner: Path | None = None
     fallbacks: tuple[Rule, ...] = ()  # like `rejections`, for nodes that run on the CPU instead
     fallback_domains: frozenset[str] = frozenset()  # their unlisted operators run on the CPU
+    slow: tuple[Rule, ...] = ()  # like `rejections`, for nodes that no optimization may build
 
     def __bool__(self) -> bool:
         return self != Demands()
@@ -108,6 +109,7 @@ class Demands:
             later.runner or self.runner,
             tuple(dict.fromkeys([*self.fallbacks, *later.fallbacks])),
             self.fallback_domains | later.fallback_domains,
+            tuple(dict.fromkeys([*self.slow, *later.slow])),
         )
 
 

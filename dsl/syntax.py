@@ -278,7 +278,7 @@ class OpsetRange(Syntax):
 class Rejection(Syntax):
     patterns: tuple[Expr, ...]
     clauses: tuple[Clause, ...]
-    falls_back: bool  # its keyword is `fallback`, and not `reject`
+    keyword: str  # `reject`, `fallback` or `slow`
     doc: str = ""
 
 

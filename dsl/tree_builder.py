@@ -99,7 +99,7 @@ class TreeBuilder(Transformer[Token, Any]):
     def rejection(self, parts: Parts) -> s.Rejection:
         nodes = _clauses(list(_nodes(parts)))
         patterns = tuple(node for node in nodes if not isinstance(node, s.Clause))
-        return s.Rejection(_whole(parts), patterns, nodes[len(patterns) :], parts[0] == "fallback")
+        return s.Rejection(_whole(parts), patterns, nodes[len(patterns) :], str(parts[0]))
 
     def fallback_domains(self, parts: Parts) -> s.FallbackDomains:
         return s.FallbackDomains(_whole(parts), _nodes(parts))

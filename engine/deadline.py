@@ -17,9 +17,13 @@ class Deadline:
         self.seconds = seconds
         self._end = time.monotonic() + seconds
 
+    @property
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
     def check(self) -> float:
         """Return the seconds that are left, or raise `OutOfTime`."""
-        if (left := self._end - time.monotonic()) <= 0:
+        if (left := self.left) <= 0:
             raise OutOfTime(f"the time limit of {self.seconds:g} seconds has passed")
         return left
 

@@ -61,6 +61,24 @@ class TargetRun:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """What `--tune` measured. The times are those of one run, on the first sample."""
+
+    before_ms: float
+    after_ms: float
+    recipes: tuple[str, ...]  # those that won, in order
+    tried: int
+
+    @property
+    def summary(self) -> str:
+        timed = f"{self.tried} timed"
+        if not self.recipes:
+            return f"no recipe beats {self.before_ms:.3g} ms by more than the noise ({timed})"
+        times = f"{self.before_ms:.3g} ms -> {self.after_ms:.3g} ms"
+        return f"{times}, by {', then '.join(self.recipes)} ({timed})"
+
+
+@dataclass(frozen=True)
 class EmittedTensor:
     """An input or an output of the back end's own file."""
 
@@ -126,6 +144,7 @@ class Report:
     verification: Verification | None = None
     target: TargetRun | None = None  # None if nothing was run
     float16: Float16 | None = None
+    tuned: Tuned | None = None
     emitted: Emitted | None = None
     _sketches: dict[str, Sketch] = field(default_factory=dict, repr=False)  # one site a rule
 

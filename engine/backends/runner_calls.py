@@ -21,6 +21,7 @@ import numpy as np
 from ..errors import UsageError
 from .failures import Crashed, NotInstalled, Raised
 from .portable import portable, restored
+from .stopwatch import fastest_run
 
 _Feeds = dict[str, Any]
 _Options = dict[str, str]
@@ -28,14 +29,17 @@ _LAST_LINES = 3  # of what a failed program printed
 
 #: What `load` gave for the latest model: the function that runs it, and the nodes on the CPU.
 _loaded: list[tuple[Callable[[_Feeds], Any] | None, list[str]]] = []
+#: The functions that run the models which are being timed, by path.
+_timed: dict[str, Callable[[_Feeds], Any]] = {}
 
 
-def describe(file: str, options: _Options) -> tuple[str, str]:
-    """Import the runner, and return its `VERSION` and `PRECISION`."""
+def describe(file: str, options: _Options) -> tuple[str, str, bool]:
+    """Import the runner, and return its `VERSION`, `PRECISION` and `SIMULATED`."""
     module = _module(file)
     if options:
         _check_options(_entry(module), options)
-    return str(getattr(module, "VERSION", "")), str(getattr(module, "PRECISION", "float32"))
+    version, precision = getattr(module, "VERSION", ""), getattr(module, "PRECISION", "float32")
+    return str(version), str(precision), getattr(module, "SIMULATED", False) is True
 
 
 def run(
@@ -50,9 +54,26 @@ def run(
         if function is None:
             return None, on_cpu
         outputs = function(_writable(feeds))
-    if not isinstance(outputs, list | tuple):
-        raise Raised(f"the runner gave a {type(outputs).__name__}, not a list of arrays")
-    return [portable(_plain(output)) for output in outputs], on_cpu
+    return _portable_outputs(outputs), on_cpu
+
+
+def time(
+    file: str, model: str, feeds: _Feeds, options: _Options, rival: str
+) -> tuple[float, list[Any] | None]:
+    """The seconds that a run takes, and the outputs if the model had to be loaded.
+
+    The model and its `rival` stay loaded.
+    """
+    for other in _timed.keys() - {model, rival}:
+        del _timed[other]
+    arrays, outputs = _writable(feeds), None
+    with _as_failures(file):
+        if model not in _timed:
+            _loaded.clear()  # a runner's files may hold only the latest build
+            if (function := _load(_module(file), model, feeds, options)[0]) is None:
+                raise Raised("it only compiles this model")
+            outputs, _timed[model] = _portable_outputs(function(_writable(feeds))), function
+        return fastest_run(lambda: _timed[model](arrays)), outputs
 
 
 def export(
@@ -103,6 +124,12 @@ def _writable(feeds: _Feeds) -> _Feeds:
     """Pieces are fed with constants too, whose arrays are read-only. OpenVINO refuses those."""
     arrays = {name: restored(value) for name, value in feeds.items()}
     return {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in arrays.items()}
+
+
+def _portable_outputs(outputs: Any) -> list[Any]:
+    if not isinstance(outputs, list | tuple):
+        raise Raised(f"the runner gave a {type(outputs).__name__}, not a list of arrays")
+    return [portable(_plain(output)) for output in outputs]
 
 
 def _plain(output: Any) -> Any:

@@ -34,6 +34,7 @@ class RunnerSettings:
 class Description(NamedTuple):
     version: str  # in words, or empty
     precision: str = "float32"
+    is_simulated: bool = False  # so its run time means nothing
     warnings: tuple[str, ...] = ()
 
 
@@ -42,6 +43,11 @@ class Run(NamedTuple):
     outputs: list[Any] | None
     #: The nodes that fell back to the CPU, as the back end names them.
     on_cpu: tuple[str, ...] = ()
+
+
+class Timing(NamedTuple):
+    seconds: float
+    outputs: list[Any] | None  # only the first time that a model is timed
 
 
 class Runner(Protocol):
@@ -53,6 +59,9 @@ class Runner(Protocol):
         self, model: Path, feeds: Mapping[str, Any], seconds: float, is_loaded: bool = False
     ) -> Run:
         """`is_loaded` says that the previous call ran this very file. Raises `CannotRun`."""
+
+    def time(self, model: Path, feeds: Mapping[str, Any], rival: Path, seconds: float) -> Timing:
+        """Time a run as in use. The model and its `rival` stay loaded. Raises `CannotRun`."""
 
     def export(
         self, model: Path, feeds: Mapping[str, Any], folder: Path, seconds: float
@@ -84,6 +93,11 @@ class FileRunner:
         arguments = str(model), _portable(feeds), self._options, is_loaded
         outputs, on_cpu = self._call(runner_calls.run, *arguments, seconds=seconds)
         return Run(restored(outputs), tuple(on_cpu))
+
+    def time(self, model: Path, feeds: Mapping[str, Any], rival: Path, seconds: float) -> Timing:
+        arguments = str(model), _portable(feeds), self._options, str(rival)
+        took, outputs = self._call(runner_calls.time, *arguments, seconds=seconds)
+        return Timing(took, restored(outputs))
 
     def export(
         self, model: Path, feeds: Mapping[str, Any], folder: Path, seconds: float
@@ -118,19 +132,21 @@ class FileRunner:
             raise
         except CannotRun as error:
             raise UsageError(f"{self._file} fails to load{self._where}: {error}") from None
-        version, precision = found
+        version, precision, is_simulated = found
         if precision in _PRECISIONS:
-            return Description(version, precision)
+            return Description(version, precision, is_simulated)
         choices = ", ".join(_PRECISIONS)
         warning = f"PRECISION of {self._file} is none of {choices}, so float32 is assumed"
-        return Description(version, warnings=(warning,))
+        return Description(version, is_simulated=is_simulated, warnings=(warning,))
 
 
 class ProviderRunner:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._session: Session | None = None
-        self.description = Description(f"({provider.device})")
+        self._timed: dict[Path, Session] = {}
+        is_software = provider.name == "webgpu" and not provider.is_gpu
+        self.description = Description(f"({provider.device})", is_simulated=is_software)
 
     def run(
         self, model: Path, feeds: Mapping[str, Any], seconds: float, is_loaded: bool = False
@@ -141,6 +157,14 @@ class ProviderRunner:
             self._session = self._provider.session(model, fall_back=True)
         return Run(self._session.run(feeds, seconds), tuple(self._session.elsewhere))
 
+    def time(self, model: Path, feeds: Mapping[str, Any], rival: Path, seconds: float) -> Timing:
+        self._timed = {path: self._timed[path] for path in self._timed.keys() & {model, rival}}
+        outputs = None
+        if model not in self._timed:
+            session = self._provider.session(model, optimized=True)
+            outputs, self._timed[model] = session.run(feeds, seconds), session
+        return Timing(self._timed[model].time(feeds, seconds), outputs)
+
     def export(self, model: Path, feeds: Mapping[str, Any], folder: Path, seconds: float) -> None:
         return None
 
@@ -148,7 +172,7 @@ class ProviderRunner:
         return True
 
     def close(self) -> None:
-        self._session = None
+        self._session, self._timed = None, {}
         release()
 
 

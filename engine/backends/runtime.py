@@ -89,9 +89,11 @@ def _call(function: Callable[..., Any], *arguments: Any, **limits: Any) -> Any:
 class Session:
     """A loaded model. `elsewhere` lists the operators that do not run on the provider."""
 
-    def __init__(self, provider: str, model: onnx.ModelProto | Path, fall_back: bool) -> None:
+    def __init__(
+        self, provider: str, model: onnx.ModelProto | Path, fall_back: bool, optimized: bool = False
+    ) -> None:
         source = str(model.absolute()) if isinstance(model, Path) else model.SerializeToString()
-        self._key, self._recipe = next(_keys), (provider, source, fall_back)
+        self._key, self._recipe = next(_keys), (provider, source, fall_back, optimized)
         self.elsewhere = self._load()
 
     def _load(self) -> list[str]:
@@ -104,14 +106,19 @@ class Session:
         self, feed: Mapping[str, Any], seconds: float | None = None, memory: int | None = None
     ) -> list[Any]:
         """All outputs: arrays, and a list for a sequence, a dict for a map, None if absent."""
+        return list(map(_from_raw, self._call(calls.run, feed, seconds=seconds, memory=memory)))
+
+    def time(self, feed: Mapping[str, Any], seconds: float) -> float:
+        """How many seconds a run takes."""
+        return float(self._call(calls.time, feed, seconds=seconds))
+
+    def _call(self, function: Callable[..., Any], feed: Mapping[str, Any], **limits: Any) -> Any:
         values = {name: _to_raw(value) for name, value in feed.items()}
-        call = functools.partial(_call, seconds=seconds, memory=memory)
         try:
-            outputs = call(calls.run, self._key, values)
+            return _call(function, self._key, values, **limits)
         except calls.NotLoaded:
             self._load()
-            outputs = call(calls.run, self._key, values)
-        return list(map(_from_raw, outputs))
+            return _call(function, self._key, values, **limits)
 
 
 @dataclass(frozen=True)
@@ -127,10 +134,15 @@ class Provider:
         """`cpu`, `cuda`, `webgpu`, or any other that onnxruntime has, by its short or full name."""
         return _open(name.lower().removesuffix(calls.SUFFIX))
 
-    def session(self, model: onnx.ModelProto | Path, *, fall_back: bool = True) -> Session:
-        """Load a model. Without `fall_back`, a node that needs the CPU raises `CannotRun`."""
+    def session(
+        self, model: onnx.ModelProto | Path, *, fall_back: bool = True, optimized: bool = False
+    ) -> Session:
+        """Load a model. Without `fall_back`, a node that needs the CPU raises `CannotRun`.
+
+        An `optimized` session is for timing: it has onnxruntime's optimizations, and one thread.
+        """
         try:
-            return Session(self.name, model, fall_back)
+            return Session(self.name, model, fall_back, optimized)
         except calls.FaultOrGap as error:
             proto = onnx.load(model, load_external_data=False) if isinstance(model, Path) else model
             raise _gap(self, proto) or CannotRun(str(error)) from error

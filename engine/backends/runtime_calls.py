@@ -15,6 +15,7 @@ from ..errors import UsageError
 from . import devices
 from .failures import CannotRun, InvalidModel, MissingKernel, TooLarge
 from .portable import portable, restored
+from .stopwatch import fastest_run
 
 SUFFIX = "executionprovider"
 _CPU = "CPUExecutionProvider"
@@ -61,21 +62,22 @@ def describe(name: str) -> tuple[str, bool, tuple[str, ...]]:
     return provider.device, provider.is_gpu, provider.unloaded
 
 
-def load(key: int, name: str, source: str | bytes, fall_back: bool) -> list[str]:
+def load(key: int, name: str, source: str | bytes, fall_back: bool, optimized: bool) -> list[str]:
     """Keep a session for a file or a small model. Gives the operators left to the CPU."""
     ort, provider = _runtime(name), _open(name)
     on_cpu = provider.full_name == _CPU
     tells = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")  # from 1.24 on
     if fall_back and not (on_cpu or tells):
         with suppress(CannotRun):
-            return load(key, name, source, fall_back=False)
+            return load(key, name, source, False, optimized)
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _SILENT
-    options.enable_cpu_mem_arena = False  # a session that is kept would keep its largest run
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False  # a session that is kept would keep its largest run
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if isinstance(source, bytes):
-        options.intra_op_num_threads = 1  # a thread pool costs more than a small model
+    if optimized or isinstance(source, bytes):  # a thread pool costs more than a small model
+        options.intra_op_num_threads = 1
     if not on_cpu:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         options.add_session_config_entry("session.disable_cpu_ep_fallback", f"{1 - fall_back}")
@@ -121,6 +123,10 @@ def run(key: int, feed: Mapping[str, Any]) -> list[Any]:
         if isinstance(error, MemoryError) or "bad_alloc" in str(error):
             raise TooLarge("it ran out of memory") from error
         raise (_device_failure(error) or CannotRun)(_reason(error)) from error
+
+
+def time(key: int, feed: Mapping[str, Any]) -> float:
+    return fastest_run(lambda: run(key, feed))
 
 
 def _device_failure(error: Exception) -> type[CannotRun] | None:

@@ -30,6 +30,8 @@ class Target:
     notice: str = ""  # for each model's report
     #: If not, a node that would fall back to the CPU is rejected like any other.
     allows_fallback: bool = True
+    #: What it runs slowly, and so no simplification or fusion may build.
+    slow: NodeCheck | None = None
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         """The first reason why the node would fail, or else the first why it would fall back."""

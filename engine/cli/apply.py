@@ -150,6 +150,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @options.target_options
 @options.runner_python
 @options.no_fallback
+@click.option("--tune", is_flag=True, help="Time recipes on the back end, and keep the fastest.")
 @options.emit
 @click.option("--opset", type=int, metavar="N", help="Convert to this opset.")
 @click.option(

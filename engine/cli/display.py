@@ -75,6 +75,8 @@ def _show_report(result: FileResult, report: Report) -> None:
         if run.on_cpu:
             nodes, names = counted(len(run.on_cpu), "node"), listed(run.on_cpu, _SHOWN)
             say(plain(f"  it leaves {nodes} to the CPU: {names}"), color="yellow")
+    if report.tuned:
+        say(f"  tuned: {report.tuned.summary}", color="green")
     if report.emitted:
         say("\n".join(map(plain, _emitted(report.emitted))))
     if report.verification is None:
@@ -152,6 +154,8 @@ def _record(result: FileResult) -> dict[str, object]:
         record["float16"] = asdict(report.float16)
     if report.target:
         record["target"] = asdict(report.target)
+    if report.tuned:
+        record["tuned"] = asdict(report.tuned)
     if report.emitted:
         record["emitted"] = asdict(report.emitted)
     return record

@@ -49,7 +49,7 @@ def _demands(demands: Demands) -> Iterator[str]:
     if demands.fallback_domains:
         domains = sorted(f'"{domain or "ai.onnx"}"' for domain in demands.fallback_domains)
         yield f"fallback domain {', '.join(domains)}"
-    limits = (*demands.rejections, *demands.fallbacks)
+    limits = (*demands.rejections, *demands.fallbacks, *demands.slow)
     for span, reason in {rule.span: rule.doc for rule in limits}.items():
         yield f"{span.brief}  # {_summary(reason)}" if reason else span.brief
     if demands.runner:

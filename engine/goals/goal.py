@@ -22,6 +22,7 @@ from ..report import Unreached
 from ..rewriting.assumptions import is_vouched_for
 from ..rewriting.objection import Objection
 from ..rewriting.observer import Site
+from ..rewriting.rounding import only_optimizes
 from ..rewriting.worklist import Rewriter, RunState
 from .fallbacks import FallbackPlanner
 from .moving import awaits_move, begin_move, check_opset, respell
@@ -65,7 +66,7 @@ class Goal:
     def begin(self, model: ir.Model, run: RunState) -> None:
         run.veto, run.lowers = self._veto, self._lowers if self._target else None
         self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
-        if self._target and self._target.has_reject_lines:
+        if self._target and (self._target.has_reject_lines or self._target.slow):
             run.veto_readers = self._veto_readers
         if unwanted := {f for f in model.functions.values() if self._must_go(f, model)}:
             from onnx_ir.passes.common import InlinePass
@@ -192,8 +193,13 @@ class Goal:
     def _veto_readers(self, site: Site) -> None:
         after = dict.fromkeys(node for value in site.old for node in readers(value))
         taken = [node for node in after if not self.objection(node, site.body)]
+        slow = self._target.slow if self._target and only_optimizes(site.rule) else None
+        fast = [node for node in after if slow and not slow.objection(node, site.body)]
         with site.tried_on():
             self._veto(taken, site.body)
+            for node in (*site.nodes, *fast) if slow else ():
+                if slow and (objection := slow.objection(node, site.body)):
+                    raise Decline(Cause.GOAL, f"it would be slower on {objection.reason}")
 
 
 def is_judged(node: ir.Node, body: Body) -> bool:

@@ -15,6 +15,7 @@ from onnx_rules.rules import shipped_targets
 from ..backends.failures import NotInstalled
 from ..backends.operator_lists import read_operator_list
 from ..backends.provider_target import ProviderCheck
+from ..backends.rejections import Rejections
 from ..backends.runners import FileRunner, ProviderRunner, RunnerSettings
 from ..backends.runtime import Provider
 from ..backends.targets import Listing, Target
@@ -23,7 +24,7 @@ from .rulebook import Rulebook, read
 
 _PROVIDERS = ("cpu", "cuda", "webgpu")
 _NO_SETTINGS = RunnerSettings()
-_RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|fallback|runner|include)\b", re.M)
+_RULE_SYNTAX = re.compile(r"=>|^\s*(?:accept|reject|fallback|slow|runner|include)\b", re.M)
 
 
 def open_target(
@@ -107,6 +108,8 @@ def _of_file(name: str, book: Rulebook, heading: str, settings: RunnerSettings) 
     if (listed := demands.operators) is not None:
         target = replace(target, checks=(Listing(name, listed, demands.fallback_domains),))
     target = target.rejecting(demands.rejections).rejecting(demands.fallbacks, falls_back=True)
+    if demands.slow:
+        target = replace(target, slow=Rejections(name, demands.slow))
     if demands.runner is None:
         return replace(target, notice=f"nothing was run: {name} has no runner")
     runner = FileRunner(name, demands.runner, settings)

@@ -27,6 +27,7 @@ class Keywords(TypedDict, total=False):
     target_options: Mapping[str, Any] | None
     runner_python: _Path | None
     no_fallback: bool
+    tune: bool
     emit: _Path | None
     opset: int | None
     shapes: Mapping[str, Sequence[int | str]] | None
@@ -66,6 +67,7 @@ class Options:
     target_options: tuple[tuple[str, str], ...] = ()  # for the runner
     runner_python: str | None = None
     no_fallback: bool = False
+    tune: bool = False
     emit: str | None = None  # a folder for the back end's own files
     opset: int | None = None
     shapes: tuple[tuple[str, tuple[int | str, ...]], ...] = ()  # input name, dimensions
@@ -112,6 +114,7 @@ class Options:
             "--target-option": self.target_options,
             "--runner-python": self.runner_python,
             "--no-fallback": self.no_fallback,
+            "--tune": self.tune,
             "--emit": self.emit,
         }
 

@@ -114,6 +114,8 @@ def target_of(options: Options) -> Target | None:
     settings = RunnerSettings(options.runner_python, options.target_options)
     target = open_target(options.target, options.allow_python, settings)
     target.check_opset(options.opset)
+    if options.tune and target.runner is None:
+        raise UsageError(f"--tune times a model on its back end; {target.notice}")
     if options.emit and target.runner is None:
         raise UsageError(f"--emit keeps the files that a back end ran; {target.notice}")
     return replace(target, allows_fallback=not options.no_fallback)
@@ -127,5 +129,5 @@ def _check_selection(options: Options, offered: Rulebook, target: Target | None)
     if options.has_goal:
         books += [read("lower"), read("simplify")]
     if target:
-        books += [Rulebook(target.rules), read("respell"), read("fuse")]
+        books += [Rulebook(target.rules), read("respell"), read("fuse"), read("tune")]
     join(books).check_names([*options.only, *options.skip])

@@ -17,6 +17,7 @@ from ..goals.moving import OLDEST_OPSET
 from ..goals.unwanted import check_unwanted
 from ..graph.body import opsets_of
 from ..graph.reading import NEWEST_OPSET
+from ..loading.packs import pack_of
 from ..loading.rulebook import Rulebook, join, read
 from ..passes import folding
 from ..rewriting.driver import Program
@@ -68,19 +69,20 @@ class Programs:
         checks = () if settings.ignores_target_file and target.is_advisory else target.checks
         target = replace(target, checks=checks, rules=target.rules + settings.preferred)
         rules = self._rules_under(settings).select((), list(settings.skipped))
-        return self._program(
-            rules, target.rejecting(settings.rejections), settings.opset or opset, deadline
-        )
+        learned = settings.demands
+        target = target.rejecting(learned.rejections).rejecting(learned.fallbacks, falls_back=True)
+        return self._program(rules, target, settings.opset or opset, deadline)
 
     def spellings(self) -> list[Rule]:
         """The rules that say a node in another way."""
         return [*(self.target.rules if self.target else ()), *self._pack("respell")]
 
-    def optimizations(self, settings: Settings) -> frozenset[str]:
-        """The names of the simplifications and fusions, which a search may leave out."""
+    def optimizations(self, settings: Settings) -> dict[str, str]:
+        """The simplifications and fusions, which a search may leave out, each with its pack."""
         book = self._rules_under(settings)
-        names = (rule.name for rule in book.rules if only_optimizes(rule))
-        return frozenset([*names, *(step.name for step in book.passes)])
+        rules = (rule for rule in book.rules if only_optimizes(rule))
+        packs = {rule.name: pack_of(rule.span.source.path) or "" for rule in rules}
+        return packs | {step.name: step.pack for step in book.passes}
 
     @property
     def searchable_opsets(self) -> list[int]:
@@ -90,9 +92,10 @@ class Programs:
         return [opset for opset in accepted if OLDEST_OPSET <= opset <= NEWEST_OPSET]
 
     def _rules_under(self, settings: Settings) -> Rulebook:
+        packs = ("simplify", *settings.packs) if settings.simplifies else settings.packs
+        book = join([self._rules, *(read(name).select((), self._options.skip) for name in packs)])
         if not settings.simplifies:
-            return self._rules
-        book = join([self._rules, read("simplify").select((), self._options.skip)])
+            return book
         passes = (
             replace(step, run=folding.run_despite_growth) if step.name == folding.NAME else step
             for step in book.passes

@@ -15,6 +15,7 @@ from ..errors import GoalError
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
 from ..graph.traversal import model_nodes
+from ..loading.packs import pack_names
 from ..report import Report, extend
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
@@ -109,6 +110,7 @@ def oracle_for(runner: Runner, options: Options, deadline: Deadline) -> Oracle:
 def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
     from ..search.driver import GaveUp, RanRight, search
     from ..search.space import SearchSpace
+    from ..search.tuning import tune
 
     options, programs, target = job.options, job.programs, job.programs.target
     assert target is not None and target.runner is not None
@@ -130,6 +132,10 @@ def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
     oracle = oracle_for(target.runner, options, job.deadline)
     job.resources.callback(oracle.close)
     result = search(target, space, oracle, job.reference_for)
+    if options.tune and isinstance(result, RanRight):
+        extra = [name for name in pack_names() if name.startswith("tune/")]
+        tuning = tune(result.attempt, space, result.acceptance, extra)
+        result = replace(result, attempt=tuning.attempt, tuning=tuning)
     found = result.attempt
     if isinstance(result, GaveUp) and found.report.float16:
         try:

@@ -6,7 +6,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from ..phrases import counted, listed
-from ..report import Report, TargetRun, Unreached
+from ..report import Report, TargetRun, Tuned, Unreached
 from .evidence import FLOAT16, INT32
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..search.attempts import Settings
     from ..search.driver import RanRight, SearchResult
     from ..search.refusals import Refusal
+    from ..search.tuning import Tuning
 
 # So that a refusal fits on a screen.
 _MOST_BLOCKERS, _MOST_LEARNED_LINES, _LONGEST_COMMENT = 6, 9, 100
@@ -68,16 +69,19 @@ def add_search(result: SearchResult, target: Target, report: Report) -> None:
     else:
         passed = result.attempt.passed
         assert passed is not None
+        report.fallbacks = []  # the back end has named them itself
         summary = _agreement(result, in_float16=FLOAT16 in report.fired)
         report.target = TargetRun(
             name, version, True, summary, learned, passed.only_compiled, passed.on_cpu
         )
+        if result.tuning:
+            _add_tuning(result.tuning, name, report)
         if result.instead_of:
             report.notices.append(
                 f"it is left as it was wherever it could be, since {name} runs that; "
                 f"after rewriting, {at_node(result.instead_of)}"
             )
-    if settings.skipped and not settings.ignores_target_file:
+    if settings.skipped and not (settings.ignores_target_file or report.tuned):
         undone = listed(sorted(settings.skipped))
         verb = "was" if len(settings.skipped) == 1 else "were"
         report.notices.append(f"{undone} {verb} left undone, as {name} fails otherwise")
@@ -89,6 +93,24 @@ def add_search(result: SearchResult, target: Target, report: Report) -> None:
 
 def at_node(unreached: Unreached) -> str:
     return f"at {unreached.node} {unreached.reason}" if unreached.node else unreached.reason
+
+
+def _add_tuning(tuning: Tuning, name: str, report: Report) -> None:
+    from ..search.tuning import Obstacle
+
+    if tuning.obstacle:
+        why = {
+            Obstacle.SIMULATED: f"{name} runs on a simulator here, whose time means nothing",
+            Obstacle.ONLY_COMPILED: f"{name} only compiled the model, so there is nothing to time",
+            Obstacle.NOT_TIMED: f"it could not be timed on {name} within the time limit",
+        }[tuning.obstacle]
+        report.notices.append(f"it was not tuned: {why}")
+        return
+    assert tuning.seconds is not None
+    before, after = (seconds * 1e3 for seconds in tuning.seconds)
+    report.tuned = Tuned(before, after, tuple(tuning.recipes), tuning.tried)
+    if not tuning.is_complete:
+        report.notices.append("--tune did not get through its recipes within the time limit")
 
 
 def _lacks_proof(item: Unreached) -> bool:

@@ -26,7 +26,7 @@ from .assumptions import Scrutiny, is_vouched_for
 from .observer import Site
 
 # These rules only optimize, so they give way wherever the last digit matters.
-_OPTIMIZING = (ROOT / "simplify", ROOT / "fuse")
+_OPTIMIZING = (ROOT / "simplify", ROOT / "fuse", ROOT / "tune")
 _ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul", "Reciprocal": "Div"}
 # The operators that may interpolate, with the default of their `mode`.
 _SAMPLING_MODES = {

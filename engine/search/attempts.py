@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.rules import Demands, Rule
 
 from ..goals.goal import Advised, LacksProof
 from ..graph.backup import copy_of
@@ -35,6 +35,8 @@ class Settings:
     skipped: frozenset[str] = frozenset()
     #: `simplify` runs although nobody asked for it, and folds constants even if they grow.
     simplifies: bool = False
+    #: Packs that `--tune` adds.
+    packs: tuple[str, ...] = ()
     #: The target file's `accept` and `reject` lines are not applied.
     ignores_target_file: bool = False
     #: The free sizes of the inputs get plain names, and one name where they must be equal.
@@ -44,8 +46,9 @@ class Settings:
         return replace(self, learned=tuple(dict.fromkeys([*self.learned, *learned])))
 
     @property
-    def rejections(self) -> tuple[Rule, ...]:
-        return tuple(rule for learned_line in self.learned for rule in learned_line.rules)
+    def demands(self) -> Demands:
+        """What the learned lines say."""
+        return reduce(Demands.then, (line.demands for line in self.learned), Demands())
 
 
 #: Rewrites a model in place.

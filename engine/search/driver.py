@@ -21,6 +21,7 @@ from .refusals import Refusal
 from .samples import expectations
 from .search import Search
 from .space import Acceptance, SearchSpace
+from .tuning import Tuning
 
 # How long the first attempt may be planned before the back end is asked about the model as it is.
 _PLANNING_SECONDS, _PLANNING_SECONDS_A_NODE, _PLANNING_SHARE = 20, 0.005, 0.25
@@ -33,6 +34,7 @@ class RanRight:
     acceptance: Acceptance
     #: Why the rewritten model failed, if `attempt` is the one that changes least.
     instead_of: Unreached | None = None
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)

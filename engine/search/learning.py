@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.diagnostics import RuleError
 from onnx_rules.dsl.loader import Loader
-from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.rules import Demands
 from onnx_rules.dsl.source import Source
 
 from ..backends.rejections import Rejections
@@ -33,7 +33,7 @@ class LearnedRejection:
     failure: Failure
 
     @property
-    def rules(self) -> tuple[Rule, ...]:
+    def demands(self) -> Demands:
         return _parsed(self.line)
 
     def covers(self, fault: Fault) -> bool:
@@ -131,13 +131,13 @@ def _rejects(line: str, places: Iterable[_Place]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _rejections(line: str) -> Rejections:
-    return Rejections("", _parsed(line))
+    return Rejections("", _parsed(line).rejections)
 
 
 @lru_cache(maxsize=256)
-def _parsed(line: str) -> tuple[Rule, ...]:
-    """The line as rules; none if it holds a name that the language cannot write."""
+def _parsed(line: str) -> Demands:
+    """What the line says; nothing if it holds a name that the language cannot write."""
     try:
-        return Loader(allow_python=False).text(Source.of(line, "learned")).demands.rejections
+        return Loader(allow_python=False).text(Source.of(line, "learned")).demands
     except RuleError:
-        return ()
+        return Demands()

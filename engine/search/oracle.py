@@ -121,7 +121,7 @@ class Oracle:
 
     def export(self, case: TestCase, folder: Path) -> dict[str, Any] | None:
         """Let the runner write its files for a case that has run right. Raises `CannotRun`."""
-        path, feed = self._path_of(case.model), _in_order(case)
+        path, feed = self._path_of(case.model), feed_in_order(case)
         if not self._is_loaded:
             self.runner.run(path, feed, self.deadline.seconds)
         return self.runner.export(path, feed, folder, self.deadline.seconds)
@@ -207,7 +207,7 @@ class Oracle:
         try:
             with self.timeouts.calibrating(seconds):
                 limit = min(seconds, self.deadline.check())
-                run = self.runner.run(path, _in_order(case), limit, is_loaded)
+                run = self.runner.run(path, feed_in_order(case), limit, is_loaded)
         except CannotRun as error:
             self.deadline.check()
             return _failure(error, path)
@@ -224,7 +224,7 @@ class Oracle:
         return self._written[1]
 
 
-def _in_order(case: TestCase) -> Values:
+def feed_in_order(case: TestCase) -> Values:
     names = (str(value.name) for value in case.model.graph.inputs)
     return {name: case.feed[name] for name in names if name in case.feed}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -25,8 +25,8 @@ class SearchSpace:
     respell: Rewrite
     #: Rules that say a node in another way.
     spellings: Callable[[], Sequence[Rule]]
-    #: The names of the simplifications and fusions that run under some settings.
-    optimizations: Callable[[Settings], frozenset[str]]
+    #: The simplifications and fusions that run under some settings: for each name, its pack.
+    optimizations: Callable[[Settings], Mapping[str, str]]
     opsets: Sequence[int]
 
     def attempt(self, settings: Settings) -> Attempt | None:
@@ -44,7 +44,8 @@ class SearchSpace:
     @property
     def least_change(self) -> Settings:
         """Neither optimizations nor the target file's changes."""
-        return Settings(skipped=self.optimizations(Settings()), ignores_target_file=True)
+        skipped = frozenset(self.optimizations(Settings()))
+        return Settings(skipped=skipped, ignores_target_file=True)
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ class Workarounds:
         near = (step for step in steps if step in optional)
         yield from map(skipping, list(dict.fromkeys(near))[:_MOST_SKIPS])
         asked_for = self._space.optimizations(Settings())
-        if not asked_for.isdisjoint(latest.report.fired):
+        if not asked_for.keys().isdisjoint(latest.report.fired):
             yield lambda settings: replace(skipping(*asked_for)(settings), simplifies=False)
 
     def _similar_faults(self) -> list[Fault]:

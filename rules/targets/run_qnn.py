@@ -15,8 +15,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 import onnxruntime_qnn
 
-_IS_SIMULATED = platform.machine().lower() in ("x86_64", "amd64")
-VERSION = onnxruntime_qnn.__version__ + (" (simulator)" if _IS_SIMULATED else "")
+SIMULATED = platform.machine().lower() in ("x86_64", "amd64")
+VERSION = onnxruntime_qnn.__version__ + (" (simulator)" if SIMULATED else "")
 PRECISION = "float16"
 
 _Feeds = dict[str, np.ndarray]
@@ -42,7 +42,7 @@ def load(
     options.add_session_config_entry("ep.context_file_path", str(_CONTEXT / "model_ctx.onnx"))
     devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
     settings = {"backend_path": onnxruntime_qnn.get_qnn_htp_path()}
-    settings |= _SIMULATED_SOC if _IS_SIMULATED else {}
+    settings |= _SIMULATED_SOC if SIMULATED else {}
     options.add_provider_for_devices(devices, settings | provider_options)
     session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
     on_cpu = [

@@ -16,6 +16,7 @@ from rknn.api import RKNN
 
 VERSION = f"{version('rknn-toolkit2')} (simulator)"
 PRECISION = "float16"
+SIMULATED = True
 
 _Feeds = dict[str, np.ndarray]
 _FOLDER = tempfile.TemporaryDirectory()  # holds the latest build, for `export`
