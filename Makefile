@@ -45,7 +45,7 @@ test-gpu: export FIND_GPU := $(FIND_GPU)
 test-gpu:
 	provider=$$($(BIN)/python -c "$$FIND_GPU") && \
 		$(BIN)/pytest -q --provider "$$provider" tests/rules/test_shipped_rules.py \
-			--whole-search simplify,fuse,lower,dynamic,variants
+			--whole-search simplify,fuse,tune,lower,dynamic,variants
 
 docs: $(BIN)/.installed
 	$(BIN)/python docs/generate.py

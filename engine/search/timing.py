@@ -17,7 +17,7 @@ from .oracle import Oracle, feed_in_order
 from .samples import Expectation
 
 #: Two loads of one model differ by about this much, however often they are timed.
-_LEAST_GAIN = 0.03
+LEAST_GAIN = 0.03
 _STANDARD_ERRORS = 2.5
 _FEWEST_ROUNDS, _MOST_ROUNDS, _USUAL_SECONDS = 7, 60, 3.0
 _ERROR_OF_MEDIAN = 1.86  # times the median absolute deviation, over the root of the count
@@ -27,6 +27,7 @@ _ERROR_OF_MEDIAN = 1.86  # times the median absolute deviation, over the root of
 class TimeComparison:
     #: The seconds of each round: the incumbent's, and the challenger's.
     rounds: list[tuple[float, float]]
+    least_gain: float
 
     @property
     def seconds(self) -> tuple[float, float]:
@@ -38,12 +39,12 @@ class TimeComparison:
     def is_won(self) -> bool:
         """Whether the challenger is faster by more than the noise."""
         gain, noise = self._gain()
-        return gain > max(_LEAST_GAIN, noise)
+        return gain > max(self.least_gain, noise)
 
     @property
     def is_decided(self) -> bool:
         gain, noise = self._gain()
-        return abs(gain - _LEAST_GAIN) > noise
+        return abs(gain - self.least_gain) > noise
 
     def _gain(self) -> tuple[float, float]:
         """As a logarithm, with its uncertainty. Taking each round's ratio cancels slow drifts."""
@@ -63,10 +64,12 @@ class Timer:
     def close(self) -> None:
         self._keep_only()
 
-    def compare(self, incumbent: Attempt, challenger: Attempt) -> TimeComparison | None:
+    def compare(
+        self, incumbent: Attempt, challenger: Attempt, least_gain: float
+    ) -> TimeComparison | None:
         """None if either fails as it is timed, or if the challenger is then wrong."""
         self._keep_only(incumbent, challenger)
-        timed, started = TimeComparison([]), time.monotonic()
+        timed, started = TimeComparison([], least_gain), time.monotonic()
         try:
             while len(timed.rounds) < _FEWEST_ROUNDS or not (
                 timed.is_decided

@@ -15,10 +15,11 @@ from .. import progress
 from ..graph.body import opsets_of
 from .attempts import Attempt, Settings
 from .space import Acceptance, SearchSpace
-from .timing import Timer
+from .timing import LEAST_GAIN, Timer
 
 # The opsets that bring fused operators: Attention and RMSNormalization; Gelu; LayerNormalization.
 _FUSING_OPSETS = (23, 20, 17)
+_PASSES = "simplify/passes"  # they only fold and remove
 _SHARE_FOR_RECIPES = 0.85  # of the time that is left; the rest is for the last comparison
 
 
@@ -55,7 +56,7 @@ def tune(
             _try_recipes(tuning, space, acceptance, timer, extra)
         # The winner of many noisy comparisons was lucky in some, so it is timed once more.
         with deadline.at_most(deadline.left):
-            last = timer.compare(start, tuning.attempt)
+            last = timer.compare(start, tuning.attempt, LEAST_GAIN)
             if last and not last.is_won:
                 return replace(tuning, attempt=start, recipes=[], seconds=(last.seconds[0],) * 2)
             tuning.seconds = last.seconds if last else tuning.seconds
@@ -73,7 +74,8 @@ def _try_recipes(
             continue
         seen.append(_changes(other))
         tuning.tried += 1
-        if (timed := timer.compare(best, other)) is None:
+        # Small gains may add up. Their sum must pass the last comparison.
+        if (timed := timer.compare(best, other, LEAST_GAIN / 2)) is None:
             progress.tell(f"{recipe}: it does not run right")
             continue
         old, new = timed.seconds
@@ -106,8 +108,8 @@ def _recipes(
         return replace(settings, skipped=settings.skipped | set(names))
 
     start = tuning.attempt
-    if asked_for := space.optimizations(Settings()):
-        yield "without optimizations", skipping(list(asked_for))
+    if asked_for := [n for n, pack in space.optimizations(Settings()).items() if pack != _PASSES]:
+        yield "without optimizations", skipping(asked_for)
     yield "simplify", replace(adding("simplify"), skipped=start.settings.skipped)
     fused = replace(adding("simplify", "fuse"), skipped=start.settings.skipped)
     yield "fuse", fused
@@ -116,12 +118,13 @@ def _recipes(
         yield f"fuse at opset {opset}", replace(fused, opset=opset)
     for pack in extra:
         yield pack, adding("simplify", pack)
-    fired: dict[str, list[str]] = {}
+    fusions: dict[str, list[str]] = {}  # the rules of one file, or one pass
     for name, pack in space.optimizations(tuning.attempt.settings).items():
-        if name in tuning.attempt.report.fired and pack.startswith("fuse"):
-            fired.setdefault(name if pack == "fuse" else pack, []).append(name)
-    for group, names in fired.items():
-        yield f"without {group}", skipping(names)
+        if pack.startswith("fuse"):
+            fusions.setdefault(name if pack == "fuse/passes" else pack, []).append(name)
+    for group, names in fusions.items():
+        if not tuning.attempt.report.fired.keys().isdisjoint(names):
+            yield f"without {group}", skipping(names)
 
 
 def _changes(attempt: Attempt) -> Counter[str]:

@@ -46,6 +46,9 @@ def round_trip(inputs, call, dtype, packs, opset=24):
     text = f"g ({inputs}) => ({result} y) {{ y = {call} }}".replace("T[", f"{dtype}[")
     lowered = onnx_rules.rewrite(support.model(text, opset), without=[op])
     assert op not in support.operators(lowered)
+    if op == "Swish":  # it is slower on onnxruntime, and so is fused only on request
+        assert op not in fused(lowered, packs)
+        return op, fused(lowered, packs, only=["fuse_swish"])
     return op, fused(lowered, packs)
 
 

@@ -109,16 +109,17 @@ def test_a_layer_normalization_over_two_axes_stays_one():
 
 
 GROUPS = example("groups_of_torch")
+ON_REQUEST = ["fuse_group_normalization", "fuse_channel_scale", "fuse_channel_bias"]
 
 
 @pytest.mark.parametrize("width", ["W", "3"])
-def test_groups_are_fused_or_else_left_as_instances(width):
+def test_groups_are_left_as_instances_unless_their_rule_is_named(width):
     torch_like = support.model(GROUPS.replace(",W]", f",{width}]"))
     spelled = onnx_rules.rewrite(torch_like, without=["InstanceNormalization"])
-    assert fused(torch_like) == fused(spelled) == {"GroupNormalization": 1}
-    skipping = Pipeline(Options(tuple(BOTH), skip=("fuse_group_normalization",)))
-    found = skipping.run(ir.from_proto(spelled)).operators_after
-    assert (found["InstanceNormalization"], found["GroupNormalization"]) == (1, 0)
+    for before in (torch_like, spelled):
+        found = fused(before)
+        assert (found["InstanceNormalization"], found["GroupNormalization"]) == (1, 0)
+        assert fused(onnx_rules.rewrite(before, BOTH), only=ON_REQUEST) == {"GroupNormalization": 1}
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,8 @@ def test_groups_are_fused_or_else_left_as_instances(width):
 )
 def test_other_groups_are_left_alone(changes):
     before = support.model(edited(GROUPS, *changes))
-    assert "GroupNormalization" not in support.operators(onnx_rules.rewrite(before, "fuse"))
+    after = onnx_rules.rewrite(before, "fuse", only=ON_REQUEST)
+    assert "GroupNormalization" not in support.operators(after)
 
 
 def test_groups_of_one_channel_are_an_instance_normalization():
