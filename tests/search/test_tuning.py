@@ -68,7 +68,8 @@ def test_a_fast_recipe_that_is_wrong_loses(tuned):
 
 
 def test_the_opset_and_the_rules_that_the_user_fixed_stay_so(tuned):
-    operators, _ = tuned(opset=17, skip=("fuse_softmax", "fuse_softmax_before_13"))
+    skip = tuple(rule.name for rule in onnx_rules.load("fuse/softmax").describe())
+    operators, _ = tuned(opset=17, skip=skip)
     assert not {"Softmax", "Mish", "Identity"} & set(operators)
 
 
