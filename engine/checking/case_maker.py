@@ -111,7 +111,8 @@ class CaseMaker:
             case p.Node():
                 return self.outputs(pattern, want)[0]
             case p.Output():
-                return (*self.outputs(pattern.node, want), *[""] * pattern.index)[pattern.index]
+                made = self.outputs(pattern.node, want)  # every output may be optional
+                return made[pattern.index] if pattern.index < len(made) else ""
             case p.Equals() | p.Items():
                 proposal = [1] * 8 if want.value is None else want.value.tolist()
                 return self.leaves.constant(self.setting(pattern, proposal), want)
