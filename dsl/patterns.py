@@ -160,14 +160,17 @@ def names(pattern: Pattern) -> list[str]:
 
 def heads(pattern: Pattern) -> list[Pattern]:
     """What the pattern may be at its top, looking through names and alternatives."""
+    wrappers = Either, Named, Siblings
+    if not isinstance(pattern, wrappers):
+        return [pattern]
     found: dict[Pattern, None] = {}
-    stack = [pattern]
+    stack: list[Pattern] = [pattern]
     while stack:
         part = stack.pop()
         if part not in found:
             found[part] = None
-            stack += reversed(children(part)) if isinstance(part, Either | Named | Siblings) else ()
-    return [part for part in found if not isinstance(part, Either | Named | Siblings)]
+            stack += reversed(children(part)) if isinstance(part, wrappers) else ()
+    return [part for part in found if not isinstance(part, wrappers)]
 
 
 def head_nodes(pattern: Pattern) -> list[Node]:

@@ -119,17 +119,20 @@ class Body:
         """Add new nodes, in order. What has no name yet gets one under `stem`."""
         assert after.graph is not None
         names, everything = self.names, all_nodes(nodes)
+        has_subgraphs = len(everything) > len(nodes)
+        imports_standard = "" in self.graph.opset_imports
         for node in everything:
+            wanted = f"{stem}/{node.op_type}"
             nested = node.graph is not None  # onnx-ir named these, unaware of other scopes
             if node.name is None or nested:
-                node.name = names.nodes.fresh(f"{stem}/{node.op_type}")
+                node.name = names.nodes.fresh(wanted)
             for value in node.outputs:
                 if value.name is None or (nested and value.name):
-                    value.name = names.values.fresh(f"{stem}/{node.op_type}_output")
-            for graph in subgraphs(node) if len(everything) > len(nodes) else ():
+                    value.name = names.values.fresh(f"{wanted}_output")
+            for graph in subgraphs(node) if has_subgraphs else ():
                 for value in graph.inputs:
-                    value.name = names.values.fresh(f"{stem}/{node.op_type}_input")
-            if node.domain or "" not in self.graph.opset_imports:
+                    value.name = names.values.fresh(f"{wanted}_input")
+            if node.domain or not imports_standard:
                 self._import(node)
         place_like(after, nodes)
         after.graph.insert_after(after, nodes)

@@ -187,9 +187,12 @@ class Facts:
             if wanted in known:
                 continue
             name, given = node.op_type, node.inputs
-            sources = control.reads(node) if name in control.RULES else given
-            missing = [x for x in sources if x not in known and x is not None]
-            if missing and node not in waiting:  # The second time, only a cycle leaves one open.
+            missing = []
+            if node not in waiting:  # The second time, only a cycle leaves one open.
+                for x in control.reads(node) if name in control.RULES else given:
+                    if x not in known and x is not None:
+                        missing.append(x)
+            if missing:
                 waiting.add(node)
                 stack.append((wanted, node))
                 for x in missing:

@@ -8,13 +8,14 @@ from ..phrases import counted
 from .backup import copy_of
 from .names import Namespace
 from .traversal import model_nodes
+from .wiring import graphs_of, names_of, results_of
 
 
 def mend(model: ir.Model, nodes: Sequence[ir.Node], notices: list[str]) -> None:
     """`nodes` are all those of the model."""
     notices += name_apart(nodes)
-    values = [value for node in nodes for value in node.outputs]
-    for graph in {model.graph, *(node.graph for node in nodes if node.graph is not None)}:
+    values = results_of(nodes)
+    for graph in {model.graph, *graphs_of(nodes)}:
         values += [*graph.inputs, *graph.initializers.values()]
     interface = set(model.graph.inputs)
     for value in values:
@@ -31,7 +32,7 @@ def loadable_copy(model: ir.Model) -> ir.Model:
 
 def name_apart(nodes: Sequence[ir.Node]) -> list[str]:
     """Of the nodes of one graph that share a name, the first keeps it. Returns notices."""
-    names = [node.name for node in nodes if node.name]
+    names = list(filter(None, names_of(nodes)))
     if len(set(names)) == len(names):
         return []
     namespace, seen, renamed = Namespace(names), set(), 0

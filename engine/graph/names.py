@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from .traversal import subgraphs
+from .wiring import graphs_of, names_of, results_of
 
 
 class Namespace:
@@ -30,12 +31,11 @@ class Names:
     """The names in a main graph or a function, subgraphs included."""
 
     def __init__(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:
-        names = [value.name for node in nodes for value in node.outputs]
-        nested = {node.graph for node in nodes if node.graph is not None}
-        for scope in {graph, *nested}:
-            names += [value.name for value in {*scope.inputs, *scope.initializers.values()}]
-        self.values = Namespace(names)
-        self.nodes = Namespace([node.name for node in nodes])
+        values = results_of(nodes)
+        for scope in {graph, *graphs_of(nodes)}:
+            values += {*scope.inputs, *scope.initializers.values()}
+        self.values = Namespace(names_of(values))
+        self.nodes = Namespace(names_of(nodes))
 
 
 def unshadow(graph: ir.Graph, names: Namespace, outer: set[str | None]) -> None:

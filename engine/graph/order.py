@@ -4,24 +4,15 @@ import onnx_ir as ir
 
 from ..errors import ModelError
 from .traversal import label
+from .wiring import first_out_of_order
 
 
 def sort_if_needed(graph: ir.Graph, nodes: list[ir.Node]) -> None:
     """`nodes` are all those of the graph and its subgraphs."""
-    late = _first_out_of_order(nodes)
+    late = first_out_of_order(nodes)
     if late is None:
         return
     try:
         graph.sort()
     except ValueError:
         raise ModelError(f"the graph has a cycle, at or after the node {label(late)}") from None
-
-
-def _first_out_of_order(nodes: list[ir.Node]) -> ir.Node | None:
-    seen: set[ir.Node | None] = {None}
-    for node in nodes:
-        for value in node.inputs:
-            if value is not None and value.producer() not in seen:
-                return node
-        seen.add(node)
-    return None

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from .names import Names
-from .traversal import HELD, all_nodes, defined, is_used, root_graphs, subgraphs
-from .wiring import has_mark, has_marks
+from .traversal import HELD, all_nodes, defined, is_flat, is_used, root_graphs, subgraphs
+from .wiring import has_mark, has_marks, with_marks
 
 _NAMES = "quant_parameter_tensor_names"  # onnx-ir's key in `meta`: the parameters' names by role
 _MARKS = "onnx_rules.parameters"  # their marks by role; each parameter has its marks under HELD
@@ -65,7 +65,7 @@ def pass_annotations(old: ir.Value, new: ir.Value) -> None:
 def _scopes(graph: ir.Graph, *outer: ir.Graph) -> Iterator[tuple[ir.Graph, ...]]:
     """Each graph with those around it, innermost first."""
     yield graph, *outer
-    for node in graph:
+    for node in () if is_flat(graph) else graph:
         for inner in subgraphs(node):
             yield from _scopes(inner, graph, *outer)
 
@@ -76,8 +76,8 @@ def _tie(root: ir.Graph) -> int:
     annotated = [
         (value, scope)
         for scope in scopes
-        for value in defined(scope[0])
-        if has_marks(value) and value.meta.get(_NAMES)
+        for value in with_marks(defined(scope[0]))
+        if value.meta.get(_NAMES)
     ]
     if not annotated:
         return 0
@@ -109,7 +109,7 @@ def _untie(root: ir.Graph, model: ir.Model) -> int:
     needed: set[ir.Value] = set()
     count = 0
     for scope in _scopes(root):
-        graph, values = scope[0], [value for value in defined(scope[0]) if has_marks(value)]
+        graph, values = scope[0], with_marks(defined(scope[0]))
         held[graph] = {mark: value for value in values for mark in value.meta.pop(HELD, ())}
         visible = ChainMap(*(held[around] for around in scope))
         for value in values:

@@ -16,6 +16,7 @@ from ..operators.computation import Array, is_float
 from .facts import Facts
 from .traversal import all_nodes, label
 from .upstream import Upstream
+from .wiring import with_operator
 
 _Values: TypeAlias = Sequence[ir.Value | None]
 
@@ -107,7 +108,9 @@ class SensitivityAnalysis:
 
 def _notable(nodes: Iterable[ir.Node], model: ir.Model) -> list[ir.Node]:
     calls = model.functions
-    return [n for n in nodes if n.op_type in _NOTABLE or (calls and n.op_identifier() in calls)]
+    if not calls:
+        return with_operator(nodes, _NOTABLE)
+    return [node for node in nodes if node.op_type in _NOTABLE or node.op_identifier() in calls]
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,8 @@ def _trained(layer: ir.Node, facts: Facts) -> list[bool]:
 def _is_irregular(weight: Array | None) -> bool:
     if weight is None or weight.size < _FEWEST_TRAINED or not is_float(weight):
         return False
-    sizes = np.unique(abs(weight.astype(np.float32)))
+    sizes = np.sort(abs(weight.astype(np.float32)), axis=None)
+    sizes = sizes[np.append(True, sizes[1:] != sizes[:-1])]  # `np.unique` would import `np.ma`
     scaled = np.ldexp(sizes, _FIXED_POINT_BITS - np.frexp(sizes[-1])[1])
     return int(np.count_nonzero(scaled != np.floor(scaled))) >= _FEWEST_TRAINED
 

@@ -2,11 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import chain
 
 import onnx_ir as ir
 
 from ..operators import Trait, having
-from .wiring import detach, each_reader, has_mark, is_read
+from .wiring import (
+    are_standard_without,
+    detach,
+    each_reader,
+    has_mark,
+    is_read,
+    operator_names,
+    results_of,
+)
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 # Standard operators that have bodies. Looking at these alone keeps a walk cheap.
@@ -26,19 +35,26 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 
 def all_nodes(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     """The nodes in order, each followed by those of its subgraphs."""
+    listed = list(nodes)
+    if is_flat(listed):
+        return listed
     found = []
-    for node in nodes:
+    for node in listed:
         found.append(node)
-        if node.op_type in _CONTROL_FLOW or node.domain:
-            for graph in subgraphs(node):
-                found += all_nodes(graph)
+        for graph in subgraphs(node):
+            found += all_nodes(graph)
     return found
+
+
+def is_flat(nodes: Iterable[ir.Node]) -> bool:
+    """Whether the operators alone show that none of the nodes has a subgraph."""
+    return are_standard_without(nodes, _CONTROL_FLOW)
 
 
 def defined(graph: ir.Graph) -> list[ir.Value]:
     """The graph's own values, without those of its subgraphs."""
     given = dict.fromkeys([*graph.inputs, *graph.initializers.values()])
-    return [*given, *(value for node in graph for value in node.outputs)]
+    return [*given, *results_of(graph)]
 
 
 def with_nested(node: ir.Node) -> list[ir.Node]:
@@ -99,15 +115,15 @@ def root_graphs(model: ir.Model) -> list[ir.Graph]:
 
 
 def model_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for graph in root_graphs(model) for node in all_nodes(graph)]
+    return all_nodes(chain.from_iterable(root_graphs(model)))
 
 
 def operator_name(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return operator_names([node])[0]
 
 
 def count_operators(nodes: Iterable[ir.Node]) -> Counter[str]:
-    counts = Counter([operator_name(node) if node.domain else node.op_type for node in nodes])
+    counts = Counter(operator_names(nodes))
     del counts["Constant"]
     return counts
 

@@ -1,12 +1,14 @@
-"""Edits and questions that cost the same however wide the graph is at that place.
+"""Edits and questions for which onnx-ir's own methods cost too much.
 
-onnx-ir's own methods copy all of a node's inputs, a value's uses or a graph's outputs each time.
+Those copy all of a node's inputs, a value's uses or a graph's outputs each time, where these cost
+the same however wide the graph is. And a walk of a whole graph would spend most of its time in
+the calls of properties.
 This is the only module that uses onnx-ir's private fields. A test checks that each exists.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, cast
@@ -16,6 +18,47 @@ import onnx_ir as ir
 WIDE = 32  # inputs, or readers
 
 
+def with_operator(nodes: Iterable[ir.Node], operators: Container[str]) -> list[ir.Node]:
+    """The nodes whose operator has one of these names, in any domain."""
+    return [node for node in nodes if node._op_type in operators]
+
+
+def are_standard_without(nodes: Iterable[ir.Node], operators: Container[str]) -> bool:
+    """Whether all nodes are of the default domain, and none has one of these operators."""
+    return not [node for node in nodes if node._op_type in operators or node._domain]
+
+
+def operator_names(nodes: Iterable[ir.Node]) -> list[str]:
+    return [f"{n._domain}.{n._op_type}" if n._domain else n._op_type for n in nodes]
+
+
+def results_of(nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    return [value for node in nodes for value in node._outputs]
+
+
+def graphs_of(nodes: Iterable[ir.Node]) -> set[ir.Graph]:
+    return {node._graph for node in nodes if node._graph is not None}
+
+
+def names_of(items: Iterable[ir.Node | ir.Value]) -> list[str | None]:
+    return [item._name for item in items]
+
+
+def with_marks(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if value._metadata]
+
+
+def first_out_of_order(nodes: Iterable[ir.Node]) -> ir.Node | None:
+    """The first that reads a result of a node which has not come before it."""
+    seen: set[ir.Node | None] = {None}
+    for node in nodes:
+        for value in node._inputs:
+            if value is not None and value._producer not in seen:
+                return node
+        seen.add(node)
+    return None
+
+
 def use_count(value: ir.Value) -> int:
     return len(value._uses)
 
@@ -23,7 +66,7 @@ def use_count(value: ir.Value) -> int:
 def is_read(value: ir.Value) -> bool:
     """By a node of a graph, and not just by a draft."""
     for node, _ in value._uses:  # noqa: SIM110 (a generator would treble the time)
-        if node.graph is not None:
+        if node._graph is not None:
             return True
     return False
 
@@ -35,7 +78,7 @@ def each_use(value: ir.Value) -> Iterable[tuple[ir.Node, int]]:
 
 def each_reader(value: ir.Value) -> Iterator[ir.Node]:
     """A node comes once for each input that reads the value. No use may change meanwhile."""
-    return (node for node, _ in value._uses if node.graph is not None)
+    return (node for node, _ in value._uses if node._graph is not None)
 
 
 def reader_batches(value: ir.Value) -> Iterator[list[ir.Node]]:

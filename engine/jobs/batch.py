@@ -15,7 +15,6 @@ import onnx_ir as ir
 from .. import progress, storage
 from ..errors import ModelError, RewriteError, UsageError, plain_error
 from ..loading.packs import is_pack
-from ..loading.target_names import is_shipped
 from ..pipeline.job import EmitPlace
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
@@ -156,6 +155,8 @@ def _failed(task: Task, error: Exception) -> FileResult:
 
 def _with_absolute_paths(options: Options) -> Options:
     """A worker may have another working folder."""
+    from ..loading.target_names import is_shipped  # it brings all back ends along
+
     target = options.target
     if target is not None and not is_shipped(target):
         target = os.path.abspath(target)

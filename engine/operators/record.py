@@ -128,7 +128,7 @@ class Operator:
 
     def has(self, traits: Trait) -> bool:
         """Whether it has any of them."""
-        return bool(self.traits & traits)
+        return bool(self.traits._value_ & traits._value_)  # a tenth of the time of `&` on flags
 
 
 RECORDS: dict[str, Operator] = {}

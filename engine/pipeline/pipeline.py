@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
 
-from ..backends.targets import Target
 from ..deadline import NO_DEADLINE, Deadline
 from ..errors import UsageError
 from ..graph.traversal import count_operators, model_nodes
@@ -22,6 +22,9 @@ from .job import EmitPlace, Job
 from .options import Options
 from .programs import Programs
 from .stages import STAGES
+
+if TYPE_CHECKING:
+    from ..backends.targets import Target
 
 
 class Pipeline:

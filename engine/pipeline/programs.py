@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..backends.targets import Target
 from ..deadline import NO_DEADLINE, Deadline
 from ..goals.moving import OLDEST_OPSET
 from ..goals.unwanted import check_unwanted
@@ -25,6 +24,7 @@ from ..rewriting.rounding import only_optimizes
 from .options import Options
 
 if TYPE_CHECKING:
+    from ..backends.targets import Target
     from ..search.attempts import Settings
 
 

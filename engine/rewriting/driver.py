@@ -23,7 +23,14 @@ from ..graph.order import sort_if_needed
 from ..graph.overridable import blocking_weights
 from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
-from ..graph.traversal import all_nodes, count_operators, model_nodes, root_graphs, subgraphs
+from ..graph.traversal import (
+    all_nodes,
+    count_operators,
+    is_flat,
+    model_nodes,
+    root_graphs,
+    subgraphs,
+)
 from ..phrases import listed
 from ..report import Report
 from .assumptions import Scrutiny
@@ -138,7 +145,7 @@ class _ModelWalk:
         while program.goal and program.goal.reach(rewriter):
             rewriter.settle(program.index, program.passes)
         rewriter.sort()
-        if body.edited and any(map(subgraphs, body.graph)):
+        if body.edited and not is_flat(body.graph) and any(map(subgraphs, body.graph)):
             unshadow(body.graph, body.names.values, set())
         self.settled(rewriter)
         return body

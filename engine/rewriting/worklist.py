@@ -16,7 +16,7 @@ from ..errors import TerminationError
 from ..graph.body import Body
 from ..graph.sensitivity import why_sensitive
 from ..graph.traversal import label, readers, release
-from ..graph.wiring import WIDE, use_count
+from ..graph.wiring import WIDE, use_count, with_operator
 from ..operators import record_of
 from ..operators.decline import Cause, Decline
 from ..report import Firing, Report, Skip, Unreached
@@ -255,7 +255,7 @@ class Rewriter:
         touched = self.body.touched
         touched.clear()
         roots = index.operators
-        stack = [node for node in dict.fromkeys(nodes) if node.op_type in roots][::-1]
+        stack = list(dict.fromkeys(with_operator(nodes, roots)))[::-1]
         queued = set(stack)
         widest, later = WIDE, list[ir.Node]()
         while stack or later:

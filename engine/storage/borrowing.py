@@ -1,4 +1,4 @@
-"""Reads the large tensors of a caller's `ModelProto` in place, and copies them only to the result."""
+"""Reads the large tensors of a caller's `ModelProto` in place, and copies them to the result."""
 
 import math
 import os

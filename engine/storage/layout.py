@@ -40,7 +40,11 @@ Piece = bytes | Region | _Deferred
 
 
 def write_pieces(pieces: Iterable[Piece], file: BinaryIO) -> None:
-    file.writelines(_chunks(pieces))
+    for piece in pieces:
+        if isinstance(piece, Region):
+            piece.write_to(file)
+        else:
+            file.writelines(_chunks([piece]))
 
 
 def model_digest(model: ir.Model) -> bytes:

@@ -22,8 +22,8 @@ class Allowance:
         facts = call.body.facts
         for values, worth in ((call.inputs(), 50), (results, -1)):
             for value in set(values) - self._counted:
-                array = None if value is None else facts.constant(value)
-                self._left += 0 if array is None else worth * array.size
+                unread = None if value is None else facts.constants.contents(value)
+                self._left += 0 if unread is None else worth * unread.size
                 self._counted.add(value)
         if self._left < 0:
             raise limits.OverLimit(

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -34,11 +35,21 @@ class Matcher:
 
 def compile_matcher(rule: Rule) -> Matcher:
     compiler = _Compiler()
-    source = compiler.rule(rule)
+    sources = compiler.rule(rule)
     namespace: dict[str, Any] = {"Place": Place, **compiler.constants}
     namespace["GUARDS"] = early_guards(rule) if len(rule.roots) > 1 else ()
-    exec(compile(source, "<matcher>", "exec"), namespace)
-    return Matcher(source, namespace["match"])
+
+    def defined(name: str) -> Any:
+        if isinstance(namespace[name], partial):
+            exec(compile(sources[name], "<matcher>", "exec"), namespace)
+        return namespace[name]
+
+    def first_call(name: str, *arguments: Any) -> Any:
+        return defined(name)(*arguments)
+
+    # Most matches fail early, so a generator is compiled only when matching first gets there.
+    namespace.update({name: partial(first_call, name) for name in sources})
+    return Matcher("\n\n\n".join(sources.values()) + "\n", defined("match"))
 
 
 def anchor(rule: Rule) -> p.Pattern:
@@ -57,6 +68,7 @@ class _Function:
 
     def __init__(self, header: str, pattern: p.Pattern) -> None:
         self.lines = [f"def {header}:", f"    # {printable(pattern.span.brief)[:90]}"]
+        self.name = header.partition("(")[0]
         self.pattern = pattern
         self.loops = 0
         self.indent = 1
@@ -96,7 +108,8 @@ class _Compiler:
         self._names: dict[p.Pattern, str] = {}
         self._functions: dict[p.Pattern, _Function] = {}
 
-    def rule(self, rule: Rule) -> str:
+    def rule(self, rule: Rule) -> dict[str, str]:
+        """The source of each generator, by its name."""
         first = anchor(rule)
         f = _Function("match(m, node)", first)
         f.line("b = m.start()")
@@ -113,7 +126,7 @@ class _Compiler:
         results = _results(f, values, rule.roots)
         f.line(f"if found := m.finish({f.bound}, {', '.join(results)}):")
         f.line("    yield found")
-        return "\n\n\n".join("\n".join(g.lines) for g in (f, *self._functions.values())) + "\n"
+        return {g.name: "\n".join(g.lines) for g in (f, *self._functions.values())}
 
     def _further_root(self, f: _Function, root: p.Pattern, values: dict[p.Pattern, str]) -> None:
         earlier = [other for other in values if other is not root]

@@ -1,6 +1,6 @@
 """When an argument equals what a pattern says of it."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from onnx_rules.dsl.signatures import Port
 from ...graph.facts import Facts
 from ...operators import Trait, record_of
 from ...operators.call import Call
+from ...operators.computation import Array
 from ...operators.decline import Decline
 from ...operators.defaults import names_axes, plain_axes
 from ...operators.kinds import is_tensor
@@ -89,7 +90,7 @@ def _is_filled_with(value: ir.Value, wanted: float, approximate: bool, facts: Fa
     if dtype is None or not facts.is_constant(value):
         return False
     try:
-        rounded = as_array(wanted, dtype)
+        rounded = _rounded(wanted, dtype)
     except Decline:
         return False
     array = facts.constant(value)
@@ -98,6 +99,11 @@ def _is_filled_with(value: ir.Value, wanted: float, approximate: bool, facts: Fa
     if approximate:
         return is_near(value, wanted, facts)
     return bool(array.flat[0] == rounded and (array == rounded).all())
+
+
+@lru_cache(maxsize=256, typed=True)
+def _rounded(number: float, dtype: ir.DataType) -> Array:
+    return as_array(number, dtype)
 
 
 def _is_uniform(value: ir.Value, facts: Facts) -> bool:
