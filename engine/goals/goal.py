@@ -21,8 +21,7 @@ from ..operators.inference import array_of
 from ..report import Unreached
 from ..rewriting.assumptions import is_vouched_for
 from ..rewriting.objection import Objection
-from ..rewriting.observer import Site
-from ..rewriting.rounding import only_optimizes
+from ..rewriting.observer import Proposal, Site, tried_on
 from ..rewriting.worklist import Rewriter, RunState
 from .fallbacks import FallbackPlanner
 from .moving import awaits_move, begin_move, check_opset, respell
@@ -190,15 +189,15 @@ class Goal:
                 reason = f"it would build {operator_name(node)}: {objection.reason}"
                 raise Decline(Cause.GOAL, reason)
 
-    def _veto_readers(self, site: Site) -> None:
-        after = dict.fromkeys(node for value in site.old for node in readers(value))
-        taken = [node for node in after if not self.objection(node, site.body)]
-        slow = self._target.slow if self._target and only_optimizes(site.rule) else None
-        fast = [node for node in after if slow and not slow.objection(node, site.body)]
-        with site.tried_on():
-            self._veto(taken, site.body)
-            for node in (*site.nodes, *fast) if slow else ():
-                if slow and (objection := slow.objection(node, site.body)):
+    def _veto_readers(self, proposal: Proposal) -> None:
+        after = dict.fromkeys(node for value in proposal.old for node in readers(value))
+        taken = [node for node in after if not self.objection(node, proposal.body)]
+        slow = self._target.slow if self._target and proposal.only_optimizes else None
+        fast = [node for node in after if slow and not slow.objection(node, proposal.body)]
+        with tried_on(proposal.old, proposal.new):
+            self._veto(taken, proposal.body)
+            for node in (*proposal.nodes, *fast) if slow else ():
+                if slow and (objection := slow.objection(node, proposal.body)):
                     raise Decline(Cause.GOAL, f"it would be slower on {objection.reason}")
 
 

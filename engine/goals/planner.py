@@ -17,7 +17,7 @@ from ..operators.decline import Cause, Decline
 from ..rewriting.assumptions import Scrutiny, Unproved, range_advice
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.objection import Objection
-from ..rewriting.observer import Site
+from ..rewriting.observer import Site, tried_on
 from ..rewriting.rounding import check_rounding, only_optimizes
 from ..rewriting.worklist import Rewriter
 from . import steps
@@ -279,7 +279,7 @@ class Planner:
             yield from _only(self._sites_at(later, tier, [], node), partial(steps.absorbs, node))
 
     def _clears(self, site: Site, rejected: ir.Node) -> bool:
-        with site.tried_on():
+        with tried_on(site.old, site.new):
             return not self._objection(rejected)
 
     def _apply(self, site: Site) -> list[ir.Node]:

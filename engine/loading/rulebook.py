@@ -45,12 +45,12 @@ class Rulebook:
             return set(skip).isdisjoint(names) and not (only and set(only).isdisjoint(names))
 
         rules = tuple(rule for rule in self.rules if wanted(*rule.names))
-        return replace(self, rules=rules, passes=tuple(p for p in self.passes if wanted(p.name)))
+        return replace(self, rules=rules, passes=tuple(p for p in self.passes if wanted(*p.names)))
 
     def check_names(self, names: Iterable[str]) -> None:
         known = [
             *(name for rule in self.rules for name in rule.names),
-            *(p.name for p in self.passes),
+            *(name for step in self.passes for name in step.names),
         ]
         for name in names:
             if name not in known:

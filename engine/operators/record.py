@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.classes import CLASSES
 
+from .axis_maps import AxisRule, broadcast_axes
 from .sizing import ANY_SIZE, Sizing
 
 if TYPE_CHECKING:
@@ -109,6 +110,8 @@ class Operator:
     ties: Ties | None = None
     #: How a size that `--shape` changes passes it.
     sizing: Sizing | None = None
+    #: How the axes of its inputs become those of its results, if they can be permuted together.
+    axis_map: AxisRule | None = None
     #: By the opset that brought them. `unchanged.py` lists the versions that brought none.
     changes: Mapping[int, Change] = field(default_factory=dict)
     #: Declines a node that is valid in the opset that the model moves to, and would fail there.
@@ -144,6 +147,8 @@ def define(names: str, traits: Trait = Trait.NONE, **parts: Any) -> None:
         by_class: dict[str, Any] = {}
         if own & (Trait.ELEMENTWISE | Trait.REDUCTION):
             by_class["sizing"] = ANY_SIZE
+        if own & Trait.ELEMENTWISE:
+            by_class["axis_map"] = broadcast_axes
         RECORDS[name] = Operator(own, **by_class | parts)
 
 

@@ -8,6 +8,7 @@ from . import (
     duplicates,
     folding,
     known_sizes,
+    layout,
     made_up_sizes,
     quantized_parts,
     rebuilding,
@@ -26,10 +27,14 @@ _IN_ORDER = (
     views,
     rebuilding,
 )
-_LAST = (rows, made_up_sizes, quantized_parts)
+_LAST = (layout, rows, made_up_sizes, quantized_parts)
 PASSES = {
     module.NAME: Pass(
-        module.NAME, str(module.__doc__).partition("\n")[0], module.run, module in _LAST
+        module.NAME,
+        str(module.__doc__).partition("\n")[0],
+        module.run,
+        module in _LAST,
+        getattr(module, "ALIASES", ()),
     )
     for module in (*_IN_ORDER, *_LAST)
 }

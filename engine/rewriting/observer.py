@@ -31,23 +31,32 @@ class Site:
     # In order, in no graph yet. New constants are values with a `const_value` and no graph.
     nodes: Sequence[ir.Node]
 
-    @contextmanager
-    def tried_on(self) -> Iterator[None]:
-        """Meanwhile the graph's nodes read the new values, so that they can be looked at."""
-        pairs = zip(self.old, self.new, strict=True)
-        uses = [
-            (use, old, new)
-            for old, new in pairs
-            for use in old.uses()
-            if use.node.graph is not None
-        ]
-        for (node, position), _, new in uses:
-            node.replace_input_with(position, new)
-        try:
-            yield
-        finally:
-            for (node, position), old, _ in uses:
-                node.replace_input_with(position, old)
+
+@dataclass(slots=True)
+class Proposal:
+    """What a rule or a pass is about to put in the place of some values, for a goal to judge."""
+
+    body: Body
+    old: Sequence[ir.Value]
+    new: Sequence[ir.Value]
+    nodes: Sequence[ir.Node]
+    only_optimizes: bool  # it gives way where the target would be slower
+
+
+@contextmanager
+def tried_on(old_values: Sequence[ir.Value], new_values: Sequence[ir.Value]) -> Iterator[None]:
+    """Meanwhile the graph's nodes read the new values, so that they can be looked at."""
+    pairs = zip(old_values, new_values, strict=True)
+    uses = [
+        (use, old, new) for old, new in pairs for use in old.uses() if use.node.graph is not None
+    ]
+    for (node, position), _, new in uses:
+        node.replace_input_with(position, new)
+    try:
+        yield
+    finally:
+        for (node, position), old, _ in uses:
+            node.replace_input_with(position, old)
 
 
 class Observer:

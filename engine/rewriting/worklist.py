@@ -27,8 +27,8 @@ from .draft import splice
 from .lineage import Lineage
 from .match.index import RuleIndex
 from .match.matching import Matching
-from .observer import Observer, Site
-from .rounding import check_rounding, magnifier
+from .observer import Observer, Proposal, Site
+from .rounding import check_rounding, magnifier, only_optimizes
 from .templates import Templates
 
 _Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
@@ -46,8 +46,13 @@ class Pass:
     run: Callable[[Rewriter], None]
     # It waits until the rules and the other passes have nothing left to do.
     last: bool = False
+    aliases: tuple[str, ...] = ()
     pack: str = field(default="", compare=False)  # or the file that asked for it
     alternative: bool = False  # it runs only if `--only` names it
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
 
 @dataclass
@@ -64,7 +69,7 @@ class RunState:
     # Declines nodes that would undo a goal.
     veto: Callable[[Sequence[ir.Node], Body], None] | None = None
     # Declines a replacement that the nodes after it would be rejected with.
-    veto_readers: Callable[[Site], None] | None = None
+    veto_readers: Callable[[Proposal], None] | None = None
     # Whether the goal will lower the nodes of a replacement that it objects to.
     lowers: Callable[[Site, Rewriter], bool] | None = None
     set_aside: set[Rule] = field(default_factory=set)  # the user's rules that a notice names
@@ -318,7 +323,8 @@ class Rewriter:
             if self.run.veto and not (self.run.lowers and self.run.lowers(site, self)):
                 self.run.veto(site.nodes, self.body)
             if self.run.veto_readers:
-                self.run.veto_readers(site)
+                optional = only_optimizes(site.rule)
+                self.run.veto_readers(Proposal(self.body, site.old, site.new, site.nodes, optional))
         except Decline as decline:
             release(site.nodes)
             if decline.cause is Cause.GOAL and not is_vouched_for(site.rule):

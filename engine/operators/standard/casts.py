@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ..arguments import require
+from ..axis_maps import AxisMap, along_axis, same_axes
 from ..call import Call
 from ..computation import Computation, evaluate, is_float, widened
 from ..contents import equal, holding, negated
@@ -17,7 +18,7 @@ from ..edits import refuse
 from ..inference import Inference, ShapeRule
 from ..numbers import limits
 from ..record import Change, Trait, define
-from ..shapes.fact import Fact, followed_size
+from ..shapes.fact import Fact, Shape, followed_size
 from ..sizing import ANY_SIZE, Sizing
 from ..ties import Labelled, beside_axis, tied
 
@@ -141,6 +142,12 @@ def _scale_ties(site: Inference, ranks: list[int]) -> Labelled:
         yield from tied(axis, (0, axis), (1, 0), (2, 0))
 
 
+def _scale_axes(site: Inference, result: Shape) -> AxisMap:
+    if site.get("block_size"):
+        return along_axis(site, result, filter(site.has, range(3)))
+    return same_axes(site, result) if site.shape(1) in ((), (1,)) else along_axis(site, result)
+
+
 _DIVIDED_ALIKE = (ir.DataType.FLOAT, ir.DataType.INT32)
 _BY_BLOCKS = Sizing(fixed=lambda site: [(0, site.get("axis"))] if site.get("block_size") else [])
 define("Pack Unpack", sizing=Sizing(fixed=lambda site: [(0, site.get("axis", -1))]))
@@ -149,7 +156,15 @@ define("DequantizePacked", sizing=Sizing(fixed=lambda site: product([0], range(l
 
 def _scaled(name: str, traits: Trait, shape: ShapeRule, at_23: Change) -> None:
     changes = {13: Change(down=_one_scale), 23: at_23}
-    define(name, traits, shape=shape, sizing=_BY_BLOCKS, ties=_scale_ties, changes=changes)
+    define(
+        name,
+        traits,
+        shape=shape,
+        sizing=_BY_BLOCKS,
+        ties=_scale_ties,
+        axis_map=_scale_axes,
+        changes=changes,
+    )
 
 
 _PRECISION = Change(_spell_out_precision, _divides_in_float)

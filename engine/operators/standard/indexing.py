@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arguments import axis_in, require
+from ..axis_maps import AxisMap, without_axes
 from ..call import Call
 from ..computation import Array, Computation
 from ..contents import moved
@@ -16,7 +17,7 @@ from ..edits import NEGATIVE_AXES, axes_from_front, in_turn, refuse
 from ..inference import Inference, all_numbers, like_first, numbers, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import Fact, unknowns
+from ..shapes.fact import Fact, Shape, unknowns
 from ..shapes.polynomial import unknown
 from ..sizing import ANY_SIZE, Rebuild, Sizing
 from ..ties import Labelled, beside_axis, tied
@@ -57,8 +58,20 @@ def _indices_from_front(call: Call) -> None:
         )
 
 
+def _gather_axes(site: Inference, result: Shape) -> AxisMap:
+    rank, index_rank = len(site.shape()), len(site.shape(1))
+    require(index_rank <= 1)
+    return without_axes(rank, "axis", axis_in(site.get("axis"), rank), keeps=index_rank == 1)
+
+
 _NEGATIVE_INDICES = Change(down=in_turn(axes_from_front, _indices_from_front))
-_gathering("Gather", shape=_gather_shape, kernel=_gather, changes={11: _NEGATIVE_INDICES})
+_gathering(
+    "Gather",
+    shape=_gather_shape,
+    kernel=_gather,
+    axis_map=_gather_axes,
+    changes={11: _NEGATIVE_INDICES},
+)
 
 
 def _gather_elements_shape(site: Inference) -> list[Fact]:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arguments import axis_in, require
+from ..axis_maps import AxisMap, along_axis, by_entries
 from ..call import Call
 from ..computation import Computation
 from ..contents import moved
@@ -17,7 +18,7 @@ from ..edits import NEGATIVE_AXES
 from ..inference import Inference, as_sizes, broadcast_shapes, like_first, same, with_dim
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import Fact, followed_size, unknowns
+from ..shapes.fact import Fact, Shape, followed_size, unknowns
 from ..shapes.polynomial import Dim, unknown
 from ..sizing import ANY_SIZE, Lengths, Rebuild, Sizing
 from ..ties import beside_axis, tied
@@ -79,7 +80,13 @@ def _tile(call: Computation) -> Any:
     return np.tile(x, repeats) if x.size else np.empty(np.multiply(x.shape, repeats), x.dtype)
 
 
-_repeating = partial(define, traits=_REARRANGES | Trait.RESIZES | Trait.TARGETED, sized_by=1)
+def _repeating_axes(site: Inference, result: Shape) -> AxisMap:
+    require(site.shape(1) == (len(result),))
+    return by_entries(site, result, site.signature.inputs[1].name)
+
+
+_REPEATS = _REARRANGES | Trait.RESIZES | Trait.TARGETED
+_repeating = partial(define, traits=_REPEATS, sized_by=1, axis_map=_repeating_axes)
 _repeating("Expand", shape=_expand_shape, sizing=Sizing(Rebuild.EXPAND), kernel=_expand)
 _repeating("Tile", shape=_tile_shape, sizing=ANY_SIZE, kernel=_tile)
 
@@ -132,6 +139,7 @@ define(
     sizing=Sizing(Rebuild.CONCAT),
     kernel=_concat,
     ties=beside_axis,
+    axis_map=lambda site, result: along_axis(site, result, range(len(site.inputs))),
     changes={11: NEGATIVE_AXES},
 )
 
@@ -202,6 +210,7 @@ define(
     shape=_split_shape,
     sizing=Sizing(counts=_equal_count),
     kernel=_split,
+    axis_map=along_axis,
     changes={11: NEGATIVE_AXES, 18: Change(_count_outputs, _spell_out_parts)},
     defaults={"num_outputs": lambda call: call.outputs, "split": _equal_parts},
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arguments import axis_in, require
+from ..axis_maps import AxisMap, along_axis, same_axes
 from ..call import Call
 from ..computation import Computation, widened
 from ..defaults import all_axes
 from ..edits import NEGATIVE_AXES, either_way, never, refuse
 from ..inference import Inference, like_first
 from ..record import Change, Trait, define
-from ..shapes.fact import Fact
+from ..shapes.fact import Fact, Shape
 from ..sizing import ANY_SIZE, Sizing, fixed_axes
 from ..ties import Labelled, from_the_end, tied
 
@@ -47,6 +49,13 @@ def _softmax_axes(site: Inference) -> range:
     return range(axis, len(site.shape()) if site.version < 13 else axis + 1)
 
 
+def _softmax_axis_map(site: Inference, result: Shape) -> AxisMap:
+    if site.version >= 13:
+        return along_axis(site, result)
+    axes = _softmax_axes(site)
+    return replace(same_axes(site, result), allows=lambda order: {*order[axes.start :]} == {*axes})
+
+
 def _label_ties(site: Inference, ranks: list[int]) -> Labelled:
     yield from tied("channels", (0, 1), (2, 0))
     for axis in range(ranks[1]):
@@ -56,7 +65,9 @@ def _label_ties(site: Inference, ranks: list[int]) -> Labelled:
 _ALONG = Sizing(along=_softmax_axes)
 _ONE_AXIS = {11: NEGATIVE_AXES, 13: either_way(_last_axis_only)}
 _SOFTMAX = Trait.SOFTMAX | Trait.ALONG_AXIS
-_along_axis = partial(define, shape=like_first, sizing=_ALONG, changes=_ONE_AXIS)
+_along_axis = partial(
+    define, shape=like_first, sizing=_ALONG, axis_map=_softmax_axis_map, changes=_ONE_AXIS
+)
 _along_axis("Softmax LogSoftmax", _SOFTMAX, kernel=_softmax)
 _along_axis("Hardmax", _SOFTMAX | Trait.JUMPS | Trait.EXACT)
 _TOTALS = {"reduction": ("none", "sum", "mean")}
@@ -164,6 +175,7 @@ _normalization(
     "LpNormalization",
     Trait.ALONG_AXIS,
     sizing=Sizing(along=lambda site: [site.get("axis")]),
+    axis_map=along_axis,
     choices={"p": (1, 2)},
 )
 _normalization("LRN")

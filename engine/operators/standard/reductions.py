@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arguments import axis_in, require
+from ..axis_maps import AxisMap, along_axis, from_front, same_axes, without_axes
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..contents import folding, holding
@@ -87,6 +89,14 @@ def _reduced_axes(call: Call) -> list[int]:
     return [] if call.get("noop_with_empty_axes") else all_axes(call)
 
 
+def _reduce_axes(site: Inference, result: Shape) -> AxisMap:
+    rank, axes = len(site.shape()), site.maybe_list("axes")
+    require(axes or not site.get("noop_with_empty_axes"))
+    reduced = from_front(axes or range(rank), rank)
+    found = without_axes(rank, "axes", reduced, keeps=site.get("keepdims"))
+    return found if axes else replace(found, named={})
+
+
 def _keeps_its_kernel(call: Call) -> None:
     """onnxruntime 1.32 has none at 28, and runs a function body that gives infinity for 1000."""
     if call.signature.version < 28 <= call.body.opsets[""]:
@@ -105,6 +115,7 @@ def _reduction(
         traits | Trait.STEERED,
         shape=partial(_reduce_shape, on_sizes),
         kernel=partial(_reduce, function),
+        axis_map=_reduce_axes,
         changes={11: NEGATIVE_AXES, 13 if name == "ReduceSum" else 18: AXES_AS_INPUT},
         defaults={"axes": _reduced_axes},
         **parts,
@@ -126,6 +137,11 @@ _reduction("ReduceLogSumExp", Trait.SHORT_CUT, _log_sum_exp, before_move=_keeps_
 def _arg_extreme_shape(site: Inference) -> Fact:
     axes = [site.get("axis")]
     return Fact(ir.DataType.INT64, _reduced(site.shape(), axes, site.get("keepdims")))
+
+
+def _arg_extreme_axes(site: Inference, result: Shape) -> AxisMap:
+    rank = len(site.shape())
+    return without_axes(rank, "axis", axis_in(site.get("axis"), rank), keeps=site.get("keepdims"))
 
 
 def _top_k_shape(site: Inference) -> list[Fact]:
@@ -154,6 +170,7 @@ define(
     shape=_arg_extreme_shape,
     sizing=ANY_SIZE,
     kernel=_arg_extreme,
+    axis_map=_arg_extreme_axes,
     changes={11: NEGATIVE_AXES},
 )
 define(
@@ -161,6 +178,7 @@ define(
     Trait.EXACT | Trait.STEERED | Trait.DECIDES,
     shape=_top_k_shape,
     sizing=Sizing(counts=_top_count),
+    axis_map=along_axis,
     changes={10: Change(renamed={"k": "K"})},
 )
 
@@ -177,7 +195,12 @@ def _cumulative(call: Computation) -> Any:
     return np.moveaxis(totals[order], 0, axis).astype(call[0].dtype)
 
 
+def _cumulative_axes(site: Inference, result: Shape) -> AxisMap:
+    (axis,) = from_front(site.maybe_list("axis") or (), len(result))
+    return replace(same_axes(site, result), named={"axis": axis})
+
+
 _running = partial(define, shape=like_first, sizing=ANY_SIZE)
-_running("CumSum", Trait.ADDS | Trait.STEERED, kernel=_cumulative)
-_running("CumProd", Trait.MULTIPLIES | Trait.STEERED, kernel=_cumulative)
+_running("CumSum", Trait.ADDS | Trait.STEERED, kernel=_cumulative, axis_map=_cumulative_axes)
+_running("CumProd", Trait.MULTIPLIES | Trait.STEERED, kernel=_cumulative, axis_map=_cumulative_axes)
 _running("LogCumSumExp")

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..arguments import UndefinedError, axis_in, require
+from ..axis_maps import AxisMap, by_entries
 from ..call import Call
 from ..computation import Array, Computation, is_float, widened
 from ..defaults import all_axes
 from ..edits import in_turn, refuse, set_argument
 from ..inference import Inference
 from ..record import Change, Edit, Trait, define
-from ..shapes.fact import Fact, filled
+from ..shapes.fact import Fact, Shape, filled
 from ..shapes.polynomial import Dim
 from ..sizing import ANY_SIZE, Rebuild, SizeInput, Sizing, is_stored
 from ..ties import Labelled, tied
@@ -31,13 +33,17 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _LONGEST_AXIS = 4096  # each axis takes a matrix of weights
 
 
+def _scales(site: Inference) -> Any:
+    """None if they are absent or not known."""
+    scales = site.get("scales")
+    return site.maybe_array(1 if site.version < 11 else 2) if isinstance(scales, Fact) else scales
+
+
 def _resize_shape(site: Inference) -> Fact:
     shape: list[Dim | None] = list(site.shape())
     axes = [axis_in(axis, len(shape)) for axis in site.get("axes") or range(len(shape))]
     sizes: Sequence[Dim | None] = [None] * len(axes)
-    scales = site.get("scales")
-    if isinstance(scales, Fact):
-        scales = site.maybe_array(1 if site.version < 11 else 2)
+    scales = _scales(site)
     if scales is not None and len(scales):
         if site.get("coordinate_transformation_mode") != "tf_crop_and_resize":
             pairs = zip(axes, scales, strict=True)
@@ -190,6 +196,20 @@ def _resized_axes(site: Inference) -> SizeInput:
     return SizeInput(3, site.get("axes") or range(len(site.shape())))
 
 
+def _resize_axes(site: Inference, result: Shape) -> AxisMap:
+    """Most kernels resize only the axes after the first two, so no others are asked of them."""
+    # The first needs `roi` permuted too, and the second shifts even an axis that keeps its size.
+    require(site.get(_COORDINATES) not in ("tf_crop_and_resize", "tf_half_pixel_for_nn"))
+    # onnxruntime interpolates integers with other arithmetic if the channels are last.
+    require(site.get("mode") == "nearest" or (site.dtype and site.dtype.is_floating_point()))
+    resized = {axis for axis, size in enumerate(site.shape()) if size != result[axis]}
+    if (scales := _scales(site)) is not None:
+        pairs = zip(site.get("axes") or range(len(result)), scales, strict=False)
+        resized.update(axis % len(result) for axis, scale in pairs if scale != 1)
+    found = by_entries(site, result, "scales", "sizes")
+    return replace(found, allows=lambda order: resized.isdisjoint(order[:2]))
+
+
 def _is_multiple(before: int, after: int) -> bool:
     return after % before == 0 or before % after == 0
 
@@ -203,6 +223,7 @@ define(
     shape=_resize_shape,
     sizing=Sizing(Rebuild.TARGET, target=_resized_axes, restates=_is_multiple),
     kernel=_resize,
+    axis_map=_resize_axes,
     changes={
         11: Change(_from_10, _to_10, earlier_choices=_NO_CUBIC),
         13: Change(
@@ -223,7 +244,14 @@ define(
     sized_by=3,
     truncates=(1, 2),
 )
-define("Upsample", shape=_resize_shape, sizing=ANY_SIZE, truncates=(1,), choices=_NO_CUBIC)
+define(
+    "Upsample",
+    shape=_resize_shape,
+    sizing=ANY_SIZE,
+    axis_map=_resize_axes,
+    truncates=(1,),
+    choices=_NO_CUBIC,
+)
 
 
 def _respell(name: str, spellings: dict[str, str]) -> Edit:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..arguments import UndefinedError, axis_in, require
+from ..axis_maps import AxisMap, by_entries, from_front, same_axes
 from ..call import Call
 from ..computation import Computation
 from ..contents import moved
@@ -18,7 +20,7 @@ from ..edits import NEGATIVE_AXES, set_argument
 from ..inference import Inference, NotKnownError, all_numbers, as_sizes, like_first, numbers
 from ..record import Change, Trait, define
 from ..shapes import dims
-from ..shapes.fact import Elements, Fact, unknowns
+from ..shapes.fact import Elements, Fact, Shape, unknowns
 from ..shapes.polynomial import Dim, unknown
 from ..sizing import Rebuild, SizeInput, Sizing
 
@@ -109,12 +111,18 @@ def _slice(call: Computation) -> Any:
     return x[tuple(index)]
 
 
+def _slice_axes(site: Inference, result: Shape) -> AxisMap:
+    axes = site.maybe_list("axes") or range(len(site.maybe_list("starts") or ()))
+    return replace(same_axes(site, result), named={"axes": from_front(axes, len(result))})
+
+
 define(
     "Slice",
     Trait.REARRANGES | Trait.EXACT | Trait.RESIZES | Trait.STEERED,
     shape=_slice_shape,
     sizing=Sizing(Rebuild.SLICE),
     kernel=_slice,
+    axis_map=_slice_axes,
     changes={11: NEGATIVE_AXES},
     defaults={
         "axes": lambda call: list(range(length_of(call, "starts"))),
@@ -200,6 +208,7 @@ define(
     shape=_pad_shape,
     sizing=Sizing(counts=_pad_widths),
     kernel=_pad,
+    axis_map=lambda site, result: by_entries(site, result, "pads"),
     changes={
         11: Change(renamed={"value": "constant_value"}),
         18: Change(down=_pad_every_axis),

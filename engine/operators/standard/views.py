@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arguments import axis_in, require
+from ..axis_maps import Axes, AxisMap, from_front, with_new_axes, without_axes
 from ..call import Call
 from ..computation import Computation
 from ..defaults import whole_sizes
@@ -56,8 +58,21 @@ def _size(call: Computation) -> Any:
     return np.array(call[0].size, np.int64)
 
 
+def _measured_axes(site: Inference, result: Shape) -> AxisMap:
+    axes = tuple(range(len(site.shape())))
+    measured = axes[site.get("start") : site.get("end")]
+    require(measured)
+    return AxisMap(len(axes), {0: axes}, None, measured)
+
+
 _measure = partial(define, traits=Trait.EXACT, sizing=ANY_SIZE, unread=0)
-_measure("Shape", shape=_shape_of_shape, kernel=_shape, defaults={"end": Call.rank})
+_measure(
+    "Shape",
+    shape=_shape_of_shape,
+    kernel=_shape,
+    axis_map=_measured_axes,
+    defaults={"end": Call.rank},
+)
 _measure("Size", shape=_shape_of_size, kernel=_size)
 
 
@@ -138,12 +153,33 @@ def _no_zero_in_target(call: Call) -> None:
             refuse(call, "has no allowzero before opset 14, and a size may be 0")
 
 
+def _reshape_axes(site: Inference, result: Shape) -> AxisMap:
+    """One that only adds or only drops axes of size 1 is an Unsqueeze or a Squeeze."""
+    shape = site.shape()
+    if len(result) > len(shape):
+        return replace(with_new_axes(len(result), _extra_axes(result, shape)), becomes="Unsqueeze")
+    return replace(without_axes(len(shape), "axes", _extra_axes(shape, result)), becomes="Squeeze")
+
+
+def _extra_axes(longer: Shape, shorter: Shape) -> Axes:
+    """The axes of size 1 without which the shapes are equal."""
+    extra: list[int] = []
+    for axis, size in enumerate(longer):
+        place = axis - len(extra)
+        if shorter[place : place + 1] != (size,):
+            require(size == 1)
+            extra.append(axis)
+    require(extra and len(extra) == len(longer) - len(shorter))
+    return tuple(extra)
+
+
 define(
     "Reshape",
     _VIEW,
     shape=_reshape_shape,
     sizing=Sizing(Rebuild.RESHAPE),
     kernel=_reshape,
+    axis_map=_reshape_axes,
     changes={14: Change(down=_no_zero_in_target)},
 )
 
@@ -169,6 +205,7 @@ define(
     shape=_flatten_shape,
     sizing=Sizing(Rebuild.FLATTEN),
     kernel=_flatten,
+    axis_map=_reshape_axes,
     changes={11: NEGATIVE_AXES},
 )
 
@@ -225,6 +262,17 @@ def _axes_in_order(call: Call) -> None:
         call.arguments["axes"] = sorted(set(call.arguments["axes"]))
 
 
+def _squeeze_axes(site: Inference, result: Shape) -> AxisMap:
+    rank, axes = len(site.shape()), site.maybe_list("axes")
+    if axes is None:
+        return _reshape_axes(site, result)
+    return without_axes(rank, "axes", from_front(axes, rank))
+
+
+def _unsqueeze_axes(site: Inference, result: Shape) -> AxisMap:
+    return with_new_axes(len(result), from_front(site.maybe_list("axes") or (), len(result)))
+
+
 _BY_AXES = _VIEW | Trait.STEERED | Trait.UNORDERED_AXES
 _AXES = {11: Change(down=in_turn(axes_from_front, _axes_in_order)), 13: AXES_AS_INPUT}
 define(
@@ -233,9 +281,16 @@ define(
     shape=_squeeze_shape,
     sizing=Sizing(Rebuild.SQUEEZE),
     kernel=_squeeze,
+    axis_map=_squeeze_axes,
     changes=_AXES,
     defaults={"axes": _unit_axes},
 )
 define(
-    "Unsqueeze", _BY_AXES, shape=_unsqueeze_shape, sizing=ANY_SIZE, kernel=_unsqueeze, changes=_AXES
+    "Unsqueeze",
+    _BY_AXES,
+    shape=_unsqueeze_shape,
+    sizing=ANY_SIZE,
+    kernel=_unsqueeze,
+    axis_map=_unsqueeze_axes,
+    changes=_AXES,
 )
