@@ -46,6 +46,7 @@ FUNCTIONS = {
     "with_defaults": Builtin("rest", Kind.ANY, "`**rest` with every known default written out."),
     "without_defaults": Builtin("rest", Kind.ANY, "`**rest` with every default left out."),
     "finite": Builtin("v", Kind.TRUTH, "Whether no element is infinite or NaN."),
+    "whole": Builtin("v", Kind.TRUTH, "Whether every element is a finite whole number."),
     "values": Builtin("v", Kind.LIST, "All elements, as a flat list."),
     "fits": Builtin(
         "v, w", Kind.TRUTH, "Whether broadcasting with `v` leaves `w`'s shape as it is."

@@ -44,6 +44,7 @@ _BY_ELEMENT: Mapping[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "finite": np.isfinite,
+    "whole": lambda x: np.isfinite(x) & (np.floor(x) == x),
     "not": np.logical_not,
     "and": np.logical_and,
     "or": np.logical_or,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,7 @@ from ..rewriting.worklist import Rewriter, RunState
 from .fallbacks import FallbackPlanner
 from .moving import awaits_move, begin_move, check_opset, respell
 from .planner import NoLowering
+from .steps import is_cast
 from .tiers import Tiers
 from .unwanted import dotted
 
@@ -88,25 +90,31 @@ class Goal:
         plain = Constants(body.model, body.opsets)  # also those that are left to the runtime
         # The last node first: a rule may need a node and what it reads (SequenceAt, its sequence).
         stack = body.nodes()
-        while stack:
-            node = stack.pop()
+        casts = deque[ir.Node]()  # these come last, since their neighbours' Casts may cancel them
+        while stack or casts:
+            has_waited = not stack
+            node = casts.popleft() if has_waited else stack.pop()
             if node.graph is None:
                 continue
             rewriter.run.unreached.pop(node, None)
             rewriter.run.fallbacks.pop(node, None)
             objection = self._respell(node, rewriter) or self.objection(node, body)
-            if objection and not _remove_trivially(node, rewriter, plain):
-                try:
-                    stack += planner.lower(node, objection)
-                except NoLowering as decline:
-                    if objection.falls_back:
-                        left = Unreached(operator_name(node), label(node), objection.reason)
-                        rewriter.run.fallbacks[node] = left
-                        continue
-                    reason = f"{objection.reason}; {decline}"
-                    if awaits_move(node) and self._opset is None:  # no valid model holds it
-                        raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
-                    rewriter.run.unreached[node] = self._unreached(node, reason, decline)
+            if not objection or _remove_trivially(node, rewriter, plain):
+                continue
+            if is_cast(node) and not (has_waited or objection.is_to_value or awaits_move(node)):
+                casts.append(node)
+                continue
+            try:
+                stack += planner.lower(node, objection)
+            except NoLowering as decline:
+                if objection.falls_back:
+                    left = Unreached(operator_name(node), label(node), objection.reason)
+                    rewriter.run.fallbacks[node] = left
+                    continue
+                reason = f"{objection.reason}; {decline}"
+                if awaits_move(node) and self._opset is None:  # no valid model holds it
+                    raise GoalError(f"{node.op_type} at {label(node)}: {reason}") from None
+                rewriter.run.unreached[node] = self._unreached(node, reason, decline)
         if len(firings) > count:
             return True
         self._planner = None  # it holds the model

@@ -243,6 +243,8 @@ class Planner:
         others = self._likeliest_first([site for site in found if site.rule not in preferred])
         best, least = None, self._budget
         for site in (*(site for site in found if site.rule in preferred), *others):
+            if best and self._keeps_objection(site):
+                continue  # it would have to be cured in some way that has been costed already
             gain = steps.nodes_saved(site)
             if self._rule_cost(site.rule) + len(site.nodes) * steps.LEAST_COST - gain < least:
                 self._drafts = _DRAFTS_PER_NODE - max(_DRAFTS_PER_CHAIN, 2 * len(site.nodes))
@@ -260,11 +262,20 @@ class Planner:
     def _likeliest_first(self, sites: Iterable[Site]) -> list[Site]:
         """Sort sites: those that need no further step first, and then the shortest."""
 
-        def priority(site: Site) -> tuple[bool, float]:
+        def priority(site: Site) -> tuple[bool, bool, float]:
             is_open = any(map(self._objection, all_nodes(site.nodes)))
-            return is_open, steps.rule_cost(site.rule) + len(site.nodes)
+            size = steps.rule_cost(site.rule) + len(site.nodes)
+            return is_open, is_open and self._keeps_objection(site), size
 
         return sorted(sites, key=priority)
+
+    def _keeps_objection(self, site: Site) -> bool:
+        """Whether the step builds a node that is rejected for the same reason as the old one."""
+        old = self._objection(site.node)
+        built = (node for node in site.nodes if not steps.ends_in_adapter(site, node))
+        return old is not None and any(
+            new and new.reason == old.reason for new in map(self._objection, built)
+        )
 
     def _first_steps(
         self, node: ir.Node, objection: Objection, tier: Tier, reasons: list[str]
@@ -352,7 +363,7 @@ class Planner:
         for node in all_nodes(site.nodes):
             is_judged = chain.depth <= _DEPTH and node.op_identifier() not in inherited
             objection = self._objection(node) if is_judged else None
-            if objection is None or (objection.is_to_value and steps.ends_in_adapter(site, node)):
+            if objection is None or self._cancels_later(site, node, objection, chain.tier):
                 cost += steps.node_cost(node, site) if chain.tier.cost_model else 0
                 continue
             if steps.only_respells_defaults(site):  # every further rule would match as before
@@ -364,6 +375,18 @@ class Planner:
                 reasons.append(f"{site.rule.name} needs {operator_name(node)}")
                 break
         return cost
+
+    def _cancels_later(self, site: Site, node: ir.Node, objection: Objection, tier: Tier) -> bool:
+        """Whether a rejected node of a draft is an adapter to a neighbour that must go too.
+
+        The neighbour's replacement brings the opposite adapter. A region is thus planned node by
+        node, and not as one chain whose length is that of the region.
+        """
+        if objection.is_to_value and steps.ends_in_adapter(site, node):
+            return True
+        is_own = tier.cost_model is not None and site.rule in tier.cost_model.preferred
+        neighbours = steps.across_cast(site, node) if is_own else None
+        return neighbours is not None and all(map(self._objection, neighbours))
 
     def _cost_of_lowering(self, node: ir.Node, chain: _Chain) -> float:
         """The cost of the first chain that is found for the node."""

@@ -117,6 +117,23 @@ def ends_in_adapter(site: Site, node: ir.Node) -> bool:
     return is_adapter(node) and node.outputs[0] in site.new and not is_adapter(site.node)
 
 
+def is_cast(node: ir.Node) -> bool:
+    return record_of(node).has(Trait.CASTS)
+
+
+def across_cast(site: Site, node: ir.Node) -> list[ir.Node] | None:
+    """If the node is a Cast at the border of a replacement, the nodes on its far side."""
+    if not is_cast(node):
+        return None
+    if node.outputs[0] in site.new and not is_cast(site.node):
+        old = site.old[site.new.index(node.outputs[0])]
+        return None if old.is_graph_output() else list(readers(old))
+    source = node.inputs[0]
+    maker = source.producer() if source else None
+    is_same = is_cast(site.node) and source is site.node.inputs[0]
+    return None if maker is None or maker in site.nodes or is_same else [maker]
+
+
 def reads_through_adapters(site: Site, source: ir.Node) -> bool:
     direct = (node for node in site.nodes if not set(source.outputs).isdisjoint(reads(node)))
     return all(map(is_adapter, direct))

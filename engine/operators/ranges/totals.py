@@ -25,7 +25,7 @@ from .interval import (
     square,
     union,
 )
-from .operands import Operands, transfers
+from .operands import Operands, made_by, transfers
 from .sizes import LONGEST_AXIS
 
 _ZERO = exactly(0)
@@ -73,7 +73,34 @@ def _terms(x: Operands) -> Interval:
     return x.count((Counter(before) - Counter(after)).elements())
 
 
-transfers("ReduceSum")(lambda x: total(x[0], _terms(x), x.dtype))
+@transfers("ReduceSum")
+def _sum(x: Operands) -> Interval:
+    found = total(x[0], _terms(x), x.dtype)
+    return found.between(max(found.low, _least_of_top_shares(x)), found.high)
+
+
+def _least_of_top_shares(x: Operands) -> float:
+    """The greatest of the n results of a Softmax is about 1 / n or more.
+
+    A mixture of experts divides by a sum that includes it. For any other sum this is -inf.
+    """
+    value, shape = x.node.inputs[0], x.site.inputs[0].shape
+    top = made_by(value, "TopK")
+    softmax = top and made_by(top.inputs[0], "Softmax")
+    if not (top and softmax and shape and value is top.outputs[0]):
+        return -math.inf
+    axes = x.site.maybe_list("axes") or ()
+    usual = 1 if x.site.constants.version(softmax) < 13 else -1
+    is_along_rows = (
+        any(_is_last(axis, x) for axis in axes)
+        and _is_last(top.attributes.get_int("axis", -1), x)
+        and _is_last(softmax.attributes.get_int("axis", usual), x)
+    )
+    is_sure = is_along_rows and top.attributes.get_int("largest", 1) and _terms(x).low >= 1
+    is_wide = x.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+    return 0.5 / LONGEST_AXIS if is_sure and is_wide else -math.inf
+
+
 transfers("ReduceMean GlobalAveragePool")(lambda x: mean(x[0], _terms(x), x.dtype))
 
 

@@ -224,6 +224,14 @@ def _finite(e: Evaluator, value: Any) -> bool:
     return all(type(item) is Symbolic or math.isfinite(now(item)) for item in _flat(e, value))
 
 
+def _whole(e: Evaluator, value: Any) -> bool:
+    if is_tensor(value) and not _dtype(e, value).is_floating_point():
+        return True
+    if (array := _array(e, value)) is not None:
+        return bool((np.isfinite(array) & (np.floor(array) == array)).all())
+    return all(type(item) is Symbolic or now(item) % 1 == 0 for item in _flat(e, value))
+
+
 def _each(scalar: Callable[[Any], Any], vector: Any, e: Evaluator, value: Any) -> Any:
     if (array := _array(e, value)) is not None:
         with np.errstate(all="ignore"):
@@ -331,6 +339,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "with_defaults": lambda e, rest: attributes.with_defaults(_rest(e, rest), e.builder.body),
     "without_defaults": lambda e, rest: attributes.without_defaults(_rest(e, rest)),
     "finite": _finite,
+    "whole": _whole,
     "values": _flat,
     "fits": _fits,
     "floating": lambda e, value: _dtype(e, value).is_floating_point(),

@@ -22,6 +22,11 @@ from .builtins import FUNCTIONS
 from .evaluator import Evaluator
 from .values import COMPARISONS, compare, now, number
 
+_PROPERTIES: dict[str, Callable[[Interval], bool]] = {
+    "finite": lambda interval: interval.is_finite,
+    "whole": lambda interval: interval.is_finite and interval.whole,
+}
+
 
 class OutOfRange(Decline):
     """A value's range does not show what is assumed of it."""
@@ -43,9 +48,8 @@ def prove(assumption: Term, evaluator: Evaluator, ranges: RangeAnalysis) -> None
 
 def _functions(ranges: RangeAnalysis) -> Mapping[str, Callable[..., Any]]:
     comparisons = {symbol: partial(_comparison, ranges, symbol) for symbol in COMPARISONS}
-    return (
-        FUNCTIONS | comparisons | {"finite": partial(_finite, ranges), "abs": _abs, "size": _size}
-    )
+    properties = {name: partial(_has_property, ranges, name) for name in _PROPERTIES}
+    return FUNCTIONS | comparisons | properties | {"abs": _abs, "size": _size}
 
 
 def _is_computed(e: Evaluator, value: Any) -> bool:
@@ -62,11 +66,11 @@ def _range(ranges: RangeAnalysis, e: Evaluator, value: Any) -> Interval:
     return ranges.of(value)
 
 
-def _finite(ranges: RangeAnalysis, e: Evaluator, value: Any) -> bool:
+def _has_property(ranges: RangeAnalysis, name: str, e: Evaluator, value: Any) -> bool:
     value = now(value)
     if not _is_computed(e, value):
-        return bool(FUNCTIONS["finite"](e, value))
-    if not (interval := _range(ranges, e, value)).is_finite:
+        return bool(FUNCTIONS[name](e, value))
+    if not _PROPERTIES[name](interval := _range(ranges, e, value)):
         raise OutOfRange(value, interval)
     return True
 
