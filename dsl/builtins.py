@@ -42,6 +42,11 @@ FUNCTIONS = {
     "outputs": Builtin("g", Kind.LIST, "The outputs of a subgraph."),
     "operator": Builtin("v", Kind.ANY, "The operator of the node that computes it, or `none`."),
     "upstream": Builtin("v, name", Kind.LIST, "The results of that operator which `v` depends on."),
+    "downstream": Builtin(
+        "v, names",
+        Kind.LIST,
+        "The results of the readers of `v`, and of those behind such operators or classes.",
+    ),
     "written": Builtin("rest", Kind.LIST, "The names of those of `**rest` that are written out."),
     "with_defaults": Builtin("rest", Kind.ANY, "`**rest` with every known default written out."),
     "without_defaults": Builtin("rest", Kind.ANY, "`**rest` with every default left out."),

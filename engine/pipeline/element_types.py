@@ -1,7 +1,7 @@
-"""The stages of `--int32` and `--float16`.
+"""The stages that change element types.
 
-They follow the rules and the goal, whose work may bring wide types of its own. No observer sees
-them, so `--verify` covers them by its comparison of the whole model.
+Those of `--int32` and `--float16` follow the rules and the goal, whose work may bring wide types of
+its own. No observer sees any of them, so `--verify` covers them by its comparison of the whole model.
 """
 
 from __future__ import annotations
@@ -33,6 +33,12 @@ if TYPE_CHECKING:
 
 class Float16Error(GoalError):
     """The model cannot be converted to float16. It may be fine in float."""
+
+
+def replace_rejected_floats(job: Job) -> None:
+    from ..goals.single_precision import compute_in_float
+
+    compute_in_float(job.model, job.program.declared, _veto(job), job.report)
 
 
 def narrow_to_int32(job: Job) -> None:

@@ -12,6 +12,7 @@ from .job import Job, Stage
 
 #: One attempt. The search on a back end repeats it from the original until the result runs.
 ATTEMPT = (
+    Stage(element_types.replace_rejected_floats, when=lambda options: options.target is not None),
     Stage(rewriting.apply_rules_and_goal),
     Stage(element_types.narrow_to_int32, when=lambda options: options.int32),
     Stage(element_types.convert_to_float16, when=lambda options: options.float16),

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rules.dsl.classes import CLASSES
+
+from ...graph.traversal import operator_name, readers
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import graph_in, is_tensor
@@ -195,6 +198,23 @@ def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
     return e.builder.body.upstream(_tensor(value), name)
 
 
+def _downstream(e: Evaluator, value: Any, names: Any) -> list[ir.Value]:
+    e.surroundings()
+    passed = {
+        member
+        for name in map(now, now(names))
+        for member in (CLASSES[name].members if name in CLASSES else [name])
+    }
+    found: dict[ir.Value, None] = {}
+    stack = [_tensor(value)]
+    while stack:
+        for node in readers(stack.pop()):
+            new = [result for result in node.outputs if result not in found]
+            found |= dict.fromkeys(new)
+            stack += new if operator_name(node) in passed else []
+    return list(found)
+
+
 def _rest(e: Evaluator, value: Any) -> Rest:
     if not isinstance(value, Rest):
         raise Decline(Cause.VALUE, f"{describe(value)} is not what `**` binds")
@@ -335,6 +355,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "operator": _operator,
     "call": lambda e, graph, inputs: e.inliner.call(e.builder, graph, items_of(inputs, e.facts)),
     "upstream": _upstream,
+    "downstream": _downstream,
     "written": lambda e, rest: attributes.written(_rest(e, rest)),
     "with_defaults": lambda e, rest: attributes.with_defaults(_rest(e, rest), e.builder.body),
     "without_defaults": lambda e, rest: attributes.without_defaults(_rest(e, rest)),
