@@ -34,6 +34,7 @@ FUNCTIONS = {
     "present": Builtin("v", Kind.TRUTH, "Whether an optional input, output or attribute is there."),
     "used_once": Builtin("v", Kind.TRUTH, "Whether no second node or graph output reads it."),
     "times_read": Builtin("v", Kind.NUMBER, "How many inputs of nodes it is."),
+    "is_output": Builtin("v", Kind.TRUTH, "Whether it is an output of its graph."),
     "alike": Builtin("v, w", Kind.TRUTH, "Whether one operator with equal attributes makes both."),
     "unshared": Builtin(
         "*vs", Kind.TRUTH, "Whether only the match reads these; with none given, its inner values."

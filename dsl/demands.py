@@ -25,10 +25,15 @@ def check_demands(
     for item in items:
         with findings.collecting():
             match item:
+                case s.Acceptance(operators=(only,)) if only.name == "constants":
+                    parts.append(Demands(folds_constants=True))
                 case s.Acceptance():
                     parts.append(Demands(operators=_operators(item, file, findings)))
                 case s.OpsetRange():
                     parts.append(Demands(opsets=_opsets(item)))
+                case s.OpsetMove():
+                    move = _opsets(item.opsets), _rejections(item.needing, file, findings)
+                    parts.append(Demands(moves=(move,)))
                 case s.FallbackDomains():
                     parts.append(Demands(fallback_domains=_domains(item)))
                 case s.Rejection(keyword="slow"):

@@ -95,6 +95,9 @@ class Demands:
     fallbacks: tuple[Rule, ...] = ()  # like `rejections`, for nodes that run on the CPU instead
     fallback_domains: frozenset[str] = frozenset()  # their unlisted operators run on the CPU
     slow: tuple[Rule, ...] = ()  # like `rejections`, for nodes that no optimization may build
+    #: Ranges of opsets, each for the models in which one of its patterns matches.
+    moves: tuple[tuple[range, tuple[Rule, ...]], ...] = ()
+    folds_constants: bool = False  # the back end computes what depends on no input
 
     def __bool__(self) -> bool:
         return self != Demands()
@@ -110,6 +113,8 @@ class Demands:
             tuple(dict.fromkeys([*self.fallbacks, *later.fallbacks])),
             self.fallback_domains | later.fallback_domains,
             tuple(dict.fromkeys([*self.slow, *later.slow])),
+            tuple(dict.fromkeys([*self.moves, *later.moves])),
+            self.folds_constants or later.folds_constants,
         )
 
 

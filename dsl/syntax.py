@@ -282,6 +282,13 @@ class Rejection(Syntax):
     doc: str = ""
 
 
+class OpsetMove(Syntax):
+    """A range of opsets for the models that have a node which `needing` matches."""
+
+    opsets: OpsetRange
+    needing: Rejection
+
+
 class FallbackDomains(Syntax):
     domains: tuple[String, ...]
 
@@ -290,5 +297,5 @@ class Runner(Syntax):
     path: String
 
 
-TargetItem = Acceptance | OpsetRange | Rejection | FallbackDomains | Runner
+TargetItem = Acceptance | OpsetRange | OpsetMove | Rejection | FallbackDomains | Runner
 Item = Rule | Include | Import | Definition | Declaration | PassItem | TargetItem

@@ -96,6 +96,10 @@ class TreeBuilder(Transformer[Token, Any]):
     def opset_range(self, parts: Parts) -> s.OpsetRange:
         return s.OpsetRange(_whole(parts), _integer(parts[2]), _integer(parts[-1]))
 
+    def opset_move(self, parts: Parts) -> s.OpsetMove:
+        at = parts.index("if")
+        return s.OpsetMove(_whole(parts), self.opset_range(parts[:at]), self.rejection(parts[at:]))
+
     def rejection(self, parts: Parts) -> s.Rejection:
         nodes = _clauses(list(_nodes(parts)))
         patterns = tuple(node for node in nodes if not isinstance(node, s.Clause))

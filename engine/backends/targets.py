@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_rules.dsl.rules import Rule
 
 from ..errors import UsageError
-from ..graph.body import Body
+from ..graph.body import Body, opsets_of
 from ..rewriting.objection import NodeCheck, Objection
 from .rejections import Rejections
 from .runners import Runner
@@ -32,6 +32,10 @@ class Target:
     allows_fallback: bool = True
     #: What it runs slowly, and so no simplification or fusion may build.
     slow: NodeCheck | None = None
+    #: Narrower ranges of opsets, each for the models with a node that its patterns match.
+    moves: tuple[tuple[range, Rejections], ...] = ()
+    #: It computes what depends on no input, whichever operators that takes.
+    folds_constants: bool = False
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         """The first reason why the node would fail, or else the first why it would fall back."""
@@ -76,6 +80,16 @@ class Target:
         if opset is not None and self.opsets and opset not in self.opsets:
             accepted = f"{self.opsets[0]} to {self.opsets[-1]}"
             raise UsageError(f"{self.name} accepts opset {accepted}, not {opset}")
+
+    def narrowed_for(self, model: ir.Model) -> Target:
+        """With the first narrower range of opsets that the model needs and is not in."""
+        opset = opsets_of(model.graph).get("")
+        for opsets, needing in self.moves:
+            if opset not in opsets:
+                body = Body(model)
+                if any(needing.objection(node, body) for node in body.nodes()):
+                    return replace(self, opsets=opsets)
+        return self
 
     def opset_for(self, opset: int | None) -> int | None:
         """The nearest that it accepts, if a model of this opset must move."""

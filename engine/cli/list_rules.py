@@ -43,6 +43,10 @@ def command(rules: tuple[str, ...], allow_python: bool) -> None:
 def _demands(demands: Demands) -> Iterator[str]:
     if demands.opsets:
         yield f"accept opset {demands.opsets[0]} to {demands.opsets[-1]}"
+    for opsets, rules in demands.moves:
+        yield f"accept opset {opsets[0]} to {opsets[-1]} if {rules[0].roots[0].span.brief} ..."
+    if demands.folds_constants:
+        yield "accept constants"
     if demands.operators:
         names = sorted(f"{domain}.{name}".lstrip(".") for domain, name in demands.operators)
         yield f"accept {', '.join(names)}"

@@ -16,6 +16,7 @@ from ..deadline import NO_DEADLINE, Deadline
 from ..errors import GoalError
 from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
+from ..graph.fixed_values import FixedValues
 from ..graph.traversal import is_used, label, operator_name, readers
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
@@ -61,6 +62,7 @@ class Goal:
         self._without = frozenset(map(dotted, without))
         self._tiers = Tiers(own_rules, pack, target)
         self._planner: FallbackPlanner | None = None
+        self._fixed: tuple[Body, FixedValues] | None = None
         if opset is not None:
             check_opset(opset)
 
@@ -117,7 +119,7 @@ class Goal:
                 rewriter.run.unreached[node] = self._unreached(node, reason, decline)
         if len(firings) > count:
             return True
-        self._planner = None  # it holds the model
+        self._planner = self._fixed = None  # they hold the model
         self._note_undecided(rewriter)
         if self._moves and self._target is None:  # a target says by itself what it lacks
             from .kernels import missing_kernels
@@ -174,7 +176,17 @@ class Goal:
         if self._target is None or not is_judged(node, body):
             return None
         self._deadline.check()  # the planner asks about every node that it considers
-        return self._target.objection(node, body)
+        found = self._target.objection(node, body)
+        return None if found and self._is_left_to_fold(node, body) else found
+
+    def _is_left_to_fold(self, node: ir.Node, body: Body) -> bool:
+        """Whether the back end will make constants of results that we have not computed."""
+        if not (self._target and self._target.folds_constants):
+            return False
+        if self._fixed is None or self._fixed[0] is not body:
+            self._fixed = body, FixedValues(body.facts)
+        fixed, result = self._fixed[1], node.outputs[0]
+        return not fixed.is_computed(result) and result in fixed
 
     def _is_advisory(self, node: ir.Node) -> bool:
         is_firm = awaits_move(node) or self._is_unwanted(node.domain, node.op_type)

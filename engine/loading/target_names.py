@@ -105,6 +105,8 @@ def _of_file(name: str, book: Rulebook, heading: str, settings: RunnerSettings) 
     if not demands:
         raise UsageError(f"{name} has no `accept`, `reject` or `runner` line; rules go to -r")
     target = Target(name, (), book.rules, demands.opsets, heading=heading, warnings=book.warnings)
+    moves = tuple((opsets, Rejections(name, rules)) for opsets, rules in demands.moves)
+    target = replace(target, moves=moves, folds_constants=demands.folds_constants)
     if (listed := demands.operators) is not None:
         target = replace(target, checks=(Listing(name, listed, demands.fallback_domains),))
     target = target.rejecting(demands.rejections).rejecting(demands.fallbacks, falls_back=True)

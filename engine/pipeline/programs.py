@@ -47,14 +47,14 @@ class Programs:
         check_unwanted(self._options.without, rules, models)
 
     def keeping_opset(self) -> Programs:
-        target = self.target and replace(self.target, opsets=None)
+        target = self.target and replace(self.target, opsets=None, moves=())
         return Programs(replace(self._options, opset=None), self._rules, target)
 
     def opset_for(self, model: ir.Model) -> int | None:
         """The opset to move the model to, if any."""
         if self._options.opset is not None or self.target is None:
             return self._options.opset
-        nearest = self.target.opset_for(opsets_of(model.graph).get(""))
+        nearest = self.target.narrowed_for(model).opset_for(opsets_of(model.graph).get(""))
         can_go_higher = OLDEST_OPSET in (self.target.opsets or ())
         return nearest and (max(nearest, OLDEST_OPSET) if can_go_higher else nearest)
 

@@ -150,6 +150,11 @@ def _times_read(e: Evaluator, value: Any) -> int:
     return e.surroundings().times_read(_tensor(value))
 
 
+def _is_output(e: Evaluator, value: Any) -> bool:
+    e.surroundings()
+    return _tensor(value).is_graph_output()
+
+
 def _alike(e: Evaluator, value: Any, other: Any) -> bool:
     a, b = (e.surroundings().maker(_tensor(item)) for item in (value, other))
     if a is None or b is None or (a.op_identifier(), a.version) != (b.op_identifier(), b.version):
@@ -348,6 +353,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "present": lambda e, value: value is not None,
     "used_once": _used_once,
     "times_read": _times_read,
+    "is_output": _is_output,
     "alike": _alike,
     "unshared": _unshared,
     "inputs": _inputs,
