@@ -26,12 +26,17 @@ class FixedValues:
             node = value.producer()
             if value in known:
                 stack.pop()
-            elif (is_computed := self.is_computed(value)) or not (node and is_pure(node, self._facts)):
-                known[value] = is_computed
-            elif not all(known.get(source, True) for source in reads(node)):
+            elif self.is_computed(value):
+                known[value] = True
+            elif node is None or self._varies(node):
                 known[value] = False
             elif missing := [source for source in reads(node) if source not in known]:
                 stack.append(missing[0])
             else:
                 known[value] = True
         return known[start]
+
+    def _varies(self, node: ir.Node) -> bool:
+        """Whether it is known by now that the node's results differ between runs."""
+        reads_fixed = all(self._known.get(source, True) for source in reads(node))
+        return not (reads_fixed and is_pure(node, self._facts))

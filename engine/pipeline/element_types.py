@@ -1,7 +1,7 @@
 """The stages that change element types.
 
 Those of `--int32` and `--float16` follow the rules and the goal, whose work may bring wide types of
-its own. No observer sees any of them, so `--verify` covers them by its comparison of the whole model.
+its own. No observer sees any of them, so `--verify` covers them by comparing the whole model.
 """
 
 from __future__ import annotations

@@ -96,7 +96,8 @@ def _least_of_top_shares(x: Operands) -> float:
         and _is_last(top.attributes.get_int("axis", -1), x)
         and _is_last(softmax.attributes.get_int("axis", usual), x)
     )
-    is_sure = is_along_rows and top.attributes.get_int("largest", 1) and _terms(x).low >= 1
+    is_largest = top.attributes.get_int("largest", 1) == 1
+    is_sure = is_along_rows and is_largest and _terms(x).low >= 1
     is_wide = x.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
     return 0.5 / LONGEST_AXIS if is_sure and is_wide else -math.inf
 

@@ -13,7 +13,6 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.classes import CLASSES
 
-from ...graph.traversal import operator_name, readers
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import graph_in, is_tensor
@@ -204,20 +203,8 @@ def _upstream(e: Evaluator, value: Any, name: Any) -> list[ir.Value]:
 
 
 def _downstream(e: Evaluator, value: Any, names: Any) -> list[ir.Value]:
-    e.surroundings()
-    passed = {
-        member
-        for name in map(now, now(names))
-        for member in (CLASSES[name].members if name in CLASSES else [name])
-    }
-    found: dict[ir.Value, None] = {}
-    stack = [_tensor(value)]
-    while stack:
-        for node in readers(stack.pop()):
-            new = [result for result in node.outputs if result not in found]
-            found |= dict.fromkeys(new)
-            stack += new if operator_name(node) in passed else []
-    return list(found)
+    groups = (CLASSES[name].members if name in CLASSES else [name] for name in map(now, now(names)))
+    return e.surroundings().downstream(_tensor(value), {name for group in groups for name in group})
 
 
 def _rest(e: Evaluator, value: Any) -> Rest:

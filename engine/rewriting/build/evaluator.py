@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -63,6 +63,17 @@ class Neighbourhood:
     def operator(self, value: ir.Value) -> str | None:
         node = value.producer()
         return None if node is None else operator_name(node)
+
+    def downstream(self, value: ir.Value, passed: Container[str]) -> list[ir.Value]:
+        """The results of its readers, and of those behind the `passed` operators."""
+        found: dict[ir.Value, None] = {}
+        stack = [value]
+        while stack:
+            for node in each_reader(stack.pop()):
+                new = [result for result in node.outputs if result not in found]
+                found |= dict.fromkeys(new)
+                stack += new if operator_name(node) in passed else []
+        return list(found)
 
     def inner_values(self) -> list[ir.Value]:
         replaced = set(self.replaced)
