@@ -16,6 +16,7 @@ import onnx_rules
 HEAD = 'opset_import: ["" : 18, "local" : 1]'
 STEEP = 15
 FLOOR = 0.1  # seconds; anything quicker is mostly noise
+FLAGS = ("verify", "int32", "float16")
 KINDS: dict[str, tuple[Callable[[int], str], int]] = {}
 
 
@@ -150,6 +151,18 @@ def reshapes_by_shape(n: int) -> str:
     return chain_of("s# = Shape(v#) a# = Sin(v#) v+ = Reshape(a#, s#)", n // 3)
 
 
+@kind(300)
+def chained_indices(n: int) -> str:
+    lines = [*each("v+ = Gather(table, v#)", n), f"y = Range(v0, v{n}, one)"]
+    return model(lines, "int64 v0", "int64[?] y", ["int64[3] table = {1,2,0}", "int64 one = {1}"])
+
+
+@kind(300)
+def wide_concat_of_indices(n: int) -> str:
+    lines = [*each("s# = ArgMax(x#)", n), f"y = Concat<axis=0>({listed('s#', n)})"]
+    return model(lines, listed("float[2,4] x#", n), "int64[?,4] y")
+
+
 @kind(600)
 def known_branches(n: int) -> str:
     branch = "g () => (float[B,4] t#) { t# = %s(v#) }"
@@ -173,9 +186,9 @@ def tree_of_calls_with_new_sizes(n: int) -> str:
     return tree_of("m = IsNaN(a) c = ReduceMax<keepdims=0>(m) b = Compress<axis=0>(a, c)", n)
 
 
-def seconds(text: str, verify: bool) -> float:
+def seconds(text: str, flags: dict[str, bool]) -> float:
     given, start = onnx.parser.parse_model(text), time.process_time()
-    onnx_rules.rewrite(given, ["simplify", "fuse"], verify=verify)
+    onnx_rules.rewrite(given, ["simplify", "fuse"], **flags)
     return time.process_time() - start
 
 
@@ -183,14 +196,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--scale", type=float, default=1, help="of every size")
-    parser.add_argument("--verify", action="store_true")
+    for flag in FLAGS:
+        parser.add_argument(f"--{flag}", action="store_true")
     options = parser.parse_args()
-    seconds(chain_of("v+ = Identity(v#)", 2), options.verify)  # loads the packs
+    flags = {flag: getattr(options, flag) for flag in FLAGS}
+    seconds(chain_of("v+ = Identity(v#)", 2), flags)  # loads the packs
     steep = False
     for name in options.kinds or KINDS:
         make, size = KINDS[name]
         size = round(size * options.scale)
-        small, large = (seconds(make(n), options.verify) for n in (size, 10 * size))
+        small, large = (seconds(make(n), flags) for n in (size, 10 * size))
         steep |= large > STEEP * max(small, FLOOR)
         print(f"{name}: {small:.2f} s at {size}, {large:.2f} s at {10 * size}", flush=True)
     return int(steep)

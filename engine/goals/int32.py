@@ -10,13 +10,14 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from .. import progress
 from ..backends.provider_target import ProviderCheck
 from ..backends.runtime import Provider
 from ..graph.backup import copy_of, take_graphs
 from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.quantization import following_annotations
-from ..graph.traversal import ancestors, count_operators, label, model_nodes, readers
+from ..graph.traversal import ancestors, count_operators, label, model_nodes, readers, reads
 from ..operators import Trait, record_of
 from ..operators.ranges.interval import add, negative
 from ..operators.shapes.fact import followed_size
@@ -41,6 +42,7 @@ def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report) ->
     checks = [veto, *_kernels(report)]
     refused: dict[int, str] = {}  # by the unit's number
     while True:
+        progress.pulse("narrowing to int32, with {:,} nodes refused so far", len(refused))
         trial = _Trial(copy_of(model), declared, refused)
         if not (objections := trial.run(checks)):
             break
@@ -90,15 +92,16 @@ class _Trial:
         """onnxruntime takes a known size that these pick for int64, and then rejects the Range."""
         units = self._units
         limits = (value for unit in units if unit.node.op_type == "Range" for value in unit.reads)
-        for node in ancestors(limits):
-            value = node.outputs[0]
-            if node.op_type in ("Gather", "Squeeze") and (unit := units.maker.get(value)):
-                is_size = self._holds_sizes(value)
-                if is_size and not units.values[value].facts.rank(value):
+        nodes = set(ancestors(limits))
+        after_sizes: set[ir.Node | None] = set()
+        for node in filter(nodes.__contains__, model_nodes(self.model)):
+            makers = (value.producer() for value in reads(node))
+            if node.op_type in ("Shape", "Size") or not after_sizes.isdisjoint(makers):
+                after_sizes.add(node)
+                value = node.outputs[0]
+                unit = units.maker.get(value) if node.op_type in ("Gather", "Squeeze") else None
+                if unit and not units.values[value].facts.rank(value):
                     yield unit
-
-    def _holds_sizes(self, value: ir.Value) -> bool:
-        return any(node.op_type in ("Shape", "Size") for node in ancestors([value]))
 
     def _weight(self, unit: Unit) -> float:
         """What only passes sizes on, as from Shape to Reshape, is not worth a Cast."""
@@ -153,6 +156,7 @@ def _objections(
 ) -> Iterator[tuple[ir.Node, str]]:
     for body in bodies:
         for node in filter(is_asked, body.nodes()):
+            progress.pulse("checking {} in int32", node.op_type)
             if objection := check(node, body):
                 yield node, objection.reason
 

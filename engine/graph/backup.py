@@ -2,10 +2,12 @@
 
 import onnx_ir as ir
 
+from ..collector import collector_paused
 from .order import sort_if_needed
 from .traversal import all_nodes, root_graphs
 
 
+@collector_paused()
 def copy_of(model: ir.Model) -> ir.Model:
     """A copy of the graphs. Tensors are shared, as nothing edits one."""
     for graph in root_graphs(model):

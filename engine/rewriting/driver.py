@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol
@@ -13,6 +11,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Declaration, Rule
 
+from ..collector import collector_paused
 from ..graph.body import Body, set_ir_version
 from ..graph.calls import Calls
 from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
@@ -82,7 +81,7 @@ class Program:
         self, model: ir.Model, observer: Observer | None = None, settled: _Look = lambda _: None
     ) -> Report:
         """Rewrite a model in place. `settled` sees each body once nothing more changes in it."""
-        with _collector_paused():
+        with collector_paused():
             nodes = _prepare(model)
             report = Report(operators_before=count_operators(nodes))
             domains, functions = {node.domain for node in nodes}, set(model.functions)
@@ -255,15 +254,3 @@ def _note_weights(model: ir.Model, report: Report) -> None:
             f"weights that are listed as inputs block folding ({names}); "
             "--freeze-weights makes constants of them"
         )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Each collection would walk the whole graph, and a rewrite makes little garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

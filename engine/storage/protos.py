@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import onnx
 import onnx_ir as ir
 
+from ..collector import collector_paused
 from ..errors import ModelError
 from .borrowing import Loans
 from .external import other_entries
@@ -38,6 +39,7 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
+@collector_paused()
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
     """As `from_proto`, for a caller that has checked the tensors. It keeps and changes `proto`."""
     check_structure(proto)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -60,34 +61,45 @@ class _Network:
             self._room[end].setdefault(start, 0)
 
     def source_side(self) -> Container[Hashable]:
-        """The smallest side of a minimum cut: what a maximum flow leaves within reach."""
+        """The smallest side of a minimum cut: what a maximum flow leaves within reach.
+
+        This is Dinic's algorithm, but a round takes the paths of all lengths, so few are needed.
+        """
         while True:
-            parents: dict[Hashable, Hashable] = {_OLD: _OLD}
+            levels: dict[Hashable, int] = {_OLD: 0}
             queue: list[Hashable] = [_OLD]
             for start in queue:
                 for end, room in self._room[start].items():
-                    if room and end not in parents and end is not _NEW:
-                        parents[end] = start
+                    if room and end not in levels and end is not _NEW:
+                        levels[end] = levels[start] + 1
                         queue.append(end)
-            last = [start for start in queue if self._room[start].get(_NEW)]
-            if not last:
-                return parents
-            for start in last:  # one search serves many paths, as most are short and apart
-                self._push(start, parents)
+            if not any(self._room[start].get(_NEW) for start in queue):
+                return levels
+            self._block(levels)
 
-    def _push(self, last: Hashable, parents: dict[Hashable, Hashable]) -> None:
-        """Fill the search tree's path to `last`. A part that is cut off leaves the tree.
+    def _block(self, levels: dict[Hashable, int]) -> None:
+        """Add flow until every path that goes down level by level has a full edge."""
+        onward = {
+            start: [e for e in reversed(self._room[start]) if e is _NEW or levels.get(e) == n + 1]
+            for start, n in levels.items()
+        }
+        path: list[Hashable] = [_OLD]
+        while path:
+            ends = onward[path[-1]]
+            if not ends:
+                path.pop()
+            elif not self._room[path[-1]][ends[-1]] or onward.get(ends[-1]) == []:
+                ends.pop()
+            elif ends[-1] is _NEW:
+                del path[self._fill([*path, _NEW]) + 1 :]
+            else:
+                path.append(ends[-1])
 
-        Otherwise each later path through that part would be walked up to the same full edge.
-        """
-        path: list[tuple[Hashable, Hashable]] = [(last, _NEW)]
-        while (end := path[-1][0]) is not _OLD:
-            if end not in parents or not self._room[parents[end]][end]:
-                for start, _ in path:
-                    parents.pop(start, None)
-                return
-            path.append((parents[end], end))
-        flow = min(self._room[start][end] for start, end in path)
-        for start, end in path:
+    def _fill(self, path: list[Hashable]) -> int:
+        """Send all that fits along a path. Returns the place of the first edge that is now full."""
+        rooms = [self._room[start][end] for start, end in pairwise(path)]
+        flow = min(rooms)
+        for start, end in pairwise(path):
             self._room[start][end] -= flow
             self._room[end][start] += flow
+        return rooms.index(flow)

@@ -11,6 +11,7 @@ from onnx_rules.dsl.signatures import signature
 
 from ...graph.body import Body, constant_value
 from ...graph.traversal import label
+from ...graph.wiring import Rewiring
 from ...operators.numbers import type_name
 from ...passes.editing import is_unshadowed
 from ...storage import spill
@@ -40,8 +41,9 @@ def retype(
     """
     editor = _Editor(units, set(chosen), convert)
     slots = {value: units.slots_of(value) for value in units.values}
-    for value, body in units.values.items():
-        editor.serve(value, body, slots[value], value in narrowed)
+    with editor.rewiring.in_bulk():
+        for value, body in units.values.items():
+            editor.serve(value, body, slots[value], value in narrowed)
     for unit in units:
         if unit in editor.chosen and not unit.is_junction and unit.results:
             editor.name_result_type(unit)
@@ -56,6 +58,7 @@ class _Editor:
         self._casts: dict[ir.Value, ir.DataType] = {}  # the results of new Casts
         self._changed: set[ir.Value] = set()
         self._declared = {value: value.type for value in units.model.graph.outputs}
+        self.rewiring = Rewiring()
         self.casts = 0
 
     def serve(self, value: ir.Value, body: Body, slots: list[Slot], narrowed: bool) -> None:
@@ -76,7 +79,7 @@ class _Editor:
             elif want_new and tensor.size <= _COPIED and not is_end:
                 copy = constant_value(self._convert(tensor, units.new))
                 body.store(copy, body.names.values.fresh(f"{value.name}/{type_name(units.new)}"))
-                _redirect(want_new, copy)
+                self._redirect(want_new, copy)
                 return
         if changes:
             self._changed.add(value)
@@ -150,14 +153,13 @@ class _Editor:
         body.insert(maker or graph[0], [cast], cast.name)
         if maker is None:
             graph.insert_before(graph[0], cast)
-        _redirect(slots, result)
+        self._redirect(slots, result)
         self._casts[result] = to
         self.casts += 1
 
-
-def _redirect(slots: list[Slot], value: ir.Value) -> None:
-    for holder, index in slots:
-        if isinstance(holder, ir.Node):
-            holder.replace_input_with(index, value)
-        else:
-            holder.outputs[index] = value
+    def _redirect(self, slots: list[Slot], value: ir.Value) -> None:
+        for holder, index in slots:
+            if isinstance(holder, ir.Node):
+                self.rewiring.set_input(holder, index, value)
+            else:
+                holder.outputs[index] = value
