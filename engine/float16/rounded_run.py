@@ -1,7 +1,8 @@
 """Runs the float model with some nodes computing as they would in float16.
 
 The search for what to keep in float runs the model many times, and a call to onnxruntime costs far
-more than a small node. So consecutive nodes run in one session, which later runs use again.
+more than a small node. So consecutive nodes run in one session, which later runs use again, and
+what comes before the first rounded node is computed once.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun, Provider, Session
+from ..harness.arrays import Values, arrays_in
 from ..harness.interpreter import Environment
 from ..harness.kernels import IR_VERSION, OLDEST_OPSET, type_of
 from ..harness.snapshot import GraphSnapshot, NodeSnapshot, is_random
@@ -28,6 +30,7 @@ _Rounded = tuple[tuple[ir.Value, ...], ...]  # the same, for the nodes of a grou
 
 _GROUP_NODES = 48
 _GROUP_BYTES = 1 << 25  # of weights, which are all in memory while the group runs
+_KEPT_BYTES = 1 << 26  # of results
 
 
 @dataclass
@@ -41,6 +44,8 @@ class _Group:
     ended: list[ir.Value]  # what nothing reads after it
     #: None where the group cannot run as a whole.
     sessions: dict[_Rounded, Session | None] = field(default_factory=dict)
+    #: Those that no rounding has reached, by the identities of the inputs that are not constant.
+    results: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)
 
 
 class RoundedRun(NodeExecutor):
@@ -51,6 +56,13 @@ class RoundedRun(NodeExecutor):
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model)
         self._groups = list(map(self._group, self._partition()))
+        #: Inputs, and what groups made of them before any rounding, by identity.
+        self._unrounded: dict[int, Any] = {}
+        self._room = _KEPT_BYTES
+
+    def outputs(self, feed: Values) -> list[Any]:
+        self._unrounded.update((id(data), data) for data in feed.values())
+        return super().outputs(feed)
 
     def run(self, block: GraphSnapshot, scope: Environment) -> list[Any]:
         if block is not self.block:
@@ -94,20 +106,36 @@ class RoundedRun(NodeExecutor):
 
     def _run_whole(self, group: _Group, scope: Environment) -> bool:
         """False if the nodes must run one by one, which also says why a node fails."""
-        key = tuple([tuple(self.rounding.get(node, ())) for node in group.nodes])
-        if len(group.ops) == 1 or group.sessions.get(key, True) is None:
-            return False
+        rounding = tuple([tuple(self.rounding.get(node, ())) for node in group.nodes])
+        given = tuple([id(scope.values[v]) for v in group.inputs if v in scope.values])
+        is_unrounded = not any(rounding) and all(map(self._unrounded.__contains__, given))
+        results = group.results.get(given) if is_unrounded else None
+        if results is None:
+            results = self._computed(group, rounding, scope)
+            if results is None:
+                return False
+            if is_unrounded and self._room > 0:
+                group.results[given] = results
+                self._keep(results)
+        scope.values.update(zip(group.outputs, results, strict=True))
+        for value in group.ended:
+            scope.values.pop(value, None)
+        return True
+
+    def _computed(self, group: _Group, rounding: _Rounded, scope: Environment) -> list[Any] | None:
+        if len(group.ops) == 1 or group.sessions.get(rounding, True) is None:
+            return None
         arguments = [self.read(value, scope) for value in group.inputs]
-        if key not in group.sessions:
-            group.sessions[key] = _session(group, key, arguments)
-        if session := group.sessions[key]:
+        if rounding not in group.sessions:
+            group.sessions[rounding] = _session(group, rounding, arguments)
+        if session := group.sessions[rounding]:
             with suppress(CannotRun):
-                results = session.run({f"v{i}": data for i, data in enumerate(arguments)})
-                scope.values.update(zip(group.outputs, results, strict=True))
-                for value in group.ended:
-                    scope.values.pop(value, None)
-                return True
-        return False
+                return session.run({f"v{i}": data for i, data in enumerate(arguments)})
+        return None
+
+    def _keep(self, values: list[Any]) -> None:
+        self._unrounded.update((id(data), data) for data in values)
+        self._room -= sum(array.nbytes for array in arrays_in(values))
 
 
 def _can_join(op: NodeSnapshot) -> bool:

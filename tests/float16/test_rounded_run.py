@@ -23,9 +23,12 @@ def outputs(part):
     proto = model(TEXT)
     loaded = ir.from_proto(proto)
     run = RoundedRun(loaded)
-    nodes = list(loaded.graph)[:150][part]
+    nodes, feed = list(loaded.graph)[:150][part], random_feed(proto)
+    run.rounding = {}
+    run.outputs(random_feed(proto, seed=1))  # what is kept of earlier runs must change nothing
+    run.outputs(feed)
     run.rounding = {node: [v for v in (*node.inputs, *node.outputs) if v] for node in nodes}
-    return run.outputs(random_feed(proto))
+    return run.outputs(feed)
 
 
 @pytest.mark.parametrize("part", [slice(0), slice(20, 21), slice(30, 110), slice(None, None, 3)])
@@ -33,7 +36,7 @@ def test_groups_give_what_single_nodes_give_in_far_fewer_calls(part, monkeypatch
     calls, run = [], Session.run
     monkeypatch.setattr(Session, "run", lambda *arguments: calls.append(1) or run(*arguments))
     grouped = outputs(part)
-    assert len(calls) < 15
+    assert len(calls) < 3 * 15
     monkeypatch.setattr(rounded_run, "_GROUP_NODES", 1)
     for got, expected in zip(grouped, outputs(part), strict=True):
         np.testing.assert_array_equal(got, expected)

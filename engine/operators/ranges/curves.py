@@ -68,6 +68,8 @@ def _curve(x: Operands) -> Interval:
 
 
 def _values_at(x: Operands, points: list[float]) -> np.ndarray:
+    if not points:
+        return np.zeros(0)
     attributes = {name: x.get(name) for name in x.site.signature.attributes}
     found = evaluate(x.node.op_type, x.site.version, [np.array(points, np.float64)], attributes)
     if found is None:
