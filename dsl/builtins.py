@@ -35,6 +35,7 @@ FUNCTIONS = {
     "used_once": Builtin("v", Kind.TRUTH, "Whether no second node or graph output reads it."),
     "times_read": Builtin("v", Kind.NUMBER, "How many inputs of nodes it is."),
     "is_output": Builtin("v", Kind.TRUTH, "Whether it is an output of its graph."),
+    "read_by": Builtin("v", Kind.LIST, "The operators of the nodes that read it, each once."),
     "alike": Builtin("v, w", Kind.TRUTH, "Whether one operator with equal attributes makes both."),
     "unshared": Builtin(
         "*vs", Kind.TRUTH, "Whether only the match reads these; with none given, its inner values."

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import islice
 
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
+from ..graph.traversal import each_reader, readers
 from ..graph.wiring import use_count
+from ..operators.decline import Decline
+from ..rewriting.observer import substituted
 from ..rewriting.worklist import Rewriter
 from ..storage import digest, sample
 from .editing import PerBody, is_understood, reuse, scopes
@@ -93,5 +97,26 @@ def _share(rewriter: Rewriter, group: list[ir.Value]) -> None:
     else:
         kept, group = first, [value for value in group[1:] if value.graph is first.graph]
     for value in group:
-        if use_count(value):
+        if use_count(value) and _goal_allows(rewriter, value, kept):
             reuse(rewriter, NAME, value, kept)
+
+
+def _goal_allows(rewriter: Rewriter, value: ir.Value, kept: ir.Value) -> bool:
+    """A target may reject a node for sharing its constant, and then gives it a copy.
+
+    One reader of `kept` stands for all, since those already share it.
+    """
+    veto = rewriter.run.veto
+    if veto is None or rewriter.run.veto_readers is None:
+        return True
+
+    def is_admitted(node: ir.Node) -> bool:
+        try:
+            veto([node], rewriter.body)
+        except Decline:
+            return False
+        return True
+
+    admitted = list(filter(is_admitted, [*readers(value), *islice(each_reader(kept), 1)]))
+    with substituted([value], [kept]):
+        return all(map(is_admitted, admitted))

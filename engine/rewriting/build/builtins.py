@@ -154,6 +154,10 @@ def _is_output(e: Evaluator, value: Any) -> bool:
     return _tensor(value).is_graph_output()
 
 
+def _read_by(e: Evaluator, value: Any) -> list[str]:
+    return e.surroundings().read_by(_tensor(value))
+
+
 def _alike(e: Evaluator, value: Any, other: Any) -> bool:
     a, b = (e.surroundings().maker(_tensor(item)) for item in (value, other))
     if a is None or b is None or (a.op_identifier(), a.version) != (b.op_identifier(), b.version):
@@ -341,6 +345,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "used_once": _used_once,
     "times_read": _times_read,
     "is_output": _is_output,
+    "read_by": _read_by,
     "alike": _alike,
     "unshared": _unshared,
     "inputs": _inputs,

@@ -57,6 +57,9 @@ class Neighbourhood:
     def times_read(self, value: ir.Value) -> int:
         return use_count(value)
 
+    def read_by(self, value: ir.Value) -> list[str]:
+        return sorted({operator_name(node) for node in each_reader(value)})
+
     def maker(self, value: ir.Value) -> ir.Node | None:
         return value.producer()
 
