@@ -215,3 +215,16 @@ def test_rules_and_targets_are_not_mixed_up_silently(target):
     with pytest.raises(UsageError, match="rules go to -r"):
         Pipeline(Options(target=target("Relu(x) => Max(x, 0)")))
     assert "only with --target" in Pipeline(Options(rules=(target("reject Erf"),))).warnings[0]
+
+
+def test_simplify_does_not_merge_a_constant_that_the_target_wants_apart(target):
+    chip = target(
+        "reject _ + c when const(c) and Mul in read_by(c)\n"
+        "rule own_constant: x + c => x + Identity(c) when const(c)\n"
+    )
+    text = """g (float[2] x) => (float[2] y) <float[2] c = {2, 3}, float[2] same = {2, 3}> {
+        a = Mul(x, c) b = Relu(a) d = Add(b, c) e = Tanh(d) y = Mul(e, same)
+    }"""
+    after = fitted(text, chip, rules=["simplify"])
+    first, added, last = (node.input[1] for node in after.graph.node if len(node.input) == 2)
+    assert first == last != added
