@@ -11,7 +11,7 @@ from ..graph.body import Body, constant_value
 from ..graph.traversal import each_reader, readers
 from ..graph.wiring import use_count
 from ..operators.decline import Decline
-from ..rewriting.observer import substituted
+from ..rewriting.observer import tried_on
 from ..rewriting.worklist import Rewriter
 from ..storage import digest, sample
 from .editing import PerBody, is_understood, reuse, scopes
@@ -118,5 +118,5 @@ def _goal_allows(rewriter: Rewriter, value: ir.Value, kept: ir.Value) -> bool:
         return True
 
     admitted = list(filter(is_admitted, [*readers(value), *islice(each_reader(kept), 1)]))
-    with substituted([value], [kept]):
+    with tried_on([value], [kept]):
         return all(map(is_admitted, admitted))
