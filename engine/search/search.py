@@ -82,6 +82,8 @@ class Search:
         stuck_at, deadline = self.latest, self._oracle.deadline
         if fault is None or not stuck_at.settings.simplifies:
             return None
+        if stuck_at.obstacle(fault.node) and not origin_of(fault.node).steps:
+            return None  # the original has the node too, and the target file rejects it
         learned = tuple(line for line in stuck_at.settings.learned if not line.covers(fault))
         with deadline.at_most(deadline.seconds * _SHARE_FOR_THE_WAY_BACK), suppress(Stuck):
             back = self._attempt(replace(stuck_at.settings, simplifies=False, learned=learned))

@@ -15,6 +15,7 @@ from onnx_rules.dsl.signatures import signature
 
 from ..backends.failures import CannotRun
 from ..errors import GoalError, TerminationError
+from ..goals.goal import Advised
 from ..graph.body import opsets_of
 from ..graph.traversal import model_nodes
 from ..rewriting.assumptions import Scrutiny
@@ -69,6 +70,10 @@ class Workarounds:
         One step narrows the lines of the `others`, as too general a line may rule out the
         workaround.
         """
+        obstacle = latest().obstacle(self.fault.node)
+        if isinstance(obstacle, Advised) and not latest().settings.learned:
+            yield from self._beyond_the_planner(latest, obstacle)
+            return
         first, exact = self.generalizations[:2], self.generalizations[2:]
         for line in filter(None, first):
             yield self._with_line(latest().settings, line)
@@ -83,6 +88,20 @@ class Workarounds:
         for change in self._wider_changes(latest()):
             yield change(self.with_general_line(latest().settings))
         yield from self._newer_opsets(latest())
+
+    def _beyond_the_planner(
+        self, latest: Callable[[], Attempt], obstacle: Advised
+    ) -> Iterator[Settings]:
+        """For a node that the target file rejects, and that the planner could not lower.
+
+        Each attempt plans the whole model again, so only those are made that could differ.
+        """
+        yield from self._opsets_where_it_runs(latest().settings)
+        if origin_of(self.fault.node).steps:
+            for change in self._wider_changes(latest()):
+                yield change(latest().settings)
+        newer = list(self._newer_opsets(latest())) if obstacle.has_candidates else []
+        yield from newer[-1:]
 
     def other_opsets(self, latest: Attempt) -> Iterator[Settings]:
         yield from self._opsets_where_it_runs(latest.settings)
