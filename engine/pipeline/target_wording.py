@@ -151,7 +151,9 @@ def _next_step(refusal: Refusal, target: Target) -> str:
         Remedy.OWN_RULE: f"{own_rule}; {diagnose}",
         Remedy.PIN_SIZES: f"pin them with {flags}",
         Remedy.RUNS_PINNED: f"it runs at fixed sizes, so add {flags}",
-        Remedy.MAY_PIN_SIZES: f"it may run at fixed sizes, as with {flags}",
+        Remedy.MAY_PIN_SIZES: f"it may run at fixed sizes, as with {flags}; or {own_rule}",
+        Remedy.CUT_OFF_END: "end the model before that node, with --end-at "
+        f"{shlex.quote(','.join(refusal.end_at))}, and compute it in your own code",
         Remedy.FREEZE: "--freeze removes an If that an input decides"
         + (f", and {flags} one that a size does" if flags else ""),
         Remedy.DECLARE_RANGE: "give the option that is named above, or a rule of your own with -e",

@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
 from ..errors import GoalError
-from ..graph.traversal import label, operator_name
+from ..graph.traversal import label, operator_name, reads
 from ..report import Unreached
 from .reducer import Fault
 
@@ -16,6 +18,7 @@ class Remedy(enum.Enum):
     PIN_SIZES = enum.auto()
     RUNS_PINNED = enum.auto()
     MAY_PIN_SIZES = enum.auto()
+    CUT_OFF_END = enum.auto()
     FREEZE = enum.auto()
     DECLARE_RANGE = enum.auto()
     MORE_TIME = enum.auto()
@@ -34,6 +37,8 @@ class Refusal:
     remedy: Remedy
     #: The options that would pin the inputs at the sizes of the sample.
     shape_flags: str = ""
+    #: The tensors to end the model at, if the first blocker only computes outputs.
+    end_at: tuple[str, ...] = ()
 
 
 class Stuck(GoalError):
@@ -43,6 +48,17 @@ class Stuck(GoalError):
         self.blocker = blocker_at(fault, why) if fault else Unreached("the model", "", why)
         self.remedy, self.fault = remedy, fault
         super().__init__(self.blocker.reason)
+
+
+def ends_without(failing: ir.Node, original: ir.Model) -> tuple[str, ...]:
+    """Where to end the original, if it has the failing node and that only computes outputs."""
+    graph, names = original.graph, [value.name for value in failing.outputs]
+    node = next((node for node in graph if [value.name for value in node.outputs] == names), None)
+    if node is None or any(value.uses() for value in node.outputs):
+        return ()
+    computed = [value for value in reads(node) if value.producer()]
+    kept = [value for value in graph.outputs if value not in node.outputs]
+    return tuple(dict.fromkeys(str(value.name) for value in (*kept, *computed))) if computed else ()
 
 
 def blocker_at(fault: Fault, why: str) -> Unreached:

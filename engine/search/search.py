@@ -26,7 +26,7 @@ from .learning import has_piece
 from .oracle import EXCUSED, Failure
 from .origins import origin_of
 from .reducer import Fault, Reducer
-from .refusals import Refusal, Remedy, Stuck
+from .refusals import Refusal, Remedy, Stuck, ends_without
 from .space import Acceptance, SearchSpace
 from .workarounds import Workarounds
 
@@ -297,7 +297,11 @@ class Search:
                     stuck.fault, self.latest, self._sample, self._space, diagnosis
                 ):
                     blockers.append(blocker)
-        return Refusal(tuple(blockers), self._remedy(stuck), self._shape_flags)
+        remedy, original = self._remedy(stuck), self._space.original
+        end_at = ends_without(stuck.fault.node, original) if stuck.fault else ()
+        if end_at and len(blockers) == 1 and remedy in (Remedy.OWN_RULE, Remedy.MAY_PIN_SIZES):
+            remedy = Remedy.CUT_OFF_END
+        return Refusal(tuple(blockers), remedy, self._shape_flags, end_at)
 
     def _remedy(self, stuck: Stuck) -> Remedy:
         if self._runs_pinned:

@@ -84,6 +84,7 @@ def test_without_a_cure_it_says_what_it_found_and_changes_nothing(tmp_path):
         onnx_rules.rewrite(subject, target=planted(tmp_path, refuses("op in ('Det', 'Softsign')")))
     assert "Det is not supported" in str(caught.value)
     assert "reject Softsign" in str(caught.value) and "reject Det" in str(caught.value)
+    assert "with --end-at a, and" in str(caught.value).splitlines()[-1]
     assert [node.op_type for node in subject.graph] == ["Softsign", "Det"]
 
 
