@@ -1,14 +1,20 @@
 """Runs a model on Qualcomm's HTP through onnxruntime's QNN provider. On x86 that is a simulator."""
 
+import functools
 import os
 import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
+
+from onnx_rules.errors import UsageError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -20,43 +26,109 @@ VERSION = onnxruntime_qnn.__version__ + (" (simulator)" if SIMULATED else "")
 PRECISION = "float16"
 
 _Feeds = dict[str, np.ndarray]
+_Options = tuple[tuple[str, str], ...]
 _FOLDER = tempfile.TemporaryDirectory()
 _CONTEXT = Path(_FOLDER.name, "context")  # holds the latest compiled model, for `export`
 _PROVIDER = onnxruntime_qnn.EP_NAME
-_SIMULATED_SOC = {"soc_model": "57"}  # the Snapdragon 8 Gen 3; the default one has no float16
-_ERRORS_ONLY = 3
+_DEFAULTS = {
+    "backend_path": onnxruntime_qnn.get_qnn_htp_path(),
+    # The provider would leave the first QuantizeLinear and the last DequantizeLinear to the CPU.
+    "offload_graph_io_quantization": "0",
+    # The simulator has no chip to ask. In QNN's QnnTypes.h, 57 is the SM8650 (Snapdragon 8 Gen 3).
+    **({"soc_model": "57"} if SIMULATED else {}),
+}
+_EVERYTHING, _FATAL_ONLY = 0, 4  # levels of onnxruntime's log
+_COMPILER_ERROR = re.compile(r":ERROR:(.*?)(?:\x1b|$)", re.M)
+_SIMPLEST = (
+    '<ir_version: 8, opset_import: ["" : 17]> g (float[4] x) => (float[4] y) { y = Add(x, x) }'
+)
 
-onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
+onnxruntime.set_default_logger_severity(_FATAL_ONLY)
 onnxruntime.register_execution_provider_library(_PROVIDER, onnxruntime_qnn.get_library_path())
 
 
 def load(
     path: str, feeds: _Feeds, **provider_options: str
 ) -> tuple[Callable[[_Feeds], list[np.ndarray]], list[str]]:
+    options = tuple(provider_options.items())
+    _require_usable(options)
     _require_fixed_sizes(path)
+    try:
+        session = _compile(path, options)
+    except Exception as error:
+        raise RuntimeError(_explained(str(error), path, options)) from None
+    return lambda feeds: list(session.run(None, feeds)), _nodes_on_cpu(session)
+
+
+def export(path: str, feeds: _Feeds, folder: str, **provider_options: str) -> dict[str, object]:
+    if not any(_CONTEXT.iterdir()):
+        raise ValueError("no node runs on the HTP, so QNN has compiled nothing")
+    shutil.copytree(_CONTEXT, folder, dirs_exist_ok=True)
+    options = (_DEFAULTS | provider_options).items()
+    listed = ", ".join(f"{key}={value}" for key, value in options if key != "backend_path")
+    return {
+        "notes": "Load model_ctx.onnx in onnxruntime with the QNN provider and its HTP back end, "
+        f"and feed it by name. It was compiled with {listed}."
+    }
+
+
+def _compile(path: str, options: _Options) -> onnxruntime.InferenceSession:
     shutil.rmtree(_CONTEXT, ignore_errors=True)
     _CONTEXT.mkdir()
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    options.add_session_config_entry("ep.context_enable", "1")
-    options.add_session_config_entry("ep.context_file_path", str(_CONTEXT / "model_ctx.onnx"))
+    settings = onnxruntime.SessionOptions()
+    settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    settings.add_session_config_entry("ep.context_enable", "1")
+    settings.add_session_config_entry("ep.context_file_path", str(_CONTEXT / "model_ctx.onnx"))
     devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == _PROVIDER]
-    settings = {"backend_path": onnxruntime_qnn.get_qnn_htp_path()}
-    settings |= _SIMULATED_SOC if SIMULATED else {}
-    options.add_provider_for_devices(devices, settings | provider_options)
-    session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
-    on_cpu = [
+    settings.add_provider_for_devices(devices, _DEFAULTS | dict(options))
+    return onnxruntime.InferenceSession(path, settings, enable_fallback=False)
+
+
+def _nodes_on_cpu(session: onnxruntime.InferenceSession) -> list[str]:
+    return [
         node.name or node.op_type
         for part in session.get_provider_graph_assignment_info()
         if part.ep_name != _PROVIDER
         for node in part.get_nodes()
     ]
-    return lambda feeds: list(session.run(None, feeds)), on_cpu
 
 
-def export(path: str, feeds: _Feeds, folder: str, **provider_options: str) -> dict[str, object]:
-    shutil.copytree(_CONTEXT, folder, dirs_exist_ok=True)
-    return {"notes": "Load model_ctx.onnx in onnxruntime with the QNN provider, and feed by name."}
+def _explained(message: str, path: str, options: _Options) -> str:
+    """Replace the two messages of onnxruntime that hide their cause."""
+    if refused := re.search(r"Node '(.*?)(?:_token_\d+)?' OpType:(\w+) .* NHWC format", message):
+        return f"the HTP does not take the {refused[2]} {refused[1]}".strip()
+    # Whatever fails in the HTP's compiler is reported as a failed allocation.
+    if "Failed to finalize" in message and (causes := _compiler_errors(path, options)):
+        return f"the HTP's compiler failed: {causes[0]}"
+    return message
+
+
+def _compiler_errors(path: str, options: _Options) -> list[str]:
+    """Compile once more, since only the most verbose log has them."""
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        os.dup2(log.fileno(), 2)
+        onnxruntime.set_default_logger_severity(_EVERYTHING)
+        with suppress(Exception):
+            _compile(path, options)
+        onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+        log.seek(0)
+        return _COMPILER_ERROR.findall(log.read())
+
+
+@functools.cache
+def _require_usable(options: _Options) -> None:
+    """With a chip that it does not know, the provider would silently leave all to the CPU."""
+    path = Path(_FOLDER.name, "simplest.onnx")
+    onnx.save(onnx.parser.parse_model(_SIMPLEST), path)
+    if options and _nodes_on_cpu(_compile(str(path), options)):
+        listed = ", ".join(f"{key}={value}" for key, value in options)
+        raise UsageError(
+            f"with {listed}, QNN does not even take an Add of floats; "
+            "soc_model must name a chip that has float16, such as SM8650"
+        )
 
 
 def _require_fixed_sizes(path: str) -> None:
