@@ -7,7 +7,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +36,7 @@ _DEFAULTS = {
     # The simulator has no chip to ask. In QNN's QnnTypes.h, 57 is the SM8650 (Snapdragon 8 Gen 3).
     **({"soc_model": "57"} if SIMULATED else {}),
 }
-_EVERYTHING, _FATAL_ONLY = 0, 4  # levels of onnxruntime's log
-_COMPILER_ERROR = re.compile(r":ERROR:(.*?)(?:\x1b|$)", re.M)
+_FATAL_ONLY = 4  # the errors that onnxruntime logs only repeat what it raises
 _SIMPLEST = (
     '<ir_version: 8, opset_import: ["" : 17]> g (float[4] x) => (float[4] y) { y = Add(x, x) }'
 )
@@ -56,7 +54,7 @@ def load(
     try:
         session = _compile(path, options)
     except Exception as error:
-        raise RuntimeError(_explained(str(error), path, options)) from None
+        raise RuntimeError(_explained(str(error))) from None
     return lambda feeds: list(session.run(None, feeds)), _nodes_on_cpu(session)
 
 
@@ -93,29 +91,14 @@ def _nodes_on_cpu(session: onnxruntime.InferenceSession) -> list[str]:
     ]
 
 
-def _explained(message: str, path: str, options: _Options) -> str:
+def _explained(message: str) -> str:
     """Replace the two messages of onnxruntime that hide their cause."""
     if refused := re.search(r"Node '(.*?)(?:_token_\d+)?' OpType:(\w+) .* NHWC format", message):
         return f"the HTP does not take the {refused[2]} {refused[1]}".strip()
-    # Whatever fails in the HTP's compiler is reported as a failed allocation.
-    if "Failed to finalize" in message and (causes := _compiler_errors(path, options)):
-        return f"the HTP's compiler failed: {causes[0]}"
+    # QNN gives this status also where its compiler cannot create an operator.
+    if "Failed to finalize" in message and "QNN_COMMON_ERROR_MEM_ALLOC" in message:
+        return "the HTP's compiler fails to finalize the graph (status 1002), and names no node"
     return message
-
-
-def _compiler_errors(path: str, options: _Options) -> list[str]:
-    """Compile once more, since only the most verbose log has them."""
-    standard_error = os.dup(2)
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        os.dup2(log.fileno(), 2)
-        onnxruntime.set_default_logger_severity(_EVERYTHING)
-        with suppress(Exception):
-            _compile(path, options)
-        onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-        os.dup2(standard_error, 2)
-        os.close(standard_error)
-        log.seek(0)
-        return _COMPILER_ERROR.findall(log.read())
 
 
 @functools.cache
