@@ -62,13 +62,13 @@ def built(opset, inputs, nodes):
     return onnx.shape_inference.infer_shapes(proto), feed
 
 
-def agrees(target, proto, feed, expected, folder):
+def agrees(target, proto, feed, expected, folder, may_use_cpu=False):
     onnx.save(proto, folder / "m.onnx")
     try:
         outputs, on_cpu = target.runner.run(folder / "m.onnx", feed, 60)
     except CannotRun:
         return False
-    if on_cpu:
+    if on_cpu and not may_use_cpu:
         return False
     [got] = run(proto, feed) if outputs is None else outputs  # it may only compile
     if target.runner.description.precision == "float16":
@@ -105,7 +105,8 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
         assert report.unreached
     else:
         assert not report.unreached and (report.firings or not is_misread)
-        assert agrees(INSTALLED[name], ir.to_proto(fitted), feed, expected, tmp_path)
+        may_use_cpu = name == "rknn"  # it has CPU layers for Cast, Div and the comparisons
+        assert agrees(INSTALLED[name], ir.to_proto(fitted), feed, expected, tmp_path, may_use_cpu)
 
 
 @pytest.mark.parametrize("name", INSTALLED)
