@@ -3,6 +3,7 @@
 onnx2tf pins its own NumPy and onnx, so this file runs under `--runner-python`.
 """
 
+import gc
 import os
 import re
 import shutil
@@ -12,23 +13,29 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+os.environ["TQDM_DISABLE"] = "1"
+
 import numpy as np
 import onnx
-import onnx2tf
 from ai_edge_litert.interpreter import Interpreter
+from converter_errors import converting
+from onnx2tf.onnx2tf import convert
 
 VERSION = f"{version('ai-edge-litert')} (onnx2tf {version('onnx2tf')})"
 
 _Feeds = dict[str, np.ndarray]
 _Tensor = dict[str, Any]  # as the interpreter describes an input or an output
 _FOLDER = tempfile.TemporaryDirectory()
-_WORK = Path(_FOLDER.name, "work")  # holds the latest conversion, for `export`
-_CONVERTED = _WORK / "out" / "model_float32.tflite"
+# onnx2tf compiles its schema anew for each output folder, so all conversions share one.
+_WORK = Path(_FOLDER.name, "work")
+_CONVERTED = _WORK / "model_float32.tflite"  # of the latest model, for `export`
+
+gc.freeze()  # each conversion collects garbage twice, which need not walk the imported modules
 
 
 def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
-    _convert(Path(path), list(feeds))
-    interpreter, shapes = Interpreter(str(_CONVERTED), num_threads=1), _output_shapes(path)
+    _convert(path, list(feeds))
+    interpreter, shapes = _interpreter(), _output_shapes(path)
     inputs = _in_order(interpreter.get_input_details(), list(feeds))
     outputs = _in_order(interpreter.get_output_details(), list(shapes))
 
@@ -38,13 +45,14 @@ def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
             if array.ndim and -1 in tensor["shape_signature"]:
                 interpreter.resize_tensor_input(tensor["index"], array.shape)
         interpreter.allocate_tensors()
+        interpreter.reset_all_variables()  # an LSTM keeps its state from one run to the next
         for tensor, array in fed:
             shaped = array if array.ndim else array.reshape(tensor["shape"])
             interpreter.set_tensor(tensor["index"], shaped.astype(tensor["dtype"]))
         interpreter.invoke()
         arrays = [interpreter.get_tensor(tensor["index"]) for tensor in outputs]
         return [
-            np.moveaxis(array, -1, 1) if _is_channels_last(array.shape, shape) else array
+            np.moveaxis(array, -1, 1) if _is_channels_last(list(array.shape), shape) else array
             for array, shape in zip(arrays, shapes.values(), strict=True)
         ]
 
@@ -53,38 +61,46 @@ def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
 
 def export(path: str, feeds: _Feeds, folder: str) -> dict[str, object]:
     shutil.copy(_CONVERTED, Path(folder, "model.tflite"))
-    interpreter, shapes = Interpreter(str(_CONVERTED)), _output_shapes(path)
-    inputs = _in_order(interpreter.get_input_details(), list(feeds))
-    outputs = _in_order(interpreter.get_output_details(), list(shapes))
+    interpreter, shapes = _interpreter(), _output_shapes(path)
+    interpreter.allocate_tensors()
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
     return {
-        "inputs": [_described(tensor, interpreter.get_input_details()) for tensor in inputs],
+        "inputs": [_described(tensor, inputs) for tensor in _in_order(inputs, list(feeds))],
         "outputs": [
-            _described(tensor, interpreter.get_output_details())
-            | ({"layout": "channels last"} if _is_channels_last(tensor["shape"], shape) else {})
-            for tensor, shape in zip(outputs, shapes.values(), strict=True)
+            _described(tensor, outputs) | _layout(tensor, shape)
+            for tensor, shape in zip(_in_order(outputs, list(shapes)), shapes.values(), strict=True)
         ],
+        "notes": "A position counts in the interpreter's input or output details. Resize each "
+        "input that has a size of -1, and call reset_all_variables before each run.",
     }
 
 
-def _convert(model: Path, input_names: list[str]) -> None:
-    """onnx2tf may write to the model's file and to the working folder, so it gets copies."""
-    os.chdir(_FOLDER.name)
+def _convert(path: str, input_names: list[str]) -> None:
+    """onnx2tf writes to the model's file, so it gets a copy, which includes any external data."""
     shutil.rmtree(_WORK, ignore_errors=True)
-    shutil.copytree(model.parent, _WORK)  # with its external data
-    os.chdir(_WORK)
-    os.rename(model.name, "model.onnx")
-    onnx2tf.convert(
-        "model.onnx",
-        output_folder_path=_CONVERTED.parent.name,
-        keep_shape_absolutely_input_names=input_names,
-        tflite_backend="flatbuffer_direct",  # needs no TensorFlow
-        not_use_onnxsim=True,
-        verbosity="error",
-    )
+    _WORK.mkdir()
+    onnx.save(onnx.load(path), _WORK / "model.onnx")
+    with converting(per_node="dispatch_node"):
+        convert(
+            str(_WORK / "model.onnx"),
+            output_folder_path=str(_WORK),
+            keep_shape_absolutely_input_names=input_names,
+            tflite_backend="flatbuffer_direct",  # needs no TensorFlow
+            # Otherwise a node that it cannot translate becomes a custom operator, which the
+            # interpreter lacks, and the reason is lost. So they are allowed, and none is listed.
+            flatbuffer_direct_allow_custom_ops=True,
+            flatbuffer_direct_custom_op_allowlist=["none"],
+            not_use_onnxsim=True,
+            verbosity="error",
+        )
+
+
+def _interpreter() -> Interpreter:
+    return Interpreter(model_content=_CONVERTED.read_bytes(), num_threads=1)
 
 
 def _output_shapes(path: str) -> dict[str, list[int]]:
-    """A free size is 0."""
+    """As the file declares them. A free size is 0."""
     outputs = onnx.load(path, load_external_data=False).graph.output
     return {v.name: [size.dim_value for size in v.type.tensor_type.shape.dim] for v in outputs}
 
@@ -102,15 +118,18 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-def _is_channels_last(actual: tuple[int, ...], declared: list[int]) -> bool:
-    """onnx2tf leaves some outputs channels last, and only their shapes show which."""
+def _is_channels_last(actual: list[int], declared: list[int]) -> bool:
+    """onnx2tf leaves some outputs channels last, and only their shapes show which.
 
-    def fits(shape: list[int]) -> bool:
-        return all(want in (0, got) for want, got in zip(declared, shape, strict=True))
+    Where sizes are equal or free, the shapes do not show it. Such an output is taken as it is, as
+    a user's code would take it.
+    """
+    return len(actual) > 2 and actual != declared == [actual[0], actual[-1], *actual[1:-1]]
 
-    if not 2 < len(actual) == len(declared):
-        return False
-    return not fits(list(actual)) and fits([actual[0], actual[-1], *actual[1:-1]])
+
+def _layout(tensor: _Tensor, declared: list[int]) -> dict[str, object]:
+    is_last = _is_channels_last(tensor["shape"].tolist(), declared)
+    return {"layout": "channels last"} if is_last else {}
 
 
 def _described(tensor: _Tensor, all_tensors: list[_Tensor]) -> dict[str, object]:

@@ -11,18 +11,41 @@ import onnx
 os.environ.setdefault("TVM_NUM_THREADS", "1")
 
 import tvm
+from converter_errors import converting
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 VERSION = tvm.__version__
 
 _Feeds = dict[str, np.ndarray]
+_Run = Callable[[_Feeds], list[np.ndarray]]
 _latest: dict[str, Any] = {}  # for `export`
 
 
-def load(path: str, feeds: _Feeds, target: str = "llvm") -> Callable[[_Feeds], list[np.ndarray]]:
-    module = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
-    executable = _latest["executable"] = tvm.compile(module, target=target)
+def load(path: str, feeds: _Feeds, target: str = "llvm") -> _Run:
+    _latest.clear()
+    with converting(per_node="_convert_operator"):
+        module = relax.transform.DecomposeOpsForInference()(from_onnx(onnx.load(path)))
+        executable = tvm.compile(module, target=target)
+        run = _main(executable)
+    _latest.update(executable=executable, run=run)
+    return run
+
+
+def export(path: str, feeds: _Feeds, folder: str, target: str = "llvm") -> dict[str, object]:
+    """What ran was compiled in memory, so the library is loaded and must give the same outputs."""
+    library = str(Path(folder, "model.so"))
+    _latest["executable"].export_library(library)
+    outputs = _main(tvm.runtime.load_module(library))(feeds)
+    for output, checked in zip(outputs, _latest["run"](feeds), strict=True):
+        np.testing.assert_allclose(output, checked, 1e-5, err_msg="the library gives other outputs")
+    return {
+        "notes": "Give tvm.runtime.load_module of the library to relax.VirtualMachine, and call "
+        "`main` with the inputs in this order."
+    }
+
+
+def _main(executable: Any) -> _Run:
     main = relax.VirtualMachine(executable, tvm.cpu())["main"]
 
     def run(feeds: _Feeds) -> list[np.ndarray]:
@@ -34,11 +57,3 @@ def load(path: str, feeds: _Feeds, target: str = "llvm") -> Callable[[_Feeds], l
         ]
 
     return run
-
-
-def export(path: str, feeds: _Feeds, folder: str, target: str = "llvm") -> dict[str, object]:
-    _latest["executable"].export_library(str(Path(folder, "model.so")))
-    return {
-        "notes": "Give the library to relax.VirtualMachine, and call `main` with the inputs in "
-        "this order."
-    }
