@@ -100,6 +100,11 @@ def _slope_from_the_end(call: Call) -> None:
         refuse(call, "has a slope for each channel before opset 7")
 
 
+def _one_slope(call: Call) -> None:
+    if any(size != 1 for size in call.shape("slope")):
+        refuse(call, "has a slope for each channel before opset 7")
+
+
 def _mod(call: Computation) -> Any:
     require(not is_float(call[0]) or call.get("fmod") or call.signature.version >= 28)
     return on_elements(_modulo)(call)
@@ -155,7 +160,7 @@ _operator(
     changes={28: Change(down=_integer_remainder)},
 )
 _operator("Pow", _PRODUCT | Trait.POLE, _power, shape=lambda site: broadcast(site, site.dtype))
-_operator("PRelu", Trait.MULTIPLIES, _prelu, changes={7: Change(up=_slope_from_the_end)})
+_operator("PRelu", Trait.MULTIPLIES, _prelu, changes={7: Change(_slope_from_the_end, _one_slope)})
 _operator("BitShift", Trait.NONE, _shift, choices={"direction": ("LEFT", "RIGHT")})
 _operator("BitwiseAnd", Trait.NONE, np.bitwise_and)
 _operator("BitwiseOr", Trait.NONE, np.bitwise_or)
