@@ -46,7 +46,8 @@ def built(opset, inputs, nodes):
     ranges = ranges_of(inputs)
     inputs = RANGE.sub(r"\1", inputs)
     domains = set(re.findall(r"= ([a-z.]+)\.[A-Z]", nodes))
-    proto = model(f"g ({inputs}) => (y) {{ {nodes} }}", int(opset or 18), domains=domains)
+    outputs = "y, later" if "later =" in nodes else "y"
+    proto = model(f"g ({inputs}) => ({outputs}) {{ {nodes} }}", int(opset or 18), domains=domains)
     graph, feed, rng = proto.graph, {}, np.random.default_rng(0)
     for value in graph.input:
         declared = ir.serde.deserialize_value_info_proto(value, None)
@@ -70,7 +71,7 @@ def agrees(target, proto, feed, expected, folder, may_use_cpu=False):
         return False
     if on_cpu and not may_use_cpu:
         return False
-    [got] = run(proto, feed) if outputs is None else outputs  # it may only compile
+    got, *_ = run(proto, feed) if outputs is None else outputs  # it may only compile
     if target.runner.description.precision == "float16":
         return got.size == expected.size and np.allclose(got.ravel(), expected.ravel(), 1e-2, 1e-2)
     return got.size == expected.size and np.allclose(got.ravel(), expected.ravel(), 1e-3, 1e-4)
@@ -89,8 +90,8 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
 ):
     proto, feed = built(opset, inputs, nodes)
     is_misread = outcome == "misread"  # it builds, and the runner cannot tell that it is wrong
-    [expected] = ReferenceEvaluator(proto).run(None, feed) if is_misread else run(proto, feed)
-    [output] = proto.graph.output
+    expected, *_ = ReferenceEvaluator(proto).run(None, feed) if is_misread else run(proto, feed)
+    output = proto.graph.output[0]
     if not output.type.tensor_type.HasField("shape"):  # OpenCV 4 would fail on that instead
         element = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, expected.shape))
