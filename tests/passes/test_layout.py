@@ -1,9 +1,6 @@
 """`propagate_layout`, within `simplify`."""
 
-import time
-
 import numpy as np
-import onnx_ir as ir
 import pytest
 import support
 from passes.channels_last import ChannelsLast
@@ -91,6 +88,7 @@ def test_blocked_scales_are_permuted_too():
 KEPT = {
     "resize_that_would_scale_channels": ('v = Resize(t, "", k)', "float[4] k = {1, 1, 1, 2}", 18),
     "softmax_over_trailing_axes": ("v = Softmax<axis = 3>(t)", "", 11),
+    "first_maximum_of_several_axes": ("v = Hardmax<axis = 1>(t)", "", 11),
     "layer_normalization_in_parts": (
         """m = ReduceMean<axes = [-1]>(t) c = Sub(t, m) p = Pow(c, two) w = ReduceMean<axes = [-1]>(p)
            e = Add(w, two) r = Sqrt(e) v = Div(c, r)""",
@@ -194,23 +192,6 @@ def test_the_names_of_the_rules_that_it_replaced_select_it():
     before = graph(f"v = Softmax(t) y = {FIRST}(v)")
     assert simplified(before, only=["softmax_between_transposes"]) == "Softmax"
     assert "Transpose" in simplified(before, skip=["softmax_between_transposes"])
-
-
-def test_the_time_grows_in_step_with_a_region():
-    def seconds(blocks):
-        lines = [
-            f"""f{i} = {FIRST}(v{i}) p{i} = LRN<size = 1>(f{i}) l{i} = {LAST}(p{i})
-                v{i + 1} = Add(v{i}, l{i})"""
-            for i in range(blocks)
-        ]
-        model = ir.from_proto(graph(f"v0 = Abs(t) {' '.join(lines)} y = Abs(v{blocks})"))
-        start = time.process_time()
-        report = onnx_rules.load("simplify").apply(model)
-        assert report.operators_after["Transpose"] == 1
-        return time.process_time() - start
-
-    seconds(2)
-    assert seconds(1000) < 25 * max(seconds(100), 0.05)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -53,6 +53,10 @@ def _softmax_axis_map(site: Inference, result: Shape) -> AxisMap:
     if site.version >= 13:
         return along_axis(site, result)
     axes = _softmax_axes(site)
+    if site.node.op_type == "Hardmax":  # the order of these axes decides which maximum is the first
+        return replace(
+            same_axes(site, result), allows=lambda order: order[axes.start :] == (*axes,)
+        )
     return replace(same_axes(site, result), allows=lambda order: {*order[axes.start :]} == {*axes})
 
 
