@@ -116,6 +116,11 @@ class Facts:
         """The read-only contents of a constant."""
         return self.constants.array(value)
 
+    def constant_size(self, value: ir.Value) -> int:
+        """The number of a constant's elements, without reading them; 0 for other values."""
+        contents = self.constants.contents(value)
+        return 0 if contents is None else contents.size
+
     def tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of an initializer or Constant, unread."""
         return self.constants.stored(value)

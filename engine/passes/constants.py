@@ -8,8 +8,8 @@ from itertools import islice
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
-from ..graph.traversal import each_reader, readers
-from ..graph.wiring import use_count
+from ..graph.traversal import readers
+from ..graph.wiring import each_reader, use_count
 from ..operators.decline import Decline
 from ..rewriting.observer import tried_on
 from ..rewriting.worklist import Rewriter

@@ -22,8 +22,7 @@ class Allowance:
         facts = call.body.facts
         for values, worth in ((call.inputs(), 50), (results, -1)):
             for value in set(values) - self._counted:
-                unread = None if value is None else facts.constants.contents(value)
-                self._left += 0 if unread is None else worth * unread.size
+                self._left += 0 if value is None else worth * facts.constant_size(value)
                 self._counted.add(value)
         if self._left < 0:
             raise limits.OverLimit(
