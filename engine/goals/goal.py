@@ -18,6 +18,7 @@ from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
 from ..graph.fixed_values import FixedValues
 from ..graph.traversal import is_used, label, operator_name, readers
+from ..graph.wiring import tried_as_output
 from ..operators.decline import Cause, Decline
 from ..operators.inference import array_of
 from ..report import Unreached
@@ -219,6 +220,19 @@ class Goal:
             for node in (*proposal.nodes, *fast) if slow else ():
                 if slow and (objection := slow.objection(node, proposal.body)):
                     raise Decline(Cause.GOAL, f"it would be slower on {objection.reason}")
+        for old, new in zip(proposal.old, proposal.new, strict=True):
+            self._veto_as_output(old, new, taken, proposal.body)
+
+    def _veto_as_output(
+        self, old: ir.Value, new: ir.Value, taken: Sequence[ir.Node], body: Body
+    ) -> None:
+        """Keep the last node before an output if the target rejects its operand as an output."""
+        last, maker = old.producer(), new.producer()
+        if not (old.is_graph_output() and last and maker and new in last.inputs):
+            return
+        if not self.objection(maker, body):
+            with tried_on([old], [new]), tried_as_output(new, last):
+                self._veto([maker, *taken], body)
 
 
 def is_judged(node: ir.Node, body: Body) -> bool:

@@ -189,3 +189,18 @@ def set_inputs(node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> None:
     for index, value in enumerate(inputs):
         if value is not None:
             value._add_usage(node, index)
+
+
+@contextmanager
+def tried_as_output(value: ir.Value, reader: ir.Node) -> Iterator[None]:
+    """Meanwhile the value counts as an output that `reader` does not read, to be looked at."""
+    positions = [i for i, operand in enumerate(reader.inputs) if operand is value]
+    was_output, value._is_graph_output = value._is_graph_output, True
+    for position in positions:
+        reader.replace_input_with(position, None)
+    try:
+        yield
+    finally:
+        value._is_graph_output = was_output
+        for position in positions:
+            reader.replace_input_with(position, value)
