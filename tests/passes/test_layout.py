@@ -6,7 +6,7 @@ import support
 from passes.channels_last import ChannelsLast
 
 import onnx_rules
-from onnx_rules.passes.layout.min_cut import SINK, SOURCE, FlowNetwork
+from onnx_rules.graph.min_cut import SINK, SOURCE, FlowNetwork
 
 LAST, FIRST = "Transpose<perm = [0, 2, 3, 1]>", "Transpose<perm = [0, 3, 1, 2]>"
 SCALES = "float s = {0.05}, int8 z = {1}"

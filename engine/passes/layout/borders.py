@@ -14,6 +14,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ...graph.body import Body
+from ...graph.min_cut import SINK, SOURCE, FlowNetwork
 from ...graph.wiring import WIDE, each_reader, each_use, use_count
 from ...operators.axis_maps import Axes, AxisMap
 from ...operators.shapes import Dim, dims
@@ -21,13 +22,13 @@ from ...operators.shapes.fact import Shape
 from ..views import is_view
 from . import arrangements
 from .arrangements import Arrangement, arrangement, is_identity
-from .min_cut import SINK, SOURCE, FlowNetwork
 from .quantization import joins_quantized_nodes, repeatable_pair
 from .regions import AxisMaps, perm_of, stored_source
 
 _USUAL_SIZE = 64  # stands for a size that is not known, when tensors are compared
 _DIGIT = 1 << 96  # no sum over one field of the costs reaches this
 _INFINITE = _DIGIT**6
+_MOST_PHASES = 32  # a minimum cut that needs more is given up, so that the pass stays linear
 
 
 class Cost(NamedTuple):
@@ -118,7 +119,7 @@ class Border:
             edges = [(term.producer, vertex, capacity), *((vertex, r, _INFINITE) for r in readers)]
             for tail, head, room in edges:
                 network.add(*((head, tail) if term.to_permuted else (tail, head)), room)
-        side = network.source_side()
+        side = network.source_side(_MOST_PHASES)
         permuted = {node for node in self.nodes if node in side}
         return permuted if permuted and self._improves(permuted) else set()
 
