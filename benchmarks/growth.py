@@ -65,6 +65,12 @@ def layers(n: int) -> str:
     return chain_of("a# = Transpose(v#) b# = Relu(a#) c# = Transpose(b#) v+ = Softmax(c#)", n // 4)
 
 
+@kind(1500)
+def channels_last_residuals(n: int) -> str:
+    step = "a# = Transpose(v#) b# = Trilu(a#) c# = Transpose(b#) v+ = Add(v#, c#)"
+    return chain_of(step, n // 4)
+
+
 @kind(300)
 def nested_concats(n: int) -> str:
     return chain_of("v+ = Concat<axis=0>(v#, x)", n)
