@@ -69,15 +69,18 @@ def load(
         if "not support do_quantization" in cause:
             raise UsageError(f"the {chip} runs only quantized models; try {_CHIPS}")
         raise RuntimeError(cause)
+    graph = onnx.load(path, load_external_data=False).graph
 
     def run(feeds: _Feeds) -> list[np.ndarray]:
         with _logged(_RUN_LOG):
             outputs = toolkit.inference(list(feeds.values()), data_format=["nchw"] * len(feeds))
         if outputs is None:
             raise RuntimeError(_first_error(_RUN_LOG))
+        if len(outputs) < len(graph.output):
+            raise RuntimeError(f"the toolkit keeps {len(outputs)} of {len(graph.output)} outputs")
         return list(outputs)
 
-    return run, _nodes_on_cpu(path)
+    return run, _nodes_on_cpu(graph)
 
 
 def export(path: str, feeds: _Feeds, folder: str, chip: str = "rk3588") -> dict[str, object]:
@@ -102,13 +105,12 @@ def _configure(toolkit: RKNN, chip: str) -> None:
         raise UsageError(f"RKNN-Toolkit2 knows no chip {chip!r}; try {_CHIPS}") from None
 
 
-def _nodes_on_cpu(path: str) -> list[str]:
+def _nodes_on_cpu(graph: onnx.GraphProto) -> list[str]:
     """A layer is named after its node, or after the node's result if the node has no name.
 
     A layer that the toolkit adds by itself is listed with its operator and its own name.
     """
-    nodes = onnx.load(path, load_external_data=False).graph.node
-    known = {node.name or name for node in nodes for name in node.output}
+    known = {node.name or name for node in graph.node for name in node.output}
     found = []
     for operator, layer in _LAYER_ON_CPU.findall(_text_of(_BUILD_LOG)):
         if operator not in _NO_COMPUTATION:
