@@ -9,9 +9,11 @@ import onnx_ir as ir
 from ..graph.body import Body
 from ..graph.traversal import readers
 from ..operators import Trait, having
+from ..operators.decline import Decline
 from ..operators.inference import all_numbers
 from ..operators.shapes import dims
 from ..operators.shapes.fact import Elements, Shape
+from ..rewriting.observer import Proposal
 from ..rewriting.worklist import Rewriter
 from .editing import is_understood, rebuild, reuse
 from .lean_shapes import copies_alike, expand_target, reshape_target
@@ -34,11 +36,22 @@ def run(rewriter: Rewriter) -> None:
         sources = _sources(node, body)
         same = next((x for x in reversed(sources) if body.facts.shape(x) == shape), None)
         if same is not None and (node.op_type != "Slice" or _goes_forward(node, body)):
-            reuse(rewriter, NAME, result, same)
+            if _suits_readers(rewriter, result, same):
+                reuse(rewriter, NAME, result, same)
         elif node.op_type == "Expand":
             _settle_expand(rewriter, node, sources[0], shape)
         elif node.op_type in _VIEWS:
             _settle_view(rewriter, node, sources, shape)
+
+
+def _suits_readers(rewriter: Rewriter, old: ir.Value, new: ir.Value) -> bool:
+    """A target may take a node only behind views that undo each other."""
+    try:
+        if rewriter.run.veto_readers:
+            rewriter.run.veto_readers(Proposal(rewriter.body, [old], [new], (), True))
+    except Decline:
+        return False
+    return True
 
 
 def is_view(node: ir.Node, body: Body) -> bool:
