@@ -385,8 +385,14 @@ class Planner:
         if objection.is_to_value and steps.ends_in_adapter(site, node):
             return True
         is_own = tier.cost_model is not None and site.rule in tier.cost_model.preferred
-        neighbours = steps.across_cast(site, node) if is_own else None
-        return neighbours is not None and all(map(self._objection, neighbours))
+        if not (is_own and steps.is_cast(node)):
+            return False
+        # Behind a rejected result, the Cast of an operand is judged once, when its turn comes.
+        result = site.new[0].producer()
+        reads_operand = not any(x and x.producer() in site.nodes for x in node.inputs)
+        borders = [node, result] if result and reads_operand and self._objection(result) else [node]
+        sides = (steps.across_cast(site, border) for border in borders if border in site.nodes)
+        return any(side is not None and all(map(self._objection, side)) for side in sides)
 
     def _cost_of_lowering(self, node: ir.Node, chain: _Chain) -> float:
         """The cost of the first chain that is found for the node."""
