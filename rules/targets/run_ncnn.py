@@ -31,6 +31,11 @@ def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
     return lambda feeds: _run(net, feeds, count)
 
 
+def run(path: str, feeds: _Feeds) -> list[np.ndarray]:
+    """Convert and run once, for programs that import this runner."""
+    return load(path, feeds)(feeds)
+
+
 def export(path: str, feeds: _Feeds, folder: str) -> dict[str, object]:
     for file in (_PARAMETERS, _WEIGHTS):
         shutil.copy(file, folder)
