@@ -113,6 +113,7 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
 @pytest.mark.parametrize("name", INSTALLED)
 def test_each_reason_has_a_model(name):
     models = [ir.from_proto(built(*case)[0]) for names, _, *case in TABLE if name in names.split()]
+    models.append(ir.from_proto(built("", "float[2] x", "y = Erfc(x)")[0]))  # no reference runs it
     rules = read(f"targets/{name}").demands.rejections
     shown = {
         rule.doc
