@@ -20,18 +20,23 @@ def with_fewer_cpu_nodes(
 ) -> Iterator[Attempt]:
     """Yield better and better attempts, which all ran right.
 
-    It learns `fallback` lines, and so the planner decides what is cheap.
+    It learns `fallback` lines, and so the planner decides what is cheap. Each try is a build, so
+    all nodes go at once, and one operator at a time only if that fails.
     """
-    feed = acceptance.samples[0].feed
-    for operator in dict.fromkeys(node.op_type for node in _on_cpu(attempt)):
-        nodes = [node for node in _on_cpu(attempt) if node.op_type == operator]
-        lines = filter(None, (exact_line([node], attempt.on(feed)) for node in nodes))
-        learned = [LearnedRejection(f"fallback{x.removeprefix('reject')}", _FAILURE) for x in lines]
-        other = space.feasible(attempt.settings.with_lines(*learned)) if learned else None
+    case, lines = attempt.on(acceptance.samples[0].feed), dict[str, list[LearnedRejection]]()
+    for node in _on_cpu(attempt):
+        if line := exact_line([node], case):
+            learned = LearnedRejection(f"fallback{line.removeprefix('reject')}", _FAILURE)
+            lines.setdefault(node.op_type, []).append(learned)
+    tries = [[line for group in lines.values() for line in group]] if lines else []
+    for group in tries:  # it grows if the first fails
+        other = space.feasible(attempt.settings.with_lines(*group))
         if other is None or other.report.fired == attempt.report.fired:
             continue
-        is_right = not acceptance.failure_of(other, confirms=False)
-        if is_right and len(_names_on_cpu(other)) < len(_names_on_cpu(attempt)):
+        if acceptance.failure_of(other, confirms=False):
+            if len(tries) == 1 and len(lines) > 1:
+                tries += lines.values()
+        elif len(_names_on_cpu(other)) < len(_names_on_cpu(attempt)):
             attempt = other
             yield attempt
 
