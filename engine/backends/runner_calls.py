@@ -105,7 +105,7 @@ def _load(
     module: ModuleType, model: str, feeds: _Feeds, options: _Options
 ) -> tuple[Callable[[_Feeds], Any] | None, list[str]]:
     entry = _entry(module)
-    if callable(getattr(module, "run", None)):
+    if entry is not getattr(module, "load", None):
         return functools.partial(entry, model, **options), []
     loaded = entry(model, _writable(feeds), **options)
     function, on_cpu = loaded if isinstance(loaded, tuple) else (loaded, [])
@@ -117,7 +117,8 @@ def _load(
 def _entry(module: ModuleType) -> Any:
     """`run` comes first, as a file that has it may well have a helper that is called `load`."""
     run = getattr(module, "run", None)
-    return run if callable(run) else getattr(module, "load", None)
+    prefers_load = getattr(module, "PREFERS_LOAD", False) or not callable(run)
+    return getattr(module, "load", None) if prefers_load else run
 
 
 def _writable(feeds: _Feeds) -> _Feeds:

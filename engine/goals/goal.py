@@ -69,6 +69,8 @@ class Goal:
 
     def begin(self, model: ir.Model, run: RunState) -> None:
         run.veto, run.lowers = self._veto, self._lowers if self._target else None
+        runner = self._target and self._target.runner
+        run.computes_in_float16 = bool(runner and runner.description.precision == "float16")
         self._moves = self._opset not in (None, opsets_of(model.graph).get("", self._opset))
         if self._target and (self._target.has_reject_lines or self._target.slow):
             run.veto_readers = self._veto_readers

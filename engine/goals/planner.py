@@ -18,7 +18,7 @@ from ..rewriting.assumptions import Scrutiny, Unproved, range_advice
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.objection import Objection
 from ..rewriting.observer import Site, tried_on
-from ..rewriting.rounding import check_rounding, only_optimizes
+from ..rewriting.rounding import check_rounding, check_whole_numbers, only_optimizes
 from ..rewriting.worklist import Rewriter
 from . import steps
 
@@ -344,6 +344,9 @@ class Planner:
         if isinstance(drafted, Site) and not only_optimizes(drafted.rule):
             try:
                 check_rounding(drafted, self.rewriter.run.scrutiny)
+                if self.rewriter.run.computes_in_float16:
+                    self.rewriter.share_ranges(drafted)
+                    check_whole_numbers(drafted)
             except Decline as decline:
                 release(drafted.nodes)
                 return decline

@@ -27,6 +27,7 @@ from .observer import Site
 
 # These rules only optimize, so they give way wherever the last digit matters.
 _OPTIMIZING = (ROOT / "simplify", ROOT / "fuse", ROOT / "tune")
+_WHOLE_IN_FLOAT16 = 2048
 _ROUND_ALIKE = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul", "Reciprocal": "Div"}
 # The operators that may interpolate, with the default of their `mode`.
 _SAMPLING_MODES = {
@@ -48,6 +49,27 @@ def check_rounding(site: Site, scrutiny: Scrutiny = Scrutiny.PROVE) -> None:
         change = "it would change the rounding" if rule.tolerance is None else "it approximates"
         reason = f"{change}, and {why_sensitive(end)}"
         raise Decline(Cause.ROUNDING, reason, (rule.replacement or rule).span)
+
+
+def check_whole_numbers(site: Site) -> None:
+    """For a back end that computes in float16: declines a lowering of large integers to floats.
+
+    The shipped rules count on float's 24 bits. A sample need not hold an integer that shows it.
+    """
+    if not is_vouched_for(site.rule) or any(record_of(n).has(Trait.CASTS) for n in site.matched):
+        return
+    facts = site.body.facts
+    for node in (node for node in site.nodes if record_of(node).has(Trait.CASTS)):
+        ends = [value for value in (node.inputs[0], node.outputs[0]) if value is not None]
+        integers = [v for v in ends if (dtype := facts.dtype(v)) and dtype.is_integer()]
+        has_float = any((dtype := facts.dtype(v)) and dtype.is_floating_point() for v in ends)
+        if has_float and any(
+            site.body.ranges.of(v).magnitude > _WHOLE_IN_FLOAT16 for v in integers
+        ):
+            reason = (
+                f"float16 holds integers only up to {_WHOLE_IN_FLOAT16}; --range may bound them"
+            )
+            raise Decline(Cause.ROUNDING, reason, (site.rule.replacement or site.rule).span)
 
 
 def _step_after_lowering(site: Site) -> ir.Node | None:

@@ -72,6 +72,7 @@ class RunState:
     veto_readers: Callable[[Proposal], None] | None = None
     # Whether the goal will lower the nodes of a replacement that it objects to.
     lowers: Callable[[Site, Rewriter], bool] | None = None
+    computes_in_float16: bool = False  # the target does, whatever types the model has
     set_aside: set[Rule] = field(default_factory=set)  # the user's rules that a notice names
     fallbacks: dict[ir.Node, Unreached] = field(default_factory=dict)
     undecided: dict[ir.Node, Unreached] = field(default_factory=dict)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from ..graph.traversal import label
+from ..graph.traversal import label, reads
 from .attempts import Attempt
-from .learning import LearnedRejection, exact_line
+from .cases import TestCase
+from .learning import LearnedRejection, line_sparing
 from .oracle import Failure
 from .space import Acceptance, SearchSpace
 
@@ -24,8 +25,10 @@ def with_fewer_cpu_nodes(
     all nodes go at once, and one operator at a time only if that fails.
     """
     case, lines = attempt.on(acceptance.samples[0].feed), dict[str, list[LearnedRejection]]()
-    for node in _on_cpu(attempt):
-        if line := exact_line([node], case):
+    on_cpu = _on_cpu(attempt)
+    for node in (node for node in on_cpu if _computes_in_floats(node, case)):
+        others = [n for n in case.nodes if n.op_type == node.op_type and n not in on_cpu]
+        if line := line_sparing(node, case, others):
             learned = LearnedRejection(f"fallback{line.removeprefix('reject')}", _FAILURE)
             lines.setdefault(node.op_type, []).append(learned)
     tries = [[line for group in lines.values() for line in group]] if lines else []
@@ -39,6 +42,13 @@ def with_fewer_cpu_nodes(
         elif len(_names_on_cpu(other)) < len(_names_on_cpu(attempt)):
             attempt = other
             yield attempt
+
+
+def _computes_in_floats(node: ir.Node, case: TestCase) -> bool:
+    """Indices and masks stay on the CPU, where they are exact and take little time."""
+    facts = case.body.facts
+    values = (value for value in (*reads(node), *node.outputs) if not facts.is_constant(value))
+    return all((dtype := facts.dtype(value)) and dtype.is_floating_point() for value in values)
 
 
 def _names_on_cpu(attempt: Attempt) -> Sequence[str]:

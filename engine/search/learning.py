@@ -102,6 +102,19 @@ def exact_line(nodes: Sequence[ir.Node], parent: TestCase) -> str:
     return line if _rejects(line, place) else ""
 
 
+def line_sparing(node: ir.Node, parent: TestCase, others: Sequence[ir.Node]) -> str:
+    """A line for the node that matches none of the others: by its operator, its types, or all.
+
+    The planner could get round a needlessly exact line by a respelling that changes nothing.
+    """
+    pattern = PiecePattern([node], parent.body)
+    types = [p for p in pattern.predicates if p.kind >= PredicateKind.TYPE]
+    for line in (pattern.line([]), pattern.line(types)):
+        if _rejects(line, [(node, parent)]) and not _rejects(line, ((n, parent) for n in others)):
+            return line
+    return exact_line([node], parent)
+
+
 def has_piece(case: TestCase, fault: Fault) -> bool:
     """Whether nodes just like those of the fault occur in the case."""
     line = exact_line(fault.nodes, fault.parent)

@@ -17,6 +17,7 @@ if find_spec("pnnx") is None:
     raise ModuleNotFoundError("No module named 'pnnx'", name="pnnx")
 # The program itself, since the package around it imports torch.
 _PNNX = shutil.which("pnnx", path=str(distribution("pnnx").locate_file("pnnx")))
+PREFERS_LOAD = True
 
 _Feeds = dict[str, np.ndarray]
 _FOLDER = tempfile.TemporaryDirectory()

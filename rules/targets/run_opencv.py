@@ -8,6 +8,7 @@ import onnx
 
 VERSION = cv2.__version__
 _TAKES_ONLY_FLOATS = int(VERSION.partition(".")[0]) < 5
+PREFERS_LOAD = True
 
 _Feeds = dict[str, np.ndarray]
 
@@ -25,3 +26,8 @@ def load(path: str, feeds: _Feeds) -> Callable[[_Feeds], list[np.ndarray]]:
         return list(net.forward(outputs))
 
     return run
+
+
+def run(path: str, feeds: _Feeds) -> list[np.ndarray]:
+    """Load and run once, for programs that import this runner."""
+    return load(path, feeds)(feeds)

@@ -205,3 +205,12 @@ def test_emit_never_replaces_an_input(tmp_path):
         source, tmp_path / "o.onnx", target=runner(tmp_path, FALLS_BACK), emit=tmp_path
     )
     assert "would replace" in str(result.error) and source.read_bytes() == before
+
+
+@pytest.mark.parametrize(("rows", "is_lowered"), [(2000, True), (3000, False)])
+def test_in_float16_no_large_index_becomes_a_float(rows, is_lowered, tmp_path):
+    runner(tmp_path, "PRECISION = 'float16'", LOADS)
+    (tmp_path / "chip.rule").write_text('reject Gather, GatherElements, GatherND\nrunner "chip.py"')
+    text = f"g (float[{rows},2] x, int64[3] i) => (float[3,2] y) {{ y = Gather(x, i) }}"
+    _, after = report_of(text, tmp_path / "chip.rule", ranges=(("i", (0, rows - 1)),))
+    assert ("Gather" not in op_types(after)) == is_lowered
