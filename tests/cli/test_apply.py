@@ -98,7 +98,7 @@ def test_each_flag_is_a_keyword_of_the_library():
 def test_goal_options_reach_the_job(rewrite, make, monkeypatch):
     jobs = []
 
-    def run(pipeline, model):
+    def run(pipeline, model, emit):
         jobs.append(pipeline.options)
         return Report(unreached=[Unreached("Sin", "wave", "no rule lowers it")])
 

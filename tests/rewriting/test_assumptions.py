@@ -176,7 +176,8 @@ def test_a_size_that_depends_on_data_may_be_zero():
         y = Reshape(n, s)
     }"""
     for source, fuses in [("Relu(given)", True), ("Compress<axis = 0>(given, keep)", False)]:
-        after = onnx_rules.rewrite(support.model(text % source, 21), "fuse")
+        before = support.model(text % source, 21)
+        after = onnx_rules.rewrite(before, "fuse", only="fuse_group_normalization")
         assert ("GroupNormalization" in support.op_types(after)) == fuses
 
 

@@ -24,6 +24,7 @@ DECLARED = {
     stated.signature.name: stated
     for path in (ROOT / "_operators").glob("*.rule")
     for stated in shipped_file(path).declarations
+    if stated.signature.name != "Erfc"  # neither onnx nor onnxruntime has a schema to compare with
 }
 EXPERIMENTAL = {"Affine", "Crop", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus"}
 SIZES = {"B": 2, "S": 3, "P": 5, "H": 9, "W": 7}

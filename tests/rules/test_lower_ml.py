@@ -319,7 +319,7 @@ def test_the_nodes_of_a_lowered_tree_are_planned_one_by_one(tmp_path):
     (tmp_path / "chip.rule").write_text(
         "reject ai.onnx.ml.TreeEnsembleRegressor\nreject v when integral(v)"
     )
-    with pytest.raises(onnx_rules.GoalError, match="Where at"):
+    with pytest.raises(onnx_rules.GoalError, match="1 node:\n  Cast at scores/Where"):
         onnx_rules.rewrite(stump(), target=str(tmp_path / "chip.rule"))
 
 

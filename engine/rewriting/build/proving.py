@@ -24,7 +24,10 @@ from .values import COMPARISONS, compare, now, number
 
 _PROPERTIES: dict[str, Callable[[Interval], bool]] = {
     "finite": lambda interval: interval.is_finite,
-    "whole": lambda interval: interval.is_finite and interval.whole,
+    "whole": lambda interval: (
+        interval.is_finite
+        and (interval.whole or interval.low == interval.high == int(interval.low))
+    ),
 }
 
 
