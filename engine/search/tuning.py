@@ -19,7 +19,6 @@ from .timing import LEAST_GAIN, Timer
 
 # The opsets that bring fused operators: Attention and RMSNormalization; Gelu; LayerNormalization.
 _FUSING_OPSETS = (23, 20, 17)
-_PASSES = "simplify/passes"  # they only fold and remove
 _SHARE_FOR_RECIPES = 0.85  # of the time that is left; the rest is for the last comparison
 
 
@@ -97,7 +96,10 @@ def _is_as_good(attempt: Attempt, best: Attempt, acceptance: Acceptance) -> bool
 def _recipes(
     tuning: Tuning, space: SearchSpace, extra: Sequence[str]
 ) -> Iterator[tuple[str, Settings]]:
-    """Each is made when its turn comes, from the best attempt at that time."""
+    """Each is made when its turn comes, from the best attempt at that time.
+
+    A rule's pack is its file, such as `fuse/softmax`. A pass's is only the folder.
+    """
 
     def adding(*packs: str) -> Settings:
         settings = tuning.attempt.settings
@@ -108,7 +110,7 @@ def _recipes(
         return replace(settings, skipped=settings.skipped | set(names))
 
     start = tuning.attempt
-    if asked_for := [n for n, pack in space.optimizations(Settings()).items() if pack != _PASSES]:
+    if asked_for := [name for name, pack in space.optimizations(Settings()).items() if "/" in pack]:
         yield "without optimizations", skipping(asked_for)
     yield "simplify", replace(adding("simplify"), skipped=start.settings.skipped)
     fused = replace(adding("simplify", "fuse"), skipped=start.settings.skipped)
@@ -121,7 +123,7 @@ def _recipes(
     fusions: dict[str, list[str]] = {}  # the rules of one file, or one pass
     for name, pack in space.optimizations(tuning.attempt.settings).items():
         if pack.startswith("fuse"):
-            fusions.setdefault(name if pack == "fuse/passes" else pack, []).append(name)
+            fusions.setdefault(pack if "/" in pack else name, []).append(name)
     for group, names in fusions.items():
         if not tuning.attempt.report.fired.keys().isdisjoint(names):
             yield f"without {group}", skipping(names)
