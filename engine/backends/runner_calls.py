@@ -104,10 +104,9 @@ def _check_options(entry: Callable[..., Any], options: _Options) -> None:
 def _load(
     module: ModuleType, model: str, feeds: _Feeds, options: _Options
 ) -> tuple[Callable[[_Feeds], Any] | None, list[str]]:
-    entry = _entry(module)
-    if entry is not getattr(module, "load", None):
-        return functools.partial(entry, model, **options), []
-    loaded = entry(model, _writable(feeds), **options)
+    if _entry(module) is not getattr(module, "load", None):
+        return functools.partial(module.run, model, **options), []
+    loaded = module.load(model, _writable(feeds), **options)
     function, on_cpu = loaded if isinstance(loaded, tuple) else (loaded, [])
     if function is not None and not callable(function):
         raise Raised(f"`load` gave a {type(function).__name__}, not a function or None")

@@ -82,16 +82,6 @@ def _end(text: str, if_open: float) -> float:
     return int(text) if re.fullmatch(r"\s*[-+]?\d+\s*", text) else float(text)
 
 
-def _choices(
-    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
-) -> tuple[tuple[str, str], ...]:
-    choices: dict[str, str] = {}
-    for text in given:
-        name, _, choice = (part.strip() for part in text.partition("="))
-        add_pair(choices, name, choice, text, like="`scale=keep` or `size=[w, h]`")
-    return tuple(choices.items())
-
-
 def _values(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 ) -> tuple[tuple[str, Any], ...]:
@@ -174,7 +164,7 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
     "constants",
     multiple=True,
     metavar="NAME=keep|EXPR",
-    callback=_choices,
+    callback=partial(options.assignments, like="`scale=keep` or `size=[w, h]`"),
     help="Keep a constant, or compute it from the new sizes.",
 )
 @click.option(

@@ -56,13 +56,14 @@ time_limit = click.option(
 )
 
 
-def _target_options(
-    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+def assignments(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...], like: str
 ) -> tuple[tuple[str, str], ...]:
+    """Reads `NAME=VALUE` at its first equals sign. `like` shows the form in an error."""
     pairs: dict[str, str] = {}
     for text in given:
         name, _, value = (part.strip() for part in text.partition("="))
-        add_pair(pairs, name, value, text, like="`chip=rk3576`")
+        add_pair(pairs, name, value, text, like)
     return tuple(pairs.items())
 
 
@@ -71,7 +72,7 @@ target_options = click.option(
     "target_options",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_target_options,
+    callback=partial(assignments, like="`chip=rk3576`"),
     help="Pass this to the back end's runner.",
 )
 
