@@ -126,7 +126,7 @@ def test_a_replacement_that_fails_on_the_provider_alone(monkeypatch):
     run = runtime.Session.run
 
     def with_faulty_abs(session, feed, *limits):
-        provider, source, _ = session._recipe
+        provider, source, *_ = session._recipe
         faulty = provider != "cpu" and isinstance(source, bytes) and b"Abs" in source
         return [output + np.float32(faulty) for output in run(session, feed, *limits)]
 
