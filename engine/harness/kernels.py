@@ -88,6 +88,8 @@ class KernelRunner:
             with suppress(CannotRun):
                 wide = step.has(Trait.SHORT_CUT) and step.operator not in self.lacking
                 return (_by_wide_reference if wide else by_reference)(step, arguments)
+        if self._provider.name == "webgpu" and _aborts_webgpu(step, arguments):
+            raise NoKernel("WebGPU's Gemm may end the process on a scalar C")
         session = self._session(step, arguments)
         if not isinstance(session, NoKernel):
             self.loaded.add(step.operator)
@@ -198,6 +200,12 @@ def _model(step: Step, arguments: list[Any]) -> onnx.ModelProto:
     for name in wanted:
         model.graph.output.add(name=name)
     return model
+
+
+def _aborts_webgpu(step: Step, arguments: list[Any]) -> bool:
+    """As seen with the plug-in 0.5, for a result of 17 columns but not of 4."""
+    bias = arguments[2] if step.operator == "Gemm" and len(arguments) > 2 else None
+    return not step.domain and bias is not None and bias.ndim == 0
 
 
 def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMENTS) -> None:
