@@ -20,6 +20,9 @@ _INTEGER_DISTRIBUTIONS = ("ordinary", "positive", "ties", "own", "large", "huge"
 DISTRIBUTIONS = (*_INTEGER_DISTRIBUTIONS, "tiny", "infinite", "nan")
 # In a mixed feed each input has a distribution of its own, which may also be one of these.
 _MIXED = (*DISTRIBUTIONS[:-4], *DISTRIBUTIONS[-3:], "ordinary", "level", "zero")
+# These put integers at their boundary values: all at random, all next to the same one, or a single
+# element among small ones, so that a sum in the original does not overflow.
+_BOUNDARIES = ("ends", "neighbours", "outlier")
 
 
 class Feeds:
@@ -40,8 +43,38 @@ class Feeds:
         first, *others = (
             (DISTRIBUTIONS if floats else _INTEGER_DISTRIBUTIONS) if free else DISTRIBUTIONS[:1]
         )
+        integers = [leaf for leaf in free if leaf.sample.dtype.kind in "iu" and not leaf.bounds]
+        if integers:
+            others += _BOUNDARIES
         for distribution in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
-            yield fixed | {leaf.name: self._draw(leaf, distribution, own, rng) for leaf in free}
+            drawn = "ties" if distribution in _BOUNDARIES else distribution
+            feed = fixed | {leaf.name: self._draw(leaf, drawn, own, rng) for leaf in free}
+            if distribution in _BOUNDARIES:
+                feed |= self._at_boundaries(integers, distribution, feed, rng)
+            yield feed
+
+    def _at_boundaries(
+        self, integers: Sequence[Leaf], distribution: str, small: Values, rng: np.random.Generator
+    ) -> Values:
+        """New values for some of the integer inputs of the feed `small`."""
+        chosen = integers[int(rng.integers(len(integers)))]
+        values = self._pool(chosen.name, chosen.sample.dtype, "infinite")
+        if not len(values):
+            return {}
+        # Most faults show only at the very ends, so these come up half of the time.
+        boundary = int(rng.choice(values[[0, -1]] if rng.random() < 0.5 else values))
+        if distribution == "outlier":
+            array = small[chosen.name].copy()
+            array.flat[rng.integers(array.size)] = boundary
+            return {chosen.name: array}
+        found = {}
+        for leaf in integers:
+            values = self._pool(leaf.name, leaf.sample.dtype, "infinite")
+            if distribution == "neighbours":
+                values = values[[abs(value - boundary) <= 2 for value in values.tolist()]]
+            if len(values):
+                found[leaf.name] = random_values.draw(rng, values, leaf.sample.shape)
+        return found
 
     def beside(self, columns: Values, others: Sequence[Leaf]) -> Iterator[Values]:
         """Yield the columns several times, each time with other samples for the other inputs."""

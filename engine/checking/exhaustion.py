@@ -6,14 +6,15 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations, cycle, product
+from itertools import chain, combinations, cycle, product
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
 from ..harness import random_values
-from ..harness.arrays import Values
+from ..harness.arrays import Array, Values
 from ..harness.kernels import type_name
 from ..harness.snapshot import Step
 from .case import Leaf
@@ -76,6 +77,10 @@ class Exhaustion:
         It is claimed only if that worked in each representative case.
         """
         typings = _representatives(passed)
+        for outcome in chain(*typings):
+            self._try_boundaries(outcome)
+            if self.refuted:
+                return
         for most_turns in (1, _MOST_TURNS):  # what takes one run goes first
             for outcomes in typings:
                 held = {name for outcome in outcomes for name in _held(outcome)}
@@ -83,6 +88,18 @@ class Exhaustion:
                     self._exhaust(outcomes, group)
                     if self.refuted:
                         return
+
+    def _try_boundaries(self, outcome: TrialResult) -> None:
+        """Wide integers have too many values, so they take each combination of boundary values."""
+        wide = [
+            leaf.name
+            for leaf in _operands(outcome)
+            if leaf.sample.dtype.kind in "iu" and not random_values.is_small(leaf.sample.dtype)
+            if not leaf.bounds and leaf.name not in _held(outcome)
+        ]
+        for group in combinations(wide[:_MOST_OPERANDS], min(len(wide), 2)) if wide else ():
+            with suppress(CannotRun, Inconclusive, _Unfinished):
+                self.refuted = self.refuted or self._try(outcome, set(group))
 
     def _exhaust(self, outcomes: Sequence[TrialResult], group: set[str]) -> None:
         types = dict(types_of(outcomes[0]))
@@ -102,9 +119,7 @@ class Exhaustion:
         operands, held = _operands(outcome), _held(outcome)
         looped = [leaf for leaf in operands if leaf.name in group & held]
         spread = [leaf for leaf in operands if leaf.name in group - held]
-        grid = np.meshgrid(
-            *(random_values.every(leaf.sample.dtype) for leaf in spread), indexing="ij"
-        )
+        grid = np.meshgrid(*(_values(leaf.sample.dtype) for leaf in spread), indexing="ij")
         columns = {leaf.name: axis.ravel() for leaf, axis in zip(spread, grid, strict=True)}
         sampled = [leaf for leaf in operands if leaf.name not in group | held]
         rounds = list(self._trial.feeds.beside(columns, sampled))
@@ -168,6 +183,11 @@ class Exhaustion:
         self._left -= effort
         if self._left < 0:
             raise _Unfinished
+
+
+def _values(dtype: np.dtype[Any]) -> Array:
+    is_small = random_values.is_small(dtype)
+    return random_values.every(dtype) if is_small else random_values.boundary_values(dtype)
 
 
 def _representatives(passed: Sequence[TrialResult]) -> list[list[TrialResult]]:

@@ -38,8 +38,12 @@ def proves_nothing(
     after: Trace | None = None,
     gather: Callable[[Marks], Array] = anywhere,
 ) -> Array:
-    """Whether the original is undefined or overflows, or the replacement overflows and may."""
+    """Whether the original is undefined or overflows, or the replacement overflows and may.
+
+    Only floats may: integers that wrap around in the replacement have to give the same result.
+    """
     found = gather(_undefined(before)) | gather(_overflows(before, kernels))
+    found = found | gather(_integer_overflows(before, kernels))
     if after and not found.all():
         found = found | (gather(_overflows(after, kernels)) & gather(_may_overflow(before)))
     return np.asarray(found)
@@ -59,22 +63,31 @@ def _undefined(trace: Trace) -> Iterator[Array]:
 
 
 def _overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
-    """Where a sum or a product left the range of its type, at either end."""
+    """Where a sum or a product of floats left the range of its type, at either end."""
     for step, arguments, results in trace.calls:
         inside = step.has(_SUMS_AND_PRODUCTS | Trait.NORMALIZES) or step.custom
         if inside and not step.has(Trait.ARITHMETIC):
             yield from extreme(arguments)
-        if not step.has(Trait.EXACT):  # some integer kernels compute in float64
-            yield from (size >= 2**53 for size in _magnitudes(arguments, "iu"))
         with suppress(CannotRun):
-            if inside:
+            if inside and floating(results[0]):
                 yield from _out_of_range(step, arguments, results[0], kernels)
 
 
+def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
+    """Where a sum, a product or a magnitude of integers left the range of its type."""
+    for step, arguments, results in trace.calls:
+        computes = step.has(_SUMS_AND_PRODUCTS) or step.custom or step.operator == "Abs"
+        if computes and step.operator != "Div" and results[0].dtype.kind in "iu":
+            with suppress(CannotRun):
+                yield _wraps(step, arguments, results[0], kernels)
+
+
 def _may_overflow(original: Trace) -> Iterator[Array]:
-    """Whether the replacement may overflow: not if the original has moderate values and no sum or
-    product.
+    """Whether the replacement's floats may overflow: not if the original has no floats, or has
+    moderate values and no sum or product.
     """
+    if not any(map(floating, arrays_in([values for _, *values in original.calls]))):
+        return
     yield np.asarray(any(s.has(_SUMS_AND_PRODUCTS) or s.custom for s in original.plan.steps))
     for size in _magnitudes([*original.feed.values(), *original.plan.constants.values()]):
         yield (size > _MODERATE) | (size < 1 / _MODERATE)
@@ -103,10 +116,7 @@ def extreme(values: list[Any]) -> Iterator[Array]:
 
 
 def _out_of_range(step: Step, arguments: list[Any], result: Any, kernels: KernelRunner) -> Marks:
-    if not floating(result):
-        if result.dtype.kind in "iu" and step.operator != "Div":
-            yield _wraps(step, arguments, result, kernels)
-    elif not np.all(np.isfinite(result) & (result != 0)):
+    if not np.all(np.isfinite(result) & (result != 0)):
         # Infinities, NaN and zeros among the operands would explain the same results.
         plain = [
             np.where(np.isfinite(a) & (a != 0), a, 1).astype(a.dtype) if floating(a) else a
@@ -124,8 +134,10 @@ def _wraps(step: Step, arguments: list[Any], result: Array, kernels: KernelRunne
         for index, a in enumerate(arguments)
     ]
     exact, limits = kernels.run(step, doubles)[0], np.iinfo(result.dtype)
-    fits = (exact >= max(limits.min, -(2**53))) & (exact <= min(limits.max, 2**53 - 1))
-    return np.asarray(~fits)
+    # Doubles cannot tell the last 64-bit integer from the next, but a wrapped result is far off.
+    largest = max(size.max(initial=1) for size in _magnitudes([*arguments, result]))
+    is_near = np.abs(wide(result) - exact) <= 1 + largest * 2**-40
+    return np.asarray(~(is_near & (exact >= float(limits.min)) & (exact <= float(limits.max))))
 
 
 def _not_finite(values: list[Any]) -> Iterator[Array]:

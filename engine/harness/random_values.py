@@ -50,11 +50,24 @@ _INTEGERS: dict[str, Sequence[float]] = {
 def pool(dtype: np.dtype[Any], distribution: str) -> Array:
     """The values of a distribution that the type holds.
 
-    Integers have ties where floats have NaN.
+    Integers have ties where floats have NaN, and their boundary values where floats are infinite.
     """
+    if dtype.kind in "iu" and distribution == "infinite":
+        return boundary_values(dtype)
     table = _FLOATS if is_float(dtype) else _INTEGERS
     largest = _signed(limits(dtype)[1]) if is_float(dtype) and distribution == "huge" else []
     return held([*table.get(distribution, table["ties"]), *largest], dtype)
+
+
+@cache
+def boundary_values(dtype: np.dtype[Any]) -> Array:
+    """The integers around 0, the ends of this type and of the narrower ones, half its range, and
+    the points from which float16, float and double skip integers.
+    """
+    bits = 8 * dtype.itemsize
+    powers = _signed(*(2**n for n in (7, 8, 11, 15, 16, 24, 31, 32, 53, bits - 2, bits - 1, bits)))
+    near = {n + step for n in (*powers, -2, 0, 2) for step in (-1, 0, 1)}
+    return held(sorted(near), dtype)
 
 
 def is_small(dtype: np.dtype[Any]) -> bool:

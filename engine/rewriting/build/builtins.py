@@ -250,6 +250,8 @@ def _whole(e: Evaluator, value: Any) -> bool:
 
 def _each(scalar: Callable[[Any], Any], vector: Any, e: Evaluator, value: Any) -> Any:
     if (array := _array(e, value)) is not None:
+        if scalar is abs and array.dtype.kind == "i" and np.iinfo(array.dtype).min in array:
+            array = array.astype(np.float64)  # its own type cannot hold that magnitude
         with np.errstate(all="ignore"):
             result = vector(array)
         if (np.isfinite(array) & ~np.isfinite(result)).any():
