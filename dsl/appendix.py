@@ -25,6 +25,7 @@ class Appendix:
     names: tuple[str, ...]  # "" for a result that is skipped
     term: Term
     reads: tuple[str, ...]
+    models: tuple[str, ...]  # the paths in `model(...)`, as they are written
 
 
 def check_appendix(source: Source) -> Appendix:
@@ -51,7 +52,8 @@ def check_appendix(source: Source) -> Appendix:
         raise RuleError(list(findings.errors))
     if term.kind in (Kind.TYPE, Kind.NONE):
         raise mistake(term.span, f"an output is a tensor, not {term.kind.value}", "quote the name")
-    return Appendix(names, as_list(term, len(names)) if names[1:] else term, tuple(checker.reads))
+    term = as_list(term, len(names)) if names[1:] else term
+    return Appendix(names, term, tuple(checker.reads), tuple(checker.models))
 
 
 def _parsed(source: Source, start: int) -> s.Rule:
@@ -71,6 +73,7 @@ class _ModelTerms(TermChecker):
     def __init__(self, scope: Scope, findings: Findings) -> None:
         super().__init__(scope, findings, {})
         self.reads: dict[str, None] = {}
+        self.models: dict[str, None] = {}
         self._texts: set[Span] = set()
 
     def _term(self, expr: s.Expr, local: Locals) -> Term:
@@ -85,6 +88,40 @@ class _ModelTerms(TermChecker):
 
     def _is_own(self, name: str, local: Locals) -> bool:
         return name in _WORDS or name in local or name in self._scope.wheres
+
+    def _call(self, call: s.Invocation, local: Locals) -> Term:
+        """A model's call is a function of four arguments.
+
+        They are the number of outputs that are unpacked (or none), the path, the inputs that are
+        given by position, and pairs of a name and an input.
+        """
+        if not isinstance(call, s.ModelCall):
+            if call.callee.span.text == "model":
+                raise mistake(call.span, "a model needs its inputs", 'write model("FILE")(a, b)')
+            return super()._call(call, local)
+        positional: list[s.Expr] = []
+        pairs: dict[str, Term] = {}
+        for argument in call.arguments:
+            if not isinstance(argument, s.Keyword):
+                if pairs:
+                    raise mistake(argument.span, "this input follows a named one", "name it too")
+                positional.append(argument)
+            elif argument.name is None:
+                raise mistake(argument.span, "only operators take **", "name each input")
+            elif argument.name in pairs:
+                raise mistake(argument.span, f"{argument.name} is given twice", "remove one")
+            else:
+                name = t.Literal(argument.span, Kind.STRING, argument.name)
+                pair = name, self.check(argument.value, local)
+                pairs[argument.name] = t.ListOf(argument.span, Kind.LIST, pair)
+        self.models[call.path.value] = None
+        arguments = (
+            t.Literal(call.span, Kind.NONE, None),
+            t.Literal(call.path.span, Kind.STRING, call.path.value),
+            self._list(call, tuple(positional), local),
+            t.ListOf(call.span, Kind.LIST, tuple(pairs.values())),
+        )
+        return t.Apply(call.span, Kind.TENSOR, s.MODEL, arguments)
 
     def _build(self, call: s.Invocation, signature: Signature, local: Locals) -> Term:
         for name, value in assign(call, signature).named.items():

@@ -18,6 +18,7 @@ Node = Tree[Token] | Token
 
 _CLAUSES = set("when where family assumes within flag case alias means gives purity".split())
 _TIGHT = {"reference", "optional", "star", "keyword", "target", "slice", "unary", "index", "call"}
+_TIGHT |= {"model_call", "quoted_keyword"}
 _LEVELS = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2}
 _COMMENTS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(#.*)""")
 _SHORT = 24  # a list of items no wider than this fills its lines

@@ -62,6 +62,8 @@ class FileScope:
         raise mistake(name.span, message, f"it came with {name.name}@{history[0]}")
 
     def _unknown(self, name: syntax.Name) -> RuleError:
+        if name.name == syntax.MODEL:
+            return mistake(name.span, "a rule cannot call a model", "use --append or --prepend")
         if self.failed_includes and name.name[0].islower():
             return RuleError([])
         own = [own_name for domain, own_name in self.callables if not domain]

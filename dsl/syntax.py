@@ -55,6 +55,15 @@ class Invocation(Syntax):
     arguments: tuple[Expr | Keyword, ...]
 
 
+MODEL = "model(...)"  # the callee of a `ModelCall`, which no definition can be named as
+
+
+class ModelCall(Invocation):
+    """`model("other.onnx")(a, b)`."""
+
+    path: String
+
+
 class Unary(Syntax):
     operator: str
     operand: Expr

@@ -390,6 +390,9 @@ def as_list(term: Term, count: int) -> Term:
                 message = f"{term.signature} has no {count} outputs"
                 raise mistake(term.span, message, f"it gives {', '.join(o.name for o in outputs)}")
             return replace(term, kind=Kind.LIST, outputs=count)
+        case t.Apply(function=s.MODEL, arguments=(_, *others)):
+            wanted = t.Literal(term.span, Kind.NUMBER, count)
+            return replace(term, kind=Kind.LIST, arguments=(wanted, *others))
         case t.Choice():
             then, otherwise = as_list(term.then, count), as_list(term.otherwise, count)
             return replace(term, kind=Kind.LIST, then=then, otherwise=otherwise)

@@ -239,6 +239,17 @@ class TreeBuilder(Transformer[Token, Any]):
     def call(self, parts: Parts) -> s.Invocation:
         return s.Invocation(_whole(parts), parts[0], _nodes(parts[1:]))
 
+    def model_call(self, parts: Parts) -> s.ModelCall:
+        match first := parts[0]:
+            case s.Invocation(callee=name, arguments=(s.String() as path,)):
+                if name.span.text == "model":
+                    callee = s.Name(first.span, s.MODEL)
+                    return s.ModelCall(_whole(parts), callee, _nodes(parts[1:]), path)
+        raise mistake(_span(parts[1]), "unexpected `(`", 'only model("FILE") can be called')
+
+    def quoted_keyword(self, parts: Parts) -> s.Keyword:
+        return s.Keyword(_whole(parts), _string(parts[0]).value, parts[2])
+
     def parentheses(self, parts: Parts) -> s.Expr:
         if len(parts) == 3 and not isinstance(parts[1], s.Star):
             return self.group(parts)
