@@ -188,7 +188,7 @@ def fate_of(specs, per_rule, index):
                 return "refuted"
     except onnx_rules.RewriteError:
         return "unchecked"
-    if any(search.unmade or not search.passed for search in searches.values()):
+    if any(search.unusable_example or not search.passed for search in searches.values()):
         return "unchecked"
     return "agreed" if any(took_effect(*pair) for pair in searches.items()) else "idle"
 

@@ -56,11 +56,12 @@ def draft(
     keep_functions: bool,
     on_looking_around: Callable[[], None] | None = None,
     scrutiny: Scrutiny = Scrutiny.PROVE,
+    make_evaluator: Callable[..., Evaluator] | None = None,
 ) -> Site:
     """Build the replacement outside the graph, or decline and leave no trace."""
     assert rule.replacement is not None
     builder = Builder(body)
-    evaluator = Evaluator(
+    evaluator = (make_evaluator or Evaluator)(
         builder, match.bindings, match.nodes, match.replaced, keep_functions, on_looking_around
     )
     try:

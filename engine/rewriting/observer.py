@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from ..graph.body import Body
     from ..operators.decline import Decline
+    from .build.evaluator import Evaluator
 
 
 @dataclass(slots=True)
@@ -60,6 +61,9 @@ def tried_on(old_values: Sequence[ir.Value], new_values: Sequence[ir.Value]) -> 
 
 
 class Observer:
+    #: Makes the evaluator for each match, if the observer has its own kind.
+    evaluator: Callable[..., Evaluator] | None = None
+
     def rewriting(self, site: Site) -> None:
         """Called just before a rule's replacement is spliced in."""
 

@@ -24,7 +24,7 @@ from ..operators.shapes import Fact, Symbolic
 from .assumptions import Scrutiny
 from .draft import draft
 from .match.matching import Match
-from .observer import Site
+from .observer import Observer, Site
 
 _PLAIN = frozenset([int, bool, str, type(None), ir.DataType, Symbolic])
 
@@ -44,7 +44,8 @@ class _Template:
 
 
 class Templates:
-    def __init__(self, body: Body, keep_functions: bool) -> None:
+    def __init__(self, body: Body, keep_functions: bool, observer: Observer) -> None:
+        self._observer = observer
         self._body = body
         self._keep_functions = keep_functions
         self._known: dict[Hashable, _Template | Decline] = {}
@@ -74,6 +75,7 @@ class Templates:
                 self._keep_functions,
                 lambda: around.add(rule),
                 scrutiny,
+                self._observer.evaluator,
             )
         except Decline as decline:
             if key and rule not in around and decline.cause is Cause.GUARD:

@@ -88,7 +88,7 @@ class Rewriter:
         self.body = body
         self.run = run
         self._matching = Matching(body, prunes=True)
-        self._templates = Templates(body, run.keep_functions)
+        self._templates = Templates(body, run.keep_functions, run.observer)
         self._unsayable: set[Rule] = set()
 
     def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
