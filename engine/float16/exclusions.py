@@ -13,6 +13,8 @@ import onnx_ir as ir
 from onnx_rules.dsl.signatures import signature
 
 from ..goals.retyping import Unit, Units
+from ..goals.retyping.onnxruntime_types import QUANTIZED
+from ..graph.traversal import operator_name
 from ..operators import Trait
 from . import digits, value_ranges
 from .flow import Flow, has
@@ -143,6 +145,8 @@ class Exclusions:
             self._keep([unit], "it is part of a quantized layer")
         elif not unit.results:
             return
+        elif unit.node.op_type == "Inverse":
+            self._keep([unit], "the inverse of another matrix may magnify rounding without limit")
         elif has(unit, Trait.EXPLODES):
             self._keep_to_pole(unit, "an exponential overflows on inputs a little larger")
         elif self._sums_squares(unit):
@@ -189,4 +193,5 @@ class Exclusions:
 def _is_quantized(unit: Unit) -> bool:
     """A Cast between DequantizeLinear and its layer would keep a runtime from fusing them."""
     makers = (node.op_type for value in unit.reads if (node := value.producer()))
-    return unit.node.op_type in _QUANTIZING or "DequantizeLinear" in makers
+    is_quantizing = unit.node.op_type in _QUANTIZING or operator_name(unit.node) in QUANTIZED
+    return is_quantizing or "DequantizeLinear" in makers

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..goals.retyping import Unit, Units
+from ..goals.retyping.onnxruntime_types import LAYERS
 from ..graph.facts import Facts
-from ..graph.traversal import readers
+from ..graph.traversal import operator_name, readers
 from ..operators import Trait, record_of
 
 
@@ -35,7 +36,7 @@ class Flow:
 
     def is_layer(self, unit: Unit) -> bool:
         """Whether it sums many products. An outer product, as of positions and angles, does not."""
-        if not has(unit, Trait.LAYER):
+        if not is_any_layer(unit):
             return False
         shapes = [self.facts(value).shape(value) for value in unit.reads]
         if unit.node.op_type == "MatMul":
@@ -71,3 +72,8 @@ class Flow:
 
 def has(unit: Unit, traits: Trait) -> bool:
     return not unit.is_junction and record_of(unit.node).has(traits)
+
+
+def is_any_layer(unit: Unit) -> bool:
+    """Whether its operator is a product, a convolution or one of onnxruntime's own layers."""
+    return has(unit, Trait.LAYER) or operator_name(unit.node) in LAYERS

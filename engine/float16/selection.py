@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..goals.retyping import Unit, Units, fewest_casts
 from ..graph.traversal import readers
 from ..operators import Trait, record_of
+from .flow import is_any_layer
 from .limits import SETTINGS, fits
 from .rounded_run import Rounding
 
@@ -80,4 +81,4 @@ class Selection:
 
 
 def _is_layer(unit: Unit) -> bool:
-    return record_of(unit.node).has(Trait.LAYER) or unit.node.op_type == "Attention"
+    return is_any_layer(unit) or unit.node.op_type == "Attention"

@@ -13,6 +13,8 @@ from support import run
 
 from onnx_rules.dsl.shipped import shipped_file
 from onnx_rules.dsl.signatures import operator_names, signature
+from onnx_rules.goals.retyping import Units, retype
+from onnx_rules.goals.retyping.onnxruntime_types import FLOAT_PORTS, TAKE_FLOAT16
 from onnx_rules.graph.body import Body
 from onnx_rules.operators.shapes import dims
 from onnx_rules.rewriting.declared import Declarations
@@ -113,7 +115,7 @@ RUNS = [
     ("MultiHeadAttention<num_heads=2>", "f[B,1,8] f[B,1,8] f[B,1,8] _ _ _ f[B,2,P,4] f[B,2,P,4] i[1]=2 i[B,1,P]=0", "3 4?2 4?2"),
     (f"GroupQueryAttention<{GROUPS}>", "f[B,S,32] f[B,S,16] f[B,S,16] _ _ i[2]=2 i[]=3", "3 4?2 4?2"),
     (f"GroupQueryAttention<{GROUPS}>", "f[B,1,64] _ _ f[B,2,P,8] f[B,2,P,8] i[2]=5 i[]=6", "3 4?2 4?2"),
-    (f"GroupQueryAttention<{GROUPS}, do_rotary=1, qk_output=1>", "h[B,1,64] h[B,1,32] h[B,1,32] h[B,2,P,16] h[B,2,P,16] i[2]=2 i[]=3 h[9,8] h[9,8]", "3 4?2 4?2 -?"),
+    (f"GroupQueryAttention<{GROUPS}, do_rotary=1, qk_output=1>", "h[B,1,64] h[B,1,32] h[B,1,32] h[B,2,P,16] h[B,2,P,16] i[2]=2 i[]=3 h[9,8] h[9,8]", "3 4?2 4?2 ?"),
     (f'GroupQueryAttention<{GROUPS}, k_quant_type="PER_TENSOR", v_quant_type="PER_TENSOR", kv_cache_bit_width=4>', "f[B,1,64] _ _ u[B,2,P,4] u[B,2,P,4] i[2]=5 i[]=6 _ _ _ _ _ f[1] f[1]", "3 4?23 4?23"),
     ("RotaryEmbedding", "f[B,S,8] l[B,S] f[9,2] f[9,2]", "3"),
     ("RotaryEmbedding<interleaved=1>", "f[B,2,S,4] l[1] f[9,2] f[9,2]", "4"),
@@ -426,3 +428,34 @@ def test_signature(name):
         else:
             written = helper.make_attribute(key, attribute.default)
             assert helper.get_attribute_value(written) == helper.get_attribute_value(stored)
+
+
+@pytest.mark.parametrize("name", sorted(n for n, d in DECLARED.items() if d.signature.domain != ML))
+def test_the_ports_that_take_float16(name):
+    ours = DECLARED[name].signature
+    schema = SCHEMAS[ours.domain, name]
+    pairs = zip((*ours.inputs, *ours.outputs), (*schema.inputs, *schema.outputs), strict=True)
+    floats = {port.name: formal.types for port, formal in pairs if "tensor(float)" in formal.types}
+    halves = {port for port, types in floats.items() if "tensor(float16)" in types}
+    assert halves == (floats.keys() - FLOAT_PORTS if str(ours) in TAKE_FLOAT16 else set())
+
+
+def is_convertible(call, inputs, outputs):
+    """With transB=0, the CPU kernel of MatMulBnb4 leaves most of its result unwritten."""
+    name = str(DECLARED[name_of(call)].signature)
+    return name in TAKE_FLOAT16 and re.search(r"[fh]\[", inputs) and "transB=0" not in call
+
+
+@pytest.mark.parametrize(
+    ("call", "inputs", "outputs"), cases(row for row in RUNS if is_convertible(*row))
+)
+def test_a_node_computes_the_same_in_the_other_float_type(call, inputs, outputs):
+    proto, feed = build(call, inputs, outputs)
+    types = [ir.DataType.FLOAT, ir.DataType.FLOAT16]
+    old, new = reversed(types) if "h[" in inputs else types
+    loaded = ir.from_proto(proto)
+    units = Units(loaded, old, new, Declarations())
+    assert len(units) == 1 and retype(units, list(units)) > 0
+    got, want = (run(model, feed)[0] for model in (ir.to_proto(loaded), proto))
+    assert got.dtype == want.dtype
+    np.testing.assert_allclose(got, want, rtol=1e-2, atol=1e-3)

@@ -20,6 +20,7 @@ from .units import Slot, Unit, Units, type_attribute
 Convert = Callable[[ir.TensorProtocol, ir.DataType], ir.TensorProtocol]
 
 _COPIED = 1024  # elements up to which a constant is stored twice, rather than cast
+_PRECISION_ATTRIBUTES = ("stash_type", "softmax_precision", "precision")
 
 
 @np.errstate(all="ignore")
@@ -45,8 +46,10 @@ def retype(
         for value, body in units.values.items():
             editor.serve(value, body, slots[value], value in narrowed)
     for unit in units:
-        if unit in editor.chosen and not unit.is_junction and unit.results:
-            editor.name_result_type(unit)
+        if unit in editor.chosen and not unit.is_junction:
+            editor.name_precision(unit.node)
+            if unit.results:
+                editor.name_result_type(unit)
     for body in units.bodies:
         editor.tidy(body)
     return editor.casts
@@ -96,6 +99,13 @@ class _Editor:
             node.attributes.add(ir.AttrTensor("value", self._convert(fill, new)))
         elif found and (name := type_attribute(found)):
             node.attributes.add(ir.AttrInt64(name, new.value))
+
+    def name_precision(self, node: ir.Node) -> None:
+        """A node that becomes float does so inside too. One that becomes float16 does not."""
+        old, new = self._units.old, self._units.new
+        for name in _PRECISION_ATTRIBUTES if new == ir.DataType.FLOAT else ():
+            if name in node.attributes and node.attributes[name].value == old:
+                node.attributes.add(ir.AttrInt64(name, new.value))
 
     def tidy(self, body: Body) -> None:
         """Mend the casts that the model had: they take either type, and so were passed over."""

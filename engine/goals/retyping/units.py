@@ -19,11 +19,12 @@ from ...graph.traversal import all_nodes, root_graphs, subgraphs
 from ...operators import Trait, record_of
 from ...operators.numbers import type_name
 from ...operators.shapes import Fact
+from .onnxruntime_types import FLOAT_PORTS, declared_signature
 
 #: Where a value is read: an input of a node, or an output of a graph.
 Slot: TypeAlias = tuple[ir.Node | ir.Graph, int]
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
 _CONTAINER = "it works on a sequence or an optional"
 
 
@@ -156,13 +157,16 @@ class Units(Sequence[Unit]):
 
     def _add(self, node: ir.Node, body: Body) -> str | None:
         """Make the node's units, or say why it has none."""
+        if not body.maybe_absent.isdisjoint(node.inputs):
+            return "a call of its function leaves out an input"
+        is_float = self.new in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+        if is_float and (declared := declared_signature(node)):
+            return self._add_declared(node, body, declared)
         found = signature(node.domain, node.op_type, body.opset_of(node))
         if found is None or (not node.domain and body.opset_of(node) > NEWEST_OPSET):
             return "the types that the operator takes are not known"
         if found.name == "Constant":
             return None
-        if not body.maybe_absent.isdisjoint(node.inputs):
-            return "a call of its function leaves out an input"
         if record_of(node).has(Trait.HAS_BODIES):
             return self._add_junctions(node, body, found)
         if found.name == "BitCast" or subgraphs(node):
@@ -194,6 +198,23 @@ class Units(Sequence[Unit]):
             slots = [slot for unit in units for slot in unit.slots]
             units = [Unit(node, slots, [value for unit in units for value in unit.results])]
         self._units += units
+        return None
+
+    def _add_declared(self, node: ir.Node, body: Body, found: Signature) -> str | None:
+        """The floats of one of onnxruntime's operators all change together."""
+        unit = Unit(node)
+        for index, value, port, is_input in _ports(node, found):
+            dtype = self._type(value, body)
+            if dtype is None:
+                return f"the type of {value.name} is not known"
+            if dtype != self.old or (dtype == ir.DataType.FLOAT and port.name in FLOAT_PORTS):
+                continue
+            if is_input:
+                unit.slots.append((node, index))
+            else:
+                unit.results.append(value)
+        if unit.slots:
+            self._units.append(unit)
         return None
 
     def _add_junctions(self, node: ir.Node, body: Body, found: Signature) -> str | None:
