@@ -20,7 +20,7 @@ from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
 from ..harness.inputs.generator import Sample
 from ..harness.reference import no_values, uninformative_outputs
-from ..harness.scales import ScaleAnalysis
+from ..harness.scales import ScaleAnalysis, decided_values
 from ..harness.stepwise import NodeExecutor, NodeFails
 from ..harness.tolerance import FLOAT16, Tolerance
 from ..report import Float16, Kept
@@ -58,15 +58,21 @@ class Conversion:
         self._tolerance = tolerance.tie_share
         self._deadline = deadline
         self._units = Units(model, FLOAT, HALF, declared)
-        survey = RangeSurvey(model)
+        # A label that is right on the samples says little, so the scores before it are judged too.
+        self._decided = decided_values(model)
+        survey = RangeSurvey(model, _inputs_at(self._decided))
         found = surveyed(model, survey, feeds, are_given)
-        scales = ScaleAnalysis(model, tolerance)
-        self.samples = [Sample(s.feed, scales.scaled(s.feed, s.expected)) for s in found]
+        scales, count = ScaleAnalysis(model, tolerance), len(model.graph.outputs)
+        self.samples = [Sample(s.feed, scales.scaled(s.feed, s.expected[:count])) for s in found]
+        self._cases = [
+            Sample(sample.feed, [*sample.expected, *whole.expected[count:]])
+            for sample, whole in zip(self.samples, found, strict=True)
+        ]
         self._work = survey.work // len(self.samples)
         self._origin = "the given inputs" if are_given else "generated inputs"
         if are_given and len(self.samples) > len(feeds):
             self._origin += ", and generated ones for the subgraphs that those do not enter"
-        if blank := uninformative_outputs(model.graph, [sample.expected for sample in found]):
+        if blank := uninformative_outputs(model.graph, [s.expected[:count] for s in found]):
             raise GoalError(f"float16 cannot be measured, as {no_values(blank, self._origin)}")
         exclusions = Exclusions(self._units, survey)
         self._reasons, self._peaks = exclusions.reasons, exclusions.constants
@@ -82,8 +88,8 @@ class Conversion:
             if attribution and not selection.converts:
                 raise GoalError(_nothing_helps(tolerance, least, self._origin))
             progress.pulse("converting {:,} nodes to float16", len(selection.chosen))
-            result, nodes = self._converted(selection)
-            deviations = self._measured(result, nodes)
+            result, nodes, decided = self._converted(selection)
+            deviations = self._measured(result, nodes, decided)
             if deviations is None:
                 continue
             deviation = max(deviations)
@@ -99,29 +105,35 @@ class Conversion:
             reason = f"its rounding would take the outputs beyond {tolerance:g}"
             self._reasons = dict.fromkeys(culprits, reason) | self._reasons
 
-    def _converted(self, selection: Selection) -> tuple[ir.Model, dict[ir.Node, Unit]]:
-        """A converted copy, and the original's unit for each node that changed."""
+    def _converted(
+        self, selection: Selection
+    ) -> tuple[ir.Model, dict[ir.Node, Unit], list[ir.Value]]:
+        """A converted copy, the original's unit for each changed node, and the decided values."""
         copy = copy_of(self._model)
+        twins = dict(zip(self._model.graph, copy.graph, strict=True))
         units = Units(copy, FLOAT, HALF, self._declared)
         pairs = zip(units, self._units, strict=True)
         chosen = {unit: own for unit, own in pairs if own in selection.chosen}
         values = zip(units.values, self._units.values, strict=True)
         narrowed = {value for value, own in values if own in selection.narrowed}
         retype(units, chosen, narrowed, self._half)
-        return copy, {unit.node: own for unit, own in chosen.items()}
+        decided = _inputs_at([(twins[node], index) for node, index in self._decided])
+        return copy, {unit.node: own for unit, own in chosen.items()}, decided
 
     def _half(self, tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
         if id(tensor) not in self._halves:  # the tensor is kept, so that its id stays its own
             self._halves[id(tensor)] = tensor, converted(tensor, dtype)
         return self._halves[id(tensor)][1]
 
-    def _measured(self, result: ir.Model, nodes: Mapping[ir.Node, Unit]) -> list[float] | None:
+    def _measured(
+        self, result: ir.Model, nodes: Mapping[ir.Node, Unit], decided: Sequence[ir.Value]
+    ) -> list[float] | None:
         """The deviation in each case; None if nodes were found that cannot be float16 at all."""
         found = _objections(result, self._veto, self._declared) if self._veto else ()
         refused = {nodes[node]: f"in float16, {reason}" for node, reason in found if node in nodes}
         if not refused:
-            run, deviations = NodeExecutor(result), []
-            for sample in self.samples:
+            run, deviations = NodeExecutor(result, exposed=decided), []
+            for sample in self._cases:
                 try:
                     deviations.append(FLOAT16.deviation(sample.expected, run.outputs(sample.feed)))
                 except NodeFails as failure:
@@ -137,9 +149,9 @@ class Conversion:
         return None
 
     def _attribution(self, selection: Selection, deviations: Sequence[float]) -> ErrorAttribution:
-        run = RoundedRun(self._model)
+        run = RoundedRun(self._model, _inputs_at(self._decided))
         # Cases that are well within the tolerance have little to say, and take as long.
-        pairs = zip(self.samples, deviations, strict=True)
+        pairs = zip(self._cases, deviations, strict=True)
         samples = [sample for sample, deviation in pairs if deviation > self._tolerance / 2]
 
         def error(units: Sequence[Unit], sample: Sample) -> float:
@@ -165,6 +177,10 @@ class Conversion:
                 reasons[unit.node] = self._reasons.get(unit, "converting it would add Casts")
         kept = tuple(Kept(operator_name(node), label(node), why) for node, why in reasons.items())
         return Float16(deviation, self._tolerance, self._origin, kept)
+
+
+def _inputs_at(places: Sequence[tuple[ir.Node, int]]) -> list[ir.Value]:
+    return [value for node, index in places if (value := node.inputs[index]) is not None]
 
 
 def _objections(model: ir.Model, veto: Veto, declared: FindRecord) -> Iterator[tuple[ir.Node, str]]:

@@ -53,8 +53,8 @@ class RoundedRun(NodeExecutor):
 
     rounding: Rounding
 
-    def __init__(self, model: ir.Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: ir.Model, exposed: Sequence[ir.Value] = ()) -> None:
+        super().__init__(model, exposed=exposed)
         self._groups = list(map(self._group, self._partition()))
         #: Inputs, and what groups made of them before any rounding, by identity.
         self._unrounded: dict[int, Any] = {}

@@ -17,8 +17,8 @@ from .limits import peak
 class RangeSurvey(NodeExecutor):
     """Notes how large each float value becomes, and which nodes run at all."""
 
-    def __init__(self, model: ir.Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: ir.Model, exposed: Sequence[ir.Value] = ()) -> None:
+        super().__init__(model, exposed=exposed)
         self.peaks: dict[ir.Value, float] = {}
         self.ran: set[GraphSnapshot] = set()
         self.reached: set[ir.Node | None] = set()

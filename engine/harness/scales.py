@@ -17,6 +17,7 @@ import onnx_ir as ir
 
 from ..backends.runtime import CannotRun
 from ..graph.body import Body
+from ..graph.facts import Facts
 from ..graph.traversal import subgraphs
 from ..operators import Trait, having
 from ..operators.ranges.interval import epsilon
@@ -39,8 +40,12 @@ _MOVES: dict[str, slice] = {
 _MIXES = frozenset(("Concat", "Where", "Pad", "ScatterElements", "ScatterND"))
 _KEEPS_SCALE = frozenset(("Neg", "Abs", "Relu", "Clip", "Cast", "CastLike", "Not", "Dropout"))
 _SUMS = frozenset(("Add", "Sub", "Sum", "Max", "Min"))
-_PRODUCTS = frozenset(("Mul", "Div", "And", "Or", "Xor"))
-_TAIL = {*_MOVES, *_KEEPS_SCALE, *_SUMS, *_PRODUCTS, *ties.RANKING, *ties.STEPPING, "If"}
+_PRODUCTS = frozenset(("Mul", "Div", "Mod", "And", "Or", "Xor"))
+# Each element of the result is a sum, a mean or the largest of some in the first input.
+_POOLS = frozenset(
+    "ReduceSum ReduceMean ReduceMax MaxPool AveragePool GlobalAveragePool Resize".split()
+)
+_TAIL = {*_MOVES, *_KEEPS_SCALE, *_SUMS, *_PRODUCTS, *_POOLS, *ties.DECIDING, "OneHot", "If"}
 # A constant puts elements at different scales if its largest is this many times its smallest.
 _UNEVEN = 8
 
@@ -96,12 +101,10 @@ class ScaleAnalysis:
     def _matters(self, node: ir.Node) -> bool:
         """Whether the node may give an output another scale than its largest magnitude."""
         facts, operator = self.body.facts, node.op_type
-        types = [facts.dtype(value) for value in (node.inputs[0], node.outputs[0]) if value]
-        reads_floats, gives_floats = (t is None or t.is_floating_point() for t in types)
-        if operator in ties.RANKING or operator in ties.STEPPING:
-            return reads_floats
-        if operator in ("Cast", "CastLike"):
-            return reads_floats and not gives_floats
+        if _decides(node, facts):
+            return True
+        dtype = facts.dtype(node.outputs[0])
+        gives_floats = dtype is None or dtype.is_floating_point()
         if operator in _SUMS or operator in _PRODUCTS:
             constants = (facts.constant(value) for value in node.inputs if value)
             return gives_floats and any(c is not None and _is_uneven(c) for c in constants)
@@ -141,22 +144,44 @@ class _ScaleRun(NodeExecutor):
         if operator in _MOVES:
             return self._moved(step, arguments, given, results)
         own = list(map(source, op.outputs, results))
-        # How far each operand may be off while the outputs are within the tolerance.
-        errors = [x.slack + (self._share * x.size if x.is_computed else 0.0) for x in given]
-        if operator in ties.RANKING:
-            slack = ties.of_ranking(step, arguments[0], errors[0], results[-1])
-            return [*own[:-1], own[-1]._replace(slack=slack)]
+        if operator in _POOLS:
+            return [own[0]._replace(slack=self._pooled(op, arguments, given[0].slack)), *own[1:]]
+        if operator == "OneHot":
+            return [own[0]._replace(slack=ties.of_one_hot(step, given[0].slack, arguments[0]))]
         is_cast = operator in ("Cast", "CastLike")
-        if operator in ties.STEPPING or (
+        if operator in ties.DECIDING or (
             is_cast and floating(arguments[0]) and not floating(results[0])
         ):
-            slack = ties.of_steps(self._compute, step, arguments, errors, results[0])
-            return [own[0]._replace(slack=slack)]
+            slack = self._ties(step, arguments, given, results[-1])
+            return [*own[:-1], own[-1]._replace(slack=slack)]
         found = self._arithmetic(op, arguments, given, own[0])
         is_exact = self._analysis.is_exact(op.outputs[0], results[0])
         if is_exact or not (is_cast or found.size.any()):
             found = found._replace(size=own[0].size, is_computed=own[0].is_computed)
         return [found, *own[1:]]
+
+    def _ties(self, step: Step, arguments: list[Any], given: list[_Scale], result: Array) -> Array:
+        most = self._analysis.tolerance.tie_steps if ties.rounds_to_whole(step, result) else np.inf
+        # How far each operand may be off while the outputs are within the tolerance.
+        errors = [
+            x.slack + (np.minimum(self._share * x.size, most) if x.is_computed else 0.0)
+            for x in given
+        ]
+        if step.operator in ties.RANKING:
+            return ties.of_ranking(step, arguments[0], errors[0], result)
+        if step.operator == "Hardmax":
+            return ties.of_hardmax(self._compute, step, arguments[0], errors[0], result)
+        return ties.of_steps(self._compute, step, arguments, errors, result)
+
+    def _pooled(self, op: NodeSnapshot, arguments: list[Any], slack: Array) -> Array:
+        """Send the slack through the operator. An element at a tie may cross its whole range."""
+        is_free = np.broadcast_to(np.isinf(slack), arguments[0].shape)
+        if not slack.any() or not op.inputs[0] or 2 * np.count_nonzero(is_free) > is_free.size:
+            return np.zeros(())
+        interval = self._analysis.body.ranges.of(op.inputs[0])
+        span = interval.high - interval.low if interval.magnitude < np.inf else 0.0
+        stand_in = np.where(is_free, span, slack).astype(np.float32)
+        return np.asarray(np.abs(self._compute(op.step, [stand_in, *arguments[1:]])[0]))
 
     def _arithmetic(
         self, op: NodeSnapshot, arguments: list[Any], given: list[_Scale], own: _Scale
@@ -199,6 +224,29 @@ class _ScaleRun(NodeExecutor):
                 slacks = [np.maximum(*pair) for pair in zip(slacks, free, strict=True)]
         is_computed = any(given[place].is_computed for place in places)
         return [_Scale(size, slack, is_computed) for size, slack in zip(sizes, slacks, strict=True)]
+
+
+def decided_values(model: ir.Model) -> list[tuple[ir.Node, int]]:
+    """The inputs from which the main graph's tail first makes a label, a truth value or a step."""
+    tail, found = _tail_of(model.graph), []
+    decided: set[ir.Value | None] = set()
+    facts = Body(model).facts
+    for node in filter(tail.__contains__, model.graph):
+        is_behind = not decided.isdisjoint(node.inputs)
+        operands = [] if is_behind or not _decides(node, facts) else node.inputs[:2]
+        computed = [i for i, v in enumerate(operands) if v and not facts.is_constant(v)]
+        found += [(node, index) for index in computed]
+        if is_behind or computed:
+            decided.update(node.outputs)
+    return found
+
+
+def _decides(node: ir.Node, facts: Facts) -> bool:
+    """Whether it makes labels, truth values or steps of floats."""
+    types = [facts.dtype(value) for value in (node.inputs[0], node.outputs[0]) if value]
+    reads_floats, gives_floats = (t is None or t.is_floating_point() for t in types)
+    is_cast = node.op_type in ("Cast", "CastLike")
+    return reads_floats and (node.op_type in ties.DECIDING or (is_cast and not gives_floats))
 
 
 def _tail_of(graph: ir.Graph) -> set[ir.Node]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,9 +34,14 @@ class NodeFails(CannotRun):
 
 
 class NodeExecutor(Interpreter):
-    def __init__(self, model: ir.Model, provider: str = "cpu") -> None:
+    """The `exposed` values of the main graph follow the model's own outputs."""
+
+    def __init__(
+        self, model: ir.Model, provider: str = "cpu", exposed: Sequence[ir.Value] = ()
+    ) -> None:
         copier = Snapshotter(model)
-        self.block = copier.graph(model.graph, opsets_of(model.graph))
+        block = copier.graph(model.graph, opsets_of(model.graph))
+        self.block = replace(block, outputs=(*block.outputs, *exposed))
         super().__init__(self._step, copier.constants)
         self.is_random = randomness(self.block, copier.constants) is not None
         #: The results of random operators. Its place here says what each draws, in every run.

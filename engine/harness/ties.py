@@ -18,11 +18,13 @@ from .snapshot import Step
 RANKING = frozenset(("ArgMax", "ArgMin", "TopK"))
 #: Elementwise operators whose result changes in steps.
 STEPPING = frozenset(
-    "Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual QuantizeLinear".split()
+    "Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual QuantizeLinear "
+    "ThresholdedRelu Shrink".split()
 )
+#: Those whose result a near tie of their operands may change.
+DECIDING = RANKING | STEPPING | {"Hardmax"}
 _ROUNDS = frozenset(("Floor", "Ceil", "Round"))
-# However large the tolerance, a number that is further from the next step is not at a tie.
-_NEAR = 0.25
+_HAS_SLOPE = frozenset(("ThresholdedRelu", "Shrink"))
 
 
 def of_ranking(step: Step, data: Array, error: Array, positions: Array) -> Array:
@@ -45,21 +47,42 @@ def of_ranking(step: Step, data: Array, error: Array, positions: Array) -> Array
     return np.where(is_tied.reshape(positions.shape), np.inf, 0.0)
 
 
+def of_hardmax(kernel: Kernel, step: Step, data: Array, error: Array, result: Array) -> Array:
+    """Lower the winner and raise the others by their errors, and see which elements change."""
+    moved = wide(data) + np.where(wide(result) > 0, -error, error)
+    return np.where(kernel(step, [moved.astype(data.dtype)])[0] != result, np.inf, 0.0)
+
+
+def of_one_hot(step: Step, slack: Array, indices: Array) -> Array:
+    """The whole row of an index at a near tie."""
+    axis = next((a.value for a in step.attributes if a.name == "axis"), -1)
+    return np.expand_dims(np.broadcast_to(np.where(slack > 0, np.inf, 0.0), indices.shape), axis)
+
+
+def rounds_to_whole(step: Step, result: Array) -> bool:
+    return step.operator in _ROUNDS or (step.has(Trait.CASTS) and result.dtype != bool)
+
+
 def of_steps(
     kernel: Kernel, step: Step, arguments: list[Any], errors: list[Array], result: Array
 ) -> Array:
     """Move each operand up and down by its error, and see how far the result moves."""
     slack = np.zeros(result.shape)
+    if step.operator == "Equal" and floating(arguments[0]):  # moving would step over the other
+        margin = errors[0] + errors[1]
+        gap = np.abs(wide(arguments[0]) - wide(arguments[1]))
+        return np.where((margin > 0) & (gap <= margin), np.inf, slack)
     for place, (operand, error) in enumerate(zip(arguments[:2], errors, strict=False)):
         if not floating(operand):
             slack = np.maximum(slack, np.where(error > 0, np.inf, 0.0))
             continue
-        if step.operator in _ROUNDS or (step.has(Trait.CASTS) and result.dtype != bool):
-            error = np.minimum(error, _NEAR)
         for sign in (1, -1) if np.any(error) else ():
             moved = list(arguments)
             moved[place] = np.asarray(wide(operand) + sign * error).astype(operand.dtype)
             slack = np.fmax(slack, np.abs(wide(kernel(step, moved)[0]) - wide(result)))
+        slack = np.where(np.isinf(error), np.inf, slack)
+    if step.operator in _HAS_SLOPE:  # only the jump is a tie
+        return np.where(slack > 2 * errors[0], slack, 0.0)
     return np.where(slack > 0, np.inf, 0.0) if result.dtype == bool else slack
 
 
@@ -67,6 +90,9 @@ def of_choice(
     kernel: Kernel, step: Step, arguments: list[Any], place: int, slack: Array
 ) -> list[Array]:
     """The elements that an index or a condition picks, where that is itself at a near tie."""
+    if step.has(Trait.GATHERS):  # the other index must show, even if its element is an equal one
+        numbered = np.arange(arguments[0].size).reshape(arguments[0].shape)
+        arguments = [numbered, *arguments[1:]]
     chooser, other = arguments[place], list(arguments)
     other[place] = np.where(slack > 0, chooser == 0, chooser).astype(chooser.dtype)
     pairs = zip(kernel(step, arguments), kernel(step, other), strict=True)

@@ -97,13 +97,15 @@ def _once(job: Job, attempt: Sequence[Stage]) -> tuple[Job, None]:
 
 
 def oracle_for(runner: Runner, options: Options, deadline: Deadline) -> Oracle:
-    from ..harness.tolerance import on_back_end
+    from ..harness.tolerance import FLOAT16, on_back_end
     from ..search.oracle import Oracle
 
     precision = runner.description.precision
     if options.float16 and precision == "float32":
         precision = "float16"
     tolerance = on_back_end(precision).with_share(options.tolerance)
+    if options.float16:
+        tolerance = replace(tolerance, tie_steps=FLOAT16.tie_steps)
     return Oracle(runner, tolerance, deadline, options.no_fallback)
 
 

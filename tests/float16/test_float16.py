@@ -361,3 +361,63 @@ def test_the_command_says_what_stayed_and_why(tmp_path, monkeypatch):
     assert "Softmax" in [kept["operator"] for kept in found["kept"]]
     partial = CliRunner().invoke(cli, [*call, "--tolerance", "0", "--allow-partial"])
     assert partial.exit_code == 1 and halves(onnx.load("out.onnx")) == []
+
+
+DECISIONS = {
+    "int64[N] y": "y = ArgMax<axis=1, keepdims=0>(s)",
+    "float[N,40] y": "y = Hardmax(s)",
+    "float[N,1,40] y": "a = ArgMax<axis=1>(s) y = OneHot(a, classes, bits)",
+    "int64[N,3] y": "top, y = TopK(s, three)",
+    "bool[N,40] y": "y = Greater(s, half)",
+    "uint8[N,40] y": "g = Greater(s, half) f = Cast<to=1>(g) m = Mul(f, full) y = Cast<to=2>(m)",
+    "uint8[N,K] y": "p = Sigmoid(s) m = Mul(p, full) y = Cast<to=2>(m)",
+    "float[N,K] y": "g = Greater(s, half) y = Where(g, s, full)",
+}
+
+
+@pytest.mark.parametrize(("output", "nodes"), DECISIONS.items())
+def test_a_model_that_ends_in_a_decision_is_converted(output, nodes):
+    constants = """float half = {0.5}, float full = {255}, int64[1] three = {3},
+        int64 classes = {40}, float[2] bits = {0, 1}"""
+    layers = "h = MatMul(x, w) r = Relu(h) s = MatMul(r, v)"
+    before = weighted(f"g(float[N,40] x) => ({output}) <{constants}> {{ {layers} {nodes} }}")
+    feed = {"x": noise(3000, 40)}
+    after = halved(before, feed)
+    assert halves(after).count("MatMul") == 2
+    want, got = (run(proto, feed)[0].astype(float) for proto in (before, after))
+    allowed = 1 if "Sigmoid" in nodes else 0.02 if "Where" in nodes else 0
+    assert np.mean(np.abs(got - want) > allowed) < 0.01
+
+
+def test_the_scores_before_a_label_must_be_right_too():
+    """Float16 wipes out all but the first score, which wins on the sample in any case."""
+    text = """g(float[N,40] x) => (int64[N] y) {
+        a = MatMul(x, w) b = Add(a, high) c = Sub(b, high) s = Add(c, first)
+        y = ArgMax<axis=1, keepdims=0>(s) }"""
+    first = 20 * np.eye(1, 40, dtype="f")
+    before = weighted(text, high=np.full(40, 8000, "f"), first=first)
+    after = halved(before, X)
+    feed = {"x": noise(300, 40, scale=20)}
+    labels = ReferenceEvaluator(after).run(None, feed)[0]
+    assert np.mean(labels != run(before, feed)[0]) < 0.01
+
+
+def test_a_decoder_of_onnxruntimes_operators_is_converted():
+    text = """g(float[1,3,32] x, float[1,1,0,16] past_k, float[1,1,0,16] past_v)
+        => (float[1,3,32] y, float[1,1,3,16] k, float[1,1,3,16] v, float[1,3,1] mean)
+        <int32[1] lengths = {2}, int32 total = {3}> {
+        qkv = com.microsoft.MatMulNBits<K=32, N=64, block_size=32>(x, packed, scales)
+        a, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+            qkv, , , past_k, past_v, lengths, total)
+        b = com.microsoft.BiasGelu(a, gain)
+        y, mean = com.microsoft.SkipLayerNormalization(b, a, gain) }"""
+    packed = np.random.default_rng(0).integers(0, 256, (64, 1, 16), np.uint8)
+    weights = {"packed": packed, "scales": noise(64, scale=0.03), "gain": noise(32)}
+    before = weighted(text, domains=["com.microsoft"], **weights)
+    empty = np.zeros((1, 1, 0, 16), "f")
+    feed = {"x": noise(1, 3, 32), "past_k": empty, "past_v": empty}
+    after = halved(before, feed)
+    assert {t.name for t in after.graph.initializer if t.data_type == HALF} == {"scales", "gain"}
+    assert operators(after)["Cast"] == 6  # at each input and output but the mean
+    for got, want in zip(run(after, feed)[:3], run(before, feed), strict=False):
+        assert np.abs(got - want).max() <= 1e-2 * np.abs(want).max()

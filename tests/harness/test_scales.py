@@ -13,7 +13,9 @@ from onnx_rules.harness.tolerance import BACK_END
 
 X = np.float32([[1, 2, 3, 2.9999], [4, 3, 2, 1], [0.5, -2, 1.25, 0]])
 CONSTANTS = """<float side = {640}, float[4] uneven = {640, 640, 1, 1}, float[4] barred = {0, 0, 0, -1e9},
-    int64[1] two = {2}, float three = {3}, float low = {-1e9}, bool yes = {1}, float[4] names = {10, 20, 30, 40}>"""
+    int64[1] two = {2}, float three = {3}, float low = {-1e9}, bool yes = {1}, float[4] names = {10, 20, 30, 40},
+    float[4] twins = {10, 20, 10, 40}, int64[1] last = {-1}, int64 four = {4}, float[2] bits = {0, 1}>"""
+MASK = "l = Less(s, three) c = Cast<to=1>(l)"
 BOXES = "s = Sigmoid(x) b = Mul(s, side) p = Softmax(x)"
 
 
@@ -82,6 +84,13 @@ def test_whole_numbers_in_floats_must_be_equal():
         ("y = Floor(s)", (0, 3), (2, 2)),
         ("a = ArgMax<axis=1, keepdims=0>(s) y = Gather(names, a)", 0, 1),
         ("a = ArgMax<axis=1>(s) c = Cast<to=1>(a) y = Concat<axis=1>(s, c)", (0, 4), (1, 4)),
+        ("y = Hardmax(s)", (0, 3), (0, 1)),
+        ("y = ThresholdedRelu<alpha=3.0>(s)", (0, 3), (1, 0)),
+        ("a = ArgMax<axis=1, keepdims=0>(s) y = OneHot(a, four, bits)", (0, 3), (1, 3)),
+        ("q = Equal(s, three) y = Cast<to=1>(q)", (0, 3), (0, 1)),
+        (f"{MASK} y = ReduceSum(c, last)", (0, 0), (2, 0)),
+        (f"{MASK} m = Mul(c, side) i = Cast<to=7>(m) y = Cast<to=1>(i)", (0, 3), (1, 3)),
+        ("a = ArgMax<axis=1, keepdims=0>(s) y = Gather(twins, a)", 0, 1),
     ],
 )
 def test_a_label_or_a_threshold_may_differ_only_at_a_near_tie(nodes, tied, clear):
@@ -95,6 +104,12 @@ def test_a_label_or_a_threshold_may_differ_only_at_a_near_tie(nodes, tied, clear
     assert not difference(computed, other(tied))
     assert difference(computed, other(clear))
     assert difference(f"s = Identity(x) {nodes}", other(tied))  # an input has no rounding error
+
+
+def test_a_count_may_differ_by_no_more_than_its_near_ties():
+    nodes = f"e = Exp(x) s = Log(e) {MASK} y = ReduceSum(c, last)"
+    assert not difference(nodes, adding((0, 0), 2))
+    assert difference(nodes, adding((0, 0), 3))
 
 
 def test_a_back_end_that_gets_only_the_scores_wrong_is_found_out(tmp_path):

@@ -35,7 +35,8 @@ _OTHERS = _in_onnxruntime_domain(
     "Inverse SkipLayerNormalization SkipSimplifiedLayerNormalization GroupNorm SkipGroupNorm"
 )
 _IN_DEFAULT_DOMAIN = frozenset(
-    "SimplifiedLayerNormalization Affine Scale ImageScaler ScaledTanh ParametricSoftplus Crop".split()
+    "SimplifiedLayerNormalization Affine Scale ImageScaler ScaledTanh ParametricSoftplus "
+    "Crop".split()
 )
 TAKE_FLOAT16 = LAYERS | QUANTIZED | _OTHERS | _IN_DEFAULT_DOMAIN
 
