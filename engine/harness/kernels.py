@@ -33,6 +33,8 @@ OLDEST_OPSET = 7  # onnxruntime loads nothing older
 IR_VERSION = 10
 _MOST_ELEMENTS = 4_000_000
 _KEPT_SESSIONS = 600
+# How many of the first inputs are sizes of the result.
+_SIZED_BY_SCALARS = {"MelWeightMatrix": 2, "HannWindow": 1, "HammingWindow": 1, "BlackmanWindow": 1}
 
 _sessions: OrderedDict[Hashable, Session | NoKernel] = OrderedDict()
 
@@ -265,6 +267,9 @@ def _elements(operator: str, arguments: list[Any]) -> float:
     index = record_of(operator).sized_by
     if index is not None and index < len(arguments) and arguments[index] is not None:
         return math.prod(max(abs(float(size)), 1) for size in arguments[index].flat)
+    if operator in _SIZED_BY_SCALARS:
+        sizes = arguments[: _SIZED_BY_SCALARS[operator]]
+        return math.prod(max(abs(float(size)), 1) for array in sizes for size in array.flat)
     if operator == "Range" and all(argument.size == 1 for argument in arguments):
         start, limit, delta = (float(argument.item()) for argument in arguments)
         return (limit - start) / delta if delta else math.inf
