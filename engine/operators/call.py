@@ -105,7 +105,9 @@ class Call(NamedArguments):
                 found += self.arguments.get(port.name, ())
             else:
                 found.append(self.arguments.get(port.name))
-        while found and found[-1] is None:
+        # onnx counts the ports before a variadic one as required, so a Loop has two at least.
+        fewest = len(self.signature.inputs) - 1 if self.signature.variadic else 0
+        while len(found) > fewest and found[-1] is None:
             found.pop()
         return found
 

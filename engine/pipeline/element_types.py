@@ -19,6 +19,7 @@ from ..graph.backup import copy_of, take_graphs
 from ..graph.body import Body
 from ..graph.traversal import count_operators, model_nodes
 from ..report import Unreached
+from ..rewriting.driver import Program
 from ..rewriting.objection import Objection
 from . import wording
 from .evidence import Converted, GoalReachedAgain
@@ -36,16 +37,17 @@ class Float16Error(GoalError):
 
 
 def replace_rejected_floats(job: Job) -> None:
-    from ..goals.single_precision import compute_in_float
+    from ..goals.single_precision import compute_in_float, rejected_types
 
-    compute_in_float(job.model, job.program.declared, _veto(job), job.report)
+    for old in rejected_types(job.model, veto_of(job.program)):
+        compute_in_float(job.model, old, job.program.declared, job.report)
 
 
 def narrow_to_int32(job: Job) -> None:
     from ..goals.int32 import narrow
 
     if _is_valid(job.model):
-        narrow(job.model, job.program.declared, _veto(job), job.report)
+        narrow(job.model, job.program.declared, veto_of(job.program), job.report)
 
 
 def convert_to_float16(job: Job) -> Converted | None:
@@ -61,7 +63,7 @@ def convert_to_float16(job: Job) -> Converted | None:
     if not Units(model, FLOAT, HALF, declared).values:
         return Converted(None)
     tolerance = FLOAT16.with_share(options.tolerance)
-    are_given, veto = job.inputs is not None, _veto(job) if job.programs.target else None
+    are_given, veto = job.inputs is not None, veto_of(job.program) if job.programs.target else None
     try:
         conversion = Conversion(
             model, _feeds(job), are_given, tolerance, declared, veto, job.deadline
@@ -139,8 +141,8 @@ def _feeds(job: Job) -> list[Values]:
     return [sample.feed for sample in samples]
 
 
-def _veto(job: Job) -> Callable[[ir.Node, Body], Objection | None]:
-    goal = job.program.goal
+def veto_of(program: Program) -> Callable[[ir.Node, Body], Objection | None]:
+    goal = program.goal
     return goal.objection if goal else lambda node, body: None
 
 

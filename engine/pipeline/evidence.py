@@ -46,6 +46,13 @@ class ShapesNotTried:
 
 
 @dataclass(frozen=True)
+class KeptDouble:
+    """The inputs and outputs became float, and the model did not."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Converted:
     """A conversion to float16."""
 
@@ -88,6 +95,7 @@ Evidence = (
     | InterfaceCompared
     | ShapesSet
     | ShapesNotTried
+    | KeptDouble
     | Converted
     | GoalReachedAgain
     | Rewritten

@@ -61,6 +61,9 @@ class Job:
     unverified_firings: int = 0  # how many of the report's came before the verifier
     float_model: ir.Model | None = None  # for the verifier, the result before float16
 
+    #: The type of 16 bits that the original computes in, if the result computes in float.
+    widened: ir.DataType | None = None
+
     #: The rules and the goal of the present attempt, and who sees them applied.
     program: Program = field(default_factory=lambda: Program(()))
     observer: Observer | None = None
@@ -79,7 +82,7 @@ class Job:
         """Copy the model before it is rewritten, if a later stage compares with it."""
         options = self.options
         if options.float16 or self.programs.runs_target or (options.verify and not self.verifier):
-            self.references.append(self._reference(self.model))
+            self.references.append(self.new_reference(self.model))
         if options.verify and not self.verifier:
             self.start_verifier(self.references[0])
 
@@ -104,11 +107,11 @@ class Job:
     def reference_for(self, rewritten: ir.Model) -> Reference:
         """The original. If onnxruntime runs only the rewritten model, that stands in for it."""
         if len(self.references) == 1 and not self.references[0].runs:
-            stand_in = self._reference(rewritten)
+            stand_in = self.new_reference(rewritten)
             self.references.append(stand_in if stand_in.runs else self.references[0])
         return self.references[-1]
 
-    def _reference(self, model: ir.Model) -> Reference:
+    def new_reference(self, model: ir.Model) -> Reference:
         from ..harness.executor import Executor
         from ..harness.reference import Reference
 

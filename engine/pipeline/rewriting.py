@@ -96,13 +96,18 @@ def _once(job: Job, attempt: Sequence[Stage]) -> tuple[Job, None]:
     return _attempt(job, attempt, copy_of(job.model), job.programs.for_model(job.model)), None
 
 
-def oracle_for(runner: Runner, options: Options, deadline: Deadline) -> Oracle:
+def oracle_for(
+    runner: Runner, options: Options, deadline: Deadline, widened: ir.DataType | None = None
+) -> Oracle:
+    """An original that computes in the `widened` type is itself no more precise than that."""
     from ..harness.tolerance import FLOAT16, on_back_end
     from ..search.oracle import Oracle
 
     precision = runner.description.precision
     if options.float16 and precision == "float32":
         precision = "float16"
+    elif widened and precision == "float32":
+        precision = widened.name.lower()
     tolerance = on_back_end(precision).with_share(options.tolerance)
     if options.float16:
         tolerance = replace(tolerance, tie_steps=FLOAT16.tie_steps)
@@ -131,7 +136,7 @@ def _search(job: Job, attempt: Sequence[Stage]) -> tuple[Job, SearchResult]:
         optimizations=programs.optimizations,
         opsets=programs.searchable_opsets,
     )
-    oracle = oracle_for(target.runner, options, job.deadline)
+    oracle = oracle_for(target.runner, options, job.deadline, job.widened)
     job.resources.callback(oracle.close)
     result = search(target, space, oracle, job.reference_for)
     if options.tune and isinstance(result, RanRight):

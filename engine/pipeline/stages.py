@@ -7,7 +7,7 @@ into the report's text.
 
 from functools import partial
 
-from . import element_types, emitting, interface, rewriting, shapes, verification
+from . import element_types, emitting, float_ends, interface, rewriting, shapes, verification
 from .job import Job, Stage
 
 #: One attempt. The search on a back end repeats it from the original until the result runs.
@@ -25,6 +25,7 @@ STAGES = (
     Stage(interface.declare_input_ranges, when=lambda options: bool(options.ranges)),
     Stage(shapes.set_shapes, when=lambda options: bool(options.shapes)),
     Stage(Job.keep_original),
+    Stage(float_ends.compute_in_float, when=lambda options: bool(options.retype or options.target)),
     Stage(partial(rewriting.rewrite, attempt=ATTEMPT)),
     Stage(shapes.try_new_shapes, when=lambda options: bool(options.shapes)),
     Stage(rewriting.require_goal),

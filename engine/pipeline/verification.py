@@ -9,5 +9,5 @@ def verify(job: Job) -> ResultVerified:
     assert job.verifier is not None
     if job.options.tolerance is not None:
         job.float_model = None
-    verified = job.verifier.finish(job.float_model or job.model, job.verified_report())
+    verified = job.verifier.finish(job.float_model or job.model, job.verified_report(), job.widened)
     return ResultVerified(verified, job.found(InterfaceCompared), job.float_model is not None)

@@ -12,6 +12,7 @@ from .evidence import (
     Converted,
     Evidence,
     InterfaceCompared,
+    KeptDouble,
     NothingEmitted,
     ResultVerified,
     Rewritten,
@@ -34,6 +35,8 @@ def add_to_report(evidence: Evidence, report: Report) -> None:
             )
         case ShapesNotTried(reason):
             report.notices.append(f"the result was not tried at a new size, as {reason}")
+        case KeptDouble(reason):
+            report.notices.append(f"the model still computes in double, as {reason}")
         case Converted():
             _add_conversion(evidence, report)
         case Rewritten():

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..backends.runtime import CannotRun, NotKnown, Provider
 from ..errors import VerificationError
 from ..harness.arrays import Values, all_same
+from ..harness.difference import rounding_of
 from ..harness.executor import Executor
 from ..harness.inputs.branches import branches_of
 from ..harness.inputs.generator import Sample
@@ -36,7 +37,10 @@ class ModelComparison:
         history: History,
         provider: Provider,
         tolerance: float | None,
+        widened: ir.DataType | None = None,
     ) -> None:
+        #: Of their scales, by which the outputs may differ; None for the rounding of their types.
+        self._share = rounding_of(widened.numpy()) if widened and tolerance is None else tolerance
         self._reference, self._history = reference, history
         self.original, self.result = reference.model, result
         self.provider, self.tolerance, self.origin = provider, tolerance, reference.origin
@@ -182,8 +186,8 @@ class ModelComparison:
             raise self._blame(f"the result differs from the original{by} on {self.origin}: {how}")
 
     def _difference(self, sample: Sample, actual: list[Any]) -> str | None:
-        if self.tolerance is not None:
-            return self._beyond(self.tolerance, sample, actual)
+        if self._share is not None:
+            return self._beyond(self._share, sample, actual)
         if (how := ROUNDING.first_difference(self._names, self._expected(sample), actual)) is None:
             return None
         noisy = []
@@ -201,7 +205,7 @@ class ModelComparison:
         return how
 
     def _beyond(self, share: float, sample: Sample, actual: list[Any]) -> str | None:
-        expected = sample.expected if self.tolerance is None else self._expected(sample)
+        expected = sample.expected if self._share is None else self._expected(sample)
         return ROUNDING.with_share(share).first_difference(self._names, expected, actual)
 
     def _deviation(self, sample: Sample, actual: list[Any]) -> float:
@@ -209,9 +213,7 @@ class ModelComparison:
 
     def _expected(self, sample: Sample) -> list[Any]:
         if sample not in self._scaled:
-            self._scaled[sample] = self._reference.scaled(
-                sample, ROUNDING.with_share(self.tolerance)
-            )
+            self._scaled[sample] = self._reference.scaled(sample, ROUNDING.with_share(self._share))
         return self._scaled[sample]
 
     def _compare_on_provider(self) -> None:

@@ -171,7 +171,11 @@ class SharedParts:
             if dtype := self._new_type(name, outputs[name]):
                 if misfit := _misfit(want, dtype, may_cut=True):
                     raise VerificationError(f"the original's output {name} {misfit}")
-                want = _converted(want, dtype)
+                # onnxruntime leaves out the rounding before a Cast from float16 to a wider type.
+                if want.dtype == np.float16 and dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
+                    actual[name] = _converted(actual[name], ir.DataType.FLOAT16)
+                else:
+                    want = _converted(want, dtype)
             if how := ROUNDING.with_share(tolerance).first_difference(
                 [name], [want], [actual[name]]
             ):

@@ -53,8 +53,13 @@ class Verifier(Observer):
             return nullcontext()
         return self._history.add_respelling(step, body, node)
 
-    def finish(self, model: ir.Model, report: Report) -> Verified:
-        """Raises `VerificationError` if the result differs, does not load or was not compared."""
+    def finish(
+        self, model: ir.Model, report: Report, widened: ir.DataType | None = None
+    ) -> Verified:
+        """Raises `VerificationError` if the result differs, does not load or was not compared.
+
+        If the original computes in a `widened` type, its outputs have that type's rounding.
+        """
         fired = report.fired  # a trial on a copy of a function may have been taken back
         self._history.pieces = [p for p in self._history.pieces if not p.rule or p.name in fired]
         # The CPU judges the rules, unless only the provider has the kernels.
@@ -62,7 +67,7 @@ class Verifier(Observer):
             Executor(self._original, "cpu", self._provider.name), self._given, also_for=model.graph
         )
         comparison = ModelComparison(
-            reference, model, self._history, self._provider, self._tolerance
+            reference, model, self._history, self._provider, self._tolerance, widened
         )
         try:
             comparison.compare_pieces(guesses=set(report.assumptions))

@@ -69,7 +69,7 @@ def retype(body: Body, name: str, dtype: ir.DataType) -> str:
         node = ir.Node("", "Cast", [value], cast, outputs=[outer])
         end_at(graph, [outer if output is value else output for output in graph.outputs])
     body.add([node], name, at_start=is_input)
-    return _assumed(name, source, target)
+    return assumption_of(name, source, target)
 
 
 def _cast(body: Body, source: ir.DataType, target: ir.DataType) -> list[ir.Attr]:
@@ -88,7 +88,7 @@ def _default(value: ir.Value, dtype: ir.DataType) -> ir.TensorProtocol | None:
         raise GoalError(f"the input {value.name} has a stored default: {decline}") from None
 
 
-def _assumed(name: str, source: ir.DataType, target: ir.DataType) -> str:
+def assumption_of(name: str, source: ir.DataType, target: ir.DataType) -> str:
     if is_lossless(source, target):
         return ""
     if target == ir.DataType.BOOL:

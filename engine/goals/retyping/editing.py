@@ -87,7 +87,9 @@ class _Editor:
         if changes:
             self._changed.add(value)
             if value.type is not None:
-                value.type = ir.TensorType(units.new)
+                member = ir.TensorType(units.new)
+                is_sequence = isinstance(value.type, ir.SequenceType)
+                value.type = ir.SequenceType(member) if is_sequence else member
         if others := want_old if changes else want_new:
             self._cast(value, body, units.old if changes else units.new, others)
 

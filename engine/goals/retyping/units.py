@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -24,7 +24,7 @@ from .onnxruntime_types import FLOAT_PORTS, declared_signature
 #: Where a value is read: an input of a node, or an output of a graph.
 Slot: TypeAlias = tuple[ir.Node | ir.Graph, int]
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
+TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
 _CONTAINER = "it works on a sequence or an optional"
 
 
@@ -49,7 +49,8 @@ class Units(Sequence[Unit]):
     """All units of a model, in an order that is the same for each copy of it.
 
     A node is one unit. With `apart`, each type variable of its schema is one, so that Gather may
-    change its indices and keep its data. The model's inputs and outputs are in none.
+    change its indices and keep its data. The model's inputs and outputs are in none. With
+    `sequences`, those count as values of their members' type; see `would_cast_sequence`.
     """
 
     def __init__(
@@ -60,8 +61,10 @@ class Units(Sequence[Unit]):
         declared: FindRecord = record_of,
         *,
         apart: bool = False,
+        sequences: bool = False,
     ) -> None:
         self.model, self.old, self.new, self._apart = model, old, new, apart
+        self._with_sequences = sequences
         #: Every tensor that is known to have the old type, with the body that it is in.
         self.values: dict[ir.Value, Body] = {}
         #: Why a node that has such values is in no unit.
@@ -101,6 +104,12 @@ class Units(Sequence[Unit]):
     def stored(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of an initializer or a Constant, which needs no unit to change its type."""
         return self.values[value].facts.tensor(value)
+
+    def would_cast_sequence(self, chosen: Container[Unit]) -> bool:
+        """Whether a sequence's maker and readers would differ in type, which no Cast can mend."""
+        sequences = (v for v, body in self.values.items() if body.facts.of(v).members is not None)
+        sides = ([self.maker.get(v), *map(self.taker.get, self.slots_of(v))] for v in sequences)
+        return any(len({unit in chosen for unit in units}) > 1 for units in sides)
 
     def _takes_either(self, node: ir.Node, index: int) -> bool:
         record = record_of(node)
@@ -153,7 +162,10 @@ class Units(Sequence[Unit]):
         return bool(found)
 
     def _type(self, value: ir.Value, body: Body) -> ir.DataType | None:
-        return self.old if value in self.values else body.facts.dtype(value)
+        if value in self.values:
+            return self.old
+        members = body.facts.of(value).members if self._with_sequences else None
+        return body.facts.dtype(value) if members is None else members.dtype
 
     def _add(self, node: ir.Node, body: Body) -> str | None:
         """Make the node's units, or say why it has none."""
@@ -161,7 +173,7 @@ class Units(Sequence[Unit]):
             return "a call of its function leaves out an input"
         is_float = self.new in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
         if is_float and (declared := declared_signature(node)):
-            return self._add_declared(node, body, declared)
+            return self._add_whole(node, body, declared)
         found = signature(node.domain, node.op_type, body.opset_of(node))
         if found is None or (not node.domain and body.opset_of(node) > NEWEST_OPSET):
             return "the types that the operator takes are not known"
@@ -177,7 +189,7 @@ class Units(Sequence[Unit]):
         refusing = set()
         for index, value, port, is_input in _ports(node, found):
             if _is_container(value, port, body):
-                return _CONTAINER
+                return self._add_whole(node, body, found) if self._with_sequences else _CONTAINER
             if is_input and self._takes_either(node, index):
                 continue
             name = port.type_name or f"{port.name} {index}"
@@ -200,8 +212,8 @@ class Units(Sequence[Unit]):
         self._units += units
         return None
 
-    def _add_declared(self, node: ir.Node, body: Body, found: Signature) -> str | None:
-        """The floats of one of onnxruntime's operators all change together."""
+    def _add_whole(self, node: ir.Node, body: Body, found: Signature) -> str | None:
+        """One unit of all that has the old type: for onnxruntime's operators, and on sequences."""
         unit = Unit(node)
         for index, value, port, is_input in _ports(node, found):
             dtype = self._type(value, body)
@@ -213,7 +225,7 @@ class Units(Sequence[Unit]):
                 unit.slots.append((node, index))
             else:
                 unit.results.append(value)
-        if unit.slots:
+        if unit.slots or unit.node.op_type == "SequenceEmpty":
             self._units.append(unit)
         return None
 
@@ -253,7 +265,7 @@ def value_at(slot: Slot) -> ir.Value | None:
 
 def type_attribute(found: Signature) -> str | None:
     """The attribute that says the element type of the result."""
-    return next((name for name in _TYPE_ATTRIBUTES if name in found.attributes), None)
+    return next((name for name in TYPE_ATTRIBUTES if name in found.attributes), None)
 
 
 def _names_result_type(node: ir.Node, found: Signature) -> bool:
