@@ -16,6 +16,7 @@ import click
 from ..jobs.batch_plan import (
     Task,
     check_page,
+    check_spared,
     plan,
     plan_others,
     unsearched_links,
@@ -178,6 +179,8 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @_tensors("--start-at", help="Make these tensors the inputs.")
 @_tensors("--end-at", help="Make these tensors the outputs.")
 @_tensors("--expose", help="Add these tensors to the outputs.")
+@click.option("--input", multiple=True, metavar="'NAME: TYPE[DIM, ...]'", help="Add an input.")
+@click.option("--prepend", multiple=True, metavar="'INPUT = EXPR'", help="Compute an old input.")
 @click.option("--append", multiple=True, metavar="'NAME = EXPR'", help="Compute a new output.")
 @_by_name("--retype", metavar="NAME=TYPE", help="Change an input's or output's element type.")
 @_by_name("--rename", metavar="OLD=NEW", help="Rename an input or an output.")
@@ -224,6 +227,7 @@ def command(
     from ..pipeline.pipeline import Pipeline
 
     pipeline = Pipeline(resolved)
+    check_spared(pipeline.called_files, [*tasks, *(rest if copy_others else ())])
     pipeline.check_unwanted(readable_models(tasks))
     for warning in pipeline.warnings:
         terminal.warn(warning)

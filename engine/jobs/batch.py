@@ -19,7 +19,15 @@ from ..pipeline.job import EmitPlace
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
 from ..report import Report
-from .batch_plan import StrPath, Task, plan, plan_others, unsearched_links, with_emit_folders
+from .batch_plan import (
+    StrPath,
+    Task,
+    check_spared,
+    plan,
+    plan_others,
+    unsearched_links,
+    with_emit_folders,
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ def rewrite_files(
     rest = plan_others(_strings(paths), output, tasks, copy_others)
     with closing(Pipeline(options)) as pipeline:
         pipeline.log_target_warnings()
+        check_spared(pipeline.called_files, [*tasks, *(rest if copy_others else ())])
         pipeline.check_unwanted(readable_models(tasks))
         done = {task: rewrite_file(pipeline, task) for task in tasks if executor is None}
     done |= {} if executor is None else dict(run_on(executor, options, tasks))
@@ -90,7 +99,7 @@ def readable_models(tasks: Sequence[Task]) -> Iterator[ir.Model]:
 
 def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
     try:
-        stored = storage.load(task.source)
+        stored = replace(storage.load(task.source), parts=pipeline.called)
         with progress.about(task.source.name):
             report = pipeline.run(stored.model, emit=_emit_place(task, stored))
         one_file = report.target is not None and pipeline.has_own_runner
@@ -104,8 +113,7 @@ def rewrite_file(pipeline: Pipeline, task: Task) -> FileResult:
 def _emit_place(task: Task, stored: storage.StoredModel) -> EmitPlace | None:
     if task.emit is None:
         return None
-    data = (file.path for file in stored.data_files.values())
-    return EmitPlace(task.emit, [task.source, task.destination or task.source, *data])
+    return EmitPlace(task.emit, [task.source, task.destination or task.source, *stored.paths])
 
 
 def run_on(
@@ -164,6 +172,7 @@ def _with_absolute_paths(options: Options) -> Options:
         options,
         rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in options.rules),
         target=target,
+        working_folder=os.getcwd(),
         runner_python=options.runner_python and _found(options.runner_python),
         inputs=os.path.abspath(options.inputs)
         if isinstance(options.inputs, str)

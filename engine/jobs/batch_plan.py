@@ -95,6 +95,16 @@ def check_page(page: Path, models: Sequence[Task]) -> None:
         raise UsageError(f"{page} is a model's path; give --report another")
 
 
+def check_spared(files: Sequence[Path], tasks: Sequence[Task]) -> None:
+    """`files` are those of the models that `model(...)` calls."""
+    for destination in (task.destination for task in tasks if task.destination):
+        for file in files:
+            is_same = _entry(destination) in (_entry(file), _real(file))
+            if is_same or _is_other_spelling(file, destination):
+                problem = f"{destination} belongs to a model that model(...) calls"
+                raise UsageError(f"{problem}, and is never replaced; write the result elsewhere")
+
+
 def find_models(
     paths: Sequence[StrPath], skip: Path | None = None, follow_links: bool = False
 ) -> list[Path]:

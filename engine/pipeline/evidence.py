@@ -28,6 +28,7 @@ class InterfaceCompared:
     new_outputs: Sequence[str] = ()  # which the original does not compute
     obstacles: Sequence[str] = ()  # why an edit was not compared
     inputs_from_original: bool = False
+    chained_models: Sequence[str] = ()  # which were run on their own too
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Keywords(TypedDict, total=False):
     start_at: _Names
     end_at: _Names
     expose: _Names
+    input: _Names | Mapping[str, str]
+    prepend: _Names | Mapping[str, str]
     append: _Names | Mapping[str, str]
     retype: Mapping[str, Any] | None
     rename: Mapping[str, str] | None
@@ -78,7 +80,10 @@ class Options:
     start_at: tuple[str, ...] = ()
     end_at: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
-    append: tuple[str, ...] = ()  # each as `NAME = EXPR`
+    input: tuple[str, ...] = ()  # each as `NAME: TYPE[SIZE, ...]`
+    prepend: tuple[str, ...] = ()  # each as `NAME = EXPR`
+    append: tuple[str, ...] = ()  # likewise
+    working_folder: str = ""  # where the paths in those start, for a worker that has another
     retype: tuple[tuple[str, Any], ...] = ()  # an input's or output's name, an element type
     rename: tuple[tuple[str, str], ...] = ()  # old, new
     float16: bool = False
@@ -148,6 +153,7 @@ class Options:
     @property
     def edits_interface(self) -> bool:
         ends = self.start_at or self.end_at or self.expose or self.append
+        ends = ends or self.input or self.prepend
         return bool(ends or self.freeze or self.freeze_weights or self.retype or self.rename)
 
     @property
@@ -161,9 +167,10 @@ def _names(keyword: str, given: Any) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _appended(keyword: str, given: Any) -> tuple[str, ...]:
+def _definitions(keyword: str, given: Any) -> tuple[str, ...]:
     if isinstance(given, Mapping):
-        return tuple(f'"{name}" = {expression}' for name, expression in given.items())
+        sign = ":" if keyword == "input" else " ="
+        return tuple(f'"{name}"{sign} {text}' for name, text in given.items())
     return _names(keyword, given)
 
 
@@ -196,7 +203,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("constants", "ranges", "freeze", "retype", "rename"), _pairs),
     **dict.fromkeys(("runner_python", "emit"), _path),
     "target_options": lambda keyword, given: tuple((k, str(v)) for k, v in _pairs(keyword, given)),
-    "append": _appended,
+    **dict.fromkeys(("input", "prepend", "append"), _definitions),
     "target": _target,
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),
     "inputs": _inputs,

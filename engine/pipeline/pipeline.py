@@ -18,6 +18,7 @@ from ..loading.rulebook import Rulebook, join, read, read_rule_text
 from ..loading.ruleset import Rules, book_of
 from ..progress import logger
 from ..report import Report
+from .interface import request_of
 from .job import EmitPlace, Job
 from .options import Options
 from .programs import Programs
@@ -31,10 +32,9 @@ class Pipeline:
     def __init__(self, options: Options, given: Sequence[Rules] | None = None) -> None:
         """The rules that are `given` stand in for the packs, paths and texts of the options."""
         self.options = options
-        if options.edits_interface:
-            from .interface_editor import request_of
-
-            request_of(options)  # a mistake in it is a wrong call, and no fault of a model
+        # A mistake in the request is a wrong call, and no fault of a model.
+        #: The models that `model(...)` calls, whose files no result may replace.
+        self.called = list(request_of(options).models.values()) if options.edits_interface else []
         if options.constants:
             from ..goals.sizes import ConstantChoices
 
@@ -71,6 +71,10 @@ class Pipeline:
                 STAGES
             )
         return report
+
+    @property
+    def called_files(self) -> list[Path]:
+        return [path for stored in self.called for path in stored.paths]
 
     def check_unwanted(self, models: Iterable[ir.Model]) -> None:
         """A name in `--without` that neither a rule nor one of the models knows is a wrong call."""

@@ -154,6 +154,9 @@ def _interface_compared(compared: InterfaceCompared) -> list[str]:
     if compared.shared_outputs and not compared.obstacles:
         outputs = counted(len(compared.shared_outputs), "output")
         parts.append(f"the new interface gives the original's values in {outputs}")
+    if compared.chained_models and not compared.obstacles:
+        models = listed(compared.chained_models, 8)
+        parts.append(f"the chain gives the values of {models} run on the same tensors")
     if compared.new_outputs and not compared.obstacles:
         parts.append(f"the original has nothing to hold {listed(compared.new_outputs, 8)} to")
     if compared.inputs_from_original:

@@ -1,7 +1,7 @@
 """Reads a model's graph, and leaves its large weights on disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,17 @@ class StoredModel:
     path: Path
     file: NamedFile
     data_files: Mapping[str, NamedFile]  # by location; empty for a model in one file
+    parts: Sequence["StoredModel"] = ()  # other models whose weights it has taken in
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of all these files."""
+        own = [self.path, self.file.path, *(file.path for file in self.data_files.values())]
+        return [*own, *(path for part in self.parts for path in part.paths)]
+
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self.data_files) or any(part.has_external_data for part in self.parts)
 
 
 def load(path: str | os.PathLike[str]) -> StoredModel:

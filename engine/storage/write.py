@@ -73,7 +73,7 @@ class _Writer:
             raise ModelError(f"cannot write {path}: it is not a regular file")
         if any(path == file.path for file in self._stored.data_files.values()):
             raise ModelError(f"cannot write {path}: it holds the model's external data")
-        if (self._stored.data_files and not one_file) or not self._write_one_file():
+        if (self._stored.has_external_data and not one_file) or not self._write_one_file():
             # This takes several steps, and removes files that another writer may be about to name.
             with locked(path.parent, alone=True):
                 self._check_not_replaced()
@@ -101,7 +101,7 @@ class _Writer:
         with locked(self._path.parent, alone=False):
             self._check_not_replaced()
             atomic.write(pieces, self._path)
-        if self._stored.data_files:
+        if self._stored.has_external_data:
             self._notices.append("the result is one file, as that is what the back end ran")
         return True
 
@@ -140,7 +140,7 @@ class _Writer:
         taken = set(map(real, old))
         names = sharing.data_names(self._path)
         name = next(name for name in names if real(name) not in taken and self._is_ours(name))
-        for inline in (stored.file, None) if stored.data_files else (None,):
+        for inline in (stored.file, None) if stored.has_external_data else (None,):
             data = NewData(inline)
             pieces = model_file(stored.model, partial(data.place, name.name))
             if sum(map(len, pieces)) <= self._limit:
@@ -186,8 +186,8 @@ class _Writer:
         return data.is_file() and real(data) not in self._needed_elsewhere()
 
     def _find_needed_elsewhere(self) -> set[Path]:
-        inputs = [] if self._in_place else [self._stored.file, *self._stored.data_files.values()]
-        return sharing.data_of_others(self._path).union(file.path for file in inputs)
+        inputs = self._stored.parts if self._in_place else [self._stored]
+        return sharing.data_of_others(self._path).union(*(stored.paths for stored in inputs))
 
     def _remove_unused(self, files: set[Path]) -> None:
         """Remove those with this model's own data names that no model on disk names now."""

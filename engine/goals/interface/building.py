@@ -1,44 +1,70 @@
-"""Puts new nodes at a model's ends: what `--append` computes, and the Casts of `--retype`."""
+"""Puts new nodes at a model's ends: those of `--append` and `--prepend`, and `--retype`'s Casts."""
 
 from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
 from onnx_rules.dsl.appendix import Appendix
+from onnx_rules.dsl.syntax import MODEL
 
 from ...errors import GoalError
 from ...graph.body import Body, tensor_of
 from ...operators.decline import Cause, Decline
-from ...operators.numbers import as_array, is_lossless, type_name
+from ...operators.numbers import as_array, is_lossless, limits, type_name
 from ...rewriting.build.builder import Builder, standard
+from ...rewriting.build.builtins import FUNCTIONS
 from ...rewriting.build.evaluator import Evaluator
 from ...rewriting.build.values import items_of
+from .chaining import Linker
 from .cutting import end_at, heir_of
 from .naming import interface, make_room, pick, tensors
 from .request import is_number
 
 
-def append(body: Body, appendix: Appendix) -> None:
-    """Add its results to the outputs. Declines, with no trace, what cannot be built."""
+def append(body: Body, appendix: Appendix, linker: Linker) -> None:
+    """Add its results to the outputs."""
+    body.graph.outputs.extend(compute(body, appendix, linker).values())
+
+
+def compute(
+    body: Body,
+    appendix: Appendix,
+    linker: Linker,
+    check: Callable[[Mapping[str, ir.Value]], None] = lambda results: None,
+    at_start: bool = False,
+) -> dict[str, ir.Value]:
+    """Add the nodes of an expression, and give its results their names.
+
+    Declines, with no trace in the graph, what cannot be built or what `check` declines.
+    """
     builder, names = Builder(body), appendix.names
+    evaluator = Evaluator(builder, tensors(body.graph)).apart(builder, {**FUNCTIONS, MODEL: linker})
     try:
-        result = Evaluator(builder, tensors(body.graph)).value(appendix.term)
+        result = evaluator.value(appendix.term)
         results = items_of(result, body.facts) if names[1:] else [result]
         if len(results) < len(names):
             raise Decline(Cause.VALUE, f"it gives {len(results)} values, not {len(names)}")
         named = {n: builder.tensor(r) for n, r in zip(names, results, strict=False) if n}
+        check(named)
         nodes = builder.keep_only(named.values())
     except BaseException:
         builder.discard()
+        body.remove_unused(linker.weights)
         raise
     make_room(body.graph, set(named))
+    unclaimed = {value for node in nodes for value in node.outputs}
     for name, value in named.items():
-        if value.name is not None or value.producer() not in nodes:
+        if value not in unclaimed:
             nodes.append(ir.Node("", "Identity", [value]))
             named[name] = value = nodes[-1].outputs[0]
+        unclaimed.discard(value)
         value.name = name
-    body.add(nodes, next(iter(named)), at_start=False)
-    body.graph.outputs.extend(named.values())
+    body.add(nodes, next(iter(named)), at_start=at_start)
+    body.remove_unused(linker.weights)
+    return named
 
 
 def retype(body: Body, name: str, dtype: ir.DataType) -> str:
@@ -70,6 +96,20 @@ def retype(body: Body, name: str, dtype: ir.DataType) -> str:
         end_at(graph, [outer if output is value else output for output in graph.outputs])
     body.add([node], name, at_start=is_input)
     return assumption_of(name, source, target)
+
+
+def retyped_range(name: str, ends: tuple[float, float], dtype: ir.DataType) -> tuple[float, float]:
+    """The part of an input's declared range that its new type holds."""
+    (low, high), (lowest, highest) = ends, limits(dtype)
+    if low <= highest and high >= lowest:
+        low, high = -math.inf if low < lowest else low, math.inf if high > highest else high
+        if dtype.is_floating_point():
+            return low, high
+        low = math.ceil(low) if math.isfinite(low) else low
+        high = math.floor(high) if math.isfinite(high) else high
+        if low <= high:
+            return low, high
+    raise GoalError(f"{type_name(dtype)} holds no number of the declared range of {name}")
 
 
 def _cast(body: Body, source: ir.DataType, target: ir.DataType) -> list[ir.Attr]:

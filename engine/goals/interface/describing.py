@@ -32,6 +32,18 @@ def describe(body: Body, values: Sequence[ir.Value], types: Mapping[str, ir.Data
                 state(value, sizes.of(value, fact.shape))
 
 
+def shape_of(body: Body, value: ir.Value) -> list[int | str] | None:
+    """The shape that `describe` would declare."""
+    shape = body.facts.shape(value)
+    return None if shape is None else _SizeNames(body.graph).of(value, shape)
+
+
+def identifier(text: str) -> str:
+    """The text as a name for a size."""
+    word = re.sub(r"\W+", "_", text).strip("_")
+    return word if word[:1].isalpha() else f"t{word}"
+
+
 class _SizeNames:
     """A size keeps the name that it has in the inputs. Others share one only if they are equal."""
 
@@ -49,8 +61,7 @@ class _SizeNames:
         is_stale = self._is_dynamic and all(isinstance(dim, int) for dim in noted)
         if is_stale or len(noted) != len(shape):
             noted = (None,) * len(shape)
-        stem = re.sub(r"\W+", "_", str(value.name)).strip("_")
-        stem = stem if stem[:1].isalpha() else f"t{stem}"
+        stem = identifier(value.name or "size")
         return [self._name(dim, noted[axis], f"{stem}_dim{axis}") for axis, dim in enumerate(shape)]
 
     def _name(self, dim: Dim, noted: int | str | None, otherwise: str) -> int | str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -13,10 +14,11 @@ from onnx_rules.dsl.dotted_names import suggestion
 from ... import phrases
 from ...errors import GoalError
 from ...graph.names import Names
-from ...graph.traversal import all_nodes, defined, label, subgraphs
+from ...graph.traversal import all_nodes, defined, subgraphs
 
 _OFFERED = 3  # near names
 _LISTED = 8
+_T = TypeVar("_T")
 
 
 def tensors(graph: ir.Graph) -> dict[str, ir.Value]:
@@ -36,28 +38,24 @@ def require_tensors(graph: ir.Graph, names: Iterable[str], more: Iterable[str] =
 
 
 def _lacking(name: str, graph: ir.Graph, known: list[str]) -> str:
-    for node in all_nodes(graph):
-        if any(name in tensors(inner) for inner in subgraphs(node)):
-            place = f"the {node.op_type} at {label(node)}"
-            return f"the tensor {name!r} lies inside {place}, out of the main graph's reach"
     for node in (node for node in graph if node.name == name):
         made = listed(value.name for value in node.outputs if value.name)
         return f"{name!r} is a node, not a tensor; it computes {made}"
     if name.rpartition(".")[0] in known and (spelled := suggestion(name)):
         return f"the model has no tensor {name!r}; in an expression, write {spelled}"
-    hint = _nearest(name, known) or f"its inputs and outputs are {listed(interface(graph))}"
+    hint = nearest_names(name, known) or f"its inputs and outputs are {listed(interface(graph))}"
     return f"the model has no tensor {name!r}; {hint}"
 
 
-def pick(name: str, among: Mapping[str, ir.Value], what: str) -> ir.Value:
+def pick(name: str, among: Mapping[str, _T], what: str) -> _T:
     """`what` says what they are, such as "input"."""
     if name not in among:
-        hint = _nearest(name, among) or f"it has {listed(among) or 'none'}"
+        hint = nearest_names(name, among) or f"it has {listed(among) or 'none'}"
         raise GoalError(f"the model has no {what} {name!r}; {hint}")
     return among[name]
 
 
-def _nearest(name: str, known: Iterable[str]) -> str:
+def nearest_names(name: str, known: Iterable[str]) -> str:
     """Exporters' names are long, so those that hold the given one count too."""
     wanted, by_lower = name.lower()[:200], {other.lower(): other for other in known}
     holding = sorted((other for other in by_lower if wanted in other), key=len)
