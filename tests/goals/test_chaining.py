@@ -73,11 +73,11 @@ def test_opsets_are_reconciled(own, other, goal, result):
 
 
 def test_a_model_that_cannot_move_up_brings_the_other_down():
-    text = "g (float[N,2,3] x) => (float[N,2,3] y) { y = ScaledTanh<alpha=2.0, beta=1.0>(x) }"
-    first, second = model(text, 9, 4), saved(SECOND)
-    after = onnx_rules.rewrite(first, append=CALL, end_at="z", verify=True)
-    assert after.opset_import[0].version == 9
-    close(in_turn(X, after), in_turn(X, first, second))
+    saved(SECOND)
+    first = model("g (float[N,2,3] x) => (float[N,2,3] y) { y = GivenTensorFill(x) }", 9, 4)
+    after = onnx_rules.rewrite(first, append='z = model("b.onnx")(x)')
+    assert after.opset_import[0].version == 9 and "GivenTensorFill" in op_types(after)
+    close(in_turn(X, onnx_rules.rewrite(after, end_at="z")), in_turn(X, model(SECOND)))
 
 
 @pytest.mark.parametrize(("own", "other"), [(3, 3), (3, 7), (7, 3)])
