@@ -7,12 +7,13 @@ from . import syntax as s
 from . import terms as t
 from .arguments import assign
 from .builtins import CONSTANTS, LITERALS
+from .coercions import as_list
 from .diagnostics import RuleError, mistake
 from .parser import parse_query
 from .scope import FileScope, Findings, LimitError, Scope
 from .signatures import Port, Signature
 from .source import Source, Span
-from .term_checker import Locals, TermChecker, as_list
+from .term_checker import Locals, TermChecker
 from .terms import Kind, Term
 
 _NAME = r""""[^"\n]+"|'[^'\n]+'|[^\s,="'()]+"""
@@ -43,7 +44,7 @@ def check_appendix(source: Source) -> Appendix:
     scope.add_wheres(query.clauses)
     checker = _ModelTerms(scope, findings)
     try:
-        term = checker.check(query.pattern)
+        term = findings.tensors.of(checker.check(query.pattern))
         for where in scope.wheres.values():
             checker.where(where)
     except LimitError as error:

@@ -96,7 +96,7 @@ def check_kind(term: Term, parameter: Port | Attribute | None) -> None:
             raise mistake(term.span, f"{parameter.name} takes {wanted}, not {what}", mend)
     elif isinstance(parameter, Port):
         takes_text = DataType.STRING in (parameter.element_types or [DataType.STRING])
-        if term.kind in (Kind.TYPE, Kind.ATTRIBUTES, Kind.GRAPH) or (
+        if term.kind in (Kind.TYPE, Kind.RECORD, Kind.GRAPH) or (
             term.kind is Kind.STRING and not takes_text
         ):
             message = f"{parameter.name} takes a tensor, not {term.kind.value}"

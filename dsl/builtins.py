@@ -28,12 +28,20 @@ FUNCTIONS = {
     ),
     "size": Builtin("v", Kind.NUMBER, "The number of elements; of a subgraph, that of its nodes."),
     "dtype": Builtin("v", Kind.TYPE, "The element type."),
+    "name": Builtin("v", Kind.STRING, "The tensor's name."),
+    "inside": Builtin("v, glob", Kind.TRUTH, "Whether its node lies in such a [module](#places)."),
+    "metadata": Builtin("v, key", Kind.ANY, "That entry of its node or its own, or `none`."),
+    "module_inputs": Builtin(
+        "v, glob", Kind.LIST, "What the [module](#places) whose one result is `v` reads."
+    ),
+    "table": Builtin('"file.json"', Kind.RECORD, "A [table of numbers](#records-and-tables)."),
     "const": Builtin("v", Kind.TRUTH, "Whether the value is a constant."),
     "known": Builtin("e", Kind.TRUTH, "Whether `e` has a definite value at rewrite time."),
     "proven": Builtin("c", Kind.TRUTH, "True if `c` is known to hold, else false; never unknown."),
     "present": Builtin("v", Kind.TRUTH, "Whether an optional input, output or attribute is there."),
     "used_once": Builtin("v", Kind.TRUTH, "Whether no second node or graph output reads it."),
     "times_read": Builtin("v", Kind.NUMBER, "How many inputs of nodes it is."),
+    "is_input": Builtin("v", Kind.TRUTH, "Whether it is an input of its graph, and no constant."),
     "is_output": Builtin("v", Kind.TRUTH, "Whether it is an output of its graph."),
     "read_by": Builtin("v", Kind.LIST, "The operators of the nodes that read it, each once."),
     "alike": Builtin("v, w", Kind.TRUTH, "Whether one operator with equal attributes makes both."),
@@ -90,9 +98,16 @@ FUNCTIONS = {
     "sqrt": Builtin("v", Kind.ANY, "The square root of a number, or of each element."),
     "exp": Builtin("v", Kind.ANY, "The exponential of a number, or of each element."),
     "log": Builtin("v", Kind.ANY, "The natural logarithm of a number, or of each element."),
+    "round": Builtin(
+        "v", Kind.ANY, "The nearest whole number, or that of each element; ties to even."
+    ),
     "int": Builtin("n", Kind.NUMBER, "A number or a one-element constant, cut to an integer."),
     "float": Builtin("n", Kind.NUMBER, "A number or a one-element constant, as a plain number."),
 }
+
+# `int8(0)` is a constant of that type. `float(n)` is a plain number, so that one is `float32(0)`.
+TYPED_CONSTANTS = {name: dtype for name, dtype in ELEMENT_TYPES.items() if name not in FUNCTIONS}
+TYPED_CONSTANT = Builtin("v", Kind.TENSOR, "A constant of this type, or a tensor cast to it.")
 
 # In a pattern these compare; they never bind.
 LITERALS: dict[str, tuple[Kind, Any]] = {

@@ -1,7 +1,5 @@
 """Checks `op` declarations, and `def`s that no rule calls."""
 
-from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 from onnx_ir import AttributeType
@@ -110,7 +108,7 @@ def check_definition(definition: Definition, findings: Findings) -> None:
         check_variable(parameter.span, parameter.name)
     scope = Scope(definition.file)
     scope.add_wheres(item.clauses, [parameter.name for parameter in item.parameters])
-    parts = list(_walk(item.body, *item.clauses))
+    parts = list(s.walk(item.body, *item.clauses))
     known = {"_", "opset", *LITERALS, *CONSTANTS, *(p.name for p in item.parameters)}
     known |= {part.name for part in parts if isinstance(part, s.Target)}
     known |= {name for part in parts if isinstance(part, s.Invocation) for name in _bound_by(part)}
@@ -122,7 +120,9 @@ def check_definition(definition: Definition, findings: Findings) -> None:
                     assign(part, callee, in_pattern=True)
                 elif isinstance(callee, Definition):
                     assign_definition(part, callee.syntax)
-            elif isinstance(part, s.Name) and part.name not in known and part.name[0].islower():
+            elif isinstance(part, s.Name) and part.name[0].islower():
+                if not known.isdisjoint((part.name, part.domain.partition(".")[0])):
+                    continue
                 raise mistake(
                     part.span, f"{part.name} is not bound", "make it a parameter of the `def`"
                 )
@@ -134,19 +134,8 @@ def _bound_by(call: s.Invocation) -> list[str]:
         case "fold" | "accumulate", arguments:
             return [str(a.name) for a in arguments if isinstance(a, s.Keyword)]
         case "graph", (inputs, *_):
-            return [part.name for part in _walk(inputs) if isinstance(part, s.Name)]
+            return [part.name for part in s.walk(inputs) if isinstance(part, s.Name)]
     return []
-
-
-def _walk(*roots: s.Syntax) -> Iterator[s.Syntax]:
-    stack: list[Any] = list(roots)
-    while stack:
-        part = stack.pop()
-        if isinstance(part, tuple):
-            stack += part
-        elif isinstance(part, s.Syntax):
-            yield part
-            stack += (getattr(part, f.name) for f in fields(part) if f.name != "callee")
 
 
 def _no_repeats(parameters: list[tuple[str, s.Syntax]]) -> None:

@@ -1,8 +1,8 @@
-"""Tells an operator's name, such as `my.lib.Gelu`, from Python's `x.shape`.
+"""Tells an operator's name, such as `my.lib.Gelu`, from a record's field and from `x.shape`.
 
-Without a call, a dotted name is a string. The language has no attribute access, so the guard
-`x.shape[0] != 4` would compare a letter with a number and always hold. A name that reads like such
-an access is noted where it is written, and is an error if it reaches a condition or a computation.
+Without a call, a dotted name is a string, unless it starts with a record. Tensors have no fields,
+so the guard `x.shape[0] != 4` would compare a letter with a number and always hold. Such a name is
+noted where it is written, and is an error if it reaches a condition or a computation.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from . import syntax as s
 from . import terms as t
 from .builtins import CONSTANTS, FUNCTIONS, LITERALS
-from .diagnostics import Diagnostic, RuleError
+from .diagnostics import Diagnostic, RuleError, nearest
 
 # What NumPy, PyTorch and onnx-ir call the properties of a tensor, and the spelling here.
 _PROPERTIES = {
@@ -44,9 +44,24 @@ def suggestion(dotted: str) -> str:
 class DottedNames:
     """The terms of one file that read like attribute access and are not known to be names."""
 
+    #: The fields that some record, table or `**rest` of the file has.
+    fields: set[str] = field(default_factory=set)
+    #: Whether a `**rest` is of an undeclared operator, and so may have any field.
+    has_open_rest: bool = False
     _suspects: dict[t.Term, s.Name] = field(default_factory=dict)
     _of_values: set[t.Term] = field(default_factory=set)  # their first part is a bound name
     _searched: set[tuple[t.Term, bool]] = field(default_factory=set)
+
+    def is_field(self, owner: t.Term, name: s.Name) -> bool:
+        """Whether `name`, which starts with the name of `owner`, reads a field of that."""
+        unknown = [p for p in (*name.domain.split(".")[1:], name.name) if p not in self.fields]
+        if owner.kind is not t.Kind.RECORD:
+            return owner.kind is t.Kind.ANY and not unknown
+        if unknown and not self.has_open_rest:
+            message = f"{name.domain.partition('.')[0]} has no field {unknown[0]}"
+            mend = nearest(unknown[0], self.fields) or "define it in a record, as in {name: value}"
+            raise RuleError([Diagnostic(name.span, message, mend)])
+        return True
 
     def note(self, term: t.Term, name: s.Name, *, starts_with_value: bool) -> None:
         """Take note of a term that is made of an undeclared dotted name."""
@@ -90,7 +105,7 @@ class DottedNames:
             if (term, in_condition) not in self._searched:
                 self._searched.add((term, in_condition))
                 if name := self._suspects.get(term):
-                    found.append(diagnostic(name))
+                    found.append(self.diagnostic(name))
                 elif not isinstance(term, opaque):
                     pending += t.children(term)
         if found:
@@ -115,13 +130,13 @@ class DottedNames:
         is_quoted = term.span.text.endswith(("'", '"'))
         return term.kind is t.Kind.STRING and not is_quoted and term not in self._suspects
 
-
-def diagnostic(name: s.Name) -> Diagnostic:
-    dotted = f"{name.domain}.{name.name}"
-    spelled = suggestion(dotted)
-    advice = f"write {spelled}" if spelled else "use a built-in function, such as shape(x)"
-    message = f"{dotted} is only a name, since the language has no attribute access"
-    return Diagnostic(name.span, message, f'{advice}; if the text is meant, write "{dotted}"')
+    def diagnostic(self, name: s.Name) -> Diagnostic:
+        dotted = f"{name.domain}.{name.name}"
+        spelled = suggestion(dotted)
+        advice = f"write {spelled}" if spelled else nearest(name.name, self.fields)
+        advice = advice or "use a built-in function, such as shape(x)"
+        message = f"{dotted} is only a name: tensors have no fields, and no record has this one"
+        return Diagnostic(name.span, message, f'{advice}; if the text is meant, write "{dotted}"')
 
 
 def _alternatives(term: t.Term) -> set[t.Term]:

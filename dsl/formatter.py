@@ -9,7 +9,7 @@ from math import inf
 from lark import Token, Tree
 
 from .diagnostics import RuleError, mistake
-from .layout import blocks
+from .layout import CLOSERS, blocks
 from .parser import concrete_tree, parse
 from .source import Source, Span
 from .typesetting import INDENT, WIDTH, Box, Brackets, Chain, Row, Word, typeset
@@ -17,9 +17,9 @@ from .typesetting import INDENT, WIDTH, Box, Brackets, Chain, Row, Word, typeset
 Node = Tree[Token] | Token
 
 _CLAUSES = set("when where family assumes within flag case alias means gives purity".split())
-_TIGHT = {"reference", "optional", "star", "keyword", "target", "slice", "unary", "index", "call"}
+_TIGHT = set("reference optional star keyword target slice unary index field call".split())
 _TIGHT |= {"model_call", "quoted_keyword"}
-_LEVELS = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2}
+_LEVELS = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2, "@": 2}
 _COMMENTS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(#.*)""")
 _SHORT = 24  # a list of items no wider than this fills its lines
 
@@ -132,7 +132,7 @@ class _Item:
             return Row([self._spaced(children[:3]), self._commas(children[3:])], " ")
         if kind in ("where", "case", "assumes", "alias"):
             return Row([self._box(children[0]), self._commas(children[1:], kind != "where")], " ")
-        if kind in _TIGHT and children[0] != "not":
+        if (kind in _TIGHT and children[0] != "not") or (kind, children[0]) == ("entry", "**"):
             return Row(self._parts(children))
         return self._spaced(children)
 
@@ -148,7 +148,7 @@ class _Item:
 
     def _spaced(self, nodes: Sequence[Node]) -> Box:
         """With a space between parts, except before punctuation and a name's brackets."""
-        if nodes[0] in ("(", "["):
+        if nodes[0] in tuple(CLOSERS):
             return _row(self._parts(nodes))
         groups: list[list[Node]] = []
         for node in nodes:
@@ -161,7 +161,7 @@ class _Item:
 
     def _parts(self, nodes: Sequence[Node]) -> list[Box]:
         """A box for each node, with final brackets and their contents as one."""
-        opening = next((i for i, node in enumerate(nodes) if node in ("(", "[")), len(nodes))
+        opening = next((i for i, node in enumerate(nodes) if node in tuple(CLOSERS)), len(nodes))
         boxes = [self._box(node) for node in nodes[:opening]]
         if opening == len(nodes):
             return boxes

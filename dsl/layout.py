@@ -18,7 +18,8 @@ _CONTINUES = re.compile(
     rf"=>|(?:{'|'.join(_RESERVED)})\b|(?:{'|'.join(_BEFORE_A_WORD)})\b(?:\s|#.*$)*(?:\w|\Z)", re.M
 )
 _ALWAYS_STARTS = re.compile(r"rule\s+\w+\s*:|def\s+\w+\s*\(")
-_BRACKETS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|([][()])""")
+_BRACKETS = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|([][(){}])""")
+CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def blocks(source: Source) -> list[Block]:
         else:
             found.append(Block(span, "\n".join(comment)))
             depth = 0
-        depth += sum(1 if c in "([" else -1 for _, c in brackets(Span(source, start, span.end)))
+        depth += sum(1 if c in CLOSERS else -1 for _, c in brackets(Span(source, start, span.end)))
         comment = []
     return found
 

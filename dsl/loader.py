@@ -72,6 +72,9 @@ class Loader:
                         imports += included[index].imports
                     elif isinstance(item, syntax.Import):
                         imports += self._import(item, scope)
+            if "{" in source.text:
+                scope.fields |= _fields(items)
+            findings.dotted.fields |= scope.fields
             _define(items, scope, findings)
             for index, item in enumerate(items):
                 if isinstance(item, syntax.Rule):
@@ -116,6 +119,7 @@ class Loader:
         scope.failed_includes -= 1
         shared = {k: v for k, v in theirs.callables.items() if not isinstance(v, PythonFunction)}
         scope.callables |= shared
+        scope.fields |= theirs.fields
         scope.declarations = list(dict.fromkeys([*scope.declarations, *theirs.declarations]))
         return file
 
@@ -171,6 +175,11 @@ def _define(items: list[syntax.Item], scope: FileScope, findings: Findings) -> N
     for declaration, signature in declared:
         with findings.collecting():
             scope.declarations += check_statements(declaration, signature, scope, findings)
+
+
+def _fields(items: list[syntax.Item]) -> set[str]:
+    records = (part for part in syntax.walk(*items) if isinstance(part, syntax.Record))
+    return {entry.name for record in records for entry in record.entries if entry.name}
 
 
 def _check_rule_names(items: list[syntax.Item], findings: Findings) -> None:

@@ -10,7 +10,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from . import limits, syntax
 from .diagnostics import Diagnostic, RuleError, mistake
-from .layout import blocks, brackets
+from .layout import CLOSERS, blocks, brackets
 from .source import Source, Span
 from .tree_builder import TreeBuilder, parsing
 
@@ -87,7 +87,7 @@ def _parse(span: Span, start: str) -> Any:
 def _unclosed_bracket(span: Span) -> RuleError | None:
     opened: list[Span] = []
     for offset, bracket in brackets(span):
-        if bracket in "([":
+        if bracket in CLOSERS:
             opened.append(Span(span.source, offset, offset + 1))
             if len(opened) > limits.NESTING:
                 raise mistake(opened[-1], f"brackets nest deeper than the limit, {limits.NESTING}")
@@ -95,7 +95,7 @@ def _unclosed_bracket(span: Span) -> RuleError | None:
             opened.pop()
     if not opened:
         return None
-    closer = ")" if opened[-1].text == "(" else "]"
+    closer = CLOSERS[opened[-1].text]
     return mistake(opened[-1], f"this {opened[-1].text} is never closed", f"add a {closer}")
 
 
@@ -105,7 +105,7 @@ def _bad_character(source: Source, offset: int) -> RuleError:
     if character in "\"'":
         return mistake(place, "this string is never closed", f"end it with {character}")
     if character.isascii() and character.isprintable():
-        mend = {"&": "write `and`", "!": "write `not`", "^": "write Pow(a, b)"}.get(character, "")
+        mend = {"&": "write `and`", "!": "write `not`", "^": "write a ** b"}.get(character, "")
         return mistake(place, f"unexpected character {character}", mend or "remove it")
     name = unicodedata.name(character, "control character").lower()
     plain = _TYPOGRAPHIC.get(character)
@@ -124,7 +124,7 @@ def _bad_token(span: Span, error: UnexpectedToken) -> RuleError:
     elif "when" in accepted:
         mend = "expected a clause such as `when` or `where`; a new rule starts in the first column"
     else:
-        choices = accepted & {",", ")", "]", "else"} or accepted - {""}
+        choices = accepted & {",", ")", "]", "}", "else"} or accepted - {""}
         mend = "expected " + " or ".join(sorted(c if " " in c else f"`{c}`" for c in choices))
     if span.source.text.startswith("->", span.start + (token.start_pos or 0) - (token == ">")):
         mend = "the arrow of a rule is =>"

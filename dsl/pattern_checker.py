@@ -10,10 +10,12 @@ from functools import partial
 
 from onnx_ir import AttributeType
 
+from . import limits
 from . import patterns as p
 from . import syntax as s
 from .arguments import assign, assign_definition, check_kind, name_of_remaining_inputs
-from .builtins import LITERALS
+from .builtins import LITERALS, TYPED_CONSTANTS
+from .coercions import ARITHMETIC, COMPARISONS, LOGIC
 from .diagnostics import mistake
 from .dotted_names import suggestion
 from .scope import Definition, Findings, Scope, check_variable
@@ -21,7 +23,6 @@ from .signatures import Attribute, Port, Signature, signature
 from .term_checker import TermChecker
 from .terms import Kind, ListOf, Literal, Spread, Term, Variable
 
-_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 _KINDS = {
     AttributeType.INT: Kind.NUMBER,
     AttributeType.FLOAT: Kind.NUMBER,
@@ -123,6 +124,14 @@ class PatternChecker:
                 return self._node(s.Invocation(span, expr, ()), frame)
             case s.Name(is_plain=True):
                 return self._name(expr, frame, slot)
+            case s.Name() if found := _entry(expr, frame):
+                entry, home = found
+                return self._shared(
+                    f"{entry.name}#{entry.span.start}", entry.value, home, home, slot
+                )
+            case s.Index() if slot.kind is Kind.TENSOR and len(expr.indices) > 1:
+                mend = "write Slice(x, starts, ends, axes) or Gather(x, indices, axis)"
+                raise mistake(span, "a subscript cannot be matched against a graph", mend)
             case s.Alternatives():
                 return p.Either(span, tuple(self._pattern(o, frame, slot) for o in expr.options))
             case s.Optional():
@@ -148,6 +157,9 @@ class PatternChecker:
         if slot.kind is Kind.TENSOR and self._is_graph(expr, frame):
             return self._node(expr, frame)
         value = p.Equals(span, Literal(span, Kind.ANY, None), s.is_approximate(expr))
+        value.typed = isinstance(expr, s.Invocation) and any(
+            frame.scope.callee(expr.callee) == name for name in TYPED_CONSTANTS
+        )
         self._values.append((value, expr, frame, slot))
         return value
 
@@ -214,12 +226,19 @@ class PatternChecker:
         match expr:
             case s.Invocation() if isinstance(callee := frame.scope.callee(expr.callee), Signature):
                 return self._operator(expr, callee, frame)
-            case s.Binary(operator=operator) if operator in _OPERATORS:
-                name, operands = _OPERATORS[operator], [expr.left, expr.right]
-            case s.Unary(operator="-"):
-                name, operands = "Neg", [expr.operand]
+            case s.Binary(operator=operator) if operator in ARITHMETIC:
+                name, operands = ARITHMETIC[operator], [expr.left, expr.right]
+            case s.Unary(operator="-" | "not"):
+                name, operands = "Neg" if expr.operator == "-" else "Not", [expr.operand]
+            case s.Comparison(operators=("!=",)):
+                name, operands = "Not", [s.Comparison(expr.span, ("==",), expr.operands)]
+            case s.Comparison(operators=(operator,)) if operator in COMPARISONS:
+                name, operands = COMPARISONS[operator], list(expr.operands)
+            case s.Logic(operands=(*first, last)):
+                left = first[0] if len(first) == 1 else replace(expr, operands=tuple(first))
+                name, operands = LOGIC[expr.operator], [left, last]
             case _:
-                mend = "call an operator such as Pow, or move the test to `when`"
+                mend = "call an operator such as Mod, or move the test to `when`"
                 raise mistake(expr.span, "this cannot be matched against a graph", mend)
         standard = signature("", name)
         assert standard
@@ -260,9 +279,11 @@ class PatternChecker:
             raise mistake(given.spread[1].span, "one ** takes all the rest", "remove this one")
         rest = None
         for keyword in given.spread:
-            rest = self._pattern(keyword.value, frame, _Slot(Kind.ATTRIBUTES))
+            rest = self._pattern(keyword.value, frame, _Slot(Kind.RECORD))
             if not isinstance(rest, p.Bind | p.Anything):
                 raise mistake(keyword.span, "** needs a name of its own", "write **rest")
+            self._findings.dotted.fields.update(operator.attributes)
+            self._findings.dotted.has_open_rest |= operator.takes_any_attribute
         for name, attribute in operator.attributes.items():
             if attribute.required and name not in given.named and rest is None:
                 message = f"every {operator} has {name}, so this pattern never matches"
@@ -330,6 +351,10 @@ class PatternChecker:
         """Whether this stands for tensors, and not for a value such as `1 / sqrt(2)`."""
         self._findings.enter(expr.span)
         match expr:
+            case s.Name() if entry := _entry(expr, frame):
+                found = self._is_graph(entry[0].value, entry[1])
+            case s.Name() if expr.domain and self._is_record(expr.domain.partition(".")[0]):
+                found = False
             case s.Name() if frame.caller and expr.name in frame.arguments:
                 found = self._is_graph(frame.arguments[expr.name], frame.caller)
             case s.Name() if (where := frame.scope.wheres.get(expr.name)) and not where.unpacks:
@@ -353,6 +378,9 @@ class PatternChecker:
         self._findings.leave()
         return found
 
+    def _is_record(self, name: str) -> bool:
+        return name in self.bound and self.bound[name].kind is Kind.RECORD
+
     def _is_graph_where(self, name: str, where: s.Where, frame: _Frame) -> bool:
         frame.named[name] = None  # a cycle counts as a graph, and is reported as one
         try:
@@ -372,7 +400,7 @@ class PatternChecker:
     def _bind(self, place: s.Syntax, name: str, kind: Kind) -> None:
         earlier = self.bound.get(name)
         if earlier and earlier.kind is not kind:
-            if Kind.ATTRIBUTES in (kind, earlier.kind) and Kind.ANY not in (kind, earlier.kind):
+            if Kind.RECORD in (kind, earlier.kind) and Kind.ANY not in (kind, earlier.kind):
                 message = f"{name} is {earlier.kind.value} elsewhere in the pattern"
                 raise mistake(place.span, message, "use another name")
             kind = Kind.ANY
@@ -402,6 +430,25 @@ class PatternChecker:
 def _names_operator(name: s.Name, frame: _Frame) -> bool:
     member = frame.scope.members.get(name.name, name)
     return isinstance(member, s.Name) and (bool(member.domain) or member.name[0].isupper())
+
+
+def _entry(expr: s.Name, frame: _Frame) -> tuple[s.Keyword, _Frame] | None:
+    """The entry that `row.name` stands for, if `row` is a record that is written out."""
+    owner: s.Expr = s.Name(expr.span, expr.domain)
+    for _ in range(limits.NESTING if expr.domain else 0):  # `where` may go round in a cycle
+        if isinstance(owner, s.Record):
+            return next(((e, frame) for e in owner.entries if e.name == expr.name), None)
+        if not (isinstance(owner, s.Name) and owner.is_plain):
+            break
+        if frame.caller and owner.name in frame.arguments:
+            owner, frame = frame.arguments[owner.name], frame.caller
+        elif (where := frame.scope.wheres.get(owner.name)) and not where.unpacks:
+            owner = where.value
+        elif owner.name in frame.scope.members:
+            owner, frame = frame.scope.members[owner.name], _Frame(Scope(frame.scope.file))
+        else:
+            break
+    return None
 
 
 def _sibling_run(expr: s.Expr) -> s.Comprehension | None:

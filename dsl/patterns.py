@@ -42,6 +42,7 @@ class Equals(Pattern):
 
     value: Term
     approximate: bool = False
+    typed: bool = False  # `int8(0)`, which is `0` with that element type
 
 
 @dataclass(slots=True, eq=False)

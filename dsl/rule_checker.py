@@ -9,12 +9,13 @@ from . import patterns as p
 from . import syntax as s
 from . import terms as t
 from .classes import CLASSES
+from .coercions import as_list
 from .diagnostics import mistake, nearest
 from .pattern_checker import PatternChecker
 from .rules import Example, Rule, TensorSpec
 from .scope import FileScope, Findings, Scope, existing
 from .signatures import ELEMENT_TYPES
-from .term_checker import TermChecker, as_list
+from .term_checker import TermChecker
 from .terms import Kind
 
 Members = Mapping[str, s.Expr]
@@ -99,7 +100,9 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings, lenient: bool)
     right = TermChecker(scope, findings, left.bound)
     replacement = None
     if rule.replacement:
-        replacement = _replacement(rule.pattern, right.check(rule.replacement))
+        tensors = findings.tensors
+        as_wanted = tensors.of_each if isinstance(rule.pattern, s.List) else tensors.of
+        replacement = as_wanted(_replacement(rule.pattern, right.check(rule.replacement)))
     conditions = [clause for clause in rule.clauses if isinstance(clause, s.Condition)]
     guards = tuple(right.condition(c.value) for c in conditions if c.keyword == "when")
     within = [condition for condition in conditions if condition.keyword == "within"]
@@ -159,7 +162,7 @@ def _connected(roots: tuple[p.Pattern, ...], bound: Mapping[str, t.Term]) -> tup
 
 def _replacement(pattern: s.Expr, term: t.Term) -> t.Term:
     if not isinstance(pattern, s.List):
-        if term.kind in (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES):
+        if term.kind in (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.RECORD):
             message = f"a replacement is a tensor, not {term.kind.value}"
             raise mistake(term.span, message, "give the value that takes the pattern's place")
         return term

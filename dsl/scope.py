@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import limits, signatures, syntax
-from .builtins import FUNCTIONS, LITERALS
+from .builtins import FUNCTIONS, LITERALS, TYPED_CONSTANTS
+from .coercions import TensorCoercion
 from .diagnostics import Diagnostic, RuleError, mistake, nearest
 from .dotted_names import DottedNames
 from .rules import Declaration
@@ -24,6 +25,7 @@ class Definition:
     syntax: syntax.Definition
     file: FileScope
     body: Term | None = None  # checked as a replacement, when first called as one
+    takes_tensors: frozenset[str] = frozenset()  # the parameters that its body builds on
 
 
 Callee = Signature | Definition | PythonFunction | str  # a string names a built-in
@@ -38,13 +40,14 @@ class FileScope:
     )
     declarations: list[Declaration] = field(default_factory=list)
     unparsed: set[str] = field(default_factory=set)  # names whose item has an error of its own
+    fields: set[str] = field(default_factory=set)  # of its records, and of those it includes
     failed_includes: int = 0  # any unknown function may be one of theirs
 
     def callee(self, name: syntax.Name) -> Callee:
         domain = "" if name.domain == "ai.onnx" else name.domain
         if own := self.callables.get((domain, name.name)):
             return own
-        if name.is_plain and name.name in FUNCTIONS:
+        if name.is_plain and (name.name in FUNCTIONS or name.name in TYPED_CONSTANTS):
             return name.name
         history = signatures.versions(domain, name.name)
         if not history and name.name in self.unparsed:
@@ -122,6 +125,8 @@ class Findings:
     errors: dict[Diagnostic, None] = field(default_factory=dict)
     failures: int = 0
     dotted: DottedNames = field(default_factory=DottedNames)
+    tensors: TensorCoercion = field(default_factory=TensorCoercion)
+    tables: dict[Span, Term] = field(default_factory=dict)  # each is read once for a whole family
     _terms: int = 0
     _depth: int = 0
     _rule_start: int = 0

@@ -57,7 +57,7 @@ def _covers(general: p.Pattern, special: p.Pattern, seen: dict[str, object]) -> 
         case p.Equals(), p.Equals():
             value = _literal(general.value)
             exact = general.approximate or not special.approximate
-            return exact and value == _literal(special.value)
+            return exact and not general.typed and value == _literal(special.value)
         case p.Node(), p.Node():
             return _covers_node(general, special, seen)
     return False

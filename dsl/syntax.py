@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Literal, dataclass_transform
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, dataclass_transform
 
 from .source import Span
 
@@ -114,9 +115,26 @@ class Slice(Syntax):
     step: Expr | None
 
 
+class OtherAxes(Syntax):
+    """The `...` in `x[..., 0]`."""
+
+
 class Index(Syntax):
     operand: Expr
-    index: Expr | Slice
+    indices: tuple[Expr | Slice | OtherAxes, ...]
+
+
+class Record(Syntax):
+    """`{name: value, **other}`."""
+
+    entries: tuple[Keyword, ...]
+
+
+class Field(Syntax):
+    """`rows[0].name`. After a plain name, as in `row.name`, the parser gives a dotted `Name`."""
+
+    operand: Expr
+    name: str
 
 
 class Target(Syntax):
@@ -153,8 +171,22 @@ Expr = (
     | Star
     | List
     | Index
+    | Record
+    | Field
     | Comprehension
 )
+
+
+def walk(*roots: Syntax) -> Iterator[Syntax]:
+    """Every part, but for the names of what is called."""
+    stack: list[Any] = list(roots)
+    while stack:
+        part = stack.pop()
+        if isinstance(part, tuple):
+            stack += part
+        elif isinstance(part, Syntax):
+            yield part
+            stack += (getattr(part, f.name) for f in fields(part) if f.name != "callee")
 
 
 def is_approximate(expr: Expr) -> bool:

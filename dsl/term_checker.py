@@ -7,18 +7,20 @@ from dataclasses import replace
 
 from onnx_ir import AttributeType
 
-from . import dotted_names
 from . import syntax as s
 from . import terms as t
 from .arguments import assign, assign_definition, check_kind
-from .builtins import CONSTANTS, FUNCTIONS, LITERALS
+from .builtins import CONSTANTS, FUNCTIONS, LITERALS, TYPED_CONSTANT, TYPED_CONSTANTS
+from .coercions import ARITHMETIC, as_list
 from .diagnostics import RuleError, mistake, nearest
+from .dotted_names import suggestion
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, PythonFunction, Signature
+from .tables import keys_in, read_table
 from .terms import Kind, Term
 
 Locals = Mapping[str, Term]
-_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.ATTRIBUTES, Kind.GRAPH)
+_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.RECORD, Kind.GRAPH)
 _TEXTS = (AttributeType.STRING, AttributeType.STRINGS)
 
 
@@ -54,7 +56,7 @@ class TermChecker:
             self._findings.dotted.refuse(term, in_condition=True)
         if self._findings.failures > failures:
             return term
-        if isinstance(term, t.Build) or term.kind in (Kind.TYPE, Kind.ATTRIBUTES):
+        if isinstance(term, t.Build) or term.kind in (Kind.TYPE, Kind.RECORD):
             message = f"a condition is true or false, not {term.kind.value}"
             self._findings.add(mistake(expr.span, message, "compare it with something"))
         return term
@@ -108,10 +110,10 @@ class TermChecker:
             case s.Unary(operator="+" | "~"):
                 return self.check(expr.operand, local)
             case s.Unary():
-                return _arithmetic(expr, "negate", self._operand(expr.operand, local))
+                return self._arithmetic(expr, "negate", self._operand(expr.operand, local))
             case s.Binary():
                 operands = self._operand(expr.left, local), self._operand(expr.right, local)
-                return _arithmetic(expr, expr.operator, *operands)
+                return self._arithmetic(expr, expr.operator, *operands)
             case s.Comparison():
                 return self._comparison(expr, local)
             case s.Logic():
@@ -135,19 +137,75 @@ class TermChecker:
                 return self._list(expr, expr.items, local)
             case s.Index():
                 return self._index(expr, local)
+            case s.Record():
+                return self._record(expr, local)
+            case s.Field():
+                return _field(expr, self._operand(expr.operand, local), expr.name)
             case s.Comprehension():
                 return self._comprehension(expr, local)
+
+    def _arithmetic(self, expr: s.Expr, operator: str, *operands: Term) -> Term:
+        builds = operator in ARITHMETIC or operator == "negate"
+        if builds and (operator == "@" or any(map(_is_part_of_tensor, operands))):
+            operands = tuple(map(self._findings.tensors.of, operands))
+        return _arithmetic(expr, operator, *operands)
+
+    def _record(self, expr: s.Record, local: Locals) -> Term:
+        names = [entry.name for entry in expr.entries if entry.name]
+        for entry in (e for e in expr.entries if e.name and names.count(e.name) > 1):
+            raise mistake(entry.span, f"{entry.name} is given twice", "remove one")
+        self._findings.dotted.fields.update(names)
+        entries = tuple(
+            (e.name, self.check(e.value, local) if e.name else self._spread(e.value, local))
+            for e in expr.entries
+        )
+        return t.RecordOf(expr.span, Kind.RECORD, entries)
+
+    def _spread(self, expr: s.Expr, local: Locals) -> Term:
+        term = self.check(expr, local)
+        if term.kind not in (Kind.RECORD, Kind.ANY):
+            raise mistake(term.span, f"** takes attributes, not {term.kind.value}", "drop the **")
+        return term
+
+    def _table(self, call: s.Invocation) -> Term:
+        match call.arguments:
+            case (s.String() as path,):
+                tables = self._findings.tables
+                if path.span not in tables:
+                    table = read_table(path)
+                    tables[path.span] = t.Literal(call.span, Kind.RECORD, table)
+                    self._findings.dotted.fields.update(keys_in(table))
+                return tables[path.span]
+        raise _misused(call, "table")
+
+    def _is_value(self, name: str, local: Locals) -> bool:
+        scope = self._scope
+        return any(name in names for names in (local, self._names, scope.wheres, scope.members))
+
+    def _dotted_field(self, expr: s.Name, local: Locals) -> Term | None:
+        """`row.size`, if `row` is a record."""
+        first, *path = *expr.domain.split("."), expr.name
+        is_operator = expr.version is not None or expr.span.text.startswith(("'", '"'))
+        if is_operator or not self._is_value(first, local):
+            return None
+        if self._scope.wheres.get(first) in self._open_wheres:
+            return None
+        term = self._name(s.Name(expr.span, first), local)
+        if not self._findings.dotted.is_field(term, expr):
+            return None
+        for name in path:
+            term = _field(expr, term, name)
+        return term
 
     def _operand(self, expr: s.Expr, local: Locals) -> Term:
         """A term that is computed with, and so cannot be a name."""
         term = self.check(expr, local)
-        self._findings.dotted.refuse(term)
+        self._findings.dotted.refuse(term, in_condition=term.kind is Kind.STRING)
         return term
 
     def _note_dotted(self, term: Term, name: s.Name, callee: Signature, local: Locals) -> Term:
         if callee.takes_any_attribute and not name.span.text.startswith(("'", '"')):
-            first = name.domain.partition(".")[0]
-            is_value = any(first in names for names in (local, self._names, self._scope.wheres))
+            is_value = self._is_value(name.domain.partition(".")[0], local)
             self._findings.dotted.note(term, name, starts_with_value=is_value)
         return term
 
@@ -170,6 +228,8 @@ class TermChecker:
                 return t.Literal(expr.span, Kind.NUMBER, CONSTANTS[name])
             if name == "opset":
                 return t.Apply(expr.span, Kind.NUMBER, "opset", ())
+        elif found := self._dotted_field(expr, local):
+            return found
         if name.lower() in LITERALS:
             raise mistake(expr.span, f"unknown name {name}", f"write {name.lower()}")
         capitalized = name[0].isupper() and name.lower() not in self._names
@@ -195,9 +255,11 @@ class TermChecker:
             return built
         if isinstance(callee, Definition):
             given = assign_definition(call, callee.syntax)
-            arguments = tuple((name, self.check(value, local)) for name, value in given.items())
+            arguments = {name: self.check(value, local) for name, value in given.items()}
             body = self._body(call, callee)
-            written_out = t.DefinitionCall(call.span, body.kind, arguments, body)
+            for name in callee.takes_tensors:
+                arguments[name] = self._findings.tensors.of(arguments[name], slices=False)
+            written_out = t.DefinitionCall(call.span, body.kind, tuple(arguments.items()), body)
             self._findings.dotted.refuse_if_computed_with(written_out)
             return written_out
         positional = [a for a in call.arguments if not isinstance(a, s.Keyword)]
@@ -212,7 +274,9 @@ class TermChecker:
             return self._fold(call, callee, local)
         if callee == "graph":
             return self._subgraph(call, local)
-        builtin = FUNCTIONS[callee]
+        if callee == "table":
+            return self._table(call)
+        builtin = FUNCTIONS.get(callee, TYPED_CONSTANT)
         if keywords or not builtin.accepts(len(positional)):
             raise _misused(call, callee)
         if runs := [argument for argument in positional if isinstance(argument, s.Star)]:
@@ -223,6 +287,9 @@ class TermChecker:
         if callee == "upstream":
             self._findings.dotted.accept(operands[1])
         self._findings.dotted.refuse(*operands)
+        if callee in TYPED_CONSTANTS:
+            dtype = t.Literal(call.callee.span, Kind.TYPE, TYPED_CONSTANTS[callee])
+            callee, operands = "typed", (self._findings.tensors.of(operands[0]), dtype)
         return t.Apply(call.span, builtin.kind, callee, operands)
 
     def _fold(self, call: s.Invocation, callee: str, local: Locals) -> Term:
@@ -264,6 +331,8 @@ class TermChecker:
             scope.add_wheres(source.clauses, parameters)
             inner = TermChecker(scope, self._findings, parameters, (*self._callers, definition))
             definition.body = inner.check(source.body)
+            built_on = self._findings.tensors.locals
+            definition.takes_tensors = frozenset(n for n, p in parameters.items() if p in built_on)
         return definition.body
 
     def _build(self, call: s.Invocation, signature: Signature, local: Locals) -> Term:
@@ -273,17 +342,14 @@ class TermChecker:
         for name, term in arguments.items():
             with self._findings.collecting():
                 self.check_argument(term, signature.parameters.get(name))
+            if isinstance(signature.parameters.get(name), Port):
+                arguments[name] = self._findings.tensors.of(term)
         if signature.variadic:
             run = self._list(call, tuple(given.variadic), local)
             for item in run.items:
                 self.check_argument(item, signature.variadic)
-            arguments[signature.variadic.name] = run
-        spread = tuple(self.check(keyword.value, local) for keyword in given.spread)
-        for term in spread:
-            if term.kind not in (Kind.ATTRIBUTES, Kind.ANY):
-                raise mistake(
-                    term.span, f"** takes attributes, not {term.kind.value}", "drop the **"
-                )
+            arguments[signature.variadic.name] = self._findings.tensors.of_each(run)
+        spread = tuple(self._spread(keyword.value, local) for keyword in given.spread)
         for name, attribute in signature.attributes.items():
             if attribute.required and name not in arguments and not spread:
                 raise mistake(
@@ -316,11 +382,13 @@ class TermChecker:
         return t.ListOf(whole.span, Kind.LIST, tuple(checked))
 
     def _iterable(self, expr: s.Expr, local: Locals) -> Term:
-        term = self.check(expr, local)
+        return self._as_iterable(expr, self.check(expr, local))
+
+    def _as_iterable(self, expr: s.Expr, term: Term) -> Term:
         if term.kind is Kind.STRING:
             self._findings.dotted.refuse(term)
             if isinstance(expr, s.Name) and expr.domain:
-                raise RuleError([dotted_names.diagnostic(expr)])
+                raise RuleError([self._findings.dotted.diagnostic(expr)])
         if term.kind not in (Kind.LIST, Kind.TENSOR, Kind.ANY, Kind.STRING):
             raise mistake(expr.span, f"expected a list, not {term.kind.value}", "put it in [ ]")
         return term
@@ -349,17 +417,38 @@ class TermChecker:
         return steps[0] if len(steps) == 1 else t.Logic(expr.span, Kind.TRUTH, "and", tuple(steps))
 
     def _index(self, expr: s.Index, local: Locals) -> Term:
-        operand = self._iterable(expr.operand, local)
-        if not isinstance(expr.index, s.Slice):
-            return t.Apply(
-                expr.span, Kind.ANY, "index_of", (operand, self.check(expr.index, local))
+        operand = self.check(expr.operand, local)
+        indices = [self._one_index(index, local) for index in expr.indices]
+        others = [index for index in expr.indices if isinstance(index, s.OtherAxes)]
+        if len(others) > 1:
+            raise mistake(
+                others[1].span, "only one `...` can stand for the other axes", "write `:`"
             )
-        bounds = [
-            self.check(bound, local) if bound else t.Literal(expr.span, Kind.NONE, None)
-            for bound in (expr.index.start, expr.index.stop, expr.index.step)
-        ]
-        kind = Kind.LIST if operand.kind in (Kind.LIST, Kind.TENSOR) else Kind.ANY
-        return t.Apply(expr.span, kind, "slice_of", (operand, *bounds))
+        if others or len(indices) > 1 or indices[0].kind is Kind.NONE:
+            operand = self._findings.tensors.of(operand)
+            if operand.kind not in (Kind.TENSOR, Kind.ANY):
+                message = f"only a tensor takes such indices, and this is {operand.kind.value}"
+                raise mistake(expr.span, message, "write items[i][j]")
+            return t.Apply(expr.span, Kind.TENSOR, "part_of", (operand, *indices))
+        (index,) = indices
+        if isinstance(index, t.Apply) and index.function == "slice":
+            operand = self._as_iterable(expr.operand, operand)
+            kind = Kind.LIST if operand.kind is Kind.LIST else Kind.ANY
+            return t.Apply(expr.span, kind, "slice_of", (operand, *index.arguments))
+        if operand.kind is not Kind.RECORD:
+            self._as_iterable(expr.operand, operand)
+        return t.Apply(expr.span, Kind.ANY, "index_of", (operand, index))
+
+    def _one_index(self, index: s.Expr | s.Slice | s.OtherAxes, local: Locals) -> Term:
+        if isinstance(index, s.OtherAxes):
+            return t.Literal(index.span, Kind.ANY, ...)
+        if not isinstance(index, s.Slice):
+            return self.check(index, local)
+        bounds = tuple(
+            self.check(bound, local) if bound else t.Literal(index.span, Kind.NONE, None)
+            for bound in (index.start, index.stop, index.step)
+        )
+        return t.Apply(index.span, Kind.ANY, "slice", bounds)
 
     def _comprehension(
         self, expr: s.Comprehension, local: Locals, carried: Locals | None = None
@@ -381,31 +470,25 @@ class TermChecker:
         return t.Comprehension(expr.span, Kind.LIST, element, tuple(loops))
 
 
-def as_list(term: Term, count: int) -> Term:
-    """Read a node as the list of its outputs, where several values are wanted of it."""
-    match term:
-        case t.Build(outputs=None):
-            outputs = term.signature.outputs
-            if count > len(outputs) and not outputs[-1].variadic:
-                message = f"{term.signature} has no {count} outputs"
-                raise mistake(term.span, message, f"it gives {', '.join(o.name for o in outputs)}")
-            return replace(term, kind=Kind.LIST, outputs=count)
-        case t.Apply(function=s.MODEL, arguments=(_, *others)):
-            wanted = t.Literal(term.span, Kind.NUMBER, count)
-            return replace(term, kind=Kind.LIST, arguments=(wanted, *others))
-        case t.Choice():
-            then, otherwise = as_list(term.then, count), as_list(term.otherwise, count)
-            return replace(term, kind=Kind.LIST, then=then, otherwise=otherwise)
-        case t.DefinitionCall():
-            return replace(term, kind=Kind.LIST, body=as_list(term.body, count))
-    if term.kind not in (Kind.LIST, Kind.ANY, Kind.TENSOR):
-        raise mistake(term.span, f"expected several values, not {term.kind.value}", "write (a, b)")
-    return term
-
-
 def _misused(call: s.Invocation, builtin: str) -> RuleError:
-    usage = f"it is {builtin}({FUNCTIONS[builtin].parameters})"
+    usage = f"it is {builtin}({FUNCTIONS.get(builtin, TYPED_CONSTANT).parameters})"
     return mistake(call.span, f"wrong arguments for {builtin}", usage)
+
+
+def _field(expr: s.Expr, owner: Term, name: str) -> Term:
+    if owner.kind not in (Kind.RECORD, Kind.ANY):
+        spelled = suggestion(f"x.{name}")
+        mend = f"write {spelled}" if spelled else "only a record has fields"
+        raise mistake(expr.span, f"{owner.kind.value} has no field {name}", mend)
+    return t.Apply(expr.span, Kind.ANY, "field", (owner, t.Literal(expr.span, Kind.STRING, name)))
+
+
+def _is_part_of_tensor(term: Term) -> bool:
+    """Whether it is known to be a tensor, or a slice of one."""
+    is_slice = isinstance(term, t.Apply) and term.function == "slice_of"
+    return (
+        term.arguments[0] if isinstance(term, t.Apply) and is_slice else term
+    ).kind is Kind.TENSOR
 
 
 def _common_kind(*terms: Term) -> Kind:
@@ -418,14 +501,13 @@ def _arithmetic(expr: s.Expr, operator: str, *operands: Term) -> Term:
         if operand.kind in _NOT_ARITHMETIC:
             message = f"arithmetic needs numbers or tensors, not {operand.kind.value}"
             raise mistake(operand.span, message, "remove this operand")
-    if Kind.LIST in kinds and not kinds & {Kind.TENSOR, Kind.ANY}:
+    if Kind.LIST in kinds and operator != "@" and not kinds & {Kind.TENSOR, Kind.ANY}:
         mend = "write [*a, *b] to join lists, or a comprehension to compute on their items"
         raise mistake(expr.span, "there is no arithmetic on lists", mend)
     first = operands[0]
     if operator == "negate" and isinstance(first, t.Literal) and first.kind is Kind.NUMBER:
         return t.Literal(expr.span, Kind.NUMBER, -first.value)
-    builds = operator in ("+", "-", "*", "/", "negate")
-    if builds and Kind.TENSOR in kinds:
+    if operator == "@" or (operator in ("+", "-", "*", "/", "negate") and Kind.TENSOR in kinds):
         return t.Apply(expr.span, Kind.TENSOR, operator, operands)
     kind = Kind.ANY if kinds & {Kind.ANY, Kind.TENSOR} else Kind.NUMBER
     return t.Apply(expr.span, kind, operator, operands)

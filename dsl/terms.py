@@ -23,7 +23,7 @@ class Kind(enum.Enum):
     LIST = "a list"
     TYPE = "an element type"
     NONE = "none"
-    ATTRIBUTES = "a set of attributes"
+    RECORD = "a record"
     GRAPH = "a graph"
 
 
@@ -83,6 +83,7 @@ class Apply(Term):
 class Logic(Term):
     operator: str
     operands: tuple[Term, ...]
+    elementwise: bool = False  # it stands where a tensor is wanted
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -102,6 +103,11 @@ class Spread(Term):
 @dataclass(frozen=True, slots=True, eq=False)
 class ListOf(Term):
     items: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RecordOf(Term):
+    entries: tuple[tuple[str | None, Term], ...]  # no name for `**other`
 
 
 @dataclass(frozen=True, slots=True, eq=False)

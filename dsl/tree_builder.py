@@ -207,7 +207,16 @@ class TreeBuilder(Transformer[Token, Any]):
         return s.Optional(_whole(parts), parts[0])
 
     def index(self, parts: Parts) -> s.Index:
-        return s.Index(_whole(parts), parts[0], parts[2])
+        return s.Index(_whole(parts), parts[0], _nodes(parts[1:]))
+
+    def ellipsis(self, parts: Parts) -> s.OtherAxes:
+        return s.OtherAxes(_whole(parts))
+
+    def field(self, parts: Parts) -> s.Field:
+        return s.Field(_whole(parts), parts[0], str(parts[2]))
+
+    def record(self, parts: Parts) -> s.Record:
+        return s.Record(_whole(parts), _nodes(parts))
 
     def slice(self, parts: Parts) -> s.Slice:
         bounds: list[s.Expr | None] = [None, None, None]
@@ -264,10 +273,11 @@ class TreeBuilder(Transformer[Token, Any]):
 
     def keyword(self, parts: Parts) -> s.Keyword:
         if parts[0] == "**":
-            return s.Keyword(_whole(parts), None, _names(parts)[0])
-        return s.Keyword(_whole(parts), str(parts[0]), parts[2])
+            return s.Keyword(_whole(parts), None, parts[1])
+        value = parts[2] if len(parts) > 1 else _names(parts)[0]
+        return s.Keyword(_whole(parts), str(parts[0]), value)
 
-    value_setting = keyword
+    value_setting = entry = keyword
 
     def generator(self, parts: Parts) -> s.Comprehension:
         return s.Comprehension(_whole(parts), parts[0], tuple(parts[1:]))

@@ -195,6 +195,10 @@ def written_out(term: t.Term, arguments: Mapping[str, t.Term] | None = None) -> 
                 return written_out(part.body, {name: copy(x) for name, x in part.arguments})
             case t.Literal():
                 return part
+            case t.Apply(function="field", arguments=(owner, t.Literal(value=name))) if (
+                entry := _entry(copy(owner), name)
+            ):
+                return entry
             case t.Term() | t.Loop():
                 return type(part)(*(inside(getattr(part, f.name)) for f in fields(part)))
 
@@ -204,6 +208,16 @@ def written_out(term: t.Term, arguments: Mapping[str, t.Term] | None = None) -> 
         return copy(part) if isinstance(part, t.Term | t.Loop) else part
 
     return cast(t.Term, copy(term))
+
+
+def _entry(record: t.Term, name: str) -> t.Term | None:
+    """What a field stands for, if the record is written out."""
+    for key, value in reversed(record.entries) if isinstance(record, t.RecordOf) else ():
+        if key is None and not isinstance(value, t.RecordOf):
+            break
+        if found := value if key == name else key is None and _entry(value, name):
+            return found
+    return None
 
 
 @lru_cache(maxsize=1024)

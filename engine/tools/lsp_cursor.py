@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from onnx_rules.dsl import signatures, syntax
-from onnx_rules.dsl.layout import blocks, brackets
+from onnx_rules.dsl.layout import CLOSERS, blocks, brackets
 from onnx_rules.dsl.parser import parse
 from onnx_rules.dsl.source import Source, Span
 from onnx_rules.rules import shipped_targets
@@ -74,7 +74,7 @@ class Cursor:
         """The name of the innermost call around the cursor."""
         opened: list[int] = []
         for offset, bracket in brackets(Span(self.source, self._block.start, self.offset)):
-            opened = [*opened, offset] if bracket in "([" else opened[:-1]
+            opened = [*opened, offset] if bracket in CLOSERS else opened[:-1]
         calls = (t for t in self._tokens if t["name"] and [t.end()] == opened[-1:])
         return next((self._name(t) for t in calls if self.source.text[t.end()] == "("), None)
 

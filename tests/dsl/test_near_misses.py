@@ -215,10 +215,6 @@ def test_an_item_is_compared_in_its_constants_type(dtype):
     assert not fires(text, "x * [a, 0.30001] => x")
 
 
-def test_a_power_of_a_tensor_is_explained():
-    assert "Pow" in report_of(ABS, "Abs(x) => Sqrt(x ** 2)").skipped[0].reason
-
-
 def test_arguments_that_do_not_fit_stop_a_move_between_opsets():
     report = report_of(ABS, "Abs(x) => Split(x, axis=5)", opset=13)
     assert "do not fit" in report.skipped[0].reason

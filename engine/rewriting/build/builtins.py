@@ -12,17 +12,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rules.dsl.classes import CLASSES
+from onnx_rules.dsl.coercions import ARITHMETIC
 
 from ...operators import numbers
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import graph_in, is_tensor
 from ...operators.shapes import Symbolic, dims
 from .. import limits
-from . import attributes
+from . import attributes, records, tensor_operators
+from .tensor_operators import is_tensor_like, part_of
 from .values import (
     COMPARISONS,
     Rest,
-    Untyped,
     compare,
     decide,
     definite,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 _READ_WHOLE = 256  # of a larger constant, only the item that is asked for is read
-_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "negate": "Neg"}
+_NODES = {**ARITHMETIC, "negate": "Neg"}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -55,10 +56,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
-    if symbol in _NODES and any(is_tensor(v) or type(v) is Untyped for v in operands):
+    builds = symbol in _NODES and any(map(is_tensor_like, operands))
+    if builds and not (symbol == "**" and all(_is_one_number(e, v) for v in operands)):
         return e.builder.op(_NODES[symbol], *operands)
-    if symbol == "**" and is_tensor(base := operands[0]) and not e.facts.is_constant(base):
-        raise unknown_about(base, "{} is not a constant; Pow builds a node, and ** does not")
     if any(type(operand) is list for operand in operands):
         raise Decline(Cause.VALUE, "there is no arithmetic on lists; use a comprehension")
     values = [number(operand, e.facts) for operand in operands]
@@ -80,6 +80,13 @@ def _arithmetic(symbol: str, e: Evaluator, *operands: Any) -> Any:
     return numbers.with_type(result, *types) if len(types) == 1 else result
 
 
+def _is_one_number(e: Evaluator, value: Any) -> bool:
+    try:
+        return isinstance(number(value, e.facts), int | float)
+    except Decline:
+        return False
+
+
 def _comparison(symbol: str, e: Evaluator, a: Any, b: Any) -> bool:
     return compare(symbol, a, b, e.facts)
 
@@ -87,11 +94,25 @@ def _comparison(symbol: str, e: Evaluator, a: Any, b: Any) -> bool:
 def _contains(e: Evaluator, item: Any, items: Any) -> bool:
     if isinstance(item, str) and isinstance(items, str):
         return item in items
+    if records.is_record(items):
+        return isinstance(item, str) and records.has_field(items, item)
     outcomes = (partial(compare, "==", item, other, e.facts) for other in items_of(items, e.facts))
     return decide(outcomes, True)
 
 
+def _needs_nodes(e: Evaluator, value: Any) -> bool:
+    """Whether it is a tensor that cannot be read as a list, unlike a constant or a shape vector."""
+    if not is_tensor(value) or e.facts.is_constant(value):
+        return False
+    shape = e.facts.shape(value)
+    return shape is not None and len(shape) > 1
+
+
 def _subscript(e: Evaluator, items: Any, index: Any) -> Any:
+    if records.is_record(items):
+        return records.field_of(items, index)
+    if _needs_nodes(e, items) or (is_tensor(items) and type(index) is list):
+        return part_of(e, items, index)
     position = definite(number(index, e.facts), e.facts)
     if (array := _array(e, items)) is not None and array.size > _READ_WHOLE:
         return read(e.builder.body.constant(np.asarray(array[operator.index(position)])), e.facts)
@@ -99,6 +120,8 @@ def _subscript(e: Evaluator, items: Any, index: Any) -> Any:
 
 
 def _slice(e: Evaluator, items: Any, *bounds: Any) -> Any:
+    if _needs_nodes(e, items):
+        return part_of(e, items, slice(*bounds))
     ends = (
         None if bound is None else definite(number(bound, e.facts), e.facts) for bound in bounds
     )
@@ -147,6 +170,11 @@ def _used_once(e: Evaluator, value: Any) -> bool:
 
 def _times_read(e: Evaluator, value: Any) -> int:
     return e.surroundings().times_read(_tensor(value))
+
+
+def _is_input(e: Evaluator, value: Any) -> bool:
+    e.surroundings()
+    return is_tensor(value) and value.is_graph_input() and not e.facts.is_constant(value)
 
 
 def _is_output(e: Evaluator, value: Any) -> bool:
@@ -334,8 +362,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "in": _contains,
     "not in": lambda e, item, items: not _contains(e, item, items),
     "not": lambda e, value: not truth(value, e.facts),
+    "@": lambda e, a, b: e.builder.op("MatMul", a, b),
+    **{f"elementwise {op}": partial(tensor_operators.comparison, op) for op in COMPARISONS},
+    "elementwise not": tensor_operators.negation,
     "index_of": _subscript,
     "slice_of": _slice,
+    "tensor index_of": partial(tensor_operators.as_tensor, _subscript),
+    "tensor slice_of": partial(tensor_operators.as_tensor, _slice),
+    "part_of": part_of,
+    "slice": lambda e, *bounds: slice(*bounds),
+    "typed": lambda e, value, dtype: tensor_operators.typed(dtype, e, value),
+    "field": lambda e, record, name: records.field_of(record, name),
     "opset": lambda e: e.builder.body.opset,
     "rank": lambda e, value: len(_shape(e, value)),
     "shape": _shape,
@@ -346,6 +383,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "present": lambda e, value: value is not None,
     "used_once": _used_once,
     "times_read": _times_read,
+    "is_input": _is_input,
     "is_output": _is_output,
     "read_by": _read_by,
     "alike": _alike,
@@ -389,6 +427,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": partial(_each, math.sqrt, np.sqrt),
     "exp": partial(_each, math.exp, np.exp),
     "log": partial(_each, math.log, np.log),
+    "round": partial(_each, round, np.round),
     "int": lambda e, value: int(definite(number(value, e.facts), e.facts)),
     "float": lambda e, value: float(definite(number(value, e.facts), e.facts)),
 }

@@ -22,11 +22,12 @@ from ...graph.wiring import each_reader, use_count
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
 from .. import limits
+from . import records, tensor_operators
 from .builder import Builder
 from .builtins import FUNCTIONS
 from .python_calls import call_python
 from .subgraphs import Formula, Inliner, call_with_formulas
-from .values import Rest, decide, definite, describe, items_of, now, truth
+from .values import decide, definite, describe, items_of, now, truth
 
 # The variables of comprehensions and of a `def` call, and that call's `where` values. Inside a
 # subgraph it also holds that subgraph's builder, under the key `Builder`.
@@ -235,6 +236,9 @@ class Evaluator:
 
     def _logic(self, term: t.Logic, frame: Frame) -> Any:
         """As in Python it gives the deciding operand. Only true or false overrules an unknown."""
+        if term.elementwise:
+            operands = (partial(self.value, operand, frame) for operand in term.operands)
+            return tensor_operators.logic(term.operator, self, operands)
         decisive, pending = term.operator == "or", None
         for operand in term.operands:
             try:
@@ -261,6 +265,11 @@ class Evaluator:
             else:
                 items.append(self._postponed(item, frame))
         return self._measure(items)
+
+    def _record(self, term: t.RecordOf, frame: Frame) -> Any:
+        self.spend(len(term.entries))
+        parts = [(name, self._postponed(value, frame)) for name, value in term.entries]
+        return records.joined(parts)
 
     def _unpack(self, term: t.Unpack, frame: Frame) -> Any:
         whole = self.value(term.items, frame)
@@ -364,6 +373,7 @@ _EVALUATE: dict[type, Callable[..., Any]] = {
     t.Logic: Evaluator._logic,
     t.Choice: Evaluator._choice,
     t.ListOf: Evaluator._list,
+    t.RecordOf: Evaluator._record,
     t.Unpack: Evaluator._unpack,
     t.Comprehension: Evaluator._comprehension,
     t.Fold: Evaluator._fold,
@@ -380,10 +390,10 @@ def _raising(value: Any) -> Any:
 def _spread(rest: Any, term: t.Build, arguments: dict[str, Any]) -> None:
     if rest is None:
         return
-    if not isinstance(rest, Rest):
-        raise Decline(Cause.VALUE, f"** takes attributes, not {describe(rest)}")
-    operator = term.signature
+    rest, operator = records.as_record(rest), term.signature
     for name, value in rest.given.items():
+        if value is None:
+            continue
         if name in arguments:
             raise Decline(Cause.VALUE, f"{name} is given both by keyword and through **")
         if name not in operator.parameters and not operator.takes_any_attribute:

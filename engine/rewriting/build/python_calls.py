@@ -107,8 +107,7 @@ def _outward(value: Any, builder: Builder) -> Any:
     if isinstance(value, TypedNumber):
         return as_array(value, value.dtype)[()]
     if isinstance(value, Rest):
-        attributes = {**value.defaults, **value.given}
-        return {name: _outward(v, builder) if is_tensor(v) else v for name, v in attributes.items()}
+        return {name: _outward(v, builder) for name, v in (value.defaults | value.given).items()}
     return [_outward(v, builder) for v in value] if type(value) is list else definite(value, facts)
 
 

@@ -1,7 +1,8 @@
 """Rewrite-time values: reading tensors as numbers, and comparing with unknowns.
 
-A value is a number, string, element type, list, None, tensor (`ir.Value`), symbolic dimension or
-`Rest`. What is not known raises a `Decline`; inside a list it waits as one until it is used.
+A value is a number, string, element type, list, None, tensor (`ir.Value`), symbolic dimension,
+`Rest` or table (a dict). What is not known raises a `Decline`; inside a list or a record it waits
+as one until it is used.
 """
 
 import operator
@@ -36,7 +37,10 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 @dataclass(frozen=True)
 class Rest:
-    """What `**rest` binds. Defaults are kept apart: an operator without them need not take them."""
+    """A record: what `**rest` binds or `{...}` makes.
+
+    Default attributes are kept apart, since an operator without them need not take them.
+    """
 
     given: dict[str, Any]
     defaults: dict[str, Any]
@@ -81,6 +85,8 @@ def describe(value: Any) -> str:
         return f"[{', '.join(map(describe, value[:16]))}{', ...' if len(value) > 16 else ''}]"
     if isinstance(value, Rest):
         return ", ".join(f"{name}={describe(item)}" for name, item in value.given.items())
+    if isinstance(value, dict):
+        return "the table"
     if isinstance(value, ir.DataType):
         return type_name(value)
     if isinstance(value, ir.Attr | Decline):

@@ -80,6 +80,12 @@ def equals(value: Any, wanted: Any, approximate: bool, place: Place | None, fact
     return is_near(value, wanted, facts) if approximate else compare("==", value, wanted, facts)
 
 
+def equals_typed(value: Any, wanted: ir.Value, place: Place | None, facts: Facts) -> bool:
+    """As `equals` with the numbers of a constant, whose type the value must have too."""
+    has_type = not is_tensor(value) or facts.dtype(value) == facts.dtype(wanted)
+    return has_type and equals(value, definite(wanted, facts), False, place, facts)
+
+
 def _same_axes(wanted: Any, value: Any, place: Place, facts: Facts) -> bool:
     wanted, found = (plain_axes(*place, definite(axes, facts)) for axes in (wanted, value))
     return bool(wanted == found or [wanted] == found)

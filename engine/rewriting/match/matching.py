@@ -29,8 +29,8 @@ from ...operators.kinds import is_tensor
 from .. import limits
 from ..build.builder import Builder
 from ..build.evaluator import Evaluator
-from ..build.values import Rest, read
-from .equality import Place, equals, same
+from ..build.values import Rest, now, read
+from .equality import Place, equals, equals_typed, same
 from .further_roots import EarlyGuards, values_after
 from .layouts import lay_out, reorderings
 
@@ -293,7 +293,12 @@ class Matching:
         self, pattern: p.Equals, wanted: Any, value: Any, place: Place | None, bound: Bindings
     ) -> bool:
         try:
-            if equals(value, wanted, pattern.approximate, place, self.body.facts):
+            facts = self.body.facts
+            if (
+                equals_typed(value, now(wanted), place, facts)
+                if pattern.typed
+                else equals(value, wanted, pattern.approximate, place, facts)
+            ):
                 return True
             self.miss(pattern, Miss.UNEQUAL, value, bound)
         except Decline as decline:
