@@ -235,7 +235,7 @@ def test_an_unknown_operator_can_be_cut_off():
         ({"expose": "zzz"}, "its inputs and outputs are x, k, y"),
         ({"append": "z = Relu(yy)"}, "no tensor 'yy'; did you mean y"),
         ({"append": "a = Relu(y)"}, "named 'a' already"),
-        ({"append": "z = y > 0"}, "only operators"),
+        ({"append": "z = y % 2"}, "only operators"),
         ({"append": "z = MatMul(y, w)"}, "do not fit together"),
         ({"rename": {"a": "b"}}, "no input or output 'a'"),
         ({"rename": {"x": "y"}}, "would be named 'y'"),
