@@ -21,7 +21,7 @@ from .dotted_names import suggestion
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, Signature, signature
 from .term_checker import TermChecker
-from .terms import Kind, ListOf, Literal, Spread, Term, Variable
+from .terms import Kind, ListOf, Literal, RecordOf, Spread, Term, Variable
 
 _KINDS = {
     AttributeType.INT: Kind.NUMBER,
@@ -120,6 +120,8 @@ class PatternChecker:
     def _dispatch(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
         span = expr.span
         match expr:
+            case s.Name() if record := self._record_to_bind(expr, frame):
+                return self._field(expr, record, slot)
             case s.Name() if self._lenient and _names_operator(expr, frame):
                 return self._node(s.Invocation(span, expr, ()), frame)
             case s.Name(is_plain=True):
@@ -183,6 +185,34 @@ class PatternChecker:
         if frame.definition:
             raise mistake(expr.span, f"{name} is not bound", "make it a parameter of the `def`")
         self._bind(expr, name, slot.kind)
+        return p.Bind(expr.span, name)
+
+    def _record_to_bind(self, expr: s.Name, frame: _Frame) -> s.Name | None:
+        """For `r.field` in a `def`: the rule's name that `r` stands for, if it has no other use."""
+        if expr.domain not in frame.arguments:
+            return None
+        owner: s.Expr = s.Name(expr.span, expr.domain)
+        while isinstance(owner, s.Name) and frame.caller and owner.name in frame.arguments:
+            owner, frame = frame.arguments[owner.name], frame.caller
+        if not (isinstance(owner, s.Name) and owner.is_plain):
+            return None
+        if owner.name == "_":
+            return owner
+        is_taken = owner.name in (*frame.scope.wheres, *frame.scope.members)
+        is_other = owner.name in self.bound and not isinstance(self.bound[owner.name], RecordOf)
+        return None if is_taken or is_other or frame is not self._top else owner
+
+    def _field(self, expr: s.Name, record: s.Name, slot: _Slot) -> p.Pattern:
+        """Bind the variable `record.field`, and add it to the record."""
+        if record.name == "_":
+            return p.Anything(expr.span)
+        check_variable(record.span, record.name)
+        name, so_far = f"{record.name}.{expr.name}", self.bound.get(record.name)
+        self._bind(expr, name, slot.kind)
+        entries = dict(so_far.entries if isinstance(so_far, RecordOf) else ())
+        entries[expr.name] = self.bound[name]
+        self.bound[record.name] = RecordOf(record.span, Kind.RECORD, tuple(entries.items()))
+        self._findings.dotted.fields.add(expr.name)
         return p.Bind(expr.span, name)
 
     def _shared(
@@ -351,6 +381,8 @@ class PatternChecker:
         """Whether this stands for tensors, and not for a value such as `1 / sqrt(2)`."""
         self._findings.enter(expr.span)
         match expr:
+            case s.Name() if self._record_to_bind(expr, frame):
+                found = True
             case s.Name() if entry := _entry(expr, frame):
                 found = self._is_graph(entry[0].value, entry[1])
             case s.Name() if expr.domain and self._is_record(expr.domain.partition(".")[0]):
@@ -399,6 +431,9 @@ class PatternChecker:
 
     def _bind(self, place: s.Syntax, name: str, kind: Kind) -> None:
         earlier = self.bound.get(name)
+        if isinstance(earlier, RecordOf):
+            message = f"{name} is a record whose fields the pattern binds"
+            raise mistake(place.span, message, "use another name")
         if earlier and earlier.kind is not kind:
             if Kind.RECORD in (kind, earlier.kind) and Kind.ANY not in (kind, earlier.kind):
                 message = f"{name} is {earlier.kind.value} elsewhere in the pattern"

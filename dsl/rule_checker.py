@@ -206,6 +206,9 @@ def _example(
     opset = None
     for setting in case.settings:
         name = str(setting.name)
+        fields = [variable for variable in bound if variable.endswith(f".{name}")]
+        if len(fields) == 1 and not (name in bound or name in scope.members or name == "opset"):
+            name = fields[0]
         if name == "opset":
             if not (isinstance(setting.value, s.Number) and isinstance(setting.value.value, int)):
                 raise mistake(setting.span, "opset takes a whole number", "write opset = 13")

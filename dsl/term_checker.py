@@ -480,6 +480,9 @@ def _field(expr: s.Expr, owner: Term, name: str) -> Term:
         spelled = suggestion(f"x.{name}")
         mend = f"write {spelled}" if spelled else "only a record has fields"
         raise mistake(expr.span, f"{owner.kind.value} has no field {name}", mend)
+    entries = dict(owner.entries) if isinstance(owner, t.RecordOf) else {}
+    if isinstance(bound := entries.get(name), t.Variable) and None not in entries:
+        return replace(bound, span=expr.span)
     return t.Apply(expr.span, Kind.ANY, "field", (owner, t.Literal(expr.span, Kind.STRING, name)))
 
 

@@ -8,6 +8,7 @@ import pytest
 from support import model, op_types, report_of, rewritten, run
 
 import onnx_rules
+from onnx_rules.loading.ruleset import book_of
 
 ABS = "g (float[2] x) => (float[2] y) { y = Abs(x) }"
 CONV = """g (float[1,1,4,4] x) => (float[1,1,2,2] y) <float[1,1,1,1] w = {3}> {
@@ -128,3 +129,45 @@ def test_the_text_in_a_table_cannot_reach_a_model(tmp_path):
 def test_a_bad_table_is_an_error_at_load(tmp_path, content, message):
     with pytest.raises(onnx_rules.RuleError, match=message):
         with_table(tmp_path, content, 'Abs(x) => x * table("t.json")["a"]')
+
+
+LEAKY = "def leaky(n) = LeakyRelu(n.x, alpha=n.slope) | Abs(n.x)\n"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "leaky(n) => n.x * 3 when not present(n.slope)",
+        "def tripled(m) = m.x * 3\nleaky(n) => tripled(n)",
+        "def outer(m) = leaky(m)\nouter(n) => {**n, k: 3}.x * 3",
+        "y => inputs(y)[0] * 3 where y = leaky(_)",
+    ],
+)
+def test_a_pattern_binds_a_record(rule):
+    assert factor(LEAKY + rule) == 3
+
+
+@pytest.mark.parametrize(("pattern", "fires"), [("twice(a)", False), ("leaky(a) + leaky(b)", True)])
+def test_a_field_is_one_value_and_two_records_are_apart(pattern, fires):
+    text = """g (float[2] u, float[2] v) => (float[2] y) {
+        p = Abs(u)  q = Abs(v)  y = Add(p, q) }"""
+    rules = f"{LEAKY}def twice(n) = leaky(n) + leaky(n)\n{pattern} => Neg(a.x)"
+    assert (op_types(rewritten(text, rules, compare=False)) == ["Neg"]) == fires
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("leaky(n) => n.x * n.slop", "n has no field slop"),
+        ("leaky(n) + n => n.x", "n is a record whose fields the pattern binds"),
+        ("leaky(a) + leaky(b) => a.x example x: float[2]", "the pattern does not bind x"),
+    ],
+)
+def test_a_bound_record_is_not_misused(rule, message):
+    with pytest.raises(onnx_rules.RewriteError, match=message):
+        onnx_rules.parse(LEAKY + rule)
+
+
+def test_an_example_sets_a_field():
+    (rule,) = book_of(onnx_rules.parse(f"{LEAKY}leaky(n) => n.x example slope = 1.0")).rules
+    assert list(rule.examples[0].values) == ["n.slope"]
