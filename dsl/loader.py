@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -16,7 +17,7 @@ from .diagnostics import Diagnostic, RuleError, mistake
 from .layout import blocks
 from .parser import parse, parse_query
 from .rule_checker import check_rule
-from .rules import Demands, Rule, RuleFile
+from .rules import Demands, Phase, Rule, RuleFile, in_sequence
 from .scope import Definition, FileScope, Findings, LimitError, existing
 from .shadowing import shadowed
 from .signatures import PythonFunction, Signature, versions
@@ -83,6 +84,10 @@ class Loader:
             _check_rule_names(items, findings)
             own_passes = _passes(items, findings)
             demands = check_demands(items, scope, findings, self.allow_python)
+            for item in items if demands else ():
+                if isinstance(item, syntax.PhaseStart):
+                    message = "a target file has no phases, since the goal picks among its rules"
+                    findings.add(mistake(item.span, message, "move them to a file for -r"))
         except LimitError as error:
             findings.errors[error.diagnostic] = None
         if findings.errors:
@@ -90,7 +95,12 @@ class Loader:
         parts = {index: list(file.rules) for index, file in included.items()} | own
         rules = dict.fromkeys(rule for index in sorted(parts) for rule in parts[index])
         warnings = [warning for file in included.values() for warning in file.warnings]
-        warnings += shadowed(rule for family in own.values() for rule in family)
+        phases = in_sequence(
+            _phases(item, own.get(i), included.get(i)) for i, item in enumerate(items)
+        )
+        ours = {rule for family in own.values() for rule in family}
+        for phase in phases:
+            warnings += shadowed(rule for rule in phase.rules if rule in ours)
         passes = [*(step for file in included.values() for step in file.passes), *own_passes]
         return RuleFile(
             tuple(rules),
@@ -99,6 +109,7 @@ class Loader:
             tuple(scope.declarations),
             tuple(dict.fromkeys(passes)),
             reduce(Demands.then, [*(file.demands for file in included.values()), demands]),
+            phases,
         ), scope
 
     def _include(self, item: syntax.Include, scope: FileScope) -> RuleFile:
@@ -175,6 +186,13 @@ def _define(items: list[syntax.Item], scope: FileScope, findings: Findings) -> N
     for declaration, signature in declared:
         with findings.collecting():
             scope.declarations += check_statements(declaration, signature, scope, findings)
+
+
+def _phases(item: syntax.Item, own: list[Rule] | None, file: RuleFile | None) -> Sequence[Phase]:
+    if isinstance(item, syntax.PhaseStart):
+        return Phase(), Phase(item.name)
+    passes = [item.name.name] if isinstance(item, syntax.PassItem) else []
+    return file.phases if file else (Phase("", tuple(own or ()), frozenset(passes)),)
 
 
 def _fields(items: list[syntax.Item]) -> set[str]:

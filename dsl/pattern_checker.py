@@ -57,13 +57,16 @@ class PatternChecker:
     def __init__(self, scope: Scope, findings: Findings, lenient: bool = False) -> None:
         """A `lenient` pattern ignores the inputs, attributes and outputs that it does not name."""
         self._lenient = lenient
+        self._may_be_name = lenient
         self._findings = findings
         self._top = _Frame(scope)
         self._calls = itertools.count(1)
         self._values: list[tuple[p.Equals, s.Expr, _Frame, _Slot]] = []
         self.bound: dict[str, Term] = {}
 
-    def roots(self, expr: s.Expr) -> tuple[p.Pattern, ...]:
+    def roots(self, expr: s.Expr, is_guarded: bool = False) -> tuple[p.Pattern, ...]:
+        """A pattern that `is_guarded` by a `when` may be a bare name."""
+        self._may_be_name = self._lenient or (is_guarded and isinstance(expr, s.Name))
         parts = expr.items if isinstance(expr, s.List) and expr.items else (expr,)
         run = _sibling_run(parts[-1]) if len(parts) > 1 else None
         roots = tuple(self._root(part) for part in parts[: -1 if run else None])
@@ -102,7 +105,7 @@ class PatternChecker:
         unmarked = expr.operand if isinstance(expr, s.Star | s.Optional) else expr
         root = self._pattern(unmarked, self._top, _Slot())
         is_node = all(isinstance(head, p.Node | p.Output) for head in p.heads(root))
-        is_any_value = self._lenient and isinstance(root, p.Bind)
+        is_any_value = self._may_be_name and isinstance(root, p.Bind)
         if not (is_node or is_any_value) and failures == self._findings.failures:
             message = "a pattern must be an operator, or it would match everywhere"
             self._findings.add(mistake(expr.span, message, "write something like Relu(x)"))

@@ -94,7 +94,8 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings, lenient: bool)
     scope.add_wheres(rule.clauses)
     left = PatternChecker(scope, findings, lenient)
     failures = findings.failures
-    roots = left.roots(rule.pattern)
+    conditions = [clause for clause in rule.clauses if isinstance(clause, s.Condition)]
+    roots = left.roots(rule.pattern, any(c.keyword == "when" for c in conditions))
     if findings.failures == failures:
         roots = _connected(roots, left.bound)
     right = TermChecker(scope, findings, left.bound)
@@ -103,7 +104,6 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings, lenient: bool)
         tensors = findings.tensors
         as_wanted = tensors.of_each if isinstance(rule.pattern, s.List) else tensors.of
         replacement = as_wanted(_replacement(rule.pattern, right.check(rule.replacement)))
-    conditions = [clause for clause in rule.clauses if isinstance(clause, s.Condition)]
     guards = tuple(right.condition(c.value) for c in conditions if c.keyword == "when")
     within = [condition for condition in conditions if condition.keyword == "within"]
     assumed = [condition for condition in conditions if condition.keyword == "assumes"]

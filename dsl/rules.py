@@ -1,13 +1,13 @@
 """Checked rules: what the language hands to the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_ir import DataType
 
 from .diagnostics import Diagnostic
-from .patterns import Pattern
+from .patterns import Bind, Pattern
 from .signatures import PythonFunction, Signature
 from .source import Span
 from .terms import Literal, Term
@@ -74,6 +74,11 @@ class Rule:
         return self.name, *self.aliases
 
     @property
+    def matches_any_value(self) -> bool:
+        """Whether its pattern is a bare name."""
+        return isinstance(self.roots[0], Bind)
+
+    @property
     def caveat(self) -> str:
         """The `assumes` and `within` clauses; empty for an exact rule."""
         clauses = [f"assumes {wording}" for wording in self.wordings]
@@ -119,6 +124,31 @@ class Demands:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """Rules and passes that run together, once those of the phase before have come to rest."""
+
+    name: str = ""
+    rules: tuple[Rule, ...] = ()
+    passes: frozenset[str] = frozenset()
+
+
+def in_sequence(parts: Iterable[Sequence[Phase]]) -> tuple[Phase, ...]:
+    """One text after another: each one's first phase continues the last one so far."""
+    runs: list[list[Phase]] = [[]]
+    for first, *later in parts:
+        runs[-1].append(first)
+        runs += [[phase] for phase in later]
+    return tuple(
+        Phase(
+            run[0].name if run else "",
+            tuple(dict.fromkeys(rule for phase in run for rule in phase.rules)),
+            frozenset[str]().union(*(phase.passes for phase in run)),
+        )
+        for run in runs
+    )
+
+
+@dataclass(frozen=True)
 class RuleFile:
     """A file and all that it includes."""
 
@@ -128,3 +158,4 @@ class RuleFile:
     declarations: tuple[Declaration, ...]
     passes: tuple[tuple[Span, bool], ...]  # each one's name, and whether it is an `alternative`
     demands: Demands
+    phases: tuple[Phase, ...]

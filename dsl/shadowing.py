@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from . import patterns as p
 from .diagnostics import Diagnostic
 from .rules import Rule
-from .terms import ListOf, Literal, Term
+from .terms import ListOf, Literal, Term, Variable, walk
 
 _RIVALS = 200  # earlier rules compared for each root operator, which keeps loading linear
 
@@ -13,7 +13,7 @@ _RIVALS = 200  # earlier rules compared for each root operator, which keeps load
 def shadowed(rules: Iterable[Rule]) -> list[Diagnostic]:
     warnings: dict[Diagnostic, None] = {}
     unconditional: dict[object, list[Rule]] = {}
-    for rule in rules:
+    for rule in (rule for rule in rules if not rule.matches_any_value):
         rivals = unconditional.setdefault(p.head_nodes(rule.roots[0])[0].signature, [])
         for earlier in () if rule.alternative else rivals:
             if _covers_all(earlier.roots, rule.roots, {}):
@@ -21,9 +21,17 @@ def shadowed(rules: Iterable[Rule]) -> list[Diagnostic]:
                 mend = "put it first, or mark it `alternative` if it is for another target"
                 warnings[Diagnostic(rule.span, message, mend, "warning")] = None
                 break
-        if not rule.guards and not rule.assumptions and len(rivals) < _RIVALS:
+        if not (rule.guards or rule.assumptions or _may_wrap(rule)) and len(rivals) < _RIVALS:
             rivals.append(rule)
     return list(warnings)
+
+
+def _may_wrap(rule: Rule) -> bool:
+    """If its replacement reads the matched value, that stays for later rules."""
+    named = (part for root in rule.roots for part in (root, *p.head_nodes(root)))
+    own = {name for part in named for name in p.names(part)}
+    parts = walk(rule.replacement) if rule.replacement and own else ()
+    return any(isinstance(part, Variable) and part.name in own for part in parts)
 
 
 def _covers_all(

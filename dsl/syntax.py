@@ -307,6 +307,10 @@ class PassItem(Syntax):
     flag: Flag | None = None
 
 
+class PhaseStart(Syntax):
+    name: str
+
+
 class Acceptance(Syntax):
     operators: tuple[Name, ...]
 
@@ -339,4 +343,4 @@ class Runner(Syntax):
 
 
 TargetItem = Acceptance | OpsetRange | OpsetMove | Rejection | FallbackDomains | Runner
-Item = Rule | Include | Import | Definition | Declaration | PassItem | TargetItem
+Item = Rule | Include | Import | Definition | Declaration | PassItem | PhaseStart | TargetItem

@@ -90,6 +90,9 @@ class TreeBuilder(Transformer[Token, Any]):
     def pass_item(self, parts: Parts) -> s.PassItem:
         return s.PassItem(_whole(parts), _names(parts)[0], *_nodes(parts))
 
+    def phase(self, parts: Parts) -> s.PhaseStart:
+        return s.PhaseStart(_whole(parts), "".join(parts[1:]))
+
     def acceptance(self, parts: Parts) -> s.Acceptance:
         return s.Acceptance(_whole(parts), _nodes(parts))
 

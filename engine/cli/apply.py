@@ -130,6 +130,9 @@ _by_name = partial(click.option, multiple=True, callback=_pairs)
 @click.option("-o", "--output", metavar="OUT", help="The file or folder to write.")
 @options.rules
 @options.texts
+@options.then
+@options.inside
+@options.outside
 @options.only
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave this rule out.")
 @click.option("--keep-functions", is_flag=True, help="Keep onnxscript functions as functions.")

@@ -23,6 +23,9 @@ _MISSES, _NODES, _IDLE_RULES = 3, 3, 5  # how many of each are shown
 @click.argument("model")
 @options.rules
 @options.texts
+@options.then
+@options.inside
+@options.outside
 @options.only
 @click.option("--node", metavar="NAME", help="Look at this node alone.")
 @options.no_python
@@ -31,13 +34,15 @@ def command(model: str, node: str | None, **settings: Any) -> None:
 
     The rules run in memory. For what is then left, each rule's nearest misses are shown.
     """
+    from ..graph.places import Scope
     from ..pipeline.pipeline import Pipeline
     from ..tools.explain import explain
 
     pipeline = Pipeline(Options(**settings))
     for warning in pipeline.warnings:
         warn(warning)
-    found = explain(read_model(Path(model)), pipeline.rules, node)
+    scope = Scope(pipeline.options.inside, pipeline.options.outside)
+    found = explain(read_model(Path(model)), pipeline.rules, node, scope)
     idle = [
         explanation for explanation in found if not explanation.fired and not explanation.misses
     ]
@@ -55,7 +60,9 @@ def _show(explanation: Explanation) -> None:
     from onnx_rules.dsl.diagnostics import underline
 
     missed = sum(len(miss.nodes) for miss in explanation.misses)
-    say(plain(f"{explanation.rule}: fired at {explanation.fired}, missed at {missed}"), bold=True)
+    phases = f" (phase {', '.join(explanation.phases)})" if explanation.phases else ""
+    title = f"{explanation.rule}{phases}: fired at {explanation.fired}, missed at {missed}"
+    say(plain(title), bold=True)
     for miss in explanation.misses[:_MISSES]:
         line, column = miss.span.source.position(miss.span.start)
         say(plain(f"  at {listed(miss.nodes, _NODES)}"))

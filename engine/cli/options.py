@@ -18,6 +18,15 @@ rules = click.option(
     help="A shipped pack, a .rule file or a folder of them. May be repeated.",
 )
 texts = click.option("-e", "--rule", "texts", multiple=True, metavar="TEXT", help="A rule as text.")
+then = click.option(
+    "--then", multiple=True, metavar="RULES", help="A later phase: a pack, a file or rule text."
+)
+inside = click.option(
+    "--inside", multiple=True, metavar="GLOB", help="Change only these modules or nodes."
+)
+outside = click.option(
+    "--outside", multiple=True, metavar="GLOB", help="Leave these modules or nodes alone."
+)
 only = click.option("--only", multiple=True, metavar="NAME", help="Take only this rule.")
 no_python = click.option(
     "--no-python",

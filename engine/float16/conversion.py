@@ -16,6 +16,7 @@ from ..goals.retyping.editing import converted
 from ..graph.backup import copy_of
 from ..graph.body import Body
 from ..graph.facts import FindRecord
+from ..graph.places import Scope
 from ..graph.traversal import label, operator_name
 from ..harness.arrays import Values
 from ..harness.inputs.generator import Sample
@@ -53,6 +54,7 @@ class Conversion:
         declared: FindRecord,
         veto: Veto | None,
         deadline: Deadline,
+        scope: Scope,
     ) -> None:
         self._model, self._declared, self._veto = model, declared, veto
         self._tolerance = tolerance.tie_share
@@ -76,7 +78,9 @@ class Conversion:
             raise GoalError(f"float16 cannot be measured, as {no_values(blank, self._origin)}")
         exclusions = Exclusions(self._units, survey)
         self._reasons, self._peaks = exclusions.reasons, exclusions.constants
-        self._exact = exclusions.exact
+        beyond = self._units.beyond(scope)
+        self._reasons |= dict.fromkeys(beyond, "--inside or --outside excludes it")
+        self._exact = {*exclusions.exact, *beyond}
         self._halves: dict[int, tuple[ir.TensorProtocol, ir.TensorProtocol]] = {}
 
     def run(self) -> tuple[ir.Model, list[str], Float16]:

@@ -17,6 +17,7 @@ from ..errors import GoalError
 from ..graph.body import Body, constant_value, opsets_of
 from ..graph.constants import Constants
 from ..graph.fixed_values import FixedValues
+from ..graph.places import Scope
 from ..graph.traversal import is_used, label, operator_name, readers
 from ..graph.wiring import tried_as_output
 from ..operators.decline import Cause, Decline
@@ -55,8 +56,13 @@ class Goal:
         own_rules: Sequence[Rule],
         pack: Callable[[str], Sequence[Rule]],
         deadline: Deadline = NO_DEADLINE,
+        scope: Scope | None = None,
     ) -> None:
-        """`own_rules` are the user's; `pack` gives a shipped pack when one is needed."""
+        """`own_rules` are the user's; `pack` gives a shipped pack when one is needed.
+
+        `scope` limits `without` alone, since an opset and a target are the whole model's.
+        """
+        self._scope = scope
         self._target, self._deadline = target, deadline
         self._opset = opset
         self._moves = False  # the model at hand
@@ -174,13 +180,16 @@ class Goal:
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         if awaits_move(node):
             return Objection(f"opset {body.opset} cannot say it")
-        if self._is_unwanted(node.domain, node.op_type):
+        if self._is_unwanted(node.domain, node.op_type) and self._is_in_scope(node, body):
             return Objection("it is to be removed")
         if self._target is None or not is_judged(node, body):
             return None
         self._deadline.check()  # the planner asks about every node that it considers
         found = self._target.objection(node, body)
         return None if found and self._is_left_to_fold(node, body) else found
+
+    def _is_in_scope(self, node: ir.Node, body: Body) -> bool:
+        return not self._scope or node.graph is None or self._scope.holds(node, body.places)
 
     def _is_left_to_fold(self, node: ir.Node, body: Body) -> bool:
         """Whether the back end will make constants of results that we have not computed."""

@@ -16,6 +16,7 @@ from ..backends.runtime import Provider
 from ..graph.backup import copy_of, take_graphs
 from ..graph.body import Body
 from ..graph.facts import FindRecord
+from ..graph.places import Scope
 from ..graph.quantization import following_annotations
 from ..graph.traversal import ancestors, count_operators, label, model_nodes, readers, reads
 from ..operators import Trait, record_of
@@ -34,7 +35,7 @@ INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 Veto = Callable[[ir.Node, Body], Objection | None]
 
 
-def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report) -> None:
+def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report, scope: Scope) -> None:
     """Narrow in place. A node that a check accepts in int64 and not in int32 stays as it is.
 
     The checks look at real nodes, so each round narrows a copy, until they object to nothing new.
@@ -43,7 +44,7 @@ def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report) ->
     refused: dict[int, str] = {}  # by the unit's number
     while True:
         progress.pulse("narrowing to int32, with {:,} nodes refused so far", len(refused))
-        trial = _Trial(copy_of(model), declared, refused)
+        trial = _Trial(copy_of(model), declared, refused, scope)
         if not (objections := trial.run(checks)):
             break
         refused |= objections
@@ -64,7 +65,9 @@ def _kernels(report: Report) -> list[Veto]:
 
 
 class _Trial:
-    def __init__(self, model: ir.Model, declared: FindRecord, refused: dict[int, str]) -> None:
+    def __init__(
+        self, model: ir.Model, declared: FindRecord, refused: dict[int, str], scope: Scope
+    ) -> None:
         self.model, self._declared = model, declared
         self._notices: list[str] = []
         _shorten_slices(Units(model, INT64, INT32, declared))
@@ -72,7 +75,8 @@ class _Trial:
         self._ranges = {value: body.ranges.of(value) for value, body in units.values.items()}
         self._kept = {units[number]: reason for number, reason in refused.items()}
         self._kept |= {unit: why for unit in units if (why := self._misfit(unit))}
-        self.chosen = fewest_casts(units, {*self._kept, *self._limits_of_ranges()}, self._weight)
+        barred = {*self._kept, *self._limits_of_ranges(), *units.beyond(scope)}
+        self.chosen = fewest_casts(units, barred, self._weight)
 
     def _misfit(self, unit: Unit) -> str:
         """Why int32 may not hold the unit's values, and what would settle it; empty if it does."""

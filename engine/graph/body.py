@@ -20,6 +20,7 @@ from .calls import Calls
 from .devices import keeping_sharding, pass_sharding, place_like
 from .facts import Facts, FindRecord
 from .names import Names
+from .places import Places, inherit_place
 from .quantization import are_annotated_apart, pass_annotations
 from .ranges import RangeAnalysis
 from .sensitivity import Exposed, Sensitivity, SensitivityAnalysis
@@ -78,6 +79,10 @@ class Body:
     def names(self) -> Names:
         return Names(self.graph, self.nodes())
 
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.model)
+
     def nodes(self) -> list[ir.Node]:
         return all_nodes(self.graph)
 
@@ -135,15 +140,19 @@ class Body:
             if node.domain or not imports_standard:
                 self._import(node)
         place_like(after, nodes)
+        inherit_place(after, nodes)
         after.graph.insert_after(after, nodes)
         for node in everything:
             self._store_inputs(node, stem)
         self.sensitivity.inserted(everything)
         self.touched += everything
 
-    def add(self, nodes: Sequence[ir.Node], stem: str, *, at_start: bool) -> None:
-        """Add new nodes at the start or the end of the graph, which may be empty."""
-        graph, anchor = self.graph, ir.Node("", "Identity", [], num_outputs=0)
+    def add(
+        self, nodes: Sequence[ir.Node], stem: str, *, at_start: bool, graph: ir.Graph | None = None
+    ) -> None:
+        """Add new nodes at the start or the end of the graph or a subgraph, which may be empty."""
+        graph = self.graph if graph is None else graph
+        anchor = ir.Node("", "Identity", [], num_outputs=0)
         if at_start and len(graph):
             graph.insert_before(graph[0], anchor)
         else:

@@ -20,11 +20,11 @@ from .body import Body
 from .calls import Calls
 from .facts import FindRecord
 from .names import Namespace
+from .places import ORIGINAL, is_directly_inside
 from .ranges import RangeAnalysis
 from .sensitivity import Exposed, Sensitivity
-from .traversal import all_nodes
+from .traversal import all_nodes, subgraphs
 
-ORIGINAL = "onnx_rules.original"  # in the `meta` of a copy
 _DEEPEST_CALL = 16  # down to which the ranges of arguments are passed on
 
 
@@ -144,6 +144,30 @@ def copy_for(function: ir.Function, model: ir.Model) -> ir.Function:
     copy.meta[ORIGINAL] = function
     model.functions[copy.identifier()] = copy
     return copy
+
+
+def separate_calls(model: ir.Model, globs: Sequence[str]) -> None:
+    """Give a function a copy for each combination of these places in which it is called."""
+    calls: dict[ir.OperatorIdentifier, dict[tuple[bool, ...], list[ir.Node]]] = {}
+
+    def note_calls(graph: Iterable[ir.Node], outer: Sequence[bool]) -> None:
+        for node in graph:
+            own = (
+                is_in or is_directly_inside(node, g) for is_in, g in zip(outer, globs, strict=True)
+            )
+            kind = tuple(own)
+            if node.op_identifier() in model.functions:
+                calls.setdefault(node.op_identifier(), {}).setdefault(kind, []).append(node)
+            for inner in subgraphs(node):
+                note_calls(inner, kind)
+
+    note_calls(model.graph, [False] * len(globs))
+    for function in callers_first(model):
+        for number, (kind, nodes) in enumerate(calls.get(function.identifier(), {}).items()):
+            own = copy_for(function, model) if number else function
+            for node in nodes:
+                node.op_type = own.name
+            note_calls(own, kind)
 
 
 def called_functions(model: ir.Model, start: Iterable[ir.Node]) -> set[ir.OperatorIdentifier]:

@@ -9,11 +9,12 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from onnx_rules.dsl.diagnostics import Diagnostic, RuleError, nearest
-from onnx_rules.dsl.rules import Declaration, Demands, Rule, RuleFile
+from onnx_rules.dsl.rules import Declaration, Demands, Phase, Rule, RuleFile, in_sequence
 from onnx_rules.dsl.shipped import shipped_file
 from onnx_rules.dsl.source import Source
 
 from ..errors import UsageError
+from ..graph.places import Scope
 from ..passes import PASSES
 from ..rewriting.driver import Objective, Program
 from ..rewriting.python_functions import resolve
@@ -31,14 +32,25 @@ class Rulebook:
     warnings: tuple[str, ...] = ()
     declarations: tuple[Declaration, ...] = ()
     demands: Demands = field(default_factory=Demands)
+    #: When each of the rules and passes runs. Empty if they all run together.
+    phases: tuple[Phase, ...] = ()
 
     def program(
-        self, goal: Objective | None = None, only: Sequence[str] = (), keep_functions: bool = False
+        self,
+        goal: Objective | None = None,
+        only: Sequence[str] = (),
+        keep_functions: bool = False,
+        scope: Scope | None = None,
     ) -> Program:
         """An `alternative` runs unasked only if `only` names it."""
         rules = [r for r in self.rules if not r.alternative or not set(only).isdisjoint(r.names)]
         passes = [step for step in self.passes if not step.alternative or step.name in only]
-        return Program(rules, passes, goal, keep_functions, self.declarations)
+        return Program(
+            rules, passes, goal, keep_functions, self.declarations, phases=self.phases, scope=scope
+        )
+
+    def in_phases(self) -> tuple[Phase, ...]:
+        return self.phases or (Phase("", self.rules, frozenset(step.name for step in self.passes)),)
 
     def select(self, only: Sequence[str], skip: Sequence[str]) -> Rulebook:
         def wanted(*names: str) -> bool:
@@ -68,7 +80,13 @@ def join(books: Sequence[Rulebook]) -> Rulebook:
         tuple(dict.fromkeys(warning for book in books for warning in book.warnings)),
         tuple(dict.fromkeys(stated for book in books for stated in book.declarations)),
         reduce(Demands.then, (book.demands for book in books), Demands()),
+        in_sequence(map(Rulebook.in_phases, books)) if any(book.phases for book in books) else (),
     )
+
+
+def as_later_phase(book: Rulebook, name: str) -> Rulebook:
+    """For `join`: it then starts when all before it has come to rest."""
+    return replace(book, phases=in_sequence([(Phase(), Phase(name)), book.in_phases()]))
 
 
 def read(
@@ -134,4 +152,5 @@ def _book(file: RuleFile, check_imports: bool) -> Rulebook:
         for span, alternative in file.passes
     )
     warnings = tuple(map(str, file.warnings))
-    return Rulebook(file.rules, tuple(passes), warnings, file.declarations, file.demands)
+    phases = file.phases if len(file.phases) > 1 else ()
+    return Rulebook(file.rules, tuple(passes), warnings, file.declarations, file.demands, phases)

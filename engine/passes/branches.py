@@ -20,7 +20,8 @@ def run(rewriter: Rewriter) -> None:
     inlined = False
     while pending:
         node = pending.pop()
-        if node.graph is not None and (branch := _taken(node, body)) is not None:
+        is_open = node.graph is not None and rewriter.may_change(node)
+        if is_open and (branch := _taken(node, body)) is not None:
             copies = _inline(rewriter, node, branch)
             pending += [copy for copy in reversed(copies) if copy.op_type == "If"]
             inlined = True

@@ -17,7 +17,7 @@ def run(rewriter: Rewriter) -> None:
     nodes = body.nodes()
     for node in reversed(nodes):
         outputs = node.outputs
-        if node.graph is None or all(map(is_used, outputs)):
+        if node.graph is None or all(map(is_used, outputs)) or not rewriter.may_change(node):
             continue
         if not any(map(is_used, outputs)):
             rewriter.remove_unused(NAME, outputs)

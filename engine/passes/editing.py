@@ -105,6 +105,8 @@ def insert_built(
     rewriter: Rewriter, after: ir.Node, build: Callable[[Builder], ir.Value]
 ) -> ir.Value | None:
     """The result of new nodes; None if the opset or a goal forbids them, or none was needed."""
+    if not rewriter.may_change(after):
+        return None
     body = rewriter.body
     builder = Builder(body)
     try:

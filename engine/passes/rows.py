@@ -162,6 +162,8 @@ def _steps(region: _Region, body: Body) -> list[tuple[ir.Node, ir.Node | None]]:
 
 def _suits_goal(rewriter: Rewriter, region: _Region) -> bool:
     """Asked beforehand, since half a region gains nothing."""
+    if not all(rewriter.may_change(node) for node, _ in _steps(region, rewriter.body)):
+        return False
     if rewriter.run.veto is None:
         return True
     builder, matrices = Builder(rewriter.body), dict[ir.Value, ir.Value]()

@@ -47,7 +47,9 @@ def narrow_to_int32(job: Job) -> None:
     from ..goals.int32 import narrow
 
     if _is_valid(job.model):
-        narrow(job.model, job.program.declared, veto_of(job.program), job.report)
+        narrow(
+            job.model, job.program.declared, veto_of(job.program), job.report, job.programs.scope
+        )
 
 
 def convert_to_float16(job: Job) -> Converted | None:
@@ -66,7 +68,14 @@ def convert_to_float16(job: Job) -> Converted | None:
     are_given, veto = job.inputs is not None, veto_of(job.program) if job.programs.target else None
     try:
         conversion = Conversion(
-            model, _feeds(job), are_given, tolerance, declared, veto, job.deadline
+            model,
+            _feeds(job),
+            are_given,
+            tolerance,
+            declared,
+            veto,
+            job.deadline,
+            job.programs.scope,
         )
         result, nodes, measured = conversion.run()
     except CannotRun as error:

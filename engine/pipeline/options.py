@@ -1,13 +1,18 @@
 """The options of a run, as plain data that can be sent to a worker."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from ..errors import UsageError
+
+if TYPE_CHECKING:
+    from ..loading.ruleset import Rules
 
 _LONGEST_SEARCH = 1_000_000
 
@@ -18,6 +23,9 @@ _Path = str | os.PathLike[str]
 class Keywords(TypedDict, total=False):
     """The fields of `Options` in the forms in which `rewrite` and `rewrite_files` take them."""
 
+    then: Rules | Sequence[Rules]
+    inside: _Names
+    outside: _Names
     only: _Names
     skip: _Names
     keep_functions: bool
@@ -59,6 +67,9 @@ class Options:
 
     rules: tuple[str, ...] = ()  # packs and paths
     texts: tuple[str, ...] = ()  # rules given as text
+    then: tuple[Rules, ...] = ()  # a later phase each; a string may be rule text
+    inside: tuple[str, ...] = ()
+    outside: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     keep_functions: bool = False
@@ -204,6 +215,9 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("runner_python", "emit"), _path),
     "target_options": lambda keyword, given: tuple((k, str(v)) for k, v in _pairs(keyword, given)),
     **dict.fromkeys(("input", "prepend", "append"), _definitions),
+    "then": lambda keyword, given: tuple(given) if isinstance(given, list | tuple) else (given,),
+    "inside": _names,
+    "outside": _names,
     "target": _target,
     "shapes": lambda keyword, given: tuple((n, tuple(dims)) for n, dims in _pairs(keyword, given)),
     "inputs": _inputs,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from ..deadline import NO_DEADLINE, Deadline
 from ..errors import UsageError
 from ..graph.traversal import count_operators, model_nodes
-from ..loading.rulebook import Rulebook, join, read, read_rule_text
+from ..loading.rulebook import Rulebook, as_later_phase, join, read, read_rule_text
 from ..loading.ruleset import Rules, book_of
 from ..progress import logger
 from ..report import Report
@@ -97,11 +98,23 @@ def _offered_rules(options: Options, given: Sequence[Rules] | None) -> Rulebook:
         _load(options) if given is None else [book_of(part, options.allow_python) for part in given]
     )
     if not (options.rules or options.texts or given) and (options.edits or not options.has_goal):
-        return read("simplify")
+        offered = read("simplify")
+    if options.then:
+        offered = join([offered, *_later_phases(options)])
     if options.shapes or options.freeze or options.freeze_weights:
-        # These passes fold what follows from the new sizes and values.
-        return join([offered, read("simplify/passes")])
+        # These passes fold what follows from the new sizes and values, at the start and the end.
+        return join([read("simplify/passes"), offered, read("simplify/passes")])
     return offered
+
+
+def _later_phases(options: Options) -> Iterator[Rulebook]:
+    for number, given in enumerate(options.then, 1):
+        name = "--then" if len(options.then) == 1 else f"--then{number}"
+        if isinstance(given, str) and "=>" in given and not os.path.exists(given):
+            yield as_later_phase(read_rule_text(given, name, options.allow_python), name)
+        else:
+            name = given if isinstance(given, str) else name
+            yield as_later_phase(book_of(given, options.allow_python), name)
 
 
 def _load(options: Options) -> list[Rulebook]:

@@ -15,6 +15,7 @@ from ..deadline import NO_DEADLINE, Deadline
 from ..goals.moving import OLDEST_OPSET
 from ..goals.unwanted import check_unwanted
 from ..graph.body import opsets_of
+from ..graph.places import Scope
 from ..graph.reading import NEWEST_OPSET
 from ..loading.packs import pack_of
 from ..loading.rulebook import Rulebook, join, read
@@ -35,6 +36,7 @@ class Programs:
         if target:
             target = replace(target, rules=Rulebook(target.rules).select((), options.skip).rules)
         self._options, self._rules, self.target = options, rules, target
+        self.scope = Scope(options.inside, options.outside)
         self.runs_target = bool(target and target.runner)
         self._pack = cache(self._read_pack)
         self._for_opset = cache(lambda opset: self._program(rules, target, opset, NO_DEADLINE))
@@ -112,8 +114,8 @@ class Programs:
             # For such a target the planner weighs the optimizations itself, among other steps.
             is_weighed = target is not None and target.has_reject_lines
             own = [rule for rule in rules.rules if not (is_weighed and only_optimizes(rule))]
-            goal = Goal(options.without, target, opset, own, self._pack, deadline)
-        return rules.program(goal, options.only, options.keep_functions)
+            goal = Goal(options.without, target, opset, own, self._pack, deadline, self.scope)
+        return rules.program(goal, options.only, options.keep_functions, self.scope)
 
     def _read_pack(self, name: str) -> Sequence[Rule]:
         return read(name).select(self._options.only, self._options.skip).rules

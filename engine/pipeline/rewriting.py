@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.diagnostics import nearest
+
 from ..backends.old_faults import attention_notices
 from ..deadline import NO_DEADLINE, Deadline
 from ..errors import GoalError
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
+from ..graph.places import Places, matches, place_names
 from ..graph.traversal import model_nodes
 from ..loading.packs import pack_names
+from ..phrases import listed
 from ..report import Report, extend
 from ..rewriting.driver import Program
 from ..rewriting.observer import Observer
@@ -31,6 +35,18 @@ if TYPE_CHECKING:
     from ..search.attempts import Settings
     from ..search.driver import SearchResult
     from ..search.oracle import Oracle
+
+
+def check_scope(job: Job) -> None:
+    """A glob that matches nothing would silently change too little, or too much."""
+    places, nodes = Places(job.model), model_nodes(job.model)
+    for flag, globs in (("--inside", job.options.inside), ("--outside", job.options.outside)):
+        for glob in (g for g in globs if all(places.is_inside(n, g) is False for n in nodes)):
+            names = list(dict.fromkeys(place_names(job.model)))
+            holding = [name for name in names if matches(name, f"*{glob}")]
+            hint = f"did you mean {holding[0]}?" if holding else nearest(glob, names)
+            hint = hint or f"the model has {listed(names, 5)}"
+            raise GoalError(f"{flag} {glob} matches no module and no node; {hint}")
 
 
 def apply_rules_and_goal(job: Job) -> None:

@@ -21,6 +21,7 @@ ATTEMPT = (
 )
 
 STAGES = (
+    Stage(rewriting.check_scope, when=lambda options: bool(options.inside or options.outside)),
     Stage(interface.edit_interface, when=lambda options: options.edits_interface),
     Stage(interface.declare_input_ranges, when=lambda options: bool(options.ranges)),
     Stage(shapes.set_shapes, when=lambda options: bool(options.shapes)),

@@ -13,18 +13,19 @@ from onnx_rules.dsl.signatures import signature
 
 from ..graph.body import Body, is_loose_constant
 from ..graph.purity import is_pure
-from ..graph.traversal import ancestors, is_used, readers, reads
+from ..graph.traversal import all_nodes, ancestors, is_used, readers, reads
 from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
 from ..operators.numbers import type_name
 from ..operators.shapes import Fact, dims
-from .assumptions import Scrutiny, check_assumptions
+from .assumptions import Scrutiny, check_assumptions, is_vouched_for
 from .build.assumed_sizes import assuming_sizes
 from .build.builder import Builder
 from .build.evaluator import Evaluator
 from .build.values import describe, unknown_about
 from .match.matching import Match
 from .observer import Site
+from .wrapping import splice_around
 
 
 def check_conditions(
@@ -68,6 +69,7 @@ def draft(
         evaluator = check_conditions(rule, evaluator, scrutiny)
         old, new = _pairs(match, evaluator.value(rule.replacement), builder, rule)
         site = Site(rule, body, node, match.nodes, match.bindings, old, new, builder.keep_only(new))
+        site.wraps = _wraps(site)
         _check(site)
     except BaseException as error:
         builder.discard()
@@ -79,6 +81,8 @@ def draft(
 
 def splice(site: Site, stem: str) -> list[ir.Node]:
     """Put a draft in the graph, and return the nodes that this leaves unused and removes."""
+    if site.wraps:
+        return splice_around(site, stem)
     body = site.body
     heirs: dict[ir.Value, ir.Value] = {}
     for old, new in zip(site.old, site.new, strict=True):
@@ -127,6 +131,14 @@ def _siblings(value: ir.Value) -> tuple[ir.Value, ...]:
     return tuple(producer.outputs) if producer else ()
 
 
+def _wraps(site: Site) -> bool:
+    if site.rule.matches_any_value:
+        return True
+    if is_vouched_for(site.rule) or _spans_nodes(site.rule):
+        return False
+    return any(value in site.old for node in site.nodes for value in reads(node))
+
+
 def _check(site: Site) -> None:
     body, facts = site.body, site.body.facts
     pairs = list(zip(site.old, site.new, strict=True))
@@ -139,10 +151,30 @@ def _check(site: Site) -> None:
         _check_constants(site)
     # With one node replaced, all that the match binds is upstream of it or its own output.
     upstream = ancestors(site.new, _common_sources(site)) if _spans_nodes(site.rule) else site.nodes
+    if site.wraps:
+        _check_wrapped(site)
+        upstream = set(ancestors(site.new, site.old)) - set(site.nodes) if _reads_far(site) else ()
     if not set(site.old).isdisjoint([*site.new, *(v for node in upstream for v in reads(node))]):
         raise Decline(Cause.STRUCTURE, "the replacement reads a value that it replaces")
     if len(site.matched) > 1 or len(site.node.outputs) > 1:
         _check_draws(site)
+
+
+def _reads_far(site: Site) -> bool:
+    """Whether a new node reads a computed value from outside the match."""
+    matched = site.matched if site.old[0].producer() else ()
+    near = {*site.old, *(value for node in matched for value in (*node.inputs, *node.outputs))}
+    near.update(value for node in all_nodes(site.nodes) for value in node.outputs)
+    used = (*site.new, *(value for node in site.nodes for value in reads(node)))
+    return any(value not in near and value.producer() for value in used)
+
+
+def _check_wrapped(site: Site) -> None:
+    for value in site.old:
+        if value.producer() is None and value.is_graph_output():
+            raise Decline(Cause.VALUE, f"{describe(value)} is an output that no node computes")
+    if site.old[0].producer() is None and _reads_far(site):
+        raise Decline(Cause.VALUE, "what stands for an input cannot read a computed value")
 
 
 def _check_constants(site: Site) -> None:

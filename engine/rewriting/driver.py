@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
 import onnx_ir as ir
 
-from onnx_rules.dsl.rules import Declaration, Rule
+from onnx_rules.dsl.rules import Declaration, Phase, Rule
+from onnx_rules.dsl.terms import Apply, Literal, walk
 
 from ..collector import collector_paused
 from ..graph.body import Body, set_ir_version
 from ..graph.calls import Calls
-from ..graph.functions import CallSite, called_functions, callers_first, copy_for, function_body
+from ..graph.functions import (
+    CallSite,
+    called_functions,
+    callers_first,
+    copy_for,
+    function_body,
+    separate_calls,
+)
 from ..graph.implied_sizes import implied_sizes
 from ..graph.mending import mend
 from ..graph.names import unshadow
 from ..graph.order import sort_if_needed
 from ..graph.overridable import blocking_weights
+from ..graph.places import Places, Scope
 from ..graph.quantization import following_annotations
 from ..graph.reading import NEWEST_OPSET
 from ..graph.traversal import (
@@ -32,14 +42,15 @@ from ..graph.traversal import (
 )
 from ..phrases import listed
 from ..report import Report
-from .assumptions import Scrutiny
+from .assumptions import Scrutiny, is_vouched_for
 from .build.outlining import DOMAIN as KEPT_FUNCTIONS
 from .declared import Declarations
 from .lineage import Lineage
 from .match.index import RuleIndex
 from .objection import Objection
 from .observer import Observer
-from .worklist import Pass, Rewriter, RunState
+from .overlaps import Overlaps
+from .worklist import CompiledPhase, Pass, Rewriter, RunState
 
 _FIRST_IR_WITH_FUNCTIONS = 8
 _Look = Callable[[Rewriter], None]
@@ -66,10 +77,23 @@ class Program:
         keep_functions: bool = False,
         declarations: Sequence[Declaration] = (),
         scrutiny: Scrutiny = Scrutiny.PROVE,
+        phases: Sequence[Phase] = (),
+        scope: Scope | None = None,
     ) -> None:
+        """Without `phases` all rules and passes run together. The goal joins the last phase."""
         of_rules = (declaration for rule in rules for declaration in rule.declarations)
         self.declared = Declarations(dict.fromkeys([*of_rules, *declarations]))
-        self.index = RuleIndex(rules)
+        chosen = set(rules)
+        self.phases = [
+            CompiledPhase(
+                phase.name,
+                RuleIndex([rule for rule in phase.rules if rule in chosen]),
+                [step for step in passes if step.name in phase.passes],
+            )
+            for phase in phases
+        ] or [CompiledPhase("", RuleIndex(rules), passes)]
+        self.scope = scope or Scope()
+        self._rules = rules
         self.passes = passes
         self.simplifies = any(not step.last for step in passes)
         self.goal = goal
@@ -87,11 +111,14 @@ class Program:
             domains, functions = {node.domain for node in nodes}, set(model.functions)
             unused = functions - called_functions(model, model.graph)
             run = RunState(report, Lineage(len(nodes)), observer or Observer(), self.keep_functions)
-            run.scrutiny = self.scrutiny
+            run.scrutiny, run.scope = self.scrutiny, self.scope
+            if functions and self._globs:
+                separate_calls(model, self._globs)
             if self.goal:
                 self.goal.begin(model, run)
             with following_annotations(model, report.notices):
-                _ModelWalk(self, model, run, settled).rewrite()
+                for phase in self.phases:
+                    self._run_phase(phase, model, run, settled)
             _drop_functions(model, keep=set() if self.goal or self.simplifies else unused)
             nodes = model_nodes(model)
             mend(model, nodes, report.notices)
@@ -111,17 +138,42 @@ class Program:
                 report.skipped += run.skipped.get(node, {}).values()
         return report
 
+    def _run_phase(
+        self, phase: CompiledPhase, model: ir.Model, run: RunState, settled: _Look
+    ) -> None:
+        if run.phase is not None:  # to a later phase, what is there now is the original
+            nodes = model_nodes(model)
+            run.lineage = Lineage(len(nodes))
+            for node in nodes:
+                run.report.skipped += run.skipped.pop(node, {}).values()
+        wants_all, rules = run.observer.wants_overlaps, phase.index.rules
+        may_overlap = len(rules) > 1 and (wants_all or not all(map(is_vouched_for, rules)))
+        run.phase, run.overlaps = phase, Overlaps(phase.index, wants_all) if may_overlap else None
+        _ModelWalk(self, phase, model, run, settled).rewrite()
+        firsts = {(x.winner.name, x.loser.name): x for x in reversed(list(run.overlaps or ()))}
+        run.report.notices += [] if wants_all else [x.notice for x in firsts.values()]
+
+    @cached_property
+    def _globs(self) -> list[str]:
+        """Those that the options and the user's rules ask about."""
+        own = (rule for rule in self._rules if not is_vouched_for(rule))
+        terms = walk(*(term for rule in own for term in (*rule.guards, rule.replacement) if term))
+        asked = (x.arguments[1] for x in terms if isinstance(x, Apply) and x.function == "inside")
+        written = {x.value for x in asked if isinstance(x, Literal) and isinstance(x.value, str)}
+        return sorted({*self.scope.inside, *self.scope.outside, *written})
+
 
 @dataclass
 class _ModelWalk:
     program: Program
+    phase: CompiledPhase
     model: ir.Model
     run: RunState
     settled: _Look
 
     def __post_init__(self) -> None:
         self._calls: dict[ir.OperatorIdentifier, list[CallSite]] = {}
-        self._known = Calls(self.model)
+        self._known, self._places = Calls(self.model), Places(self.model)
 
     def rewrite(self) -> None:
         main = Body(self.model, declared=self.program.declared, calls=self._known)
@@ -136,13 +188,14 @@ class _ModelWalk:
                 done.update(self._function(function))
 
     def _body(self, body: Body) -> Body:
-        program, rewriter = self.program, Rewriter(body, self.run)
-        if program.goal:
-            program.goal.respell(rewriter)
-        rewriter.settle(program.index, program.passes)
+        goal, phase, rewriter = self.program.goal, self.phase, Rewriter(body, self.run)
+        body.places = self._places
+        if goal:
+            goal.respell(rewriter)
+        rewriter.settle(phase.index, phase.passes)
         # Each may open a way for the other, as when folding makes an input constant.
-        while program.goal and program.goal.reach(rewriter):
-            rewriter.settle(program.index, program.passes)
+        while goal and phase is self.program.phases[-1] and goal.reach(rewriter):
+            rewriter.settle(phase.index, phase.passes)
         rewriter.sort()
         if body.edited and not is_flat(body.graph) and any(map(subgraphs, body.graph)):
             unshadow(body.graph, body.names.values, set())
@@ -196,7 +249,7 @@ class _ModelWalk:
         nodes = [call.node for call in calls]
         reached = called_functions(self.model, nodes)
         inside = (node for key in reached for node in all_nodes(self.model.functions[key]))
-        return self.program.goal is not None or any(map(self.program.index.candidates, inside))
+        return self.program.goal is not None or any(map(self.phase.index.candidates, inside))
 
     def _calls_in(self, body: Body) -> list[CallSite]:
         functions = self.model.functions

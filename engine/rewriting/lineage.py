@@ -14,6 +14,7 @@ from ..graph.traversal import all_nodes, label
 from ..operators import Trait, record_of
 from . import limits
 from .observer import Site
+from .wrapping import Wrapped
 
 _NAMED_STEPS = 30  # how far back the error looks for the rules at fault
 
@@ -33,6 +34,7 @@ class Lineage:
         self._built_by: dict[ir.Node, _Application] = {}
         self._budget = limits.REBUILDS * 20 + limits.BUILT_PER_NODE * original_nodes
         self._reserve = limits.WRITTEN_OUT
+        self.wrapped = Wrapped()
 
     def is_own_work(self, rule: Rule, nodes: Sequence[ir.Node]) -> bool:
         """Whether one application of this rule, or of its family, built all these nodes."""
@@ -65,6 +67,7 @@ class Lineage:
             raise _endless(application)
 
     def copy(self, nodes: Sequence[ir.Node], copies: Sequence[ir.Node]) -> None:
+        self.wrapped.copy(nodes, copies)
         for node, copy in zip(nodes, copies, strict=True):
             if node in self._built_by:
                 self._built_by[copy] = self._built_by[node]

@@ -31,6 +31,7 @@ class Site:
     new: Sequence[ir.Value]  # one for each of `old`
     # In order, in no graph yet. New constants are values with a `const_value` and no graph.
     nodes: Sequence[ir.Node]
+    wraps: bool = False  # it applies once to each of `old`, which the new nodes may read
 
 
 @dataclass(slots=True)
@@ -61,6 +62,9 @@ def tried_on(old_values: Sequence[ir.Value], new_values: Sequence[ir.Value]) -> 
 
 
 class Observer:
+    #: Whether the run is to look for every match that a rewrite takes from another rule.
+    wants_overlaps = False
+
     #: Makes the evaluator for each match, if the observer has its own kind.
     evaluator: Callable[..., Evaluator] | None = None
 

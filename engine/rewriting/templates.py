@@ -90,7 +90,11 @@ class Templates:
     ) -> Hashable:
         """All that the outcome depends on; None if that cannot be said. Fills `tensors`."""
         facts = self._body.facts
-        if len(node.outputs) != 1 or not is_used(result := node.outputs[0]):
+        if (
+            rule.matches_any_value
+            or len(node.outputs) != 1
+            or not is_used(result := node.outputs[0])
+        ):
             return None
         parts: list[Any] = [rule, facts.of(result), *match.bindings]
         values = list(match.bindings.values())
@@ -113,7 +117,7 @@ class Templates:
 
     def _template(self, site: Site, tensors: Mapping[ir.Value, int]) -> _Template | None:
         facts = self._body.facts
-        if not site.nodes or tuple(site.new) != tuple(site.nodes[-1].outputs):
+        if site.wraps or not site.nodes or tuple(site.new) != tuple(site.nodes[-1].outputs):
             return None
         places = dict(tensors)
         shared = {size for value in (*tensors, *site.old) for size in _sizes(facts.of(value))}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import onnx_ir as ir
 
@@ -14,6 +15,7 @@ from onnx_rules.dsl.terms import surely_built
 from .. import progress
 from ..errors import TerminationError
 from ..graph.body import Body
+from ..graph.places import Scope
 from ..graph.sensitivity import why_sensitive
 from ..graph.traversal import label, readers, release
 from ..graph.wiring import WIDE, use_count, with_operator
@@ -26,14 +28,16 @@ from .assumptions import Scrutiny, is_vouched_for
 from .draft import splice
 from .lineage import Lineage
 from .match.index import RuleIndex
-from .match.matching import Matching
+from .match.matching import Match, Matching
 from .observer import Observer, Proposal, Site
+from .overlaps import Overlaps
 from .rounding import check_rounding, magnifier, only_optimizes
 from .templates import Templates
 
 _Part = tuple[Sequence[ir.Node], Sequence[ir.Value]]  # some nodes and their results
 # A false guard is a rule saying no; the report is for what stood in a rule's way.
 _UNREMARKABLE = (Cause.GUARD, Cause.STRUCTURE)
+WRAPPED = "a rule wraps a value once, and nothing that a wrapping rule or a pass has built"
 _VARIADIC = frozenset(("Concat", "Max", "Mean", "Min", "Sum"))
 
 
@@ -55,6 +59,15 @@ class Pass:
         return self.name, *self.aliases
 
 
+@dataclass(frozen=True)
+class CompiledPhase:
+    """One phase, ready to run."""
+
+    name: str
+    index: RuleIndex
+    passes: Sequence[Pass]
+
+
 @dataclass
 class RunState:
     """What the bodies of one model share."""
@@ -64,6 +77,9 @@ class RunState:
     observer: Observer
     keep_functions: bool = False
     scrutiny: Scrutiny = Scrutiny.PROVE
+    scope: Scope = field(default_factory=Scope)
+    phase: CompiledPhase | None = None  # the one that is running
+    overlaps: Overlaps | None = None
     # The passes that have given their one notice.
     noticed: set[str] = field(default_factory=set)
     # Declines nodes that would undo a goal.
@@ -90,11 +106,20 @@ class Rewriter:
         self._matching = Matching(body, prunes=True)
         self._templates = Templates(body, run.keep_functions, run.observer)
         self._unsayable: set[Rule] = set()
+        self._scope = Scope()  # a goal's own edits are not limited to one
 
     def settle(self, index: RuleIndex, passes: Sequence[Pass] = ()) -> None:
         """Rewrite to a fixed point."""
-        with self.body.rewiring.in_bulk():
-            self._settle(index, passes)
+        self._scope = self.run.scope
+        try:
+            with self.body.rewiring.in_bulk():
+                self._settle(index, passes)
+        finally:
+            self._scope = Scope()
+
+    def may_change(self, node: ir.Node | None) -> bool:
+        """Whether `--inside` and `--outside` allow it. None stands for an initializer's node."""
+        return not self._scope or (node is not None and self._scope.holds(node, self.body.places))
 
     def _settle(self, index: RuleIndex, passes: Sequence[Pass]) -> None:
         firings = self.run.report.firings
@@ -120,7 +145,13 @@ class Rewriter:
         )
 
     def drafts(
-        self, rule: Rule, index: RuleIndex, node: ir.Node, holding: ir.Node | None = None
+        self,
+        rule: Rule,
+        index: RuleIndex,
+        node: ir.Node,
+        holding: ir.Node | None = None,
+        *,
+        may_wrap: bool = False,
     ) -> Iterator[Site | Decline]:
         """What becomes of each match at a node, or of those `holding` another node.
 
@@ -129,11 +160,32 @@ class Rewriter:
         for match in index.matcher(rule).matches(self._matching, node):
             if holding is not None and holding not in match.nodes:
                 continue
-            if rule.repeat or not self.run.lineage.is_own_work(rule, match.nodes):
-                try:
-                    yield self._templates.draft(rule, match, node, self.run.scrutiny)
-                except Decline as decline:
-                    yield decline
+            if self.why_barred(rule, match, self._scope):
+                continue
+            try:
+                site = self._templates.draft(rule, match, node, self.run.scrutiny)
+            except Decline as decline:
+                yield decline
+                continue
+            if not site.wraps or (may_wrap and self.may_wrap(rule, site.old)):
+                yield site
+            else:
+                release(site.nodes)
+
+    def why_barred(self, rule: Rule, match: Match, scope: Scope) -> str:
+        """Why the rule is not even tried on a match; empty if it is."""
+        if rule.matches_any_value:
+            if not self.may_wrap(rule, list(filter(None, match.replaced))):
+                return WRAPPED
+        elif not rule.repeat and self.run.lineage.is_own_work(rule, match.nodes):
+            return "the rule built this itself, and has no `repeat`"
+        for node in _affected(match) if scope else ():
+            if not scope.holds(node, self.body.places):
+                return f"--inside or --outside excludes {label(node)}"
+        return ""
+
+    def may_wrap(self, rule: Rule, values: Sequence[ir.Value]) -> bool:
+        return self.run.lineage.wrapped.allows(rule, values, self.body)
 
     def apply(self, site: Site) -> None:
         run, rule, node = self.run, site.rule, site.node
@@ -147,6 +199,7 @@ class Rewriter:
         stem, width = run.lineage.stem(node), len(node.inputs)
         upstream = [value for part in site.matched[1:] for value in part.inputs if value]
         self._update_ranges(site)
+        run.lineage.wrapped.record(site)
         removed = splice(site, stem)
         run.lineage.record(site, stem, width, removed)
         for value in upstream:
@@ -170,7 +223,9 @@ class Rewriter:
 
     def replace(self, step: str, old: ir.Value, new: ir.Value, *, takes_name: bool = False) -> bool:
         """For passes: let `new` stand for `old`, and remove what that leaves unused."""
-        if not (takes_name or self.body.can_replace(old, new)):
+        if not (
+            takes_name or (self.may_change(old.producer()) and self.body.can_replace(old, new))
+        ):
             return False
         self.run.observer.changing(step, self.body, old, new)
         producer = old.producer()
@@ -289,10 +344,12 @@ class Rewriter:
         for rule in rules:
             if rule in self._unsayable or not index.may_match(rule, node):
                 continue
-            for outcome in self.drafts(rule, index, node):
+            for outcome in self.drafts(rule, index, node, may_wrap=True):
                 decline = outcome if isinstance(outcome, Decline) else self._vetoed(outcome)
                 if decline is None:
                     assert isinstance(outcome, Site)
+                    if self.run.overlaps is not None:
+                        self.run.overlaps.before(outcome, partial(self._applies, index, node))
                     self.apply(outcome)
                     return True
                 self.run.observer.declined(rule, node, decline)
@@ -301,6 +358,15 @@ class Rewriter:
                 if decline.cause not in _UNREMARKABLE:
                     skip = Skip(rule.name, label(node), decline.reason)
                     self.run.skipped.setdefault(node, {}).setdefault(rule.name, skip)
+        return False
+
+    def _applies(self, index: RuleIndex, holding: ir.Node, rule: Rule, node: ir.Node) -> bool:
+        for outcome in (
+            self.drafts(rule, index, node, holding) if index.may_match(rule, node) else ()
+        ):
+            if isinstance(outcome, Site):
+                release(outcome.nodes)
+                return True
         return False
 
     def _give_up(self, rule: Rule, node: ir.Node) -> bool:
@@ -339,6 +405,15 @@ class Rewriter:
             self.run.set_aside.add(site.rule)
             notice = f"{site.rule.name} was set aside at {label(site.node)}, as {decline.reason}"
             self.run.report.notices.append(notice)
+
+
+def _affected(match: Match) -> Iterator[ir.Node]:
+    """The nodes of a match but for constants, and all readers of an input that it replaces."""
+    yield from (
+        node for node in match.nodes if node.op_type != "Constant" or node is match.nodes[0]
+    )
+    for value in match.replaced:
+        yield from readers(value) if value and value.producer() is None else ()
 
 
 def _keeps_values(rule: Rule) -> bool:

@@ -17,6 +17,7 @@ from onnx_rules.dsl.source import Span
 
 from ..errors import UsageError
 from ..graph.body import Body
+from ..graph.places import Scope
 from ..graph.traversal import label, model_nodes, operator_name, release
 from ..loading.rulebook import Rulebook
 from ..operators.decline import Cause, Decline
@@ -27,13 +28,15 @@ from ..rewriting.build.builder import Builder
 from ..rewriting.build.evaluator import Evaluator
 from ..rewriting.build.values import describe, read
 from ..rewriting.draft import draft
-from ..rewriting.driver import Program
 from ..rewriting.match.compiler import anchor
 from ..rewriting.match.equality import Place
+from ..rewriting.match.index import RuleIndex
 from ..rewriting.match.matching import NODES, Bindings, Match, Matching, Miss
+from ..rewriting.observer import Observer
 from ..rewriting.rounding import check_rounding
-from ..rewriting.worklist import Rewriter
+from ..rewriting.worklist import WRAPPED, Rewriter
 
+_ANY = "node"  # stands for the operator of a pattern that is a bare name
 _MATCHED = 1_000_000  # the progress of a whole match, beyond that of any part
 
 
@@ -50,6 +53,7 @@ class Explanation:
     operators: tuple[str, ...]  # those that the pattern ends in
     fired: int
     misses: tuple[NearMiss, ...]  # the nearest first
+    phases: tuple[str, ...]  # those that it runs in, if there are several
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,15 @@ class _Failure:
     reason: str
 
 
-def explain(model: ir.Model, book: Rulebook, node: str | None = None) -> list[Explanation]:
+def explain(
+    model: ir.Model, book: Rulebook, node: str | None = None, scope: Scope | None = None
+) -> list[Explanation]:
     """Rewrite the model in place, and say for each rule what it did and what stopped it."""
     if node is not None:
         node = label(find_node(model, node))
-    rules, program = book.rules, book.program()
-    explainer = _Explainer(rules, program, node)
-    firings = program.run(model, settled=explainer.settled).firings
+    rules, program = book.rules, book.program(scope=scope)
+    explainer = _Explainer(rules, node)
+    firings = program.run(model, explainer, explainer.settled).firings
     fired = Counter(firing.rule for firing in firings if node in (None, firing.node))
     found = []
     for name, failures in explainer.failures.items():
@@ -75,8 +81,13 @@ def explain(model: ir.Model, book: Rulebook, node: str | None = None) -> list[Ex
         ):
             groups.setdefault((failure.span, failure.reason), []).append(at)
         misses = tuple(NearMiss(*key, tuple(nodes)) for key, nodes in groups.items())
-        heads = (str(h.signature) for r in rules if r.name == name for h in p.head_nodes(anchor(r)))
-        found.append(Explanation(name, tuple(dict.fromkeys(heads)), fired[name], misses))
+        heads = (head for rule in rules if rule.name == name for head in _operators(rule))
+        phases = tuple(
+            phase.name or str(number)
+            for number, phase in enumerate(book.phases, 1)
+            if any(rule.name == name for rule in phase.rules)
+        )
+        found.append(Explanation(name, tuple(dict.fromkeys(heads)), fired[name], misses, phases))
     return found
 
 
@@ -91,35 +102,49 @@ def find_node(model: ir.Model, name: str) -> ir.Node:
     return by_name[name]
 
 
-class _Explainer:
-    def __init__(self, rules: Sequence[Rule], program: Program, node: str | None) -> None:
-        self._index = program.index
+def _operators(rule: Rule) -> list[str]:
+    return [str(head.signature) for head in p.head_nodes(anchor(rule))] or [_ANY]
+
+
+class _Explainer(Observer):
+    wants_overlaps = True
+
+    def __init__(self, rules: Sequence[Rule], node: str | None) -> None:
+        self._index = RuleIndex(rules)
         self._node = node
         self._by_root: dict[str, dict[Rule, None]] = {}
         for rule in rules:
-            for head in p.head_nodes(anchor(rule)):
-                self._by_root.setdefault(str(head.signature), {})[rule] = None
+            for operator in _operators(rule):
+                self._by_root.setdefault(operator, {})[rule] = None
         # By rule name and node. A function's copy for one kind of call overrules the shared body.
         self.failures: dict[str, dict[str, _Failure]] = {rule.name: {} for rule in rules}
 
     def settled(self, rewriter: Rewriter) -> None:
+        run = rewriter.run
+        assert run.phase is not None
         for node in rewriter.body.nodes():
             if self._node not in (None, label(node)) or not node.outputs:
                 continue
             best: dict[str, _Failure] = {}
-            for rule in self._by_root.get(operator_name(node), ()):
-                for failure in self._failures(rule, node, rewriter):
+            for rule in (*self._by_root.get(operator_name(node), ()), *self._by_root.get(_ANY, ())):
+                is_due = rule.alternative or rule in run.phase.index.rules
+                for failure in self._failures(rule, node, rewriter) if is_due else ():
                     if rule.name not in best or failure.progress > best[rule.name].progress:
                         best[rule.name] = failure
             for name, failure in best.items():
                 self.failures[name][label(node)] = failure
+        for overlap in run.overlaps or ():
+            if self._node in (None, overlap.end):
+                loser = overlap.loser
+                failure = _Failure((_MATCHED + 2, 0), loser.roots[0].span, overlap.reason)
+                self.failures[loser.name][overlap.end] = failure
 
     def _failures(self, rule: Rule, node: ir.Node, rewriter: Rewriter) -> Iterator[_Failure]:
         tracer = _Tracer(rewriter.body)
         for match in self._index.matcher(rule).matches(tracer, node):
-            if not rule.repeat and rewriter.run.lineage.is_own_work(rule, match.nodes):
-                reason = "the rule built this itself, and has no `repeat`"
-                yield _Failure((_MATCHED, 0), rule.roots[0].span, reason)
+            if reason := rewriter.why_barred(rule, match, rewriter.run.scope):
+                if reason != WRAPPED:  # else each node that a bare name has wrapped would be a miss
+                    yield _Failure((_MATCHED, 0), rule.roots[0].span, reason)
                 continue
             try:
                 site = draft(rule, match, node, rewriter.body, keep_functions=False)
@@ -128,6 +153,10 @@ class _Explainer:
                 finally:
                     release(site.nodes)
                 reason = "it would apply, but an `alternative` waits for a goal"
+                if site.wraps and not rule.alternative:
+                    if rewriter.run.lineage.wrapped.has_wrapped(rule, site.old[0]):
+                        continue
+                    reason = WRAPPED
                 yield _Failure((_MATCHED + 1, 0), rule.span, reason)
             except Decline as decline:
                 yield _declined(rule, match, decline, rewriter.body)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx_rules.dsl.rules import Rule
 
-from ..graph.functions import ORIGINAL
+from ..graph.places import ORIGINAL
 from ..graph.traversal import label
 from ..operators.decline import Decline
 from ..rewriting.build.values import describe

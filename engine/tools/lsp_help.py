@@ -14,7 +14,9 @@ from onnx_rules.dsl.signatures import Attribute, Port, Signature
 
 from .lsp_cursor import Cursor, Defined, operator
 
-_ITEM_KEYWORDS = "rule def op pass include from import accept reject fallback slow runner".split()
+_ITEM_KEYWORDS = """
+    rule def op pass phase include from import accept reject fallback slow runner
+""".split()
 _KEYWORDS = (*CLAUSE_KEYWORDS, *_ITEM_KEYWORDS, *"and or not in if else".split())
 
 

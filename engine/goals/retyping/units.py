@@ -14,6 +14,7 @@ from ...graph.body import Body
 from ...graph.facts import FindRecord
 from ...graph.functions import callers_first, pass_ranges
 from ...graph.order import sort_if_needed
+from ...graph.places import Scope
 from ...graph.reading import NEWEST_OPSET
 from ...graph.traversal import all_nodes, root_graphs, subgraphs
 from ...operators import Trait, record_of
@@ -100,6 +101,11 @@ class Units(Sequence[Unit]):
         uses = (use for use in value.uses() if use.node.graph is not None)
         minding = [(node, index) for node, index in uses if not self._takes_either(node, index)]
         return [*minding, *self._ends.get(value, ())]
+
+    def beyond(self, scope: Scope) -> list[Unit]:
+        """The units that `--inside` and `--outside` exclude."""
+        places = self.bodies[0].places
+        return [unit for unit in self._units if not scope.holds(unit.node, places)] if scope else []
 
     def stored(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of an initializer or a Constant, which needs no unit to change its type."""

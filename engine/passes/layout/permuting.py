@@ -58,6 +58,9 @@ class PermutedRegion:
                     run.veto(self._built[node], body)
             except Decline:
                 refused.append(node)
+        makers = (*self._built, *(value.producer() for value in self._replaced))
+        if not (refused or all(map(self._rewriter.may_change, makers))):
+            return [n for n in self._built if not self._rewriter.may_change(n)] or list(self._built)
         try:
             if run.veto_readers and not refused:
                 old, new = list(self._replaced), list(self._replaced.values())

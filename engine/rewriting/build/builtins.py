@@ -19,7 +19,7 @@ from ...operators.decline import Cause, Decline
 from ...operators.kinds import graph_in, is_tensor
 from ...operators.shapes import Symbolic, dims
 from .. import limits
-from . import attributes, records, tensor_operators
+from . import attributes, place_functions, records, tensor_operators
 from .tensor_operators import is_tensor_like, part_of
 from .values import (
     COMPARISONS,
@@ -379,6 +379,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "named_shape": lambda e, value: list(map(dims.by_name, _shape(e, value))),
     "size": _size,
     "dtype": _dtype,
+    "name": place_functions.name,
+    "inside": place_functions.inside,
+    "metadata": place_functions.metadata,
+    "module_inputs": place_functions.module_inputs,
     "const": _const,
     "present": lambda e, value: value is not None,
     "used_once": _used_once,

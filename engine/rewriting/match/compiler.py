@@ -22,7 +22,7 @@ from onnx_rules.dsl.terms import Kind
 
 from .equality import Place
 from .further_roots import early_guards
-from .matching import Match, Matching
+from .matching import NODES, Match, Matching
 
 _MOST_LOOPS = 18  # Python nests no more than 20 blocks
 
@@ -36,7 +36,7 @@ class Matcher:
 def compile_matcher(rule: Rule) -> Matcher:
     compiler = _Compiler()
     sources = compiler.rule(rule)
-    namespace: dict[str, Any] = {"Place": Place, **compiler.constants}
+    namespace: dict[str, Any] = {"Place": Place, "NODES": NODES, **compiler.constants}
     namespace["GUARDS"] = early_guards(rule) if len(rule.roots) > 1 else ()
 
     def defined(name: str) -> Any:
@@ -115,7 +115,10 @@ class _Compiler:
         f.line("b = m.start()")
         values = {first: "root"}
         several = any(isinstance(head, p.Output) and head.index for head in p.heads(first))
-        if several:
+        if rule.matches_any_value:
+            f.loop("root", "m.values_at(node)")
+            f.line("b = {**m.start(), NODES: (node,)}")
+        elif several:
             f.loop("root", "node.outputs")
         else:
             f.line("root = node.outputs[0]")

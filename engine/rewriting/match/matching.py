@@ -78,6 +78,13 @@ class Matching:
     def miss(self, pattern: p.Pattern, why: Miss, found: Any, bound: Bindings) -> None:
         """A hook for explaining. `bound[NODES]` tells how far the match had come."""
 
+    def values_at(self, node: ir.Node) -> list[ir.Value]:
+        """For a bare name: the node's results, and what it reads that no node computes."""
+        body = self.body
+        formal = body.graph.inputs if body.function is not None else ()
+        given = (v for v in node.inputs if v and v.producer() is None and v not in formal)
+        return [*dict.fromkeys(given), *filter(is_used, node.outputs)]
+
     def producer(self, pattern: p.Node, value: Any, index: int, bound: Bindings) -> ir.Node | None:
         node = value.producer() if is_tensor(value) else None
         operator = pattern.signature
