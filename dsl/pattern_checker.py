@@ -62,6 +62,8 @@ class PatternChecker:
         self._top = _Frame(scope)
         self._calls = itertools.count(1)
         self._values: list[tuple[p.Equals, s.Expr, _Frame, _Slot]] = []
+        self._input_runs: list[tuple[p.Siblings, s.Loop]] = []
+        self.run_names: dict[str, Term] = {}  # those that each input of a run binds anew
         self.bound: dict[str, Term] = {}
 
     def roots(self, expr: s.Expr, is_guarded: bool = False) -> tuple[p.Pattern, ...]:
@@ -71,12 +73,16 @@ class PatternChecker:
         run = _sibling_run(parts[-1]) if len(parts) > 1 else None
         roots = tuple(self._root(part) for part in parts[: -1 if run else None])
         siblings = run and self._siblings(run)
+        outer, self.bound = self.bound, self.run_names | self.bound
         # Values come last, because they may read names that are bound further on.
         for pattern, value, frame, slot in self._values:
             checker = self._terms(frame)
             pattern.value = checker.check(value)
             with self._findings.collecting():
                 checker.check_argument(pattern.value, slot.parameter)
+        for each, loop in self._input_runs:
+            each.conditions = tuple(map(self._terms(self._top).condition, loop.conditions))
+        self.bound = outer
         if not (run and siblings):
             return roots
         siblings.conditions = tuple(map(self._terms(self._top).condition, run.loops[0].conditions))
@@ -96,6 +102,34 @@ class PatternChecker:
             raise mistake(target.span, message, "use it in the run's pattern, and in no other")
         self._bind(rows, rows.name, Kind.LIST)
         return p.Siblings(run.span, pattern, tuple(t.name for t in loop.targets), rows.name, own)
+
+    def _input_run(self, run: s.Comprehension, frame: _Frame, slot: _Slot) -> p.Siblings:
+        loop, rows = run.loops[0], run.loops[0].iterable
+        if frame is not self._top:
+            raise mistake(run.span, "a `def` cannot match a run", "write it in the rule's pattern")
+        if len(run.loops) > 1 or not isinstance(rows, s.Name) or rows.name in self.bound:
+            message = "a run of inputs has one `for`, which ends in a new name"
+            raise mistake(run.loops[-1].span, message, "write [Transpose(x, perm) for x in xs]")
+        check_variable(rows.span, rows.name)
+        columns, outer, named = tuple(t.name for t in loop.targets), self.bound, set(frame.named)
+        self.bound = {name: term for name, term in outer.items() if name not in columns}
+        pattern = self._pattern(run.element, frame, slot)
+        for target in (target for target in loop.targets if target.name not in self.bound):
+            raise mistake(
+                target.span, f"the run's pattern does not bind {target.name}", "use it there"
+            )
+        # What is made of a name that differs from input to input differs too.
+        varying = (part for part in p.walk(pattern) if _mentions(part, columns))
+        own = frozenset(name for part in varying for name in p.names(part))
+        self.run_names |= {name: self.bound[name] for name in own if name in self.bound}
+        self.bound = outer | {name: term for name, term in self.bound.items() if name not in own}
+        for name in own - named:
+            frame.named.pop(name, None)
+        self._bind(rows, rows.name, Kind.LIST)
+        self._input_runs.append(
+            (each := p.Siblings(run.span, pattern, columns, rows.name, own), loop)
+        )
+        return each
 
     def _root(self, expr: s.Expr) -> p.Pattern:
         failures = self._findings.failures
@@ -359,6 +393,11 @@ class PatternChecker:
             if not isinstance(item, s.Star):
                 found.append(self._pattern(item, frame, slot))
                 continue
+            if isinstance(item.operand, s.Comprehension) and slot.kind is Kind.TENSOR:
+                found.append(
+                    p.Run(item.span, None, each=self._input_run(item.operand, frame, slot))
+                )
+                continue
             run = self._pattern(item.operand, frame, _Slot(Kind.LIST))
             if isinstance(run, p.Output) and (output := run.node.outputs[run.index]).run:
                 found.append(p.Run(item.span, output.name, run))
@@ -487,6 +526,10 @@ def _entry(expr: s.Name, frame: _Frame) -> tuple[s.Keyword, _Frame] | None:
         else:
             break
     return None
+
+
+def _mentions(pattern: p.Pattern, names: tuple[str, ...]) -> bool:
+    return any(name in names for part in p.walk(pattern) for name in p.names(part))
 
 
 def _sibling_run(expr: s.Expr) -> s.Comprehension | None:

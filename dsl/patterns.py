@@ -34,6 +34,7 @@ class Run(Pattern):
 
     name: str | None
     source: Output | None = None  # from `where *xs = Op(...)`
+    each: Siblings | None = None  # `*[P for x in xs]`: every input of the run matches P
 
 
 @dataclass(slots=True, eq=False)
@@ -112,7 +113,7 @@ class Output(Pattern):
 
 @dataclass(slots=True, eq=False)
 class Siblings(Pattern):
-    """`*[P for a, b in rows if COND]`: every further value that matches P."""
+    """`*[P for a, b in rows if COND]`: values that all match P, as roots or as inputs."""
 
     pattern: Pattern
     columns: tuple[str, ...]  # names in P
@@ -132,6 +133,8 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
             return (inner,)
         case Run(source=Output() as source):
             return (source,)
+        case Run(each=Siblings() as each):
+            return (each,)
         case Output():
             return (pattern.node,)
     return ()

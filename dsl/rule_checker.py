@@ -109,7 +109,7 @@ def _check_member(rule: s.Rule, scope: Scope, findings: Findings, lenient: bool)
     assumed = [condition for condition in conditions if condition.keyword == "assumes"]
     assumptions = tuple(right.condition(condition.value) for condition in assumed)
     for name, where in scope.wheres.items():
-        if name not in left.bound:
+        if name not in left.bound and name not in left.run_names:
             with findings.collecting():
                 right.where(where)
     flags = {clause.keyword for clause in rule.clauses if isinstance(clause, s.Flag)}

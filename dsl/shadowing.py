@@ -48,7 +48,7 @@ def _covers(general: p.Pattern, special: p.Pattern, seen: dict[str, object]) -> 
             return _covers(general.pattern, special.pattern, seen)
         case p.Maybe(), _:
             return _covers(general.pattern, special, seen)
-        case p.Run(source=None), p.Run():
+        case p.Run(source=None, each=None), p.Run():
             return general.name is None or seen.setdefault(general.name, special) is special
         case _, p.Maybe() | p.Run():
             return False

@@ -81,7 +81,7 @@ def draft(
 
 def splice(site: Site, stem: str) -> list[ir.Node]:
     """Put a draft in the graph, and return the nodes that this leaves unused and removes."""
-    if site.wraps:
+    if site.wraps and (_reads_replaced(site) or site.old[0].producer() is None):
         return splice_around(site, stem)
     body = site.body
     heirs: dict[ir.Value, ir.Value] = {}
@@ -134,8 +134,10 @@ def _siblings(value: ir.Value) -> tuple[ir.Value, ...]:
 def _wraps(site: Site) -> bool:
     if site.rule.matches_any_value:
         return True
-    if is_vouched_for(site.rule) or _spans_nodes(site.rule):
-        return False
+    return not (is_vouched_for(site.rule) or _spans_nodes(site.rule)) and _reads_replaced(site)
+
+
+def _reads_replaced(site: Site) -> bool:
     return any(value in site.old for node in site.nodes for value in reads(node))
 
 
@@ -153,7 +155,7 @@ def _check(site: Site) -> None:
     upstream = ancestors(site.new, _common_sources(site)) if _spans_nodes(site.rule) else site.nodes
     if site.wraps:
         _check_wrapped(site)
-        upstream = set(ancestors(site.new, site.old)) - set(site.nodes) if _reads_far(site) else ()
+        upstream = [*{*ancestors(site.new, site.old)} - {*site.nodes}] if _reads_far(site) else []
     if not set(site.old).isdisjoint([*site.new, *(v for node in upstream for v in reads(node))]):
         raise Decline(Cause.STRUCTURE, "the replacement reads a value that it replaces")
     if len(site.matched) > 1 or len(site.node.outputs) > 1:

@@ -41,7 +41,7 @@ def module_inputs(e: Evaluator, value: Any, glob: Any) -> list[ir.Value]:
     """In the order in which the operands lead back to them, so alike for all its instances."""
     result = _in_graph(e, value)
     last = result.producer()
-    module = last and next((m for m in modules_of(last) if m.matches(_text(glob))), None)
+    module = next((m for m in (modules_of(last) if last else ()) if m.matches(_text(glob))), None)
     if last is None or module is None:
         raise Decline(Cause.GUARD, f"{describe(result)} lies in no such module")
     call = _ModuleCall(e, module, last)

@@ -145,17 +145,26 @@ class _Compiler:
             f.loop(values[root], near)
             self._test(f, root, values[root], "None")
             return
-        name = self._constant(root)
-        each = self._functions[root] = _Function(f"{name.lower()}(m, value, b)", root)
-        self._test(each, root.pattern, "value", "None")
-        each.line(f"yield {each.bound}")
-        given = ", ".join([name, name.lower(), near, f.bound, *_results(f, values, earlier)])
+        name, each = self._constant(root), self._one_of(root)
+        given = ", ".join([name, each, near, f.bound, *_results(f, values, earlier)])
         f.require(f"(run := m.siblings({given}))")
         f.line(f"{values[root]}, with_run = run")
         f.bound = "with_run"
 
+    def _one_of(self, run: p.Siblings) -> str:
+        """The generator that matches one value of a run."""
+        name = self._constant(run).lower()
+        f = self._functions[run] = _Function(f"{name}(m, value, place, b)", run)
+        self._test(f, run.pattern, "value", "place")
+        f.line(f"yield {f.bound}")
+        return name
+
     def _test(self, f: _Function, pattern: p.Pattern, value: str, place: str) -> None:
         """Write the lines that go on only where `value` matches."""
+        if isinstance(pattern, p.Run) and pattern.each:
+            given = f"{self._constant(pattern.each)}, {self._one_of(pattern.each)}"
+            f.each_extension(f"m.each_input({given}, {value}, {place}, {f.bound})")
+            return
         if isinstance(pattern, p.Anything) or (isinstance(pattern, p.Run) and not pattern.name):
             return
         name = self._constant(pattern)

@@ -36,7 +36,9 @@ from .layouts import lay_out, reorderings
 
 # What is bound so far, by name. The matcher keeps its own notes under these keys.
 Bindings = dict[Any, Any]
-NODES, COMPARISONS = "#nodes", "#comparisons"
+NODES, COMPARISONS, RUNS = "#nodes", "#comparisons", "#runs"
+_NOTES = (NODES, COMPARISONS, RUNS)
+_OneOfRun = Callable[["Matching", ir.Value, Place | None, Bindings], Iterator[Bindings]]
 # Among more, trying every choice of further roots costs more than asking the guards early.
 _MANY_READERS = 8
 
@@ -234,7 +236,7 @@ class Matching:
     def siblings(
         self,
         pattern: p.Siblings,
-        matcher: Callable[[Matching, ir.Value, Bindings], Iterator[Bindings]],
+        matcher: _OneOfRun,
         candidates: Iterator[ir.Value],
         bound: Bindings,
         *roots: Any,
@@ -251,7 +253,7 @@ class Matching:
         for value in listed:
             self._steps = steps
             if value not in taken and value.graph is scope:
-                found += [(value, own) for own in matcher(self, value, {**bound, NODES: ()})]
+                found += [(value, own) for own in matcher(self, value, None, {**bound, NODES: ()})]
 
         def leading_numbers(match: tuple[ir.Value, Bindings]) -> list[Any]:
             columns = map(match[1].get, pattern.columns)
@@ -267,6 +269,30 @@ class Matching:
         nodes = (*bound[NODES], *chain.from_iterable(run.values()))
         return list(run), {**bound, NODES: nodes, pattern.name: rows}
 
+    def each_input(
+        self, run: p.Siblings, matcher: _OneOfRun, inputs: list[Any], place: Place, bound: Bindings
+    ) -> Iterator[Bindings]:
+        """Each way in which all the inputs match, with the same values for the shared names."""
+        if not inputs:
+            self.miss(run, Miss.COUNT, inputs, bound)
+            return
+
+        def ways(value: ir.Value, earlier: Bindings) -> Iterator[Bindings]:
+            shared = {name: item for name, item in earlier.items() if name not in run.own}
+            return matcher(self, value, place, {**shared, NODES: (), COMPARISONS: (), RUNS: ()})
+
+        taken: list[Bindings] = []
+        stack = [ways(inputs[0], bound)]
+        while stack:
+            del taken[len(stack) - 1 :]
+            if (own := next(stack[-1], None)) is None:
+                stack.pop()
+            elif len(stack) < len(inputs):
+                taken.append(own)
+                stack.append(ways(inputs[len(stack)], own))
+            else:
+                yield _with_run(run, [*taken, own], bound)
+
     def finish(self, bound: Bindings, *roots: Any) -> Match | None:
         replaced = _flat(roots)
         if len(replaced) > 1:
@@ -275,8 +301,20 @@ class Matching:
                 return None
         if COMPARISONS in bound and not self._settles(bound):
             return None
-        names = {name: value for name, value in bound.items() if name not in (NODES, COMPARISONS)}
+        if RUNS in bound and not self._runs_settle(bound):
+            return None
+        names = {name: value for name, value in bound.items() if name not in _NOTES}
         return Match(names, tuple(dict.fromkeys(bound[NODES])), replaced)
+
+    def _runs_settle(self, bound: Bindings) -> bool:
+        """What is asked of a run's inputs may read any name of the pattern, so it comes last."""
+        for run, own in bound[RUNS]:
+            whole = {**bound, **{k: v for k, v in own.items() if k in run.own or k in _NOTES}}
+            if not (self._settles(whole, run.conditions) and self._runs_settle(whole)):
+                if run.conditions:
+                    self.miss(run, Miss.UNKNOWN, "an input does not meet the run's `if`", bound)
+                return False
+        return True
 
     def _settles(self, bound: Bindings, conditions: Sequence[Term] = ()) -> bool:
         """Whether the comparisons that have waited hold, and these conditions."""
@@ -358,6 +396,18 @@ class Matching:
         if self._steps > limits.MATCHING_STEPS:
             message = f"a pattern may be tried in {limits.MATCHING_STEPS:,} ways at a node"
             raise mistake(pattern.span, message, "use fewer runs, or say more of each operand")
+
+
+def _with_run(run: p.Siblings, taken: list[Bindings], bound: Bindings) -> Bindings:
+    shared = {k: v for k, v in taken[-1].items() if k not in run.own and k not in _NOTES}
+    rows = [[own.get(name) for name in run.columns] for own in taken]
+    return {
+        **bound,
+        **shared,
+        run.name: rows if len(run.columns) > 1 else [row[0] for row in rows],
+        NODES: (*bound[NODES], *(node for own in taken for node in own[NODES])),
+        RUNS: (*bound.get(RUNS, ()), *((run, own) for own in taken)),
+    }
 
 
 def _in_terms_of(pattern: p.Node, call: Call, node: ir.Node, body: Body) -> Call:
