@@ -26,6 +26,7 @@ from .choices import Choices
 from .examples import SIZES, Pins
 from .hints import RuleHints, bound_in
 from .leaves import Leaves
+from .places import placed
 from .recipes import make
 
 _USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
@@ -51,6 +52,7 @@ class CaseMaker:
         self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values
         self.runs: dict[str, list[str]] = {}
         self._outputs: dict[p.Node, tuple[str, ...]] = {}
+        self._member = ""  # keeps the choices for one value of a run apart from the others'
         self.leaves = Leaves(self)
         self._steps: list[Step] = []
 
@@ -69,12 +71,15 @@ class CaseMaker:
             raise NoCase(f"the model has no place for {', '.join(unused)}")
         if not (outputs := list(dict.fromkeys(filter(None, outputs)))):
             raise NoCase("the model has no output")
-        if self.choices.rarely("used", 8):
+        if self.hints.rule.matches_any_value or self.choices.rarely("used", 8):
             outputs = [self._used(name) for name in outputs]
-        return assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
+        case = assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
+        return placed(case, self.hints.rule, self.tensors, self.choices)
 
     def label(self, pattern: p.Pattern) -> str:
-        return pattern.name if isinstance(pattern, p.Bind) else f"#{self.hints.parts.get(pattern)}"
+        if isinstance(pattern, p.Bind):
+            return pattern.name
+        return f"#{self.hints.parts.get(pattern)}{self._member}"
 
     def resolve(self, pattern: p.Pattern | None) -> p.Pattern | None:
         """The pattern with its alternative chosen; None if it is to be absent."""
@@ -110,6 +115,8 @@ class CaseMaker:
                 return self.tensors.setdefault(name, self.leaves.named(name, want))
             case p.Node():
                 return self.outputs(pattern, want)[0]
+            case p.Siblings():
+                return self._one_of(pattern, want)
             case p.Output():
                 made = self.outputs(pattern.node, want)  # every output may be optional
                 return made[pattern.index] if pattern.index < len(made) else ""
@@ -190,17 +197,25 @@ class CaseMaker:
         rows = self.pins.values.get(run.name)
         if not isinstance(rows, list):
             rows = [UNKNOWN] * self.choices.pick(f"count {run.name}", (1, 2, 3, 0))
-        made, before = [], dict(self._outputs)
+        made = []
         for row in rows:
             if row is not UNKNOWN:
                 is_table = len(run.columns) > 1 and isinstance(row, list)
                 self.settings.update(zip(run.columns, row if is_table else [row], strict=False))
-            made.append(self.tensor(run.pattern, want))
-            tables: list[dict[str, Any]] = [self.tensors, self.settings, self.runs]
-            for name, known in product(run.own, tables):
-                known.pop(name, None)
-            self._outputs = dict(before)
+            made.append(self._one_of(run, want))
         self.settings[run.name] = rows
+        return made
+
+    def _one_of(self, run: p.Siblings, want: Want) -> str:
+        """Make one more value of a run. Now and then it takes choices of its own."""
+        before, outer = dict(self._outputs), self._member
+        if self.choices.rarely(f"unlike {run.name}", 3):
+            self._member = f"{outer}.{len(self._steps)}"
+        made = self.tensor(run.pattern, want)
+        tables: list[dict[str, Any]] = [self.tensors, self.settings, self.runs]
+        for name, known in product(run.own, tables):
+            known.pop(name, None)
+        self._outputs, self._member = before, outer
         return made
 
     def _used(self, name: str) -> str:

@@ -107,12 +107,14 @@ class RuleHints:
         return [opset for opset in sorted(self._changes) if opset > newest and allows(opset)]
 
     def _can_match(self, opset: int) -> bool:
-        heads = (p.head_nodes(root) for root in self.rule.roots)
+        heads = filter(None, map(p.head_nodes, self.rule.roots))
         return all(any(_exists(node.signature, opset) for node in nodes) for nodes in heads)
 
     @cached_property
     def _first_opset(self) -> int:
-        return max(min(map(_first_opset, p.head_nodes(root))) for root in self.rule.roots)
+        return max(
+            min(map(_first_opset, p.head_nodes(root)), default=1) for root in self.rule.roots
+        )
 
     @cached_property
     def _changes(self) -> set[int]:

@@ -77,7 +77,7 @@ class NodeForm:
         part = self.maker.resolve(pattern)
         if isinstance(part, p.Bind):
             return part.name not in self.maker.tensors and part.name not in self.maker.pins.names
-        return not isinstance(part, p.Node | p.Named | p.Output)
+        return not isinstance(part, p.Node | p.Named | p.Output | p.Siblings)
 
     def given(self, name: str, shape: Shape) -> Shape | None:
         """The shape of an operand that is not free, which the others will have to fit."""
@@ -136,6 +136,10 @@ class NodeForm:
         for place, part in enumerate(self.node.variadic):
             if not isinstance(part, p.Run):
                 slots.append((part, "", ""))
+                continue
+            if part.each:
+                length = self.maker.choices.pick(part.each.name, (2, 1, 3))
+                slots += [(part.each, "", "")] * (max(count - single, 1) if count else length)
                 continue
             name = part.name or f"any{self._label[1:]}_{place}"
             if part.source:

@@ -18,6 +18,8 @@ _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarch
 _QUOTED = re.compile(r"'([^']*)'")
 #: In the `meta` of a function's copy, the function that it was made from.
 ORIGINAL = "onnx_rules.original"
+#: In the `meta` of a wrapped output, the name that it has passed on.
+FORMER_NAME = "onnx_rules.former_name"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Module:
 
     def matches(self, glob: str) -> bool:
         return any(matches(name, glob) for name in (self.path, *self.aliases))
+
+
+def name_of(value: ir.Value) -> str:
+    return str(value.meta.get(FORMER_NAME, value.name))
 
 
 def matches(name: str, glob: str) -> bool:
@@ -44,6 +50,11 @@ def modules_of(node: ir.Node) -> tuple[Module, ...]:
 def has_place(node: ir.Node) -> bool:
     """False for the helper nodes that an exporter adds without saying where."""
     return _SCOPES in node.metadata_props or "/" in label(node)
+
+
+def place_in(node: ir.Node, paths: Iterable[str]) -> None:
+    """State the modules of a node, as torch's exporter does."""
+    node.metadata_props[_SCOPES] = repr([*paths, node.op_type])
 
 
 def inherit_place(original: ir.Node, nodes: Iterable[ir.Node]) -> None:

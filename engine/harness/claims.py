@@ -13,12 +13,14 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature
 
 from ..backends.runtime import CannotRun
+from ..graph.places import name_of
 from ..operators.decline import Decline
 from ..rewriting.build.evaluator import value_of
 
 #: What one of a rule's names stood for in a run, tensors as arrays. It raises `CannotRun` for a
 #: tensor that was not computed.
 Concrete = Callable[[str], Any]
+_NAME = "#name"  # after one of the rule's names, it asks for the name of that tensor
 
 
 def concrete(bindings: Mapping[str, Any], read: Callable[[ir.Value], Any]) -> Concrete:
@@ -29,7 +31,24 @@ def concrete(bindings: Mapping[str, Any], read: Callable[[ir.Value], Any]) -> Co
             return list(map(value, bound))
         return read(bound) if isinstance(bound, ir.Value) else bound
 
-    return lambda name: value(bindings.get(name))
+    def lookup(name: str) -> Any:
+        if not name.endswith(_NAME):
+            return value(bindings.get(name))
+        bound = bindings.get(name.removesuffix(_NAME))
+        return name_of(bound) if isinstance(bound, ir.Value) else None
+
+    return lookup
+
+
+def _value(term: t.Term, bound: Concrete, opset: int = LANGUAGE_OPSET) -> Any:
+    asked = variables(term) if _asks_for_names(term) else ()
+    names = {name: text for name in asked if isinstance(text := bound(name + _NAME), str)}
+    return value_of(term, {name: bound(name) for name in variables(term)}, opset, names)
+
+
+@lru_cache(maxsize=1024)
+def _asks_for_names(term: t.Term) -> bool:
+    return any(isinstance(part, t.Apply) and part.function == "name" for part in t.walk(term))
 
 
 def tolerance(rule: Rule, bound: Concrete) -> float:
@@ -37,7 +56,7 @@ def tolerance(rule: Rule, bound: Concrete) -> float:
     if (term := rule.tolerance) is None:
         return 0.0
     try:
-        value = value_of(term, {name: bound(name) for name in variables(term)})
+        value = _value(term, bound)
         elements = np.asarray(value, np.float64)
     except (Decline, CannotRun, TypeError, ValueError):
         return 0.0
@@ -49,7 +68,7 @@ def hold(terms: Iterable[t.Term], bound: Concrete, opset: int = LANGUAGE_OPSET) 
     verdict: bool | None = True
     for term in terms:
         try:
-            if not value_of(term, {name: bound(name) for name in variables(term)}, opset):
+            if not _value(term, bound, opset):
                 return False
         except (Decline, CannotRun):
             verdict = None

@@ -14,7 +14,7 @@ from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.source import Span
 
 from ..graph.body import Body, is_loose_constant
-from ..graph.places import inherit_place
+from ..graph.places import FORMER_NAME, inherit_place
 from ..graph.traversal import all_nodes, defined, is_used, subgraphs
 from .observer import Site
 
@@ -73,6 +73,7 @@ def splice_around(site: Site, stem: str) -> list[ir.Node]:
         for node, position in own:
             node.replace_input_with(position, old)
         if is_output and old.name == name:
+            old.meta.setdefault(FORMER_NAME, name)
             old.name = body.names.values.fresh(f"{name}/unwrapped")
         if is_stored and old.is_initializer() and not is_used(old):
             body.remove_unused([old])

@@ -410,9 +410,15 @@ def scratch_body(opset: int = LANGUAGE_OPSET) -> Body:
 
 
 def value_of(
-    term: t.Term, bindings: Mapping[str, Any] | None = None, opset: int = LANGUAGE_OPSET
+    term: t.Term,
+    bindings: Mapping[str, Any] | None = None,
+    opset: int = LANGUAGE_OPSET,
+    names: Mapping[str, str] | None = None,
 ) -> Any:
-    """A term's value apart from any model. Tensors go in and come out as NumPy arrays."""
+    """A term's value apart from any model. Tensors go in and come out as NumPy arrays.
+
+    `names` has what `name(v)` gives for some of the bindings.
+    """
     body = scratch_body(opset)
 
     def inward(value: Any) -> Any:
@@ -428,4 +434,6 @@ def value_of(
         return list(map(outward, value)) if type(value) is list else value
 
     given = {name: inward(value) for name, value in (bindings or {}).items()}
+    for bound, name in (names or {}).items():
+        given[bound] = ir.Value(name=name, const_value=given[bound].const_value)
     return outward(Evaluator(Builder(body), given).value(term))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from ...graph.places import Module, has_place, modules_of
+from ...graph.places import Module, has_place, modules_of, name_of
 from ...graph.traversal import readers, reads, subgraphs, with_nested
 from ...operators.decline import Cause, Decline
 from ...operators.kinds import is_tensor
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def name(e: Evaluator, value: Any) -> str:
-    return str(_in_graph(e, value).name)
+    return name_of(_in_graph(e, value))
 
 
 def inside(e: Evaluator, value: Any, glob: Any) -> bool:
