@@ -7,8 +7,14 @@ from pathlib import Path
 import onnx_ir as ir
 import pytest
 
+from onnx_rules.dsl import syntax
+from onnx_rules.dsl.builtins import FUNCTIONS
+from onnx_rules.dsl.parser import parse
+from onnx_rules.dsl.source import Source
+
 ROOT = Path(__file__).parents[1]
 SOURCES = {path: ast.parse(path.read_text()) for path in (ROOT / "engine").rglob("*.py")}
+RULE_ITEMS = [i for path in (ROOT / "rules").rglob("*.rule") for i in parse(Source.read(path))[0]]
 WIRING = ROOT / "engine" / "graph" / "wiring.py"
 VALUE = ir.Value(name="x")
 NODE = ir.node("Relu", [VALUE])
@@ -45,4 +51,29 @@ def test_a_class_name_has_one_meaning():
         for node in tree.body:
             if isinstance(node, ast.ClassDef):
                 homes[node.name].append(path.name)
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
+
+
+def items_of(kind):
+    return [item for item in RULE_ITEMS if isinstance(item, kind)]
+
+
+def test_a_shipped_rule_has_at_most_twenty_lines_beside_its_examples():
+    def length(rule):
+        cases = [clause for clause in rule.clauses if isinstance(clause, syntax.Case)]
+        return len(rule.span.text.splitlines()) - sum(len(c.span.text.splitlines()) for c in cases)
+
+    assert {rule.name: length(rule) for rule in items_of(syntax.Rule) if length(rule) > 20} == {}
+
+
+def test_a_shipped_definition_has_at_most_six_parameters():
+    """More than that are better passed as a record."""
+    assert [d.name.name for d in items_of(syntax.Definition) if len(d.parameters) > 6] == []
+
+
+def test_the_name_of_a_shipped_definition_has_one_meaning():
+    """Includes pass definitions on, so a second meaning would silently take the first's place."""
+    homes = defaultdict(list, {name: ["a built-in"] for name in FUNCTIONS})
+    for definition in items_of(syntax.Definition):
+        homes[definition.name.name].append(definition.span.source.name)
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
