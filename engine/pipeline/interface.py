@@ -93,4 +93,4 @@ def _resize(job: Job, unverified: list[str], model: ir.Model, wanted: Shapes) ->
     fresh.run(_RESIZING)
     extend(job.report, report)
     if report.verification and report.verification.verdict != "verified":
-        unverified.append(f"the change of sizes was not: {report.verification.summary}")
+        unverified.append(f"a change of sizes is unverified: {report.verification.summary}")

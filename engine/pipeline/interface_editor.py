@@ -56,7 +56,8 @@ class InterfaceEditor:
         self._model, self._request, self._declared, self._opset = model, request, declared, opset
         self.report, self._resize, self._keeps_copies = report, resize, keeps_copies
         models = {path: stored.model for path, stored in request.models.items()}
-        self._others = OtherModels(models, resize, partial(interface_opsets.follow, report=report))
+        follow = partial(interface_opsets.follow, report=report)
+        self._others = OtherModels(models, resize, follow, report.notices)
         self.shapes = request.shapes
         self._unpinned: set[str] = set()  # inputs ahead of the cut whose fixed sizes are to change
         self._calls: list[ModelCall] = []

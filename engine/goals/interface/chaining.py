@@ -41,6 +41,7 @@ class OtherModels:
     by_path: Mapping[str, ir.Model]
     resize: Callable[[ir.Model, Shapes], None]
     move: Callable[[ir.Model, Body], None]  # to the opsets of that body
+    notices: list[str]
 
 
 class Linker:
@@ -88,13 +89,16 @@ class Linker:
             if found := fitting.other_shape(body, given[name], formal, place):
                 shapes.append((name, found))
                 problems.append(fitting.misfit(formal, found, place))
+        if not shapes:
+            return
         try:
-            if shapes:
-                self._others.resize(model, shapes)
+            self._others.resize(model, shapes)
         except GoalError as error:
-            advice = "--shape, Resize or Reshape can give it the sizes that it has"
+            advice = "give it its own sizes, with --shape for the first model, or Resize or Reshape"
             problem = f"{problems[0]}; the model cannot be changed to take that: {error}"
             raise Decline(Cause.MISFIT, f"{problem}\n{advice}") from None
+        sizes = ", ".join(f"{name}={declared.show(shape)}" for name, shape in shapes)
+        self._others.notices.append(f"in the chain, {path} was changed to take {sizes}")
 
     def _prefix(self, path: str, body: Body, model: ir.Model) -> str:
         """One that no name starts with yet."""
