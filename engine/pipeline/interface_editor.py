@@ -159,7 +159,9 @@ class InterfaceEditor:
         with following_annotations(model, self.report.notices):
             starts = [known[name] for name in request.start_at]
             describe(self._body(), starts, request.retype)
-            cutting.end_at(model.graph, [known[name] for name in needed])
+            cutting.end_at(
+                model.graph, [known[name] for name in needed] or list(model.graph.outputs)
+            )
             cutting.start_at(self._body(), starts)
             if request.cuts:  # before a move, which what is cut off might stand in the way of
                 cutting.drop_unused(model, keep=[*request.start_at, *request.read])

@@ -146,10 +146,7 @@ class SharedParts:
         """
         taps = list(dict.fromkeys([*self._starts, *self.shared, *self._inner]))
         given = [feed for feed in given if set(self._needed) <= {*feed, *self._starts}]
-        graph = self._edit.before.graph
-        samples = self._samples(
-            taps or [str(v.name) for v in [*graph.outputs, *graph.inputs][:1]], given
-        )
+        samples = self._samples(taps or [str(self._edit.before.graph.outputs[0].name)], given)
         for call in self._calls:
             call.load()
         seen = [*self._inner, *(name for call in self._calls for name in call.tensors)]

@@ -115,6 +115,14 @@ def test_pooling(done):
     assert label.tolist() == embedding.argmax(1).tolist()
 
 
+def test_preprocessing_and_chaining(done):
+    frame = random.integers(0, 256, (1, 8, 8, 3), np.uint8)
+    scaled = (frame[..., ::-1] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    (expected,) = run(done["detector"], {"images": np.float32(scaled).transpose(0, 3, 1, 2)})
+    close(run(done["camera"], {"frame": frame})[0], expected)
+    close(run(done["joined"], IMAGE)[0], run(done["detector"], IMAGE)[0])
+
+
 def test_renaming(done):
     graph = done["renamed"].graph
     assert (names(graph.input), names(graph.output)) == (["mask", "tokens"], ["states"])

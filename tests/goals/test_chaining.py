@@ -111,7 +111,7 @@ def test_a_model_goes_in_front():
 def test_inputs_go_by_position_or_name_and_outputs_unpack(call, gain):
     saved(PAIR)
     _, s, d = run(chained(append=f's, d = model("b.onnx"){call}'), {"x": X})
-    close(s, (X + [1, 2, 3]) * gain)
+    close(s, np.add(X, [1, 2, 3]) * gain)
     close(d, X - [1, 2, 3])
 
 
@@ -125,6 +125,12 @@ def test_a_new_input_feeds_the_other_model():
     saved(PAIR)
     after = chained(append='z, _ = model("b.onnx")(x, b)', input="b: float[3]", end_at="z")
     close(run(after, {"x": X, "b": X[0, 0]})[0], (X + X[0, 0]) * 2)
+
+
+def test_nothing_of_the_first_model_need_stay():
+    second = saved(SECOND)
+    after = chained(append='z = model("b.onnx")(k)', input="k: float[N, 2, 3]", end_at="z")
+    close(in_turn(X, after), in_turn(X, second))
 
 
 def test_an_output_may_be_an_input_or_a_weight():

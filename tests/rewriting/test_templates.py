@@ -34,7 +34,9 @@ def test_a_rule_that_looks_around_is_worked_out_each_time():
     assert len(fired_at("used_once(v)")) == len(fired_at("unshared()")) == 1
 
 
-@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"fold", "accumulate", "graph", "table"}))
+@pytest.mark.parametrize(
+    "name", sorted(FUNCTIONS.keys() - {"fold", "accumulate", "graph", "table"})
+)
 def test_no_built_in_gives_another_result_for_being_cached(name, monkeypatch):
     count = next(count for count in (1, 2) if FUNCTIONS[name].accepts(count))
     conditions = [f"{word}({name}({', '.join(['v'] * count)}))" for word in ("proven", "known")]

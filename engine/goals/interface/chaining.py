@@ -98,7 +98,8 @@ class Linker:
             problem = f"{problems[0]}; the model cannot be changed to take that: {error}"
             raise Decline(Cause.MISFIT, f"{problem}\n{advice}") from None
         sizes = ", ".join(f"{name}={declared.show(shape)}" for name, shape in shapes)
-        self._others.notices.append(f"in the chain, {path} was changed to take {sizes}")
+        if (notice := f"in the chain, {path} takes {sizes}") not in self._others.notices:
+            self._others.notices.append(notice)
 
     def _prefix(self, path: str, body: Body, model: ir.Model) -> str:
         """One that no name starts with yet."""

@@ -98,13 +98,11 @@ class InputSide:
                 nodes = ancestors([known[self.computed[name]]])
                 read = {value for node in nodes for value in reads(node)}
                 ordered += [known[new] for new in self._new if known[new] in read]
-            elif name in known:
+            elif name in known and known[name].is_graph_input():
                 ordered.append(known[name])
         inputs = list(graph.inputs)
         graph.inputs.clear()
-        graph.inputs.extend(
-            value for value in dict.fromkeys([*ordered, *inputs]) if value in inputs
-        )
+        graph.inputs.extend(dict.fromkeys([*ordered, *inputs]))
 
     def _restate_shapes(self, body: Body) -> None:
         """The names of the old inputs' sizes give way to those of the new inputs.
