@@ -74,8 +74,9 @@ def _domains(item: s.FallbackDomains) -> frozenset[str]:
 
 
 def _rejections(item: s.Rejection, file: FileScope, findings: Findings) -> tuple[Rule, ...]:
+    keywords = ("when", "assumes") if item.keyword == "reject" else ("when",)
     for clause in item.clauses:
-        is_guard = isinstance(clause, s.Condition) and clause.keyword == "when"
+        is_guard = isinstance(clause, s.Condition) and clause.keyword in keywords
         if not (is_guard or isinstance(clause, s.Where | s.Family)):
             mend = "it takes `when`, `where` and `for`"
             raise mistake(clause.span, f"this clause means nothing to a `{item.keyword}`", mend)

@@ -1,6 +1,7 @@
 """Matches the `reject` or `fallback` lines of a target against nodes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -10,6 +11,9 @@ from onnx_rules.dsl.rules import Rule
 
 from ..graph.body import Body
 from ..operators.decline import Cause, Decline
+from ..rewriting.assumptions import unproved_for_integer_inputs
+from ..rewriting.build.builder import Builder
+from ..rewriting.build.evaluator import Evaluator
 from ..rewriting.draft import check_match
 from ..rewriting.match.index import RuleIndex
 from ..rewriting.match.matching import Bindings, Match, Matching, Miss
@@ -25,8 +29,12 @@ class Rejections:
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         for rule, outcome in self._outcomes(node, body):
             if isinstance(outcome, Match):
+                unproved = _unproved(rule, outcome, body) if rule.assumptions else ""
+                if rule.assumptions and not unproved:
+                    continue
                 predecessors = tuple(other for other in outcome.nodes if other is not node)
                 reason = " ".join(rule.doc.split()).removesuffix(".") or f"`{rule.span.brief}`"
+                reason = f"{reason}; {unproved}" if unproved else reason
                 of_value = rule in self._of_values
                 return Objection(f"{self._name}: {reason}", predecessors, of_value, self.falls_back)
         return None
@@ -43,7 +51,7 @@ class Rejections:
         for rule, found in self._matches(node, body):
             try:
                 if isinstance(found, Match):
-                    check_match(rule, found, body)
+                    check_match(_without_assumptions(rule), found, body)
                 yield rule, found
             except Decline as decline:
                 if decline.cause is Cause.UNKNOWN:
@@ -57,6 +65,19 @@ class Rejections:
             matching = _RecordingUnknowns(body)
             yield from ((rule, m) for m in self._index.matcher(rule).matches(matching, node))
             yield from ((rule, why_undecided) for why_undecided in matching.undecided)
+
+
+def _without_assumptions(rule: Rule) -> Rule:
+    return replace(rule, assumptions=(), wordings=()) if rule.assumptions else rule
+
+
+def _unproved(rule: Rule, match: Match, body: Body) -> str:
+    builder = Builder(body)
+    try:
+        evaluator = Evaluator(builder, match.bindings, match.nodes, match.replaced)
+        return unproved_for_integer_inputs(rule, evaluator)
+    finally:
+        builder.discard()
 
 
 class _RecordingUnknowns(Matching):

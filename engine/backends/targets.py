@@ -36,6 +36,8 @@ class Target:
     moves: tuple[tuple[range, Rejections], ...] = ()
     #: It computes what depends on no input, whichever operators that takes.
     folds_constants: bool = False
+    #: The `reject` lines with `assumes`. They judge the finished model, and no run overrules them.
+    range_limits: NodeCheck | None = None
 
     def objection(self, node: ir.Node, body: Body) -> Objection | None:
         """The first reason why the node would fail, or else the first why it would fall back."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -11,10 +11,10 @@ from .. import progress
 from ..backends.runtime import CannotRun
 from ..deadline import Deadline
 from ..errors import GoalError
+from ..goals.objections import Veto, objections
 from ..goals.retyping import Unit, Units, retype
 from ..goals.retyping.editing import converted
 from ..graph.backup import copy_of
-from ..graph.body import Body
 from ..graph.facts import FindRecord
 from ..graph.places import Scope
 from ..graph.traversal import label, operator_name
@@ -25,7 +25,6 @@ from ..harness.scales import ScaleAnalysis, decided_values
 from ..harness.stepwise import NodeExecutor, NodeFails
 from ..harness.tolerance import FLOAT16, Tolerance
 from ..report import Float16, Kept
-from ..rewriting.objection import Objection
 from .attribution import ErrorAttribution
 from .exclusions import Exclusions
 from .limits import FLOAT, HALF
@@ -33,9 +32,6 @@ from .rounded_run import RoundedRun
 from .samples import surveyed
 from .selection import Selection
 from .survey import RangeSurvey
-
-#: What a goal has against a node of the result.
-Veto = Callable[[ir.Node, Body], Objection | None]
 
 _RUNS = 64  # in the search for what to keep,
 _FEWEST_RUNS = 16
@@ -133,7 +129,7 @@ class Conversion:
         self, result: ir.Model, nodes: Mapping[ir.Node, Unit], decided: Sequence[ir.Value]
     ) -> list[float] | None:
         """The deviation in each case; None if nodes were found that cannot be float16 at all."""
-        found = _objections(result, self._veto, self._declared) if self._veto else ()
+        found = objections(result, self._veto, self._declared) if self._veto else ()
         refused = {nodes[node]: f"in float16, {reason}" for node, reason in found if node in nodes}
         if not refused:
             run, deviations = NodeExecutor(result, exposed=decided), []
@@ -185,13 +181,6 @@ class Conversion:
 
 def _inputs_at(places: Sequence[tuple[ir.Node, int]]) -> list[ir.Value]:
     return [value for node, index in places if (value := node.inputs[index]) is not None]
-
-
-def _objections(model: ir.Model, veto: Veto, declared: FindRecord) -> Iterator[tuple[ir.Node, str]]:
-    for body in Units(model, HALF, FLOAT, declared).bodies:
-        for node in body.nodes():
-            if objection := veto(node, body):
-                yield node, objection.reason
 
 
 def _kind(node: ir.Node) -> object:

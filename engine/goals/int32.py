@@ -23,16 +23,13 @@ from ..operators import Trait, record_of
 from ..operators.ranges.interval import add, negative
 from ..operators.shapes.fact import followed_size
 from ..report import Firing, Report, Skip
-from ..rewriting.objection import Objection
 from .interface.naming import listed
+from .objections import Veto
 from .retyping import Unit, Units, fewest_casts, retype
 
 NAME = "int32"
 HIGHEST = 2**31 - 1
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
-
-#: What a goal has against a node.
-Veto = Callable[[ir.Node, Body], Objection | None]
 
 
 def narrow(model: ir.Model, declared: FindRecord, veto: Veto, report: Report, scope: Scope) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from ..operators import Trait, record_of
 from ..operators.numbers import is_lossless
 from ..report import Firing, Report
 from ..rewriting.objection import Objection
+from .objections import Veto
 from .retyping import Unit, Units, retype
 from .retyping.units import TYPE_ATTRIBUTES
 from .sizes.freeing import inline
@@ -26,10 +27,8 @@ _LARGEST_WHOLE = 2**24
 _TINY = float(np.finfo(np.float32).tiny)
 _LARGEST_EXPONENT = 80  # float holds e to this power, and its inverse
 
-_Veto = Callable[[ir.Node, Body], Objection | None]
 
-
-def rejected_types(model: ir.Model, veto: _Veto) -> list[ir.DataType]:
+def rejected_types(model: ir.Model, veto: Veto) -> list[ir.DataType]:
     """The model's other float types of which the target rejects even an Add."""
     present = _declared_types(model)
     return [
@@ -97,7 +96,7 @@ def _declared_types(model: ir.Model) -> set[int | None]:
     return found
 
 
-def _is_rejected(dtype: ir.DataType, model: ir.Model, veto: _Veto) -> bool:
+def _is_rejected(dtype: ir.DataType, model: ir.Model, veto: Veto) -> bool:
     """Whether the target rejects even an Add of this type, and takes one of floats."""
 
     def objection(element: ir.DataType) -> Objection | None:

@@ -109,7 +109,10 @@ def _of_file(name: str, book: Rulebook, heading: str, settings: RunnerSettings) 
     target = replace(target, moves=moves, folds_constants=demands.folds_constants)
     if (listed := demands.operators) is not None:
         target = replace(target, checks=(Listing(name, listed, demands.fallback_domains),))
-    target = target.rejecting(demands.rejections).rejecting(demands.fallbacks, falls_back=True)
+    rejections = tuple(rule for rule in demands.rejections if not rule.assumptions)
+    target = target.rejecting(rejections).rejecting(demands.fallbacks, falls_back=True)
+    if limits := [rule for rule in demands.rejections if rule.assumptions]:
+        target = replace(target, range_limits=Rejections(name, limits))
     if demands.slow:
         target = replace(target, slow=Rejections(name, demands.slow))
     if demands.runner is None:

@@ -16,11 +16,9 @@ from ..backends.failures import CannotRun
 from ..errors import GoalError
 from ..goals.moving import awaits_move
 from ..graph.backup import copy_of, take_graphs
-from ..graph.body import Body
-from ..graph.traversal import count_operators, model_nodes
+from ..graph.traversal import count_operators, label, model_nodes, operator_name
 from ..report import Unreached
 from ..rewriting.driver import Program
-from ..rewriting.objection import Objection
 from . import wording
 from .evidence import Converted, GoalReachedAgain
 from .job import Job
@@ -28,6 +26,7 @@ from .job import Job
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from ..goals.objections import Veto
     from ..harness.arrays import Values
     from ..harness.inputs.generator import Sample
 
@@ -124,6 +123,17 @@ def check_float16(job: Job) -> None:
             executor.unload()
 
 
+def check_integer_ranges(job: Job) -> None:
+    """The back end must hold the model's integers, also those that no sample has."""
+    from ..goals.goal import LacksProof
+    from ..goals.objections import objections
+
+    model, limits = job.model, job.programs.target and job.programs.target.range_limits
+    if limits and any(value.dtype and value.dtype.is_integer() for value in model.graph.inputs):
+        found = objections(model, limits.objection, job.program.declared)
+        job.report.unreached += [LacksProof(operator_name(n), label(n), why) for n, why in found]
+
+
 def _deviation(
     run: Callable[[Values], object], samples: Sequence[Sample], share: float, where: str
 ) -> float:
@@ -150,7 +160,7 @@ def _feeds(job: Job) -> list[Values]:
     return [sample.feed for sample in samples]
 
 
-def veto_of(program: Program) -> Callable[[ir.Node, Body], Objection | None]:
+def veto_of(program: Program) -> Veto:
     goal = program.goal
     return goal.objection if goal else lambda node, body: None
 

@@ -18,6 +18,7 @@ ATTEMPT = (
     Stage(element_types.convert_to_float16, when=lambda options: options.float16),
     Stage(rewriting.reach_goal_again, when=lambda options: options.has_goal),
     Stage(element_types.check_float16, when=lambda options: options.float16),
+    Stage(element_types.check_integer_ranges, when=lambda options: options.target is not None),
 )
 
 STAGES = (

@@ -81,6 +81,22 @@ def _prove(assumption: Term, wording: str, evaluator: Evaluator, scrutiny: Scrut
         raise Unproved(reason, assumption, inputs)
 
 
+def unproved_for_integer_inputs(rule: Rule, evaluator: Evaluator) -> str:
+    """Why an assumption does not follow, if ranges of integer inputs would settle it; else empty.
+
+    Samples hold only small integers. What fails for those as well, a run will show.
+    """
+    inputs = evaluator.builder.body.model.graph.inputs
+    integers = {value.name for value in inputs if value.dtype and value.dtype.is_integer()}
+    for assumption, wording in zip(rule.assumptions, rule.wordings, strict=True):
+        try:
+            _prove(assumption, wording, evaluator, Scrutiny.PROVE)
+        except Unproved as unproved:
+            if names := unproved.inputs & integers:
+                return f"{unproved.reason}; {range_advice(names)}"
+    return ""
+
+
 def _follows_from_ranges(assumption: Term, evaluator: Evaluator) -> bool:
     try:
         prove(assumption, evaluator, evaluator.builder.body.ranges.narrowest)

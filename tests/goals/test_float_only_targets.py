@@ -88,3 +88,38 @@ def test_the_shares_of_the_best_experts_are_finite():
     for source, is_proved in ((text, True), (text.replace("TopK", "TopK<largest=0>"), False)):
         after = onnx_rules.rewrite(support.model(source, 18), "respell", only="nan_never_replaced")
         assert ("IsNaN" not in operators(after)) == is_proved
+
+
+IN_INT32 = """# It computes int64 in int32.
+reject y
+    where y = Mul(_, _)
+    assumes abs(y) < 2 ** 31, "the result fits int32"
+"""
+HASH = "g (int64[N] x) => (int64[N] y) <int64 k = {70000}> { y = Mul(x, k) }"
+
+
+def test_integers_that_may_not_fit_are_refused_with_the_range_that_settles_it(fit):
+    for options in ({}, {"ranges": {"x": (0, 70000)}}):
+        with pytest.raises(onnx_rules.GoalError, match=r"computes int64 in int32.*--range x="):
+            fit(IN_INT32, HASH, **options)
+    assert operators(fit(IN_INT32, HASH, ranges={"x": (0, 30000)})[1]) == ["Mul"]
+
+
+def test_no_run_overrules_a_range(fit, tmp_path):
+    runner = "import onnxruntime\nrun = lambda p, f: onnxruntime.InferenceSession(p).run(None, f)"
+    (tmp_path / "run.py").write_text(runner)
+    with pytest.raises(onnx_rules.GoalError, match="--range x="):
+        fit(f'runner "run.py"\n{IN_INT32}', HASH)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = Shape(x) y = Mul(s, s)",
+        "e = Gather(table, x) f = Mul(x, x) c = Cast<to=7>(e) y = Add(c, f)",
+        "m = Slice(mask, zero, one) y = Mul(m, m)",
+    ],
+)
+def test_sizes_token_ids_and_masks_are_known_to_fit(fit, nodes):
+    constants = "float[3] table = {1, 2, 3}, int64[1] zero = {0}, int64[1] one = {1}"
+    fit(IN_INT32, f"g (int64[N] x, int64[N] mask) => (int64[M] y) <{constants}> {{ {nodes} }}")

@@ -26,6 +26,7 @@ from onnx_rules.pipeline.pipeline import Pipeline
 
 LINE = re.compile(r"^([a-z0-9 -]+) (cured|refused|misread) ?(\d*): (.*?) \| (.*)$", re.M)
 RANGE = re.compile(r"(\w+) in ([\d.]+):([\d.]+)")
+FAILING = re.compile(r" failing at (-?\d+)")
 FILES = sorted(Path(__file__).with_name("limits").glob("*.txt"))
 TABLE = [case for file in FILES for case in LINE.findall(file.read_text())]
 INSTALLED = installed_targets()
@@ -44,7 +45,7 @@ def ranges_of(inputs):
 def built(opset, inputs, nodes):
     """The model and values for its inputs."""
     ranges = ranges_of(inputs)
-    inputs = RANGE.sub(r"\1", inputs)
+    inputs = FAILING.sub("", RANGE.sub(r"\1", inputs))
     domains = set(re.findall(r"= ([a-z.]+)\.[A-Z]", nodes))
     outputs = "y, later" if "later =" in nodes else "y"
     proto = model(f"g ({inputs}) => ({outputs}) {{ {nodes} }}", int(opset or 18), domains=domains)
@@ -95,7 +96,13 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
     if not output.type.tensor_type.HasField("shape"):  # OpenCV 4 would fail on that instead
         element = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, expected.shape))
-    assert is_misread or not agrees(INSTALLED[name], proto, feed, expected, tmp_path)
+    failing, wanted = feed, expected
+    if number := FAILING.search(inputs):
+        failing = feed | {"x": np.full_like(feed["x"], int(number[1]))}
+        wanted, *_ = run(proto, failing)
+    may_use_cpu = name == "rknn"  # it has CPU layers for Cast, Div and the comparisons
+    on_cpu_too = may_use_cpu and bool(number)
+    assert is_misread or not agrees(INSTALLED[name], proto, failing, wanted, tmp_path, on_cpu_too)
 
     if ranges := ranges_of(inputs):
         assert on_paper(name).run(ir.from_proto(proto)).unreached
@@ -106,7 +113,6 @@ def test_the_back_end_fails_on_it_and_the_file_alone_cures_it(
         assert report.unreached
     else:
         assert not report.unreached and (report.firings or not is_misread)
-        may_use_cpu = name == "rknn"  # it has CPU layers for Cast, Div and the comparisons
         assert agrees(INSTALLED[name], ir.to_proto(fitted), feed, expected, tmp_path, may_use_cpu)
 
 
