@@ -105,12 +105,12 @@ def test_a_scale_passes_a_flatten():
     assert left == ["Cast", "Flatten", "Gemm"]
 
 
-@pytest.mark.parametrize("layer", ["Conv", "MatMul"])
-def test_a_shift_that_cancels_stays(layer):
+@pytest.mark.parametrize(("layer", "left"), [("Conv", ["Sub"]), ("MatMul", ["Sub", "Div"])])
+def test_a_shift_that_cancels_stays(layer, left):
     """All the data lies within a ten-thousandth of 1."""
     text = f"g (float[1,4,4] x) => (float[1,4,4] y) {{ y = {layer}(x, w) }}"
     weights = with_weights(text, w=[4, 4, 1] if layer == "Conv" else [4, 4])
-    assert op_types(onnx_rules.rewrite(weights, prepend="x = (x - 1) / 0.0001")) == ["Sub", layer]
+    assert op_types(onnx_rules.rewrite(weights, prepend="x = (x - 1) / 0.0001")) == [*left, layer]
 
 
 def test_the_scale_of_a_normalization_stays_for_fuse():
