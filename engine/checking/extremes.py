@@ -24,6 +24,9 @@ _SUMS_AND_PRODUCTS = Trait.ADDS | Trait.MULTIPLIES
 _MODERATE = 1024
 _SQUARES_FIT = 1e18  # in float32, which most kernels compute in
 _EXACT_INTEGERS = 2**24
+_TAKE_MAGNITUDES = ("Abs", "Normalizer")
+# These mix integers with float attributes, so onnx's reference implementation rounds them too.
+_COMPUTE_IN_FLOATS = ("Shrink", "Gemm")
 
 Marks = Iterable[Array]
 
@@ -76,7 +79,11 @@ def _overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
 def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
     """Where a sum, a product or a magnitude of integers left the range of its type."""
     for step, arguments, results in trace.calls:
-        computes = step.has(_SUMS_AND_PRODUCTS) or step.custom or step.operator == "Abs"
+        if step.operator in _TAKE_MAGNITUDES and arguments[0].dtype.kind == "i":
+            yield arguments[0] == np.iinfo(arguments[0].dtype).min
+        if step.operator in _COMPUTE_IN_FLOATS:
+            yield from (size >= 2**53 for size in _magnitudes([*arguments, *results], "iu"))
+        computes = step.has(_SUMS_AND_PRODUCTS) or step.custom
         if computes and step.operator != "Div" and results[0].dtype.kind in "iu":
             with suppress(CannotRun):
                 yield _wraps(step, arguments, results[0], kernels)
