@@ -38,7 +38,7 @@ def metadata(e: Evaluator, value: Any, key: Any) -> str | None:
 
 
 def module_inputs(e: Evaluator, value: Any, glob: Any) -> list[ir.Value]:
-    """In the order in which the operands lead back to them, so alike for all its instances."""
+    """Its data, then its weights, each in the order in which the operands lead back to them."""
     result = _in_graph(e, value)
     last = result.producer()
     module = next((m for m in (modules_of(last) if last else ()) if m.matches(_text(glob))), None)
@@ -62,10 +62,26 @@ class _ModuleCall:
 
     def is_result(self, value: ir.Value) -> bool:
         """Exporters share constants and sizes among modules, so those do not count."""
+        is_constant = self._evaluator.facts.is_constant(value)
+        return not (self._is_own(value) or self._is_size(value) or is_constant)
+
+    def _is_own(self, value: ir.Value) -> bool:
+        return not value.is_graph_output() and all(map(self._holds, readers(value)))
+
+    def _is_size(self, value: ir.Value) -> bool:
+        """Whether it is made of numbers and of tensors' sizes, and not of their contents."""
+        fact = self._evaluator.facts.of(value)
+        if fact.dtype != ir.DataType.INT64 or fact.elements is None or None in fact.elements:
+            return False
+        return not value.is_graph_input()
+
+    def _is_operand(self, value: ir.Value) -> bool:
+        """False for what another instance may hold a copy of: a size, or a number in a formula."""
         facts = self._evaluator.facts
-        is_size = facts.dtype(value) == ir.DataType.INT64 and facts.of(value).elements is not None
-        leaves = value.is_graph_output() or not all(map(self._holds, readers(value)))
-        return leaves and not is_size and not facts.is_constant(value)
+        if self._is_size(value):
+            return False
+        is_number = facts.is_constant(value) and set(facts.shape(value) or ()) <= {1}
+        return not is_number or (value.is_initializer() and self._is_own(value))
 
     def nodes(self) -> list[ir.Node]:
         found, stack = {self._last: None}, [self._last]
@@ -91,7 +107,7 @@ class _ModuleCall:
                 seen.add(node)
                 stack += reads(node)[::-1]
         is_constant = self._evaluator.facts.is_constant
-        return sorted(found, key=is_constant)
+        return sorted(filter(self._is_operand, found), key=is_constant)
 
     def _holds(self, node: ir.Node, depth: int = 8) -> bool:
         if has_place(node):
