@@ -14,8 +14,10 @@ def samples(page, language):
 
 
 def write_files(page, folder):
-    """A sample that starts with a file's name as a comment is that file."""
-    for text in (*samples(page, "python"), *samples(page, "text")):
+    """A sample that starts with a file's name as a comment is that file. JSON has it in its fence."""
+    for name in re.findall(r"^```json (\S+)$", page.read_text(encoding="utf-8"), re.M):
+        (folder / name).write_text(samples(page, f"json {name}")[0])
+    for text in (*samples(page, "python"), *samples(page, "text"), *samples(page, "rule")):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (folder / name[1]).write_text(text)
 

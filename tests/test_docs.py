@@ -36,8 +36,9 @@ def test_every_rule_sample_is_right(page, text, tmp_path):
         assert verdict.verdict == "passed", str(verdict)
 
 
-def test_the_tutorial_prints_what_it_says(tmp_path):
-    assert follow(ROOT / "docs/first-rule.md", tmp_path) > 5
+@pytest.mark.parametrize("lesson", ["first-rule.md", "second-rule.md"])
+def test_the_tutorial_prints_what_it_says(lesson, tmp_path):
+    assert follow(ROOT / "docs" / lesson, tmp_path) > 5
 
 
 def test_the_library_samples_run(tmp_path, monkeypatch):

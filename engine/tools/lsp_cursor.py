@@ -86,6 +86,25 @@ class Cursor:
         plain = (t for t in self._tokens if t["name"] and not t["domain"] and t.start() >= start)
         return [self._name(t) for t in plain if not text.startswith("(", t.end())]
 
+    @property
+    def record(self) -> syntax.Name | None:
+        """The first use of the `row` in a `row.` just before the name that is being typed."""
+        first = self.typed_domain.partition(".")[0]
+        return next((name for name in self.variables if name.name == first), None)
+
+    @property
+    def fields(self) -> list[syntax.Keyword]:
+        """The entries of the records in the file and in those that it includes."""
+        parts = syntax.walk(*_with_includes(self._items, set()))
+        records = (part for part in parts if isinstance(part, syntax.Record))
+        return [entry for record in records for entry in record.entries if entry.name]
+
+    @property
+    def rest_operator(self) -> syntax.Name | None:
+        """The operator whose attributes `**rest` binds, for the `rest.` before the cursor."""
+        found = re.search(rf"\*\*\s*{re.escape(self.typed_domain)}\b", self._block.text)
+        return Cursor(self.source, self._block.start + found.start()).callee if found else None
+
     @cached_property
     def defined(self) -> dict[tuple[str, str], Defined]:
         """The `def`s, `op`s and imports that the file can call, by domain and name."""
@@ -107,7 +126,15 @@ class Cursor:
         if isinstance(item, syntax.Runner):
             return _python_function(item.path, "run")
         if (name := self.name) is None:
-            return None
+            return self._table()
+        if name.domain and not self.is_called:
+            owner = name.domain.partition(".")[0]
+            if self.offset > name.span.start + len(name.domain):
+                entries = (entry.span for entry in self.fields if entry.name == name.name)
+                if entry := next(entries, None):
+                    return entry
+            elif any(use.name == owner for use in self.variables):
+                name = syntax.Name(name.span, owner)
         clauses = getattr(item, "clauses", ())
         namings = [
             clause
@@ -125,6 +152,17 @@ class Cursor:
             return found.name.span
         uses = (use.span for use in self.variables if use == name and not _is_keyword(use))
         return None if self.is_called or _is_keyword(name) else next(uses, None)
+
+    def _table(self) -> Span | None:
+        """The file of a `table("file.json")` around the cursor."""
+        for part in syntax.walk(*self._items):
+            match part:
+                case syntax.Invocation(
+                    callee=syntax.Name(name="table"), arguments=(syntax.String() as path,)
+                ) if path.span.start <= self.offset <= path.span.end:
+                    file = Path(self.source.folder, path.value)
+                    return Span(Source(str(file), "", file), 0, 0) if os.path.isfile(file) else None
+        return None
 
     def _name(self, token: re.Match[str]) -> syntax.Name:
         version = int(token["version"]) if token["version"] else None

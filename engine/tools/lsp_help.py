@@ -8,7 +8,7 @@ from lsprotocol.types import CompletionItem
 from lsprotocol.types import CompletionItemKind as Kind
 
 from onnx_rules.dsl import signatures, syntax
-from onnx_rules.dsl.builtins import CONSTANTS, FUNCTIONS, LITERALS
+from onnx_rules.dsl.builtins import CONSTANTS, FUNCTIONS, LITERALS, TYPED_CONSTANT, TYPED_CONSTANTS
 from onnx_rules.dsl.layout import CLAUSE_KEYWORDS
 from onnx_rules.dsl.signatures import Attribute, Port, Signature
 
@@ -29,7 +29,8 @@ def hover(cursor: Cursor) -> str | None:
     if signature := operator(name):
         return _about_operator(signature)
     if cursor.is_called:
-        builtin = FUNCTIONS.get(name.name) if name.is_plain else None
+        builtins = dict.fromkeys(TYPED_CONSTANTS, TYPED_CONSTANT) | FUNCTIONS
+        builtin = builtins.get(name.name) if name.is_plain else None
         return _code(f"{name.name}({builtin.parameters})", builtin.doc) if builtin else None
     signature = operator(cursor.callee) if cursor.callee else None
     if signature and name.name in signature.parameters:
@@ -44,6 +45,8 @@ def completions(cursor: Cursor) -> list[CompletionItem]:
         return []
     domain = cursor.typed_domain
     offers = list(_callables(cursor, domain))
+    if cursor.record:
+        offers = [*_fields(cursor), *offers]
     if not domain:
         offers = [*_parameters(cursor), *_variables(cursor), *offers, *_words()]
     for rank, offer in enumerate(offers):
@@ -69,6 +72,15 @@ def _parameters(cursor: Cursor) -> Iterator[CompletionItem]:
                 detail=_parameter(parameter),
                 documentation=descriptions.get(name),
             )
+
+
+def _fields(cursor: Cursor) -> Iterator[CompletionItem]:
+    if (callee := cursor.rest_operator) and (signature := operator(callee)):
+        details = {name: _parameter(attribute) for name, attribute in signature.attributes.items()}
+    else:
+        details = {str(entry.name): entry.span.brief for entry in cursor.fields}
+    for name, detail in details.items():
+        yield CompletionItem(name, kind=Kind.Field, detail=detail)
 
 
 def _variables(cursor: Cursor) -> Iterator[CompletionItem]:

@@ -36,7 +36,9 @@ TEXT = {"input_ids": IDS, "mask": MASK}
 
 def commands():
     text = "".join(samples(ROOT / "docs/recipes.md", "sh")).replace("\\\n", "")
-    return [shlex.split(command) for command in f"\n{text}".split("\nrewrite ")[1:]]
+    every = [shlex.split(command) for command in f"\n{text}".split("\nrewrite ")[1:]]
+    # Those on `net.onnx` and `transformer.onnx` need real exports, and run in tests/exporters.
+    return [words for words in every if words[0] not in ("net.onnx", "transformer.onnx")]
 
 
 @pytest.fixture(scope="module")

@@ -130,3 +130,9 @@ def test_a_link_stays_a_link_and_the_mode_is_kept(tmp_path):
 def test_nothing_to_format_is_a_wrong_call(tmp_path):
     assert fmt("--check", tmp_path).exit_code == 2
     assert fmt("--check", tmp_path / "missing.rule").exit_code == 2
+
+
+def test_records_subscripts_and_phases():
+    messy = "phase   late\nAbs(x)=>f( {a:x[... , 1 :: 2]@x,** r . b,c}.a**2,**{k:1} )[0] .b"
+    neat = "phase late\nAbs(x) => f({a: x[..., 1::2] @ x, **r.b, c}.a ** 2, **{k: 1})[0].b\n"
+    assert formatter.format_source(Source.of(messy, "a.rule")) == neat

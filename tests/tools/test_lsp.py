@@ -163,6 +163,18 @@ def test_go_to_definition(editor, text, file, place):
     assert editor.define(text) == (file, place)
 
 
+def test_fields_tables_and_typed_constants(editor):
+    record = "def pair(x) = {left: x, right: -x}\nAbs(x) => "
+    assert editor.complete(f"{record}x where p = pair(x) when p.{CURSOR}") == ["left", "right"]
+    assert "strides" in editor.complete(f"Conv(x, w, **rest) => x when rest.{CURSOR}")
+    assert editor.define(f"{record}p.ri{CURSOR}ght where p = pair(x)")[1] == "0:24-0:33"
+    assert editor.define(f"{record}{CURSOR}p.right where p = pair(x)")[1] == "1:24-1:25"
+    (editor.folder / "t.json").write_text('{"k": 1}')
+    assert editor.define(f'Abs(x) => x * table("t{CURSOR}.json").k')[0] == "t.json"
+    assert "constant of this type" in editor.hover(f"Abs(x) => x + in{CURSOR}t8(0)")
+    assert {"phase", "inside"} <= set(editor.complete(CURSOR))
+
+
 def test_a_file_that_includes_itself_ends(editor):
     (editor.folder / "loop.rule").write_text('include "loop.rule"\ndef again(x) = x')
     assert "again" in editor.complete(f'include "loop.rule"\n{CURSOR}')

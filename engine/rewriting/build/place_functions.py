@@ -62,11 +62,8 @@ class _ModuleCall:
 
     def is_result(self, value: ir.Value) -> bool:
         """Exporters share constants and sizes among modules, so those do not count."""
-        is_constant = self._evaluator.facts.is_constant(value)
-        return not (self._is_own(value) or self._is_size(value) or is_constant)
-
-    def _is_own(self, value: ir.Value) -> bool:
-        return not value.is_graph_output() and all(map(self._holds, readers(value)))
+        leaves = value.is_graph_output() or not all(map(self._holds, readers(value)))
+        return leaves and not (self._is_size(value) or self._evaluator.facts.is_constant(value))
 
     def _is_size(self, value: ir.Value) -> bool:
         """Whether it is made of numbers and of tensors' sizes, and not of their contents."""
@@ -76,12 +73,12 @@ class _ModuleCall:
         return not value.is_graph_input()
 
     def _is_operand(self, value: ir.Value) -> bool:
-        """False for what another instance may hold a copy of: a size, or a number in a formula."""
+        """False for what another instance may hold a copy of: a size, or an unnamed number."""
         facts = self._evaluator.facts
         if self._is_size(value):
             return False
         is_number = facts.is_constant(value) and set(facts.shape(value) or ()) <= {1}
-        return not is_number or (value.is_initializer() and self._is_own(value))
+        return not is_number or str(value.name).startswith(f"{self._module.path}.")
 
     def nodes(self) -> list[ir.Node]:
         found, stack = {self._last: None}, [self._last]
