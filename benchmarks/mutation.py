@@ -139,12 +139,20 @@ def mutants(specs, per_rule):
 
 def reached(term):
     """The places in a written-out term, but for branches that no match can take."""
-    parts = list(t.children(term))
-    if isinstance(term, t.Choice):
-        inner = list(t.walk(term.condition))
-        if all(isinstance(x, t.Literal) or getattr(x, "function", "") in CLOSED for x in inner):
-            parts = [term.condition, term.then if value_of(term.condition) else term.otherwise]
-    return {term.span}.union(*map(reached, parts))
+    seen, stack = set(), [term]
+    while stack:
+        if (term := stack.pop()) in seen:
+            continue
+        seen.add(term)
+        if isinstance(term, t.Choice) and all(map(is_closed, t.walk(term.condition))):
+            stack += [term.condition, term.then if value_of(term.condition) else term.otherwise]
+        else:
+            stack += t.children(term)
+    return {term.span for term in seen}
+
+
+def is_closed(term):
+    return isinstance(term, t.Literal) or getattr(term, "function", "") in CLOSED
 
 
 def why_equivalent(mutant):
@@ -184,8 +192,8 @@ def fate_of(specs, per_rule, index):
     try:
         for rule, make in members.items():
             searches[rule] = searched(make(), len(members))
-            if searches[rule].refuted:
-                return "refuted"
+            if found := searches[rule].refuted:
+                return "error" if found.fault.is_error else "refuted"
     except onnx_rules.RewriteError:
         return "unchecked"
     if any(search.unusable_example or not search.passed for search in searches.values()):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
+from onnx_rules.dsl.patterns import Node
 from onnx_rules.dsl.signatures import signature
 
 from ..graph.value_info import trust_names
@@ -33,6 +35,11 @@ class Want:
     fixed: bool = False  # it steers the node, as a shape does, so feeds leave it alone
     bounds: tuple[float, float] | None = None
     rigid: bool = False  # no other shape fits, whatever a guard asks for
+    free: bool = False  # any sizes fit, as the node's other operands are made to suit it
+
+
+class TooLarge(Exception):
+    """The search has raised a number so far that the case would take too long."""
 
 
 class NoCase(Exception):
@@ -57,6 +64,9 @@ class RuleCase:
     leaves: Sequence[Leaf]
     # Makes a fresh model. With true, the inputs have their concrete shapes.
     model: Callable[[bool], ir.Model]
+    key: Hashable = None  # equal for cases that are the same model; None if that is not known
+    # By the name of a node's output, the part of the pattern for which the node was made.
+    origins: Mapping[str, Node] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Leaf]:
@@ -85,7 +95,16 @@ def assemble(
         )
         return ir.Model(graph, ir_version=IR_VERSION)
 
-    return RuleCase(opset, leaves, model)
+    given = [
+        (x.name, x.constant, x.declared, x.sample.dtype, x.sample.shape, _contents(x))
+        for x in leaves
+    ]
+    key = opset, *given, *((step.key, step.inputs, step.outputs) for step in steps), *outputs
+    return RuleCase(opset, leaves, model, key)
+
+
+def _contents(leaf: Leaf) -> Hashable:
+    return str(leaf.sample) if leaf.sample.dtype == object else zlib.crc32(leaf.sample.tobytes())
 
 
 def _leaf_value(leaf: Leaf, concrete: bool) -> ir.Value:

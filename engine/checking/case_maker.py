@@ -6,16 +6,18 @@ they turned out to be. Whatever does not fit raises `NoCase`, and other choices 
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from onnx_rules.dsl import patterns as p
-from onnx_rules.dsl.terms import Term
+from onnx_rules.dsl.terms import Literal, Term
 
 from ..backends.runtime import CannotRun
-from ..harness.arrays import Values
+from ..harness.arrays import Values, arrays_in
 from ..harness.claims import variables
 from ..harness.kernels import KernelRunner, Malformed, NoKernel, by_reference
 from ..harness.snapshot import Step
@@ -23,13 +25,16 @@ from ..operators.decline import Decline
 from ..rewriting.build.evaluator import value_of
 from .case import TYPES, UNKNOWN, NoCase, RuleCase, Shape, Want, assemble
 from .choices import Choices
-from .examples import SIZES, Pins
+from .examples import Pins
 from .hints import RuleHints, bound_in
 from .leaves import Leaves
 from .places import placed
 from .recipes import make
+from .sizes import Sizes
 
 _USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
+_MOST_STRETCH = 300_000  # for the product of the large numbers that the search has set
+_MOST_ELEMENTS = 4_000_000
 RANKS = (2, 1, 0, 3, 4, 2, 3, 3, 4, 2, 3, 5)
 
 
@@ -44,9 +49,7 @@ class CaseMaker:
         self.opset = pins.opset or choices.pick("opset", hints.opsets)
         usual = [dtype for dtype in _USUAL_TYPES if dtype in hints.data_types]
         self.dtype = pins.main_type or choices.pick("type", (*usual, *hints.types * 5))
-        # A guard may ask for a size beyond the usual ones.
-        named = [int(n) + 1 for n in hints.guard_numbers if 6 <= n <= 4096][:3]
-        self._sizes = (*SIZES, *named, *(size - 1 for size in named))
+        self.sizes = Sizes(choices)
         self.values: Values = {}
         self.tensors: dict[str, str] = {}  # by the rule's names
         self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values
@@ -55,6 +58,7 @@ class CaseMaker:
         self._member = ""  # keeps the choices for one value of a run apart from the others'
         self.leaves = Leaves(self)
         self._steps: list[Step] = []
+        self._origins: dict[str, p.Node] = {}
 
     def case(self) -> RuleCase:
         want, outputs = Want(self.dtype, self.theme()), list[str]()
@@ -74,6 +78,7 @@ class CaseMaker:
         if self.hints.rule.matches_any_value or self.choices.rarely("used", 8):
             outputs = [self._used(name) for name in outputs]
         case = assemble(self.opset, self.leaves.made, self._steps, outputs, self.values)
+        case = replace(case, origins=self._origins)
         return placed(case, self.hints.rule, self.tensors, self.choices)
 
     def label(self, pattern: p.Pattern) -> str:
@@ -128,8 +133,10 @@ class CaseMaker:
     def outputs(self, node: p.Node, want: Want) -> tuple[str, ...]:
         if node not in self._outputs:
             step = make(self, node, want)
+            self._check_growth(step, self.label(node))
             self._run(step)
             self._outputs[node] = step.outputs
+            self._origins |= dict.fromkeys(step.outputs, node)
             for output, name in zip(node.outputs, step.outputs, strict=False):
                 if output.name and name and not output.run:
                     self.tensors[output.name] = name
@@ -163,6 +170,8 @@ class CaseMaker:
         return value
 
     def evaluate(self, term: Term) -> Any:
+        if isinstance(term, Literal):
+            return term.value
         bindings = {name: self.values[tensor] for name, tensor in self.tensors.items()}
         finished = {name: run for name, run in self.runs.items() if all(run)}
         bindings |= {name: [self.values[x] for x in run] for name, run in finished.items()}
@@ -170,7 +179,7 @@ class CaseMaker:
         if not variables(term) <= bindings.keys():
             return UNKNOWN
         try:
-            value = value_of(term, bindings, self.opset)
+            value = value_of(term, {name: bindings[name] for name in variables(term)}, self.opset)
         except Decline:
             return UNKNOWN
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
@@ -185,9 +194,7 @@ class CaseMaker:
 
     def theme(self) -> Shape:
         pick = self.choices.pick
-        shape = [pick(f"size {axis}", self._sizes) for axis in range(pick("rank", RANKS))]
-        if self.choices.rarely("cube", 5):
-            shape = [min(size, 4) for size in shape[:1]] * len(shape)
+        shape = [self.sizes.draw(f"size {axis}") for axis in range(pick("rank", RANKS))]
         if pick("empty", range(12)) == 1 and shape:
             shape[pick("empty axis", range(len(shape)))] = 0
         return tuple(shape)
@@ -251,15 +258,34 @@ class CaseMaker:
         if not guard_hints or self.choices.rarely(f"defy {aspect} {name}", 5):
             return UNKNOWN
         guard_hint = self.choices.pick(f"wish {aspect} {name}", guard_hints)
+        if aspect == "shape":
+            self._choose_sizes(guard_hint.value)
         value = self.evaluate(guard_hint.value)
         if guard_hint.among and isinstance(value, list) and value:
             return self.choices.pick(f"among {aspect} {name}", value)
         return UNKNOWN if guard_hint.among else value
 
+    def _choose_sizes(self, term: Term) -> None:
+        """Give values to the names in a term that stand for sizes, as in `Reshape(x, [n, m])`."""
+        for name in sorted(variables(term) & self.hints.size_names - self.settings.keys()):
+            known = self.known(p.Bind(term.span, name))
+            if known is UNKNOWN:
+                (known,) = self.choices.override(name, [self.sizes.draw(f"size {name}")])
+            self.settings[name] = known
+
     def with_rank(self, shape: Shape, rank: int) -> Shape:
         """The shape with leading dimensions added or dropped."""
-        more = (self.choices.pick(f"size {axis}", SIZES) for axis in range(len(shape), rank))
+        more = (self.sizes.draw(f"size {axis}") for axis in range(len(shape), rank))
         return (*more, *shape[max(len(shape) - rank, 0) :])
+
+    def _check_growth(self, step: Step, label: str) -> None:
+        """Refuse a node whose result may not fit in memory, given the numbers that were set."""
+        factors = self.choices.long_overrides
+        own = math.prod(n for name, n in factors.items() if name.startswith(f"= {label} "))
+        data = arrays_in([self.values.get(name) for name in step.inputs[:1]])
+        size = own * max((array.size for array in data), default=1)
+        if factors and (math.prod(factors.values()) > _MOST_STRETCH or size > _MOST_ELEMENTS):
+            raise NoCase("the model is too large")
 
     def _run(self, step: Step) -> None:
         arguments = [self.values[name] if name else None for name in step.inputs]

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl.rules import Rule
 
 from ..backends.runtime import Provider
 from ..harness.arrays import Array
 from ..harness.kernels import type_name
+from .coverage import gaps
 from .evidence import counterexample
 from .providers import ProviderRun
 from .search import CaseSearch
@@ -19,8 +19,8 @@ from .shrink import shrink
 from .trial import Trial, TrialResult
 from .verdict import Exhausted, Verdict
 
-_EFFORT = 11_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
-_LEAST_EFFORT = 2500  # for a member of a family
+_EFFORT = 18_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_LEAST_EFFORT = 3500  # for a member of a family
 
 
 def families(rules: Iterable[Rule]) -> list[list[Rule]]:
@@ -45,7 +45,10 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
             reason = _about(search, moved + outcome.fault.reason)
             found = counterexample(outcome, search.trial.kernels)
             return verdict(
-                verdict="refuted", reason=reason, counterexample=found, notes=_stand_ins([search])
+                verdict="error" if outcome.fault.is_error else "refuted",
+                reason=reason,
+                counterexample=found,
+                notes=_stand_ins([search]),
             )
     if reason := next(filter(None, map(_why_unchecked, searches)), ""):
         return verdict(verdict="unchecked", reason=reason)
@@ -62,6 +65,7 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
         elsewhere=sorted(there.elsewhere),
         notes=[*_notes(searches), *there.notes],
         exhausted=_exhausted(searches),
+        unreached=gaps([(search.trial.coverage, search.corpus.reaching) for search in searches]),
     )
 
 
@@ -131,14 +135,4 @@ def _notes(searches: Sequence[CaseSearch]) -> list[str]:
             "a kernel's fault, not the rule's: onnxruntime and onnx's reference implementation "
             f"disagree on some inputs of {', '.join(faulty_kernels)}"
         )
-    picks = [
-        (label, outcome.choices)
-        for search in searches
-        for outcome in search.passed
-        for label in outcome.choices.made
-        if label.startswith("either")
-    ]
-    offered = {option for label, choices in picks for option in choices.offered[label]}
-    untaken = offered - {choices.chosen(label) for label, choices in picks}
-    missed = {part.span.brief for part in untaken if isinstance(part, p.Pattern)}
-    return notes + [f"no case took the alternative `{text}`" for text in sorted(missed)]
+    return notes

@@ -23,6 +23,7 @@ _MIXED = (*DISTRIBUTIONS[:-4], *DISTRIBUTIONS[-3:], "ordinary", "level", "zero")
 # These put integers at their boundary values: all at random, all next to the same one, or a single
 # element among small ones, so that a sum in the original does not overflow.
 _BOUNDARIES = ("ends", "neighbours", "outlier")
+_LONG = 100
 
 
 class Feeds:
@@ -33,9 +34,9 @@ class Feeds:
         self._pools: dict[tuple[str, np.dtype[Any], str], Array] = {}
 
     def of(
-        self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator, brief: bool
+        self, inputs: Sequence[Leaf], plan: Plan, rng: np.random.Generator, most: int | None
     ) -> Iterator[Values]:
-        """If `brief`, only the ordinary feed and two others."""
+        """The ordinary feed, and at `most` so many of the others."""
         free = [leaf for leaf in inputs if not leaf.fixed and leaf.sample.size]
         fixed = {leaf.name: leaf.sample for leaf in inputs}
         own = [*self._hints.numbers, *_numbers_in(plan)]
@@ -46,12 +47,20 @@ class Feeds:
         integers = [leaf for leaf in free if leaf.sample.dtype.kind in "iu" and not leaf.bounds]
         if integers:
             others += _BOUNDARIES
-        for distribution in (first, *(rng.permutation(others)[:2].tolist() if brief else others)):
+        for distribution in (
+            first,
+            *(others if most is None else rng.permutation(others)[:most].tolist()),
+        ):
             drawn = "ties" if distribution in _BOUNDARIES else distribution
             feed = fixed | {leaf.name: self._draw(leaf, drawn, own, rng) for leaf in free}
             if distribution in _BOUNDARIES:
                 feed |= self._at_boundaries(integers, distribution, feed, rng)
             yield feed
+        if any(max(leaf.sample.shape, default=0) > _LONG for leaf in free):
+            # Only in sorted values does the largest or the smallest come late on a long axis.
+            ordinary = {leaf.name: self._draw(leaf, first, own, rng) for leaf in free}
+            for step in (1, -1):
+                yield fixed | {x.name: _sorted(x, ordinary[x.name], step) for x in free}
 
     def _at_boundaries(
         self, integers: Sequence[Leaf], distribution: str, small: Values, rng: np.random.Generator
@@ -148,6 +157,15 @@ class Feeds:
                 self._admitted[key] = hold(terms, {name: one}.get) is not False
             kept[index] = self._admitted[key]
         return values[kept]
+
+
+def _sorted(leaf: Leaf, array: Array, step: int) -> Array:
+    """The elements in ascending or descending order. Indices then reach the last two places."""
+    flat = np.sort(array, axis=None)[::step].copy()
+    if leaf.bounds and array.dtype.kind in "iu" and leaf.bounds[0] < leaf.bounds[1] < np.inf:
+        places = random_values.within(flat, leaf.bounds)
+        flat[-1] = places[-1:][0] if step > 0 else places[-2:][0]
+    return flat.reshape(array.shape)
 
 
 def _edge(leaf: Leaf, place: int) -> Array:

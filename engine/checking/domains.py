@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -65,6 +68,7 @@ _OPTIONS: dict[str, Sequence[Any]] = {
     "precision": (0,),
     "output_datatype": (1, 11),
 }
+_ENUMERATED_RANK = 4
 _TYPE_ATTRIBUTES = ("to", "dtype")
 
 
@@ -165,21 +169,25 @@ def _inside(form: NodeForm, chosen: Any, rank: int) -> list[int]:
 
 def broadcasting(form: NodeForm, label: str, shape: Shape, *, enlarge: bool = False) -> Shape:
     """A shape that broadcasts with this one, and only with `enlarge` to a larger one."""
-    styles = ("same", "scalar", "suffix", "ones", "one axis", "same", "same", "single")
-    style = form.pick(f"broadcast {label}", (*styles, "larger") if enlarge else styles)
-    if style == "same":
-        return shape
-    if style == "scalar":
-        return ()
-    if style == "larger":
+    mask = form.pick(f"broadcast {label}", _masks(len(shape), enlarge))
+    if mask == "larger":
         grown = (size if size != 1 else form.size(f"{label} {i}") for i, size in enumerate(shape))
         return (*form.pick(f"lead {label}", ((1,), (2,), ())), *grown)
-    kept = form.pick(f"kept {label}", range(len(shape) or 1))
-    if style == "suffix":
-        return shape[kept:]
-    keeps = [
-        form.pick(f"keep {label} {i}", (True, False)) if style == "ones" else i == kept
-        for i in range(len(shape))
-    ]
-    sizes = [n if keep and style != "single" else 1 for n, keep in zip(shape, keeps, strict=True)]
-    return tuple(sizes[form.pick(f"trim {label}", (0, kept)) :])
+    trailing = shape[len(shape) - len(mask) :]
+    return tuple(size if kept == "n" else 1 for size, kept in zip(trailing, mask, strict=True))
+
+
+@cache
+def _masks(rank: int, enlarge: bool) -> tuple[str, ...]:
+    """The ways to broadcast to a shape, such as "n11" for a vector on the third last axis.
+
+    The most usual come first, and have the most weight.
+    """
+    vectors = ["n" + "1" * ones for ones in range(rank)]
+    usual = ["n" * rank, "", *vectors, *(mask.rjust(rank, "1") for mask in vectors), "1" * rank]
+    usual += ["larger"] if enlarge else []
+    lengths = range(min(rank, _ENUMERATED_RANK) + 1)
+    every = ["".join(mask) for length in lengths for mask in product("n1", repeat=length)]
+    masks = list(dict.fromkeys([*usual, *every]))
+    weights = [masks[0]] * len(masks) + [""] * (len(masks) // 3) + usual
+    return tuple(map(sys.intern, masks + weights))

@@ -19,8 +19,7 @@ from ..rewriting.build.evaluator import value_of
 from .case import Declared, NoCase, Shape
 from .choices import Choices
 from .hints import RuleHints
-
-SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
+from .sizes import SIZES
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
-    new = choices.pick("new size", SIZES) if old else old
+    (new,) = choices.override("new size", [choices.pick("new size", SIZES)]) if old else (old,)
     names = [*pins.tensors, *pins.values]
     free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
     tensors = {
@@ -137,7 +136,7 @@ def near_miss_list(items: list[Any], choices: Choices, label: str = "nudged") ->
 
 
 def _size(symbol: str, choices: Choices) -> int:
-    return choices.pick(f"size {symbol}", (*SIZES, 0))
+    return choices.override(f"size {symbol}", [choices.pick(f"size {symbol}", (*SIZES, 0))])[0]
 
 
 def _value(term: Term) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, cast
@@ -14,14 +15,20 @@ from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.signatures import LANGUAGE_OPSET, Signature, signature, versions
+from onnx_rules.dsl.source import Span
 
+from ..errors import RewriteError
 from ..goals import moving
 from ..harness.claims import hold, signatures_in, terms_in, variables
 from ..harness.kernels import OLDEST_OPSET
+from ..operators.decline import Decline
+from ..rewriting.build.evaluator import value_of
 from .case import TYPES
+from .sizes import LONGEST_AXIS
 
 _PLAIN_OPSET = 23
-_ORDERS = ("<", "<=", ">", ">=", "==", "!=")
+_LEAST_SIZE = 5  # smaller ones come up by themselves
+_POSITIONS = frozenset(("Shape", "Size", "Range", "ArgMax", "ArgMin", "NonZero", "TopK", "CumSum"))
 # These look at a tensor without reading its elements.
 _OUTSIDE = frozenset(
     """rank shape size len fits dtype floating integral lossless lowest highest present used_once
@@ -132,17 +139,32 @@ class RuleHints:
         return sorted(number for number in numbers if abs(number) < math.inf)
 
     @cached_property
-    def guard_numbers(self) -> list[int]:
-        """The whole numbers in guards and comparisons that look at a shape."""
-        compared = [[x] for x in self._terms if isinstance(x, t.Apply) and x.function in _ORDERS]
-        found: set[int] = set()
-        for group in (self.rule.guards, *compared):
-            terms = list(t.walk(*group))
-            if any(isinstance(x, t.Apply) and x.function in ("shape", "size") for x in terms):
-                found |= {
-                    x.value for x in terms if isinstance(x, t.Literal) and type(x.value) is int
-                }
-        return sorted(found)
+    def whole_numbers(self) -> list[int]:
+        """Those that could be a size beyond the usual ones, also if computed, as `2 ** 9` is."""
+        terms = [term for term in self._terms if isinstance(term, t.Apply)]
+        opsets = {part for term in terms if _is_about_opset(term) for part in term.arguments}
+        values = [_constant(term) for term in self._terms if term not in opsets]
+        numbers = [abs(n) for n in values if isinstance(n, int | float) and abs(n) < math.inf]
+        whole = {int(n) for n in numbers if n == int(n) and _LEAST_SIZE <= n <= LONGEST_AXIS}
+        return sorted(whole)
+
+    @cached_property
+    def casts_positions(self) -> bool:
+        """Whether the rule converts values, and computes sizes or positions that it might."""
+        built = {term.signature.name for term in self._terms if isinstance(term, t.Build)}
+        return bool(built & {"Cast", "CastLike"} and built & _POSITIONS)
+
+    @cached_property
+    def size_names(self) -> frozenset[str]:
+        """The names in the pattern that stand for one size each, as in `Reshape(x, [n, m])`."""
+        lists = [x for node in self.nodes for name, x in node.arguments if name == "shape"]
+        items = [item for x in lists if isinstance(x, p.Items) for item in x.items]
+        return frozenset(item.name for item in items if isinstance(item, p.Bind))
+
+    @cached_property
+    def required(self) -> set[Span]:
+        """The places of the conditions that hold wherever the rule fires."""
+        return {term.span for term in t.conjuncts(*map(written_out, self.rule.guards))}
 
     @cached_property
     def types(self) -> list[DataType]:
@@ -225,6 +247,21 @@ def _entry(record: t.Term, name: str) -> t.Term | None:
 @lru_cache(maxsize=1024)
 def bound_in(pattern: p.Pattern) -> frozenset[str]:
     return frozenset(name for part in p.walk(pattern) for name in p.names(part))
+
+
+def _is_about_opset(term: t.Apply) -> bool:
+    return any(isinstance(part, t.Apply) and part.function == "opset" for part in term.arguments)
+
+
+def _constant(term: t.Term) -> Any:
+    """The value of a number, or of arithmetic on numbers alone; else None."""
+    if isinstance(term, t.Literal):
+        return term.value if type(term.value) in (int, float) else None
+    is_arithmetic = isinstance(term, t.Apply) and term.function in ("**", "*", "+", "-", "//")
+    if is_arithmetic and all(_constant(part) is not None for part in t.children(term)):
+        with suppress(Decline, RewriteError):
+            return value_of(term)
+    return None
 
 
 def _subject(term: t.Term) -> tuple[str, str] | None:

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from onnx_rules.dsl import patterns as p
 
-from .case import Shape
+from .case import NoCase, Shape
 from .domains import axes, axis, broadcasting, recipe, written_length
 from .node_form import NodeForm
 
@@ -33,10 +33,15 @@ def _filled(form: NodeForm, least: int, most: int = 8) -> Shape:
 UNSATURATED_WEIGHTS = (-64, 63)
 
 
+def _inner(form: NodeForm, rows: int, columns: int) -> int:
+    """The length of the sums in a product of matrices."""
+    return form.maker.sizes.draw(form.label("size inner"), (3, 1, 2, 4, columns, rows))
+
+
 @recipe("MatMul MatMulInteger")
 def _matmul(form: NodeForm) -> None:
     *batch, rows, columns = form.shape(2)
-    inner = form.pick("inner", (3, 1, 2, 4, columns, rows))
+    inner = _inner(form, rows, columns)
     left = (inner,) if form.pick("left vector", range(8)) == 7 else (*batch, rows, inner)
     if form.is_free(form.patterns.get("A")) and (
         right := form.given("B", (*batch, inner, columns))
@@ -46,7 +51,7 @@ def _matmul(form: NodeForm) -> None:
         shape = form.data(left, 1)
         outer = form.pick("outer", ((), broadcasting(form, "B", shape[:-2], enlarge=True)))
         vector = form.pick("right vector", range(8)) == 7
-        right = shape[-1:] if vector else (*outer, shape[-1], columns)
+        right = shape[-1:] if vector else (*outer, shape[-1], *form.sizes("columns", [columns]))
         if form.operator == "MatMulInteger":
             form.tensor("B", right, bounds=UNSATURATED_WEIGHTS)
         else:
@@ -59,13 +64,13 @@ def _matmul(form: NodeForm) -> None:
 def _gemm(form: NodeForm) -> None:
     rows, columns = form.shape(2, 2)
     left, right = (-1 if form.option(name, 0, 1) else 1 for name in ("transA", "transB"))
-    inner = form.pick("inner", (3, 1, 2, 4, columns, rows))
+    inner = _inner(form, rows, columns)
     if form.is_free(form.patterns.get("A")) and (
         given := form.given("B", (inner, columns)[::right])
     ):
         inner = given[::right][0]
     rows, inner = form.data((rows, inner)[::left])[::left]
-    _, columns = form.tensor("B", (inner, columns)[::right])[::right]
+    _, columns = form.tensor("B", (inner, *form.sizes("columns", [columns]))[::right])[::right]
     form.tensor("C", broadcasting(form, "C", (rows, columns)))
 
 
@@ -88,21 +93,32 @@ def image_shape(form: NodeForm) -> Shape:
     rank = 2 + (listed or (written_length(form, "pads") or 0) // 2)
     rank = rank if rank > 2 else form.pick("rank", (4, 3, 4, 4, 4, 5))
     batch, channels, *spatial = _filled(form, rank, rank)
+    if form.maker.sizes.style != "free" and batch:
+        first, second, *_ = ordered = sorted((batch, channels, *spatial))
+        return (first, second, *form.pick("order", (ordered[2:], ordered[:1:-1])))
     more = form.pick("more", (2, 0, 3)) if rank < 5 else 1
     return (min(batch, 2), min(channels, 6), *(min(size, 4) + more for size in spatial))
 
 
-def window(form: NodeForm, kernel: Shape, strides: tuple[int, ...] = (1, 1, 2)) -> None:
+def window(
+    form: NodeForm, kernel: Shape, strides: tuple[int, ...] = (1, 1, 2, 2, 3)
+) -> tuple[list[int], list[int]]:
+    """Set how a window moves, and give its strides and its dilations."""
+
     def each(name: str, options: tuple[int, ...], times: int = 1) -> list[int]:
         return [form.pick(f"{name} {i}", options) for i in range(len(kernel) * times)]
 
-    form.setting("strides", each("stride", strides))
+    steps = form.setting("strides", each("stride", strides))
     mode = form.option("auto_pad", *["NOTSET"] * 4, "VALID", "SAME_UPPER", "SAME_LOWER")
     if mode in (None, "NOTSET"):
-        pads = zip(each("pad", (0, 1, 1, 0, 2), 2), kernel * 2, strict=True)
-        form.setting("pads", [min(pad, size - 1) for pad, size in pads])
-    form.setting("dilations", each("dilation", (1,) if "SAME" in str(mode) else (1, 1, 1, 2)))
-    form.done.update(("pads", "output_shape", "output_padding", "storage_order"))
+        pads = each("pad", (0, 1, 1, 0, 2), 2)
+        if "Pool" in form.operator:  # onnxruntime wants a window to reach beyond the padding
+            pads = [min(pad, size - 1) for pad, size in zip(pads, kernel * 2, strict=True)]
+        form.setting("pads", pads)
+    gaps = each("dilation", (1,) if "SAME" in str(mode) else (1, 1, 2))
+    dilations = form.setting("dilations", gaps)
+    form.done.add("pads")
+    return steps or [1] * len(kernel), dilations or [1] * len(kernel)
 
 
 @recipe("Conv ConvTranspose ConvInteger")
@@ -126,20 +142,35 @@ def _convolution(form: NodeForm) -> None:
     else:
         group = form.option("group", 1, *(n for n in range(1, 7) if channels % n == 0))
     sizes = [form.pick(f"kernel {i}", (2, 1, 3, 1, 3)) for i in range(len(spatial))]
-    kernel = form.known("kernel_shape") or map(min, sizes, spatial)
-    each = form.pick("filters", (2, 1, 3, *form.want.shape[1:2])) or 1
+    kernel = form.known("kernel_shape") or form.sizes("kernel", [*map(min, sizes, spatial)])
+    each = form.size("filters", (2, 1, 3, *form.want.shape[1:2])) or 1
     leading = (channels, each) if transposed else (each * group, channels // group)
     shape = form.tensor(weights, (*leading, *kernel))
     form.tensor("B", (shape[1] * group if transposed else shape[0],))
     form.setting("kernel_shape", list(shape[2:]))
     for name in form.ports[2:]:
         form.tensor(name, ())
-    window(form, shape[2:])
+    strides, dilations = window(form, shape[2:])
+    if transposed:
+        extra = [form.pick(f"output_padding {i}", range(n)) for i, n in enumerate(strides)]
+        form.setting("output_padding", extra)
+        spans = [(n - 1) * d + 1 for n, d in zip(shape[2:], dilations, strict=True)]
+        whole = [(n - 1) * s + span for n, s, span in zip(spatial, strides, spans, strict=True)]
+        cropped = [
+            max(n - form.pick(f"output_shape {i}", (0, 1, 2)), 1) for i, n in enumerate(whole)
+        ]
+        if form.pick("with output_shape", (False, False, False, True)):
+            form.setting("output_shape", cropped)
+        form.done.add("output_shape")
 
 
 @recipe("MaxPool AveragePool LpPool")
 def _pool(form: NodeForm) -> None:
-    spatial = form.data(image_shape(form), 3)[2:]
+    image = image_shape(form)
+    if written := form.known("kernel_shape"):
+        least = (n + form.pick(f"beyond {i}", range(2 * n)) for i, n in enumerate(written))
+        image = (*image[:2], *map(max, image[2:], least))
+    spatial = form.data(image, 3)[2:]
     sizes = [min(form.pick(f"kernel {i}", (2, 1, 3, n)), n) for i, n in enumerate(spatial)]
     window(form, tuple(form.setting("kernel_shape", sizes)))
 
@@ -219,7 +250,7 @@ def _affine_grid(form: NodeForm) -> None:
 
 @recipe("Attention")
 def _attention(form: NodeForm) -> None:
-    batch, length, width, keys, past = (min(form.size(label), 4) for label in "BLDSP")
+    batch, length, width, keys, past = (form.size(label, most=4) for label in "BLDSP")
     shared = form.known("kv_num_heads") or form.pick("shared", (2, 1))
     heads = form.known("q_num_heads") or shared * form.pick("group", (1, 1, 2))
     flat = form.may("q_num_heads") and form.pick("flat", (False, True))
@@ -250,7 +281,7 @@ def _attention(form: NodeForm) -> None:
 
 @recipe("RotaryEmbedding")
 def _rotary(form: NodeForm) -> None:
-    batch, heads, length = (min(form.size(label), 3) for label in "BHL")
+    batch, heads, length = (form.size(label, most=3) for label in "BHL")
     width = form.pick("width", (4, 2, 6))
     flat = form.may("num_heads") and form.pick("flat", (False, True))
     shape = form.data((batch, length, heads * width) if flat else (batch, heads, length, width))
@@ -284,11 +315,20 @@ def _recurrent(form: NodeForm) -> None:
 
 @recipe("Col2Im")
 def _col2im(form: NodeForm) -> None:
-    """The blocks lie one step apart in an image without padding."""
-    block = [form.pick(f"block {axis}", (2, 1, 3)) for axis in range(2)]
-    places = [form.size(f"places {axis}") for axis in range(2)]
+    def each(name: str, options: tuple[int, ...], count: int = 2) -> list[int]:
+        proposal = [form.pick(f"{name} {axis}", options) for axis in range(count)]
+        return form.setting(name, proposal) or [options[0]] * count
+
+    block, image = each("block_shape", (2, 1, 3)), each("image_shape", (5, 6, 7))
+    strides, dilations, pads = (
+        each("strides", (1, 2)),
+        each("dilations", (1, 2)),
+        each("pads", (0, 1), 4),
+    )
+    places = [
+        (image[i] + pads[i] + pads[i + 2] - dilations[i] * (block[i] - 1) - 1) // strides[i] + 1
+        for i in range(2)
+    ]
+    if min(places) < 1:
+        raise NoCase("the blocks of Col2Im are larger than its image")
     form.data((form.size("batch"), form.size("channels") * math.prod(block), math.prod(places)), 3)
-    form.setting("image_shape", [b + n - 1 for b, n in zip(block, places, strict=True)])
-    form.setting("block_shape", block)
-    for name, usual in (("dilations", [1, 1]), ("pads", [0, 0, 0, 0]), ("strides", [1, 1])):
-        form.setting(name, usual)

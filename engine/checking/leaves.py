@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -16,12 +17,16 @@ from ..harness.arrays import Array, floating
 from ..operators import Trait, having
 from .case import UNKNOWN, Declared, Leaf, NoCase, Shape, Want
 from .choices import Choices
+from .sizes import SIZES
 
 if TYPE_CHECKING:
     from .case_maker import CaseMaker
 
 _CONSTANT_MOODS = ("positive", "ordinary", "ordinary", "ordinary", "ties", "own", "one", "zero")
 _MOST_ELEMENTS = 30_000
+_MOST_IF_STRETCHED = 300_000
+#: Which sizes of the inputs a model declares. With "batch", all but the first.
+SHAPE_STYLES = ("static",) * 8 + ("some", "some", "named", "batch", "?", "...")
 
 
 class Leaves:
@@ -57,7 +62,7 @@ class Leaves:
                 value = np.full(want.shape, value)
             want = replace(want, shape=value.shape, value=value)
         elif want.value is None and not want.rigid:
-            want = replace(want, shape=self._wished_shape(name, want.shape))
+            want = replace(want, shape=self._wished_shape(name, want))
         constant = (
             pin.constant if pin else name in self._pins.names or self._is_constant(name, want)
         )
@@ -70,16 +75,25 @@ class Leaves:
             Leaf(self._maker.fresh(name), sample, constant, declared, fixed, want.bounds)
         )
 
-    def _wished_shape(self, name: str, shape: Shape) -> Shape:
-        wished = self._maker.guard_hint(name, "shape")
+    def _wished_shape(self, name: str, want: Want) -> Shape:
+        shape, wished = want.shape, self._maker.guard_hint(name, "shape")
         if isinstance(wished, list) and all(type(size) is int and size >= 0 for size in wished):
             return tuple(wished)
         if self._maker.guard_hint(name, "size") == 1:
             shape = (1,) * len(shape)
         rank = self._maker.guard_hint(name, "rank")
         if type(rank) is int and 0 <= rank <= 8:
-            return self._maker.with_rank(shape, rank)
-        return shape
+            shape = self._maker.with_rank(shape, rank)
+        return self._stretched(name, shape) if want.free and not want.fixed else shape
+
+    def _stretched(self, name: str, shape: Shape) -> Shape:
+        """The shape with the sizes that the search has set. Beside a long axis, others shrink."""
+        sizes = self._choices.override(name, shape)
+        if sizes == shape or math.prod(sizes) <= _MOST_ELEMENTS // 10:
+            return sizes
+        most = 2 if max(sizes) < 1000 else 1
+        shorter = [min(n, most) if n <= max(SIZES) else n for n in shape]
+        return self._choices.override(name, shorter)
 
     def _is_constant(self, name: str, want: Want) -> bool:
         likely = want.fixed or name.partition("[")[0] in self._hints.read
@@ -88,7 +102,8 @@ class Leaves:
     def _sample(self, name: str, want: Want, constant: bool) -> Array:
         if want.value is not None:
             return want.value.astype(want.dtype.numpy())
-        if np.prod(want.shape) > _MOST_ELEMENTS and not self._pins.exact:
+        most = _MOST_IF_STRETCHED if self._choices.has_overrides else _MOST_ELEMENTS
+        if math.prod(want.shape) > most and (self._choices.has_overrides or not self._pins.exact):
             raise NoCase("the model is too large")
         dtype, distribution, seed = want.dtype.numpy(), "positive", 0
         if constant:
@@ -112,13 +127,13 @@ class Leaves:
         return with_infinity(name, sample, self._choices, want.bounds) if constant else sample
 
     def _declared(self, shape: Shape, fixed: bool) -> Declared:
-        style = self._choices.pick(
-            "shapes", ("static",) * 7 + ("some", "some", "named", "?", "...")
-        )
+        style = self._choices.pick("shapes", SHAPE_STYLES)
         if style == "static" or fixed:
             return shape
         if style == "...":
             return None
+        if style == "batch":
+            return (*(f"n{n}" for n in shape[:1]), *shape[1:])
         hidden = {n for n in shape if style == "named" or self._choices.rarely(f"hide {n}", 2)}
         return tuple(n if n not in hidden else None if style == "?" else f"n{n}" for n in shape)
 

@@ -23,9 +23,10 @@ from ..harness.arrays import Array, floating
 from ..harness.kernels import KernelRunner
 from .case import TYPES, Declared, Leaf, NoCase, RuleCase, declare
 from .choices import Choices
-from .examples import SIZES, Pin, near_miss_list, near_miss_shape
+from .examples import Pin, near_miss_list, near_miss_shape
 from .leaves import with_infinity
 from .plan import Plan
+from .sizes import SIZES
 
 _T = TypeVar("_T")
 _END = 2**63 - 1

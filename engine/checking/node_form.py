@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +18,7 @@ from ..harness.arrays import arrays_in
 from ..harness.snapshot import Step
 from ..operators import RECORDS
 from .case import TYPES, UNKNOWN, NoCase, Shape, Want
-from .examples import SIZES
+from .sizes import LARGEST_SETTING, SIZES
 
 if TYPE_CHECKING:
     from .case_maker import CaseMaker
@@ -29,6 +30,14 @@ _RENAMED = {
     for operator, record in RECORDS.items()
     for change in record.changes.values()
     for old, new in change.renamed.items()
+}
+# The settings to which the search may give any whole number, from this one on.
+_LEAST: dict[str, float] = {
+    **dict.fromkeys(
+        ("strides", "dilations", "kernel_shape", "blocksize", "depth", "K", "limit"), 1
+    ),
+    **dict.fromkeys(("pads", "repeats"), 0),
+    **dict.fromkeys(("starts", "ends", "steps", "k", "start", "end"), -math.inf),
 }
 _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
     AttributeType.INT: int,
@@ -57,11 +66,23 @@ class NodeForm:
         self._attributes: list[ir.Attr] = []
         self._types: dict[str, DataType] = {}
 
-    def pick(self, label: str, options: Sequence[_T]) -> _T:
-        return self.maker.choices.pick(f"{self._label} {label}", options)
+    def label(self, name: str) -> str:
+        """The label of one of this node's choices."""
+        return f"{self._label} {name}"
 
-    def size(self, label: str) -> int:
-        return self.pick(f"size {label}", SIZES[:-1])
+    def pick(self, label: str, options: Sequence[_T]) -> _T:
+        return self.maker.choices.pick(self.label(label), options)
+
+    def size(self, label: str, options: Sequence[int] = SIZES[:-1], most: int = 99) -> int:
+        """A size that nothing else determines."""
+        drawn = self.maker.sizes.draw(self.label(f"size {label}"), options)
+        return self.sizes(f"size {label}", [min(drawn, most)])[0]
+
+    def sizes(self, label: str, proposal: Sequence[int]) -> Shape:
+        """The proposed sizes, unless the search has set others."""
+        if self.rigid:  # such a kernel may trust sizes that its recipe has kept within bounds
+            return tuple(proposal)
+        return self.maker.choices.override(self.label(label), proposal)
 
     def shape(self, least: int = 0, most: int = 8) -> Shape:
         """The wanted shape, at a rank that the operator takes."""
@@ -85,7 +106,7 @@ class NodeForm:
 
     def data(self, shape: Shape, least: int = 0, **guard_hints: Any) -> Shape:
         """Make the first input, which must turn out to have at least this rank."""
-        made = self.tensor(self.ports[0], shape, **guard_hints)
+        made = self.tensor(self.ports[0], shape, free=True, **guard_hints)
         if len(made) < least:
             raise NoCase(f"{self.operator} needs an input of rank {least} or more")
         return made
@@ -123,6 +144,7 @@ class NodeForm:
             pattern, label, run = slots[index]
             shape = shape_of(index, shapes)
             guard_hints = {**self._share(index, len(slots)), **hints_for(index)}
+            guard_hints["free"] = not shapes and self.operator != "Einsum"
             made[index] = self._operand(port, pattern, shape, label, guard_hints, run)
             shapes += [self._shape_of(made[index], shape)] if made[index] else []
         self._run = list(filter(None, made))
@@ -164,6 +186,8 @@ class NodeForm:
             if isinstance(chosen, p.Bind) and chosen.name not in self.maker.tensors:
                 self.maker.settings.setdefault(chosen.name, default)
             return default
+        if name in _LEAST and self.target.has_schema and not isinstance(chosen, p.Equals):
+            proposal = self._overridden(name, proposal)
         if isinstance(parameter, Port):
             return self._steering_input(name, parameter, chosen, proposal, guard_hints)
         value = proposal if chosen is None else self.maker.setting(chosen, proposal)
@@ -207,6 +231,15 @@ class NodeForm:
         attributes = tuple(sorted(self._attributes, key=lambda attribute: attribute.name))
         return Step(domain, self.operator, opset, attributes, tuple(inputs), tuple(outputs))
 
+    def _overridden(self, name: str, proposal: Any) -> Any:
+        """The proposed setting, with the numbers that the search has set."""
+        items = proposal if isinstance(proposal, list) else [proposal]
+        if not items or not all(type(item) is int for item in items):
+            return proposal
+        least = -LARGEST_SETTING if self.operator == "Pad" else _LEAST[name]
+        found = self.maker.choices.override(self.label(name), items, least, are_sizes=False)
+        return list(found) if isinstance(proposal, list) else found[0]
+
     def _name(self, name: str) -> str:
         return _RENAMED.get((self.operator, name), name)
 
@@ -220,8 +253,8 @@ class NodeForm:
         if (value := self.maker.known(chosen)) is not UNKNOWN:
             return value is None or (value == default and self.pick(f"omit {name}", (False, True)))
         if default is None:
-            return bool(self.pick(f"omit {name}", range(7)) == 6)
-        return self.pick(f"omit {name}", range(5)) == 0
+            return self.pick(f"omit {name}", (False,) * 6 + (True,))
+        return self.pick(f"omit {name}", (True,) + (False,) * 4)
 
     def _steering_input(
         self,

@@ -13,6 +13,14 @@ from ..graph.body import opsets_of
 from ..harness.arrays import Array, Values, arrays_in
 from ..harness.interpreter import Environment, Interpreter, Kernel
 from ..harness.snapshot import Snapshotter, Step, array_of, is_random, ops_in, randomness
+from .case import TooLarge
+
+_MOST_CALLS = 1500
+_MOST_ELEMENTS = 1_000_000
+
+
+def _largest(values: list[Any]) -> int:
+    return max((array.size for array in arrays_in(values)), default=0)
 
 
 class Plan:
@@ -27,11 +35,14 @@ class Plan:
         self.is_seeded = all(step.is_seeded for step in self.steps if is_random(step, step.inputs))
         self._inputs = {str(value.name): value for value in self.block.inputs}
 
-    def run(self, feed: Values, runner: Kernel) -> Trace:
+    def run(self, feed: Values, runner: Kernel, is_limited: bool = False) -> Trace:
+        """If `is_limited`, a run that grows too long or too large raises `TooLarge`."""
         calls = []
 
         def record(step: Step, arguments: list[Any]) -> list[Any]:
             calls.append((step, arguments, results := runner(step, arguments)))
+            if is_limited and (len(calls) > _MOST_CALLS or _largest(results) > _MOST_ELEMENTS):
+                raise TooLarge
             return results
 
         scope = Environment({self._inputs[name]: array for name, array in feed.items()})
@@ -50,6 +61,11 @@ class Trace:
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
         return [result.shape for result in self.results]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """For each call, the number of elements in its largest result."""
+        return [_largest(results) for _, _, results in self.calls]
 
     def again(self, runner: Kernel) -> Trace:
         """Run it again with another kernel. If that fails, return this run."""

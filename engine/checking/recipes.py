@@ -61,13 +61,18 @@ def _elementwise(form: NodeForm) -> list[Shape]:
     def shape_of(label: object, others: list[Shape]) -> Shape:
         if not others:
             return broadcasting(form, str(label), wanted) if small_first else wanted
-        if small_first or not form.target.has_schema:
-            return wanted if small_first else others[0]
+        if not form.target.has_schema:
+            return others[0]
+        if small_first and all(
+            n in (1, m) for n, m in zip(others[0][::-1], wanted[::-1], strict=False)
+        ):
+            return wanted
         return broadcasting(form, str(label), others[0], enlarge=True)
 
     shapes: dict[str, Shape] = {}
     for name in sorted(form.ports, key=lambda name: _generation_order(form, name)):
-        shapes[name] = form.tensor(name, shape_of(name, list(shapes.values())))
+        is_free = not (shapes or small_first)
+        shapes[name] = form.tensor(name, shape_of(name, list(shapes.values())), free=is_free)
     found = [shapes[name] for name in form.ports]
     if form.target.variadic and form.target.variadic.name not in form.done:
         found += form.operands(shape_of)

@@ -7,6 +7,8 @@ import math
 import numpy as np
 from onnx_ir import DataType
 
+from onnx_rules.dsl import patterns as p
+
 from .case import Shape
 from .domains import axes, axis, broadcasting, recipe, some, spelled, written_length
 from .node_form import NodeForm
@@ -35,6 +37,27 @@ def _regrouped(form: NodeForm, shape: Shape) -> list[int]:
     return sizes
 
 
+def _factored(form: NodeForm, shape: Shape, proposal: list[int]) -> list[int] | None:
+    """Sizes for a pattern such as `[n, heads, -1]`: the free ones share what the others leave."""
+    pattern = form.maker.resolve(form.patterns.get("shape"))
+    if not isinstance(pattern, p.Items) or not written_length(form, "shape") or 0 in shape:
+        return None
+    known = [form.maker.known(item) for item in pattern.items]
+    free = [place for place, size in enumerate(known) if type(size) is not int]
+    if len(free) == len(known) == len(proposal):
+        return None
+    sizes = [1 if place in free else size or shape[place] for place, size in enumerate(known)]
+    left = math.prod(shape) // abs(math.prod(sizes))
+    for place in free:
+        factors = [n for n in range(2, min(left, 100)) if left % n == 0]
+        takes_all = place == free[-1] and -1 not in sizes
+        kept = [n for n in shape[place : place + 1] if left % n == 0]
+        options = (left,) if takes_all else (*kept * 2, *factors[:4], 1, left)
+        sizes[place] = form.pick(f"factor {place}", options) or 1
+        left //= sizes[place]
+    return sizes
+
+
 @recipe("Reshape")
 def _reshape(form: NodeForm) -> None:
     written, wanted = form.known("shape"), form.want.shape
@@ -44,7 +67,9 @@ def _reshape(form: NodeForm) -> None:
     shape = form.data(tuple(_regrouped(form, wanted)) if backwards else wanted)
     fits = backwards and np.prod(shape) == np.prod(wanted)
     sizes = list(wanted) if fits else _regrouped(form, shape)
-    if (length := written_length(form, "shape")) and length != len(sizes):
+    if factored := _factored(form, shape, sizes):
+        sizes = factored
+    elif (length := written_length(form, "shape")) and length != len(sizes):
         sizes = [*[1] * (length - len(sizes)), *sizes]
         sizes[length - 1 :] = [math.prod(sizes[length - 1 :])]
     if not form.option("allowzero", 0, 0, 1) and form.pick("copies", (False, False, True)):
@@ -163,7 +188,9 @@ def _slice(form: NodeForm) -> None:
     written = form.setting("axes", [spelled(form, str(i), a, rank) for i, a in enumerate(chosen)])
     sizes = [shape[a] for a in written or range(len(chosen))]
     places = list(enumerate(sizes))
-    steps = form.setting("steps", [form.pick(f"step {i}", (1, 1, 1, 2, -1, -2)) for i, _ in places])
+    steps = form.setting(
+        "steps", [form.pick(f"step {i}", (1, 1, 1, 2, -1, -2, 3)) for i, _ in places]
+    )
     starts = [form.pick(f"start {i}", (0, 0, 0, 1, 1, -1, -2, n // 2, -n, -9)) for i, n in places]
     ends = [form.pick(f"end {i}", (n, _END, _END, n - 1, -1, 1, 2, n + 2, 0)) for i, n in places]
     for i, step in enumerate(steps or []):
@@ -193,9 +220,15 @@ def _pad(form: NodeForm) -> None:
 
 @recipe("Expand")
 def _expand(form: NodeForm) -> None:
-    shape = form.data(broadcasting(form, "input", form.want.shape))
-    whole = form.pick("whole", (form.want.shape, shape))
-    form.setting("shape", list(broadcasting(form, "shape", whole, enlarge=True)))
+    length = written_length(form, "shape")
+    wanted = form.shape(length, length) if length else form.want.shape
+    shape = form.data(broadcasting(form, "input", wanted))
+    if length:
+        padded = (*[1] * length, *shape)[-length:]
+        target = tuple(form.size(str(i)) if n == 1 else n for i, n in enumerate(padded))
+    else:
+        target = broadcasting(form, "shape", form.pick("whole", (wanted, shape)), enlarge=True)
+    form.setting("shape", list(target))
 
 
 @recipe("Tile")

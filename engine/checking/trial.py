@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from onnx_rules.dsl.signatures import versions
 from onnx_rules.dsl.terms import conjuncts
 
 from ..backends.runtime import CannotRun, Provider
-from ..errors import RewriteError
+from ..errors import RewriteError, UsageError
 from ..goals.goal import Goal
 from ..harness import claims
 from ..harness.arrays import Values
@@ -27,11 +28,14 @@ from ..harness.kernels import KernelRunner, NoKernel
 from ..operators.decline import Cause, Decline
 from ..rewriting.assumptions import Scrutiny
 from ..rewriting.driver import Program
+from ..rewriting.limits import OverLimit
 from ..rewriting.observer import Observer, Site
 from . import extremes
-from .case import NoCase, RuleCase
+from .case import NoCase, RuleCase, TooLarge
 from .case_maker import CaseMaker
 from .choices import Choices
+from .conditions import Comparison, Conditions, Recorder
+from .coverage import Coverage, Feature, alternatives_in
 from .distributions import Feeds
 from .examples import Pins, pins_of, vary
 from .hints import RuleHints
@@ -43,6 +47,8 @@ _REFUTING = {
     Cause.MISFIT: "the shapes in the replacement do not fit together",
     Cause.DIFFERENT: "the replacement has another type or shape",
 }
+_ELEMENTS_PER_EFFORT = 4000
+_WASTED_EFFORT = 1000  # on a case that turned out too large
 _DECLARED = "declared"
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -51,6 +57,7 @@ _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 class Refutation:
     reason: str
     feed: Values | None = None
+    is_error: bool = False  # the rule could not be evaluated, as when its Python raises
 
 
 @dataclass
@@ -69,6 +76,11 @@ class TrialResult:
     obstacle: str = ""  # why nothing was compared
     progress: int = 0  # how near that came
     effort: int = 20  # about one for each run of a kernel
+    features: list[Feature] = field(default_factory=list)  # that it reaches, if the rule fired
+    # Those that were evaluated where the rule fired, or else where it came closest.
+    comparisons: list[Comparison] = field(default_factory=list)
+    is_unknown: bool = False  # the rule did not fire because something was not known
+    most_elements: int = 0  # in one tensor that was computed
 
     @property
     def opset(self) -> int:
@@ -86,13 +98,21 @@ class TrialResult:
 
 
 class _SiteRecorder(Observer):
-    def __init__(self) -> None:
+    def __init__(self, coverage: Coverage, case: RuleCase, is_limited: bool) -> None:
+        self._coverage, self._case = coverage, case
+        self.recorder = Recorder(is_limited)
+        self.evaluator = self.recorder.evaluator
+        self.features: list[Feature] = []
+        self.comparisons: list[Comparison] = []
         self.sites: list[Mapping[str, Any]] = []
         self._replaced: dict[ir.Value, ir.Value] = {}
-        self.declines: list[Decline] = []
+        self.declines: list[tuple[Decline, Conditions]] = []
 
     def rewriting(self, site: Site) -> None:
         self.sites.append({name: self._origin(value) for name, value in site.bindings.items()})
+        self.features += self._coverage.of_nodes(site.matched, self._case.origins, self._case.opset)
+        self.features += self._coverage.of_conditions(self.recorder.last)
+        self.comparisons += self.recorder.last.comparisons
         pairs = zip(site.new, site.old, strict=True)
         self._replaced |= {
             new: self._origin(old) for new, old in pairs if new.producer() in site.nodes
@@ -105,7 +125,7 @@ class _SiteRecorder(Observer):
         return self._replaced.get(bound, bound) if isinstance(bound, ir.Value) else bound
 
     def declined(self, rule: Rule, node: ir.Node, decline: Decline) -> None:
-        self.declines.append(decline)
+        self.declines.append((decline, self.recorder.last))
 
 
 class Trial:
@@ -118,8 +138,10 @@ class Trial:
         self.kernels = KernelRunner(Provider.open("cpu"), self.hints.signatures, lacking)
         self.judge = EquivalenceJudge(self.kernels, self.hints.approximate)
         self.invalid_case = ""  # why a case that differed did not count
+        self._guards = conjuncts(*rule.guards)
         self._assumptions = conjuncts(*rule.assumptions)
         self.feeds = Feeds(self.hints)
+        self.coverage = Coverage(rule)
         self._program = Program([rule], scrutiny=Scrutiny.TRUST)
 
     def program(self, moved_to: int | None) -> Program:
@@ -135,6 +157,10 @@ class Trial:
 
     def rewrite(self, choices: Choices, never: Example | None = None) -> TrialResult:
         """Make the case and apply the rule to it."""
+        outcome = self.make(choices, never)
+        return self.apply(outcome) if outcome.case else outcome
+
+    def make(self, choices: Choices, never: Example | None = None) -> TrialResult:
         outcome = TrialResult(choices)
         try:
             outcome.case = self._case(choices, never)
@@ -144,17 +170,24 @@ class Trial:
                 outcome.effort += 20  # a whole model was read and run
             return outcome
         outcome.moved_to = self._destination(choices, never)
-        return self.apply(outcome)
+        return outcome
 
     def apply(self, outcome: TrialResult) -> TrialResult:
         assert outcome.case
-        model, watcher = outcome.case.model(False), _SiteRecorder()
+        model, is_limited = outcome.case.model(False), outcome.choices.has_overrides
+        watcher = _SiteRecorder(self.coverage, outcome.case, is_limited)
         before = Plan(model)
         outcome.effort += 8 * len(before.steps)
         try:
             report = self.program(outcome.moved_to).run(model, observer=watcher)
+        except TooLarge:
+            return _too_large(outcome)
         except RewriteError as error:
-            return self.refute(outcome, Refutation(str(error)))
+            if is_limited and isinstance(error.__context__, OverLimit):
+                return _too_large(outcome)
+            is_error = isinstance(error, UsageError)
+            return self.refute(outcome, Refutation(str(error), is_error=is_error))
+        outcome.effort += watcher.recorder.terms // 20
         if watcher.sites and report.unreached:
             outcome.obstacle = report.unreached[0].reason
             return outcome
@@ -162,16 +195,23 @@ class Trial:
             outcome.rewritten, outcome.sites = model, watcher.sites
             outcome.plans = before, Plan(model)
             outcome.effort += 8 * len(outcome.plans[1].steps)
-        for decline in watcher.declines:
+            features = [*watcher.features, *alternatives_in(outcome.choices)]
+            outcome.features, outcome.comparisons = [*dict.fromkeys(features)], watcher.comparisons
+        for decline, _ in watcher.declines:
             if decline.cause in _REFUTING:
                 return self.refute(outcome, Refutation(f"{_REFUTING[decline.cause]}: {decline}"))
-        outcome.progress, outcome.obstacle = max(
-            map(self._progress, watcher.declines), default=(1, "the pattern does not match")
-        )
+        outcome.progress, outcome.obstacle = 1, "the pattern does not match"
+        if watcher.declines and not watcher.sites:
+            self._note_decline(outcome, *max(watcher.declines, key=lambda x: self._progress(*x)))
         return outcome
 
-    def compare(self, outcome: TrialResult, rounds: int = 1, brief: bool = False) -> TrialResult:
-        """Run both sides of a case that fired, until they differ."""
+    def compare(
+        self, outcome: TrialResult, rounds: int = 1, other_feeds: int | None = None
+    ) -> TrialResult:
+        """Run both sides of a case that fired, until they differ.
+
+        Each round has the ordinary inputs and `other_feeds` kinds beside; by default, all kinds.
+        """
         if outcome.fault or not outcome.plans:
             return outcome
         outcome.progress, outcome.obstacle = 10**9, "no input met the rule's `assumes`"
@@ -179,15 +219,15 @@ class Trial:
         if all(plan.is_random for plan in outcome.plans) and not is_seeded:
             outcome.obstacle = "both sides draw random numbers"
             return outcome
-        steps = sum(len(plan.steps) for plan in outcome.plans)
         # The runtime sees single nodes, so it does not judge whether a subgraph fits its node.
         suspect = any(op.bodies for op in outcome.plans[1].block.ops)
         try:
-            for feed in self._feeds_for(outcome, rounds, brief):
-                size = sum(array.size for array in feed.values())
-                outcome.effort += (3 + steps) * (1 + size // 2000)
+            for feed in self._feeds_for(outcome, rounds, other_feeds):
+                outcome.effort += 3
                 if fault := self.try_feed(outcome, feed):
                     return self.refute(outcome, fault)
+        except TooLarge:
+            return _too_large(outcome)
         except NoKernel as error:
             outcome.obstacle, suspect = str(error), True
         if suspect and (problem := _invalid(outcome.rewritten)):
@@ -198,7 +238,7 @@ class Trial:
         assert outcome.plans
         with np.errstate(all="ignore"):
             try:
-                before = outcome.plans[0].run(feed, self.kernels.run)
+                before = self._run(outcome, outcome.plans[0], feed)
                 reason = self._difference(outcome, before, outcome.plans[1])
             except NoKernel:
                 raise
@@ -220,6 +260,12 @@ class Trial:
         within = max(claims.tolerance(self.rule, site) for site in sites)
         return replace(self.judge, within=within) if within else self.judge
 
+    def _run(self, outcome: TrialResult, plan: Plan, feed: Values) -> Trace:
+        trace = plan.run(feed, self.kernels.run, outcome.choices.has_overrides)
+        outcome.effort += len(trace.calls) + sum(trace.sizes) // _ELEMENTS_PER_EFFORT
+        outcome.most_elements = max([outcome.most_elements, *trace.sizes])
+        return trace
+
     def _difference(self, outcome: TrialResult, before: Trace, plan: Plan) -> str:
         sites = self.bindings(outcome, before)
         first, *later = (claims.hold(self._assumptions, site, outcome.opset) for site in sites)
@@ -227,7 +273,7 @@ class Trial:
             raise Inconclusive
         judge = self.judge_at(sites)
         try:
-            after = plan.run(before.feed, self.kernels.run)
+            after = self._run(outcome, plan, before.feed)
         except NoKernel:
             raise
         except CannotRun as error:
@@ -277,11 +323,11 @@ class Trial:
             return destinations[0]
         return choices.pick("opset after", destinations)
 
-    def _feeds_for(self, outcome: TrialResult, rounds: int, brief: bool) -> Iterator[Values]:
+    def _feeds_for(self, outcome: TrialResult, rounds: int, most: int | None) -> Iterator[Values]:
         assert outcome.case and outcome.plans
         rng = np.random.default_rng(outcome.choices.pick("feeds", range(2**16)))
         for _ in range(rounds):
-            yield from self.feeds.of(outcome.case.inputs, outcome.plans[0], rng, brief)
+            yield from self.feeds.of(outcome.case.inputs, outcome.plans[0], rng, most)
 
     def refute(self, outcome: TrialResult, fault: Refutation) -> TrialResult:
         """The outcome with this fault, unless its case is no valid model."""
@@ -291,18 +337,29 @@ class Trial:
         outcome.fault = fault
         return outcome
 
-    def _progress(self, decline: Decline) -> tuple[int, str]:
-        """Guards are tried in order, so a later one that fails means that more of them held."""
+    def _progress(self, decline: Decline, conditions: Conditions) -> int:
+        """How near the rule came to firing: the more guards held, the nearer."""
+        held = len([*takewhile(lambda guard: (guard, True) in conditions.outcomes, self._guards)])
+        if held == len(self._guards):
+            return 10**8
+        inner = len({x.term for x in conditions.comparisons}) if decline.cause is Cause.GUARD else 0
+        return 2 + 1000 * held + inner
+
+    def _note_decline(self, outcome: TrialResult, decline: Decline, conditions: Conditions) -> None:
         span = decline.span
         where = f"`{span.brief}`: " if span and span.brief not in decline.reason else ""
-        inside = [
-            span.start - self.rule.span.start
-            for guard in self.rule.guards
-            if span and span.source is guard.span.source
-            if guard.span.start <= span.start < guard.span.end
-        ]
-        in_guard = inside or decline.cause is Cause.GUARD
-        return 2 + sum(inside) if in_guard else 10**8, f"{where}{decline}"
+        outcome.progress, outcome.obstacle = (
+            self._progress(decline, conditions),
+            f"{where}{decline}",
+        )
+        outcome.is_unknown = decline.cause is Cause.UNKNOWN
+        if decline.cause is Cause.GUARD:
+            outcome.comparisons = list(conditions.comparisons)
+
+
+def _too_large(outcome: TrialResult) -> TrialResult:
+    effort = outcome.effort + _WASTED_EFFORT
+    return TrialResult(outcome.choices, obstacle="the model is too large", effort=effort)
 
 
 def _invalid(model: ir.Model | None) -> str:

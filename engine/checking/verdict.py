@@ -54,6 +54,28 @@ class Exhausted:
         return types[0] if len(set(types)) == 1 else f"({', '.join(types)})"
 
 
+@dataclass(frozen=True)
+class Gap:
+    """A part of a rule that no compared case has reached."""
+
+    kind: str  # "attribute", "input", "alternative" or "branch"
+    text: str  # of the node in the pattern, the alternative or the condition
+    file: str
+    line: int
+    name: str | None = None  # of the attribute or the input
+    value: bool | None = None  # that the condition, or the presence of the input, never had
+
+    @property
+    def words(self) -> str:
+        if self.kind == "attribute":
+            return f"`{self.text}` with `{self.name}` off its default"
+        if self.kind == "input":
+            return f"`{self.text}` {'with' if self.value else 'without'} its input `{self.name}`"
+        if self.kind == "branch":
+            return f"the branch where `{self.text}` is {'true' if self.value else 'false'}"
+        return f"the alternative `{self.text}`"
+
+
 def _listed(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
@@ -62,7 +84,7 @@ def _listed(names: Iterable[str]) -> str:
 @dataclass(frozen=True)
 class Verdict:
     rule: str
-    verdict: Literal["passed", "refuted", "unchecked"]
+    verdict: Literal["passed", "refuted", "unchecked", "error"]
     provider: str
     device: str
     reason: str = ""  # why it is not passed
@@ -74,6 +96,7 @@ class Verdict:
     notes: Sequence[str] = ()
     counterexample: Counterexample | None = None
     exhausted: Sequence[Exhausted] = ()
+    unreached: Sequence[Gap] = ()
 
     def __str__(self) -> str:
         return "\n".join([f"{self.verdict} {self.rule}: {self.summary}", *indented(self.details)])
@@ -93,14 +116,19 @@ class Verdict:
         for claim in self.exhausted:
             types.setdefault(claim.words, []).append(claim.types)
         lines += [f"exhausted: {words}: {', '.join(sorted(of))}" for words, of in types.items()]
+        lines += [f"never reached: {gap.words}" for gap in self.unreached]
         if self.elsewhere:
             lines.append(f"ran on the CPU, not on {self.provider}: {', '.join(self.elsewhere)}")
         return lines + [f"note: {note}" for note in self.notes]
 
     def record(self) -> dict[str, Any]:
         found = self.counterexample
-        exhausted = [vars(claim) for claim in self.exhausted]
-        return {**vars(self), "counterexample": found and found.record, "exhausted": exhausted}
+        return {
+            **vars(self),
+            "counterexample": found and found.record,
+            "exhausted": [vars(claim) for claim in self.exhausted],
+            "unreached": [vars(gap) for gap in self.unreached],
+        }
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ from .workers import Workers
 if TYPE_CHECKING:
     from onnx_rules.dsl.rules import Rule
 
-_COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow"}
+_COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow", "error": "red"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,8 @@ def command(
         terminal.say(
             f"{totals}; provider {verdicts[0].provider}, on {verdicts[0].device}", bold=True
         )
+    if counts["error"]:
+        raise click.exceptions.Exit(exits.exit_code(UsageError(), click.get_current_context()))
     if counts["passed"] < len(verdicts):
         raise click.exceptions.Exit(1)
 

@@ -1,0 +1,120 @@
+"""Changes a case so that one of the rule's comparisons comes out another way.
+
+The operands of a comparison are mostly numbers or options of the case itself. So they are looked up
+among its choices by value, and given a value next to the other operand. That is a guess, which the
+next trial tests. Fuzzers call it input-to-state correspondence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Container, Iterator
+from functools import partial
+from random import Random
+from typing import Any
+
+from onnx_ir import DataType
+
+from onnx_rules.dsl import terms as t
+
+from .choices import Choices, Numbers, Record, distinct_places
+from .conditions import Comparison
+from .sizes import LARGEST_SETTING, LONGEST_AXIS, type_limits
+
+#: Says whether a comparison would come out as it should with these operands.
+Goal = Callable[[Any, Any], bool]
+
+_LARGEST_FREE = 150
+_NOT_COMPARED = ("feeds", "seed", "place in", "example", "exact", "mood", "infinite", "empty")
+
+
+def flipping(comparison: Comparison) -> Goal:
+    return lambda a, b: comparison.result_for(a, b) is (not comparison.result)
+
+
+class Steering:
+    def __init__(self, random: Random, own_numbers: Collection[int]) -> None:
+        self._random = random
+        self._limits = {*own_numbers, *type_limits(list(DataType))}
+
+    def towards(
+        self, choices: Choices, comparison: Comparison, goal: Goal, kept: Container[str] = ()
+    ) -> Record | None:
+        """The entries to change in the record, none of them in `kept`; None if it has no guess."""
+        (a, b), term = comparison.operands, comparison.term
+        sides = [(a, b, lambda new: goal(new, b)), (b, a, partial(goal, a))]
+        subject = _subject(term)
+        by_number, by_option = list[Record](), list[Record]()
+        for (own, other, serves), written in zip(sides, term.arguments, strict=True):
+            if isinstance(written, t.Literal):
+                continue
+            if not subject:
+                values = filter(self._is_affordable, _values_near(own, other, term.function))
+                serving = list(filter(serves, values))
+                for group in choices.numbers.values() if serving else ():
+                    by_number += _renumbered(group, own, self._random.choice(serving))
+            by_option += _other_options(choices, own, serves, subject)
+        for guesses in (by_number, by_option):
+            if guesses := [guess for guess in guesses if not any(x in kept for x in guess)]:
+                # A size of 1 makes many a guard hold, and hides what the guard is there for.
+                weights = [0.2 if 1 in guess.values() else 1 for guess in guesses]
+                return self._random.choices(guesses, weights)[0]
+        return None
+
+    def _is_affordable(self, value: int | list[int]) -> bool:
+        """A large number must be near a fixed one, or two sizes could drive each other up."""
+        return all(
+            abs(n) <= _LARGEST_FREE or not self._limits.isdisjoint(range(abs(n) - 2, abs(n) + 3))
+            for n in (value if isinstance(value, list) else [value])
+        )
+
+
+def _subject(term: t.Apply) -> str:
+    """The word by which the labels of what is compared can be told, or ''."""
+    functions = {part.function for part in term.arguments if isinstance(part, t.Apply)}
+    return min(functions & {"rank", "opset"}, default="")
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(type(item) is int for item in value)
+
+
+def _values_near(own: Any, other: Any, function: str) -> Iterator[Any]:
+    """What `own` could become, to equal `other` or to lie just beside it."""
+    if function in ("in", "not in"):
+        for item in other if isinstance(other, list) else ():
+            yield from _values_near(own, item, "==")
+    elif type(other) is int and _is_numbers(own):
+        for bound in (other - 1, other, other + 1):
+            yield from ([max(n, bound) for n in own], [min(n, bound) for n in own])
+            yield [bound] * len(own)
+    elif type(other) is int and type(own) is int:
+        yield from (other - 1, other, other + 1)
+        if function == "%" and other > 0:
+            yield from (own + 1, own + -own % other, 2 * other, 3 * other)
+    elif _is_numbers(other) and _is_numbers(own) and len(own) == len(other):
+        yield other
+        yield from ([n + (i == place) for i, n in enumerate(other)] for place in range(len(own)))
+
+
+def _renumbered(group: Numbers, old: Any, new: Any) -> Iterator[Record]:
+    """For each place where the group holds the old numbers, the entries that put the new there."""
+    old, new = (tuple(x) if isinstance(x, list) else (x,) for x in (old, new))
+    most = LONGEST_AXIS if group.are_sizes else LARGEST_SETTING
+    for start in range(len(group.values) if old else 0):
+        if group.values[start : start + len(old)] == old:
+            changes = zip(group.labels[start:], old, new, strict=False)
+            guess = {label: n for label, was, n in changes if n != was}
+            if guess and all(group.least <= n and abs(n) <= most for n in guess.values()):
+                yield guess
+
+
+def _other_options(
+    choices: Choices, own: Any, serves: Callable[[Any], bool], subject: str
+) -> Iterator[Record]:
+    for label, options in choices.offered.items():
+        chosen = choices.chosen(label)
+        if subject not in label or label.startswith(_NOT_COMPARED) or type(chosen) is not type(own):
+            continue
+        if own is not None and chosen == own:
+            places = [place for place in distinct_places(options) if serves(options[place])]
+            yield from ({label: place} for place in places if options[place] != own)

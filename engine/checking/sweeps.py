@@ -1,0 +1,219 @@
+"""The stages of the search that go through the options of a case in order."""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import count, cycle, product
+
+from onnx_ir import DataType
+
+from .boundaries import equalized
+from .case import TYPES
+from .case_maker import RANKS
+from .choices import Choices, Record, distinct_places
+from .corpus import Corpus
+from .coverage import Feature
+from .exhaustion import form_of
+from .sizes import SIZE_STYLES
+from .trial import TrialResult
+
+_SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
+_STRUCTURAL = re.compile(r"\b(rank|axis|axes|perm|negative|keepdims|trans[AB]|outer|small first)\b")
+_DECIDING = re.compile(r"opset|type|maybe|shapes|constant|rank|.* (omit|broadcast|negative|outer)")
+_CASES_OFF_DEFAULT = 3
+_TRIES_OFF_DEFAULT = 10
+_TRIES_FOR_A_BRANCH = 24
+_INFINITE_TURNS = 2
+_SMALL_TYPES = [dtype for dtype in TYPES if dtype.itemsize <= 2]
+_PLAINLY_TYPED = ("opset", "constant", "empty")
+
+
+def options(corpus: Corpus) -> Iterator[None]:
+    """Each alternative, mode, opset, type and rank at least once, where they can be had."""
+    done: set[tuple[str, object]] = set()
+    for outcome in corpus.passed:  # grows meanwhile
+        offered = outcome.choices.offered
+        for label in (name for kind in _SWEPT for name in offered if re.match(kind, name)):
+            for index, option in enumerate(offered[label]):
+                if (label, option) not in done:
+                    done.add((label, option))
+                    _seek(corpus, outcome, label, index)
+                    yield
+
+
+def _seek(corpus: Corpus, first: TrialResult, label: str, index: int) -> None:
+    random, option = corpus.random, first.choices.offered[label][index]
+    for turn in range(24 if label.startswith("either") else 4):
+        if any(outcome.choices.chosen(label) == option for outcome in corpus.passed):
+            return
+        record = first.choices.made if turn == 1 else corpus.reopened(corpus.parent())
+        record = {} if turn != 1 and random.random() < 0.3 else record
+        # An example as written may still take another alternative.
+        varied = {} if label.startswith("either") and turn % 2 else {"exact": 1}
+        changes = {**varied, "feeds": random.randrange(2**16), label: index}
+        outcome = corpus.attempt({**record, **changes})
+        if turn and (repair := corpus.repair(outcome, changes)):
+            corpus.attempt({**outcome.choices.made, **repair})
+
+
+def attributes(corpus: Corpus) -> Iterator[None]:
+    """Each attribute that the pattern leaves free off its default, in a few cases."""
+    random = corpus.random
+    for turn in range(_TRIES_OFF_DEFAULT):
+        for node, name in corpus.trial.coverage.free_attributes():
+            if (
+                len(corpus.reaching.get(Feature("attribute", node.span, name), ()))
+                >= (_CASES_OFF_DEFAULT)
+                and turn
+            ):
+                continue
+            if not (with_node := corpus.reaching.get(Feature("node", node.span))):
+                continue
+            parent, prefix = corpus.parent(with_node, 3), f"#{corpus.trial.hints.parts[node]} "
+            offered = parent.choices.offered
+            own = [label for label in offered if label.startswith(prefix)]
+            # The items of `strides` are picked as `stride 0` and so on.
+            changes = {x: random.randrange(len(offered[x])) for x in own if name.rstrip("s") in x}
+            if not changes and turn > 2:
+                continue
+            others = [label for label in own if turn > 1 and random.random() < 0.2]
+            changes = {label: random.randrange(len(offered[label])) for label in others} | changes
+            if (omit := f"{prefix}omit {name}") in offered:
+                changes[omit] = offered[omit].index(False)
+            if turn % 3 == 2:  # a guard that mixes up two axes may hold only if they are equal
+                changes |= equalized(parent)
+            corpus.vary(parent, {**changes, "exact": 1}, repairs=1, other_feeds=1)
+            yield
+
+
+def size_styles(corpus: Corpus) -> Iterator[None]:
+    """Sizes that all differ, that are all equal, and that have factors."""
+    for _, style in product(range(4), ("distinct", "equal", "composite")):
+        changes = {"sizes": SIZE_STYLES.index(style), "empty": 0}
+        parent = corpus.parent(rivals=3)
+        if style == "equal" and parent.choices.has_overrides:
+            changes = dict(equalized(parent))
+        corpus.vary(parent, changes, other_feeds=1)
+        yield
+
+
+def empty_axes(corpus: Corpus) -> Iterator[None]:
+    for rank in (1, 2, 3):
+        for axis in range(rank):
+            emptied = {"rank": RANKS.index(rank), "empty": 1, "empty axis": axis}
+            corpus.vary(corpus.parent(), emptied, repairs=0)
+            yield
+
+
+def infinite_constants(corpus: Corpus) -> Iterator[None]:
+    """Each constant of floats with one infinite element, in a few cases."""
+    turns: Counter[str] = Counter()
+    for outcome in corpus.passed[:]:
+        for label in outcome.choices.made:
+            if label.startswith("infinite") and turns[label] < _INFINITE_TURNS:
+                turns[label] += 1
+                sign = outcome.choices.offered[label].index((-1) ** turns[label])
+                corpus.vary(outcome, {label: sign}, repairs=0)
+                yield
+
+
+def near_misses(corpus: Corpus) -> Iterator[None]:
+    """Of the examples that are models. Most edits break one, so it takes many."""
+    files = [index for index, example in enumerate(corpus.trial.examples) if example.file]
+    for index in cycle(files):
+        corpus.attempt({"example": index, "exact": 1})
+        yield
+
+
+def broadcasts(corpus: Corpus) -> Iterator[None]:
+    """Each way in which each operand can be broadcast, the usual ways first."""
+    turns = [
+        (place, root, label)
+        for root in corpus.roots
+        for label, offered in root.choices.offered.items()
+        if " broadcast " in label
+        for place in distinct_places(offered)
+        if offered[place] != root.choices.chosen(label)
+    ]
+    for place, root, label in sorted(turns, key=lambda turn: turn[0]):
+        # A guard on the number of elements would choose the shape, and leave nothing to try.
+        free = {x: -1 for x in root.choices.offered if x.startswith("defy size")}
+        corpus.vary(root, {**free, label: place}, other_feeds=0)
+        yield
+
+
+def structure(corpus: Corpus) -> Iterator[None]:
+    """Enumerate ranks and axes, breadth first.
+
+    So the cases that differ from a root in one such choice come before those that differ in two.
+    """
+    queue: list[tuple[float, int, TrialResult, Record]] = []
+    seen: set[frozenset[tuple[str, int]]] = set()
+    order = count()
+
+    def expand(outcome: TrialResult, depth: int) -> None:
+        choices = outcome.choices
+        own = {x: choices.made[x] for x in choices.offered if _STRUCTURAL.search(x)}
+        seen.add(frozenset(own.items()))
+        for label, index in _other_options(choices, list(own)):
+            if (key := frozenset({**own, label: index}.items())) not in seen:
+                seen.add(key)
+                place = depth + corpus.random.random()
+                heapq.heappush(queue, (place, next(order), outcome, {label: index}))
+
+    for root in (root for root in corpus.roots if root.feeds):
+        seen.clear()
+        expand(root, 0)
+    while queue:
+        depth, _, parent, changes = heapq.heappop(queue)
+        outcome = corpus.vary(parent, changes, repairs=1, other_feeds=0)
+        if outcome.case:  # a guard that one change breaks may hold again after a second
+            expand(outcome, int(depth) + (1 if outcome.feeds else 2))
+        yield
+
+
+def _other_options(choices: Choices, labels: list[str]) -> Iterator[tuple[str, int]]:
+    for label in labels:
+        offered, chosen = choices.offered[label], choices.chosen(label)
+        yield from ((label, i) for i in distinct_places(offered) if offered[i] is not chosen)
+
+
+def branches(corpus: Corpus) -> Iterator[None]:
+    """The other side of each conditional, by changing the cases that reach its one side."""
+    for _ in range(_TRIES_FOR_A_BRANCH):
+        for feature, cases in list(corpus.reaching.items()):
+            other = feature._replace(outcome=not feature.outcome)
+            if feature.kind == "branch" and other not in corpus.reaching:
+                parent = max(corpus.random.choices(cases, k=20), key=corpus.rarity)
+                labels = [label for label in parent.choices.offered if _DECIDING.match(label)]
+                turns = list(_other_options(parent.choices, labels))
+                changes = dict(corpus.random.sample(turns, min(len(turns), 2)))
+                corpus.vary(parent, {**changes, "exact": 1}, repairs=1)
+                yield
+
+
+def small_types(corpus: Corpus) -> Iterator[None]:
+    """Each form of an elementwise rule with small types, one more operand at a time."""
+    done: set[Hashable] = set()
+    failures: Counter[Hashable] = Counter()
+    for outcome in corpus.passed:  # grows meanwhile
+        choices = outcome.choices
+        if choices.has_overrides or not (form := form_of(outcome)):
+            continue
+        types = {k: x for k in choices.made if isinstance(x := choices.chosen(k), DataType)}
+        for label, dtype in product(types, _SMALL_TYPES):
+            typing = tuple(sorted({**types, label: dtype}.items()))
+            offered, key = choices.offered[label], (form[0], *typing)
+            if dtype in offered and key not in done and failures[typing] < 2:
+                done.add(key)
+                record = {**choices.made, label: offered.index(dtype)}
+                # A recent opset takes more types, and an input is easier to vary.
+                plain = {k: 0 for k in record if k.startswith(_PLAINLY_TYPED)}
+                is_compared = bool(corpus.attempt({**record, **plain}).feeds)
+                if not is_compared and any(map(record.get, plain)):
+                    is_compared = bool(corpus.attempt(record).feeds)
+                failures[typing] += not is_compared
+                yield
