@@ -1,6 +1,6 @@
 """Breaks rules on purpose, and counts how many of the faults `rewrite check` catches.
 
-    python benchmarks/mutation.py [RULES...] [--per-rule N] [--limit N] [-j N] [--fates FILE]
+    python benchmarks/mutation.py [RULES...] [--per-rule N] [--limit N] [--skip N] [--fates FILE]
 
 A mutant has one operator swapped, one number or axis changed, or one condition dropped. A survivor
 that is still right is set aside, by `why_equivalent` or by equivalent_mutants.toml. The others are
@@ -15,6 +15,7 @@ import tomllib
 from collections import Counter
 from functools import cache, partial
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 
 import onnx_rules
@@ -117,24 +118,35 @@ class Mutant:
     members: dict  # each member of the family that has the term, and what makes its mutant
 
 
+def shuffled(names):
+    return sorted(names, key=lambda name: sha256(name.encode()).digest())
+
+
 @cache
-def mutants(specs, per_rule):
-    """For each rule, those whose names have the lowest hashes. The rules are shuffled likewise."""
-    found = []
-    for family in families(dict.fromkeys(rule for spec in specs for rule in book_of(spec).rules)):
-        by_place, counts = {}, Counter()
-        for rule in family:
-            for kind, term, how, changed in mutants_of(rule):
-                name = f"{family[0].name}: `{term.span.brief[:60]}` {how}"
-                place = term.span.source.path.name, term.span.start, name
-                by_place.setdefault(place, Mutant(name, kind, term, {})).members[rule] = changed
-        for _, mutant in sorted(by_place.items()):
-            counts[name := mutant.name] += 1
-            mutant.name += f" ({counts[name]})" if counts[name] > 1 else ""
-        found += sorted(by_place.values(), key=lambda m: sha256(m.name.encode()).digest())[
-            :per_rule
-        ]
-    return sorted(found, key=lambda mutant: sha256(mutant.name.split(": ")[0].encode()).digest())
+def rules_in(specs):
+    """Each family by its name, since a target may include another pack's rules."""
+    return {family[0].name: family for spec in specs for family in families(book_of(spec).rules)}
+
+
+def mutants(family):
+    """All mutants of a rule, by name."""
+    by_place, counts = {}, Counter()
+    for rule in family:
+        for kind, term, how, changed in mutants_of(rule):
+            name = f"{family[0].name}: `{term.span.brief[:60]}` {how}"
+            place = term.span.source.path.name, term.span.start, name
+            by_place.setdefault(place, Mutant(name, kind, term, {})).members[rule] = changed
+    for _, mutant in sorted(by_place.items()):
+        counts[name := mutant.name] += 1
+        mutant.name += f" ({counts[name]})" if counts[name] > 1 else ""
+    return {mutant.name: mutant for mutant in by_place.values()}
+
+
+def sample(specs, per_rule):
+    """For each rule, the mutants whose names have the lowest hashes. The rules come likewise."""
+    for name in shuffled(rules := rules_in(specs)):
+        found = mutants(rules[name])
+        yield from (found[name] for name in shuffled(found)[:per_rule])
 
 
 def reached(term):
@@ -187,8 +199,8 @@ def took_effect(rule, search):
 
 
 @in_this_process()
-def fate_of(specs, per_rule, index):
-    members, searches = mutants(specs, per_rule)[index].members, {}
+def fate_of(specs, rule_name, name):
+    members, searches = mutants(rules_in(specs)[rule_name])[name].members, {}
     try:
         for rule, make in members.items():
             searches[rule] = searched(make(), len(members))
@@ -223,6 +235,7 @@ def main():
     parser.add_argument("rules", nargs="*", help="packs or paths; all shipped rules by default")
     parser.add_argument("--per-rule", type=int, default=1, help="mutants of each rule")
     parser.add_argument("--limit", type=int, help="mutants in all")
+    parser.add_argument("--skip", type=int, default=0, help="mutants to pass over first")
     parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
     parser.add_argument(
         "--fates", type=Path, help="keep the results here, and run only what was missed or is new"
@@ -246,10 +259,12 @@ def main():
         )
 
     with Workers(options.j) as workers:
-        todo = mutants(specs, options.per_rule)[: options.limit]
+        end = options.limit and options.skip + options.limit
+        todo = list(islice(sample(specs, options.per_rule), options.skip, end))
         futures = [
-            standing(mutant) == "missed" and workers.submit(fate_of, specs, options.per_rule, i)
-            for i, mutant in enumerate(todo)
+            standing(mutant) == "missed"
+            and workers.submit(fate_of, specs, next(iter(mutant.members)).name, mutant.name)
+            for mutant in todo
         ]
         for mutant, future in zip(todo, futures, strict=True):
             if future:

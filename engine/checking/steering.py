@@ -41,6 +41,7 @@ class Steering:
     ) -> Record | None:
         """The entries to change in the record, none of them in `kept`; None if it has no guess."""
         (a, b), term = comparison.operands, comparison.term
+        sides: list[tuple[Any, Any, Callable[[Any], bool]]]
         sides = [(a, b, lambda new: goal(new, b)), (b, a, partial(goal, a))]
         subject = _subject(term)
         by_number, by_option = list[Record](), list[Record]()
