@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rules.dsl import patterns as p
-from onnx_rules.dsl.terms import Literal, Term
+from onnx_rules.dsl.terms import Term
 
 from ..backends.runtime import CannotRun
 from ..harness.arrays import Values, arrays_in
@@ -170,8 +170,13 @@ class CaseMaker:
         return value
 
     def evaluate(self, term: Term) -> Any:
-        if isinstance(term, Literal):
-            return term.value
+        if variables(term):
+            return self._evaluate(term)
+        if (term, self.opset) not in self.hints.constants:
+            self.hints.constants[term, self.opset] = self._evaluate(term)
+        return self.hints.constants[term, self.opset]
+
+    def _evaluate(self, term: Term) -> Any:
         bindings = {name: self.values[tensor] for name, tensor in self.tensors.items()}
         finished = {name: run for name, run in self.runs.items() if all(run)}
         bindings |= {name: [self.values[x] for x in run] for name, run in finished.items()}

@@ -51,6 +51,7 @@ class RuleHints:
         self.nodes = [part for part in self.parts if isinstance(part, p.Node)]
         self.signatures, self._terms = signatures_in(rule), terms_in(rule)
         self._guards = list(t.walk(*map(written_out, rule.guards)))
+        self.constants: dict[tuple[t.Term, int], Any] = {}  # terms without names, by opset
         self._literals = [term.value for term in self._terms if isinstance(term, t.Literal)]
 
     @cached_property

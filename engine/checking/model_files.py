@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
+from onnx_rules.dsl.signatures import signature
 from onnx_rules.dsl.source import read_text
 
 from ..backends.runtime import CannotRun
@@ -114,6 +115,15 @@ def _fill(value: ir.Value, array: Array) -> None:
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(array.shape)
 
 
+def _may_change_type(value: ir.Value) -> bool:
+    """Whether no reader takes only one type there, as Resize does for its scales."""
+    for node, place in value.uses():
+        ports = operator.inputs if (operator := signature(node.domain, node.op_type)) else ()
+        if place < len(ports) and len(ports[place].element_types or ()) == 1:
+            return False
+    return True
+
+
 class _Mutator:
     """Makes one edit to the outermost graph."""
 
@@ -146,6 +156,7 @@ class _Mutator:
         shapes = {value: _dimensions(value) or () for value in self._tensors()}
         sizes = sorted({n for shape in shapes.values() for n in shape if isinstance(n, int)})
         old, new = self._pick("size", sizes), self._pick("new size", SIZES)
+        (new,) = self._choices.override(f"{self._label} new size", [new])
         for value, shape in shapes.items():
             self._reshape(value, [new if size == old else size for size in shape])
         for value in self._constants:
@@ -186,8 +197,11 @@ class _Mutator:
 
     def _other_shape(self, sizes: list[Any]) -> list[Any]:
         """Mostly one with as many elements, which a Reshape still takes."""
-        way = self._pick("way", ("swap", "swap", "merge", "bend"))
+        way = self._pick("way", ("swap", "swap", "merge", "bend", "flatten"))
         pairs = [(i, j) for i, j in permutations(range(len(sizes)), 2) if sizes[i] != sizes[j]]
+        if way == "flatten" and len(sizes) > 1 and all(type(size) is int for size in sizes):
+            i = self._pick("axes", range(len(sizes) - 1))
+            return [*sizes[:i], max(sizes[i] * sizes[i + 1], -1), *sizes[i + 2 :]]
         if way == "bend" or not pairs:
             return list(near_miss_shape(tuple(sizes), self._choices, self._label))
         i, j = self._pick("axes", pairs)
@@ -206,7 +220,7 @@ class _Mutator:
         """Another type for the floats."""
         old = self._pick("float", [v.dtype for v in self._tensors() if v.dtype in TYPES[:3]])
         new = self._pick("new type", [dtype for dtype in TYPES[:3] if dtype != old])
-        for value in (*self._inputs, *self._constants):
+        for value in filter(_may_change_type, (*self._inputs, *self._constants)):
             if value.dtype == old and value.is_initializer():
                 _fill(value, _contents(value).astype(new.numpy()))
             elif value.dtype == old:

@@ -59,6 +59,7 @@ class NodeForm:
         self.ports = [self._name(port.name) for port in self.target.inputs if not port.variadic]
         self.done: set[str] = set()
         self.rigid = False  # the operands must have the shapes that the recipe gives
+        self.lists_absent_inputs = False  # also those at the end, as empty names
         self.run_length = 0  # of a variadic output, where the pattern leaves that open
         self._label = maker.label(node)
         self._inputs: dict[str, str] = {}
@@ -223,7 +224,7 @@ class NodeForm:
                 self._attributes.append(ir.convenience.convert_attribute(name, value))
         inputs = [*(self._inputs.get(name, "") for name in self.ports), *self._run]
         outputs = self._output_names()
-        for names in (inputs, outputs):
+        for names in (outputs,) if self.lists_absent_inputs else (inputs, outputs):
             while names and not names[-1]:
                 names.pop()
         domain = self.target.domain

@@ -157,7 +157,7 @@ def _broadcast(form: NodeForm) -> None:
 @recipe(in_runtime("QLinearSigmoid QLinearLeakyRelu"))
 def _activation(form: NodeForm) -> None:
     _operand(form, "x", _solid(form, 1), dtype := byte(form))
-    form.settle("y_zero", present=True)  # the kernel ends the process on fewer than five inputs
+    form.lists_absent_inputs = True  # the kernel ends the process on fewer than five inputs
     parameters(form, "y", dtype)
 
 

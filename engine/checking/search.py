@@ -22,7 +22,8 @@ _REFUSALS = 100
 _TYPING = 5000  # the effort that the search for small types may always take
 _EXHAUSTING = 15_000  # the most effort for trying every value
 _NOT_NOVEL = re.compile("feeds|seed|example|exact|place in")
-_RANDOM_SHARE = 0.25  # of the effort; random cases also get what the stages leave
+# Random cases take at least the first share of the effort, and go on until the second is spent.
+_RANDOM_SHARES = 0.2, 0.7
 
 #: Each stage yields after each case, and is stopped once it has taken its share of the effort.
 _STAGES: tuple[tuple[Callable[[Corpus], Iterator[None]], float], ...] = (
@@ -103,8 +104,8 @@ class CaseSearch:
         self.corpus.spent = 0
         for stage, share in _STAGES:
             self._spend(stage(self.corpus), share * self._effort)
-        left = max(self._effort - self.corpus.spent, _RANDOM_SHARE * self._effort)
-        self._spend(self._random_cases(), left)
+        least, total = (share * self._effort for share in _RANDOM_SHARES)
+        self._spend(self._random_cases(), max(least, total - self.corpus.spent))
         self._spend(sweeps.small_types(self.corpus), _TYPING)
 
     def _spend(self, cases: Iterator[None], effort: float) -> None:

@@ -97,6 +97,12 @@ def _transpose(form: NodeForm) -> None:
     form.done.add("perm")
 
 
+def _has_no_axes(form: NodeForm) -> bool:
+    """Whether the list of axes is there but empty, which it can be since it is an input."""
+    is_open = form.maker.opset >= 13 and not written_length(form, "axes")
+    return is_open and form.pick("no axes", (False,) * 11 + (True,))
+
+
 @recipe("Squeeze")
 def _squeeze(form: NodeForm) -> None:
     sizes, written = list(form.want.shape), form.known("axes")
@@ -106,7 +112,9 @@ def _squeeze(form: NodeForm) -> None:
         sizes.insert(place, 1)
     shape = form.data(tuple(sizes))
     ones = [i for i, size in enumerate(shape) if size == 1]
-    if ones or "axes" in form.patterns:
+    if "axes" in form.patterns and _has_no_axes(form):
+        axes(form, len(shape), [])
+    elif ones or "axes" in form.patterns:
         axes(form, len(shape), ones or [0])
     form.done.add("axes")
 
@@ -114,6 +122,7 @@ def _squeeze(form: NodeForm) -> None:
 @recipe("Unsqueeze")
 def _unsqueeze(form: NodeForm) -> None:
     count = written_length(form, "axes") or form.pick("count", (1, 1, 2))
+    count = 0 if _has_no_axes(form) else count
     if (value := form.want.value) is not None and value.size == 1:
         count, rank = 1, len(form.data((), value=value.reshape(()))) + 1
     else:
@@ -323,6 +332,7 @@ def _blocks(form: NodeForm) -> None:
 
 
 _COORDINATES = "coordinate_transformation_mode"
+_SPECIAL_AT_ONE = ("pytorch_half_pixel", "align_corners", "tf_crop_and_resize")
 _POLICIES = ("stretch", "not_larger", "not_smaller")
 
 
@@ -337,18 +347,27 @@ def _origins(form: NodeForm) -> list[str]:
 
 @recipe("Resize Upsample")
 def _resize(form: NodeForm) -> None:
-    shape = form.data(tuple(size or 1 for size in form.shape(4, 4)))
-    named = axes(form, len(shape), range(2, len(shape))) if "axes" in form.patterns else []
+    rank = written_length(form, "scales", "sizes") if "axes" not in form.patterns else None
+    rank = rank or form.pick("rank", (4, 4, 4, 4, 4, 2, 3, 5, 1))
+    shape = form.data(tuple(min(size, 6) or 1 for size in form.shape(rank, rank)), 1)
+    first = 2 if len(shape) > 3 else form.pick("first resized", range(len(shape))[:2])
+    named = axes(form, len(shape), range(first, len(shape))) if "axes" in form.patterns else []
     listed = named or range(len(shape))
-    factors = (1, 2, 2, 3, 1.5, 0.5, 0.7, 1.2)
-    scales = [1 if i < 2 else form.pick(f"scale {i}", factors) for i in listed]
-    if form.option(_COORDINATES, *_origins(form)) == "tf_crop_and_resize":
-        starts = [0 if i < 2 else form.pick(f"start {i}", (0.25, 0, -0.5)) for i in listed]
-        ends = [1 if i < 2 else form.pick(f"end {i}", (0.75, 1, 1.5)) for i in listed]
+    origin = form.option(_COORDINATES, *_origins(form))
+
+    def scale_of(i: int) -> float:
+        # Some ways to find a coordinate treat a result of one element apart.
+        to_one = (1.25 / shape[i],) * (3 if origin in _SPECIAL_AT_ONE else 1)
+        return form.pick(f"scale {i}", (1, 2, 2, 3, 1.5, 0.5, 0.7, 1.2, *to_one))
+
+    scales = [1 if i < first else scale_of(i) for i in listed]
+    if origin == "tf_crop_and_resize":
+        starts = [0 if i < first else form.pick(f"start {i}", (0.25, 0, -0.5)) for i in listed]
+        ends = [1 if i < first else form.pick(f"end {i}", (0.75, 1, 1.5)) for i in listed]
         form.setting("roi", starts + ends, needed=True, dtype=DataType.FLOAT)
     elif form.maker.opset in (11, 12) or "roi" in form.patterns:
         form.setting("roi", [], dtype=form.maker.dtype)
-    sizes = [math.ceil(shape[i] * scale) for i, scale in zip(listed, scales, strict=True)]
+    sizes = [round(shape[i] * scale) or 1 for i, scale in zip(listed, scales, strict=True)]
     sized = form.maker.resolve(form.patterns.get("sizes")) is not None
     if not sized or form.setting("sizes", sizes) is None:
         form.setting("scales", scales, needed=True)

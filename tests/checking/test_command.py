@@ -49,6 +49,24 @@ def test_json_has_a_line_for_each_rule_even_after_a_crash(rules, tmp_path):
     assert np.any(support.run(model, dict(feed))[0] != support.run(rewritten, dict(feed))[0])
 
 
+def test_an_exception_in_python_is_an_error_and_no_refutation(rules, tmp_path):
+    (tmp_path / "f.py").write_text("def inverse(n): return 1 / n")
+    failing = "rule fails: Abs(x) => Abs(-x) when inverse(rank(x)) > 0"
+    rules.write_text(f'from "f.py" import inverse\n{failing}\n{RULES}')
+    result = rewrite_check(rules, "--json")
+    first, *others = map(json.loads, result.stdout.splitlines())
+    assert [record["verdict"] for record in (first, *others)] == ["error", "passed", "refuted"]
+    assert "inverse raised ZeroDivisionError" in first["reason"]
+    assert result.exit_code == 2
+
+
+def test_json_says_what_was_never_reached(rules):
+    rules.write_text("\nNot(Not(x)) => Not(x) if rank(x) < 0 else x")
+    (gap,) = json.loads(rewrite_check(rules, "--json").stdout)["unreached"]
+    place = {"file": str(rules), "line": 2}
+    assert gap == {"kind": "branch", "text": "rank(x) < 0", "name": None, "value": True, **place}
+
+
 def test_only_picks_a_rule(rules):
     result = rewrite_check(rules, "--only", "right")
     assert result.exit_code == 0

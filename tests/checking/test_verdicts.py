@@ -11,8 +11,9 @@ from onnx_rules.checking.checker import check, families
 from onnx_rules.loading.ruleset import book_of
 
 
-def each_rule_of(name):
-    rules = families(book_of(onnx_rules.parse((Path(__file__).parent / name).read_text())).rules)
+def each_rule_of(*names):
+    texts = [(Path(__file__).parent / name).read_text() for name in names]
+    rules = [family for text in texts for family in families(book_of(onnx_rules.parse(text)).rules)]
     return pytest.mark.parametrize("family", rules, ids=lambda family: family[0].name)
 
 
@@ -34,7 +35,7 @@ def brief(monkeypatch):
     monkeypatch.setattr("onnx_rules.checking.search._COMPLETIONS", 30)
 
 
-@each_rule_of("right.rules")
+@each_rule_of("right.rules", "second_drafts.rules")
 def test_a_right_rule_passes(family, monkeypatch):
     monkeypatch.setattr(checker, "_EFFORT", 6000)
     verdict = check(family)
@@ -42,7 +43,7 @@ def test_a_right_rule_passes(family, monkeypatch):
     assert verdict.cases >= 5
 
 
-@each_rule_of("wrong.rules")
+@each_rule_of("wrong.rules", "first_drafts.rules")
 def test_a_wrong_rule_is_refuted(family, monkeypatch):
     monkeypatch.setattr("onnx_rules.checking.shrink._MODEL_ATTEMPTS", 3)
     verdict = check(family)
@@ -84,7 +85,52 @@ def test_a_fault_of_a_kernel_is_reported_as_such():
 
 def test_an_alternative_that_never_fired_is_named(brief):
     verdict = verdict_of("x * 1 | Not(Not(x)) => x when floating(x)")
-    assert verdict.notes == ["no case took the alternative `Not(Not(x))`"]
+    assert verdict.details[-1] == "never reached: the alternative `Not(Not(x))`"
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("Conv(x, w, b?, **rest) => Conv(x * 1, w, b, **rest)", []),
+        ("ConvTranspose(x, w, b?, **rest) => ConvTranspose(x * 1, w, b, **rest)", []),
+        ("AveragePool(x, **rest) => AveragePool(x * 1, **rest)", []),
+        ("Abs(x) => Abs(-x) if len(x) % 50 == 7 or opset < 11 else Max(x, -x)", []),
+        (
+            "Gemm(a, b, c?, transB, **rest) => Gemm(a * 1, b, c, **rest)\n"
+            "when transB == 0 and present(c)",
+            [
+                "`Gemm(a, b, c?, transB, **rest)` without its input `C`",
+                "`Gemm(a, b, c?, transB, **rest)` with `transB` off its default",
+            ],
+        ),
+        (
+            "Abs(x) => x if rank(x) < 0 else Abs(-x) when floating(x)",
+            ["the branch where `rank(x) < 0` is true"],
+        ),
+        ("Op(x) => Abs(-x) if Op == Abs else Cos(-x) for Op in (Abs, Cos) when floating(x)", []),
+    ],
+)
+def test_what_was_never_reached_is_reported(rule, expected, monkeypatch):
+    monkeypatch.setattr(checker, "_EFFORT", 6000)
+    verdict = check(book_of(onnx_rules.parse(rule)).rules, share=0.99)
+    assert verdict.verdict == "passed", str(verdict)
+    assert [gap.words for gap in verdict.unreached] == expected
+
+
+def test_sizes_come_from_the_numbers_of_the_rule():
+    (rule,) = book_of(onnx_rules.parse("Not(x) => Not(Not(Not(x))) when size(x) != 45")).rules
+    shapes = [x.case.leaves[0].sample.shape for x in checker.searched(rule, 1).passed]
+    assert {44, 45, 46, 91} <= {size for shape in shapes for size in shape}
+    assert any(len(set(shape)) == len(shape) > 2 and min(shape) > 1 for shape in shapes)
+    assert any(len(set(shape)) == 1 and len(shape) > 1 and min(shape) > 1 for shape in shapes)
+
+
+def test_a_rule_that_unrolls_an_axis_is_spared_the_longest_sizes(brief):
+    verdict = verdict_of(
+        "Not(x) => Concat(*[Not(Not(Not(Slice(x, [i], [i + 1])))) for i in range(len(x))], axis=0)\n"
+        "when 0 < len(x) < 60000"
+    )
+    assert verdict.verdict == "passed", str(verdict)
 
 
 @pytest.mark.parametrize(
