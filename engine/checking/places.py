@@ -81,7 +81,8 @@ def placed(case: RuleCase, rule: Rule, tensors: Mapping[str, str], choices: Choi
         return made
 
     leaves = [replace(leaf, name=names.get(leaf.name, leaf.name)) for leaf in case.leaves]
-    return replace(case, leaves=leaves, model=model)
+    origins = {names.get(name, name): node for name, node in case.origins.items()}
+    return replace(case, leaves=leaves, model=model, key=None, origins=origins)
 
 
 def _texts(call: t.Apply, otherwise: list[str]) -> list[str]:

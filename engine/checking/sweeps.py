@@ -10,14 +10,15 @@ from itertools import count, cycle, product
 
 from onnx_ir import DataType
 
-from .boundaries import equalized
+from .boundaries import equalized, nudged
 from .case import TYPES
 from .case_maker import RANKS
 from .choices import Choices, Record, distinct_places
 from .corpus import Corpus
 from .coverage import Feature
 from .exhaustion import form_of
-from .sizes import SIZE_STYLES
+from .leaves import SHAPE_STYLES
+from .sizes import SIZE_STYLES, SIZES
 from .trial import TrialResult
 
 _SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
@@ -101,10 +102,13 @@ def size_styles(corpus: Corpus) -> Iterator[None]:
 
 
 def empty_axes(corpus: Corpus) -> Iterator[None]:
-    for rank in (1, 2, 3):
+    """Each axis empty in turn, beside static sizes and beside symbolic ones."""
+    hidden = {f"hide {n}": int(n > 0) for n in range(max(SIZES) + 1)}
+    symbolic = {**hidden, "shapes": SHAPE_STYLES.index("some")}
+    for shown, rank in product(({}, symbolic, symbolic), (1, 2, 3)):
         for axis in range(rank):
             emptied = {"rank": RANKS.index(rank), "empty": 1, "empty axis": axis}
-            corpus.vary(corpus.parent(), emptied, repairs=0)
+            corpus.vary(corpus.parent(), {**shown, **emptied}, repairs=0, other_feeds=1)
             yield
 
 
@@ -183,7 +187,7 @@ def _other_options(choices: Choices, labels: list[str]) -> Iterator[tuple[str, i
 
 def branches(corpus: Corpus) -> Iterator[None]:
     """The other side of each conditional, by changing the cases that reach its one side."""
-    for _ in range(_TRIES_FOR_A_BRANCH):
+    for turn in range(_TRIES_FOR_A_BRANCH):
         for feature, cases in list(corpus.reaching.items()):
             other = feature._replace(outcome=not feature.outcome)
             if feature.kind == "branch" and other not in corpus.reaching:
@@ -191,7 +195,9 @@ def branches(corpus: Corpus) -> Iterator[None]:
                 labels = [label for label in parent.choices.offered if _DECIDING.match(label)]
                 turns = list(_other_options(parent.choices, labels))
                 changes = dict(corpus.random.sample(turns, min(len(turns), 2)))
-                corpus.vary(parent, {**changes, "exact": 1}, repairs=1)
+                if turn % 2:
+                    changes = {**nudged(corpus, parent), **nudged(corpus, parent)}
+                corpus.vary(parent, {**changes, "exact": 1}, repairs=1, other_feeds=1)
                 yield
 
 
