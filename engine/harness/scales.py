@@ -161,7 +161,7 @@ class _ScaleRun(NodeExecutor):
         return [found, *own[1:]]
 
     def _ties(self, step: Step, arguments: list[Any], given: list[_Scale], result: Array) -> Array:
-        most = self._analysis.tolerance.tie_steps if ties.rounds_to_whole(step, result) else np.inf
+        most = ties.NEAR if ties.rounds_to_whole(step, result) else np.inf
         # How far each operand may be off while the outputs are within the tolerance.
         errors = [
             x.slack + (np.minimum(self._share * x.size, most) if x.is_computed else 0.0)

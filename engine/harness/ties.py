@@ -24,6 +24,8 @@ STEPPING = frozenset(
 #: Those whose result a near tie of their operands may change.
 DECIDING = RANKING | STEPPING | {"Hardmax"}
 _ROUNDS = frozenset(("Floor", "Ceil", "Round"))
+#: However large the tolerance, a number that is further from the next whole step is not at a tie.
+NEAR = 0.25
 _HAS_SLOPE = frozenset(("ThresholdedRelu", "Shrink"))
 
 

@@ -85,8 +85,6 @@ class Tolerance:
     scale: Callable[[Array], float | Array] = scale_of
     exact_whole_numbers: bool = True
     forgives_ties: bool = True
-    #: However large the share, a number further than this from the next whole step is at no tie.
-    tie_steps: float = 0.25
     ignores_types: bool = False
     ignores_unit_axes: bool = False
 
@@ -215,8 +213,8 @@ ROUNDING = Tolerance(rounding_of, _own_magnitude, forgives_ties=False)
 TWO_MODELS = Tolerance(rounding_of, _own_or_median_magnitude, ignores_types=True)
 #: `--target`. Some back ends drop axes of size 1, and give floats for all numbers.
 BACK_END = Tolerance(_back_end_share, ignores_types=True, ignores_unit_axes=True)
-#: `--float16`. Its rounding may move a pixel of 0 to 255 to the next level from anywhere.
-FLOAT16 = Tolerance(_FLOAT16_SHARE, tie_steps=1.0)
+#: `--float16`.
+FLOAT16 = Tolerance(_FLOAT16_SHARE)
 
 
 def on_back_end(precision: str) -> Tolerance:

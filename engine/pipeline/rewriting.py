@@ -116,7 +116,7 @@ def oracle_for(
     runner: Runner, options: Options, deadline: Deadline, widened: ir.DataType | None = None
 ) -> Oracle:
     """An original that computes in the `widened` type is itself no more precise than that."""
-    from ..harness.tolerance import FLOAT16, on_back_end
+    from ..harness.tolerance import on_back_end
     from ..search.oracle import Oracle
 
     precision = runner.description.precision
@@ -125,8 +125,6 @@ def oracle_for(
     elif widened and precision == "float32":
         precision = widened.name.lower()
     tolerance = on_back_end(precision).with_share(options.tolerance)
-    if options.float16:
-        tolerance = replace(tolerance, tie_steps=FLOAT16.tie_steps)
     return Oracle(runner, tolerance, deadline, options.no_fallback)
 
 

@@ -8,7 +8,7 @@ from ...operators.decline import Cause, Decline
 from ...operators.defaults import default
 from .values import Rest, describe, now
 
-_HINTED_KEYS = 5000  # looking for a similar key in a larger table takes too long
+_HINTED_KEYS = 100  # looking for a similar key in a larger table takes too long
 
 
 def is_record(value: Any) -> bool:

@@ -19,7 +19,7 @@ from ...graph.body import Body
 from ...graph.reading import read_call
 from ...graph.translate import no_such_choice, translate
 from ...graph.traversal import is_used
-from ...graph.wiring import use_count
+from ...graph.wiring import each_reader, use_count
 from ...operators import Trait, record_of
 from ...operators.call import Call
 from ...operators.choices import unknown_choices
@@ -81,11 +81,12 @@ class Matching:
         """A hook for explaining. `bound[NODES]` tells how far the match had come."""
 
     def values_at(self, node: ir.Node) -> list[ir.Value]:
-        """For a bare name: the node's results, and what it reads that no node computes."""
+        """For a bare name: the node's results, and the stored values and inputs that it reads first."""
         body = self.body
         formal = body.graph.inputs if body.function is not None else ()
         given = (v for v in node.inputs if v and v.producer() is None and v not in formal)
-        return [*dict.fromkeys(given), *filter(is_used, node.outputs)]
+        first = (value for value in given if next(each_reader(value), None) is node)
+        return [*dict.fromkeys(first), *filter(is_used, node.outputs)]
 
     def producer(self, pattern: p.Node, value: Any, index: int, bound: Bindings) -> ir.Node | None:
         node = value.producer() if is_tensor(value) else None
