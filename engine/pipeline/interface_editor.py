@@ -202,7 +202,7 @@ class InterfaceEditor:
             linker = Linker(self._others, [*self._request.prepended, *self._request.appended])
             with following_annotations(self._model, self.report.notices):
                 build(body, appendix, linker)
-            return linker.calls
+            return linker.calls()
 
         names = [name for name in appendix.names if name]
         with _explained(f"cannot {step} {naming.listed(names)}"):

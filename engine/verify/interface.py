@@ -46,8 +46,8 @@ class CalledModel:
 
     def __init__(self, call: ModelCall, present: Container[str | None], provider: str) -> None:
         self.path = call.path
-        self._arguments = {n: str(v.name) for n, v in call.inputs.items() if v.name in present}
-        self._results = {n: str(v.name) for n, v in call.outputs.items() if v.name in present}
+        self._arguments = {n: str(at) for n, at in call.inputs.items() if at in present}
+        self._results = {n: str(at) for n, at in call.outputs.items() if at in present}
         self._executor = Executor(_tapped(call.model, self._results, True), "cpu", provider)
         #: By their names in the chain.
         self.results = list(self._results.values())

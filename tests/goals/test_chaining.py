@@ -133,6 +133,14 @@ def test_nothing_of_the_first_model_need_stay():
     close(in_turn(X, after), in_turn(X, second))
 
 
+def test_a_model_reads_an_input_that_is_computed_later():
+    second = saved(SECOND)
+    text = "g (float[N,2,3] p, float[N,2,3] q) => (float[N,2,3] y) { y = Sub(p, q) }"
+    prepend = ['p = model("b.onnx")(q)', "q = Neg(raw)"]
+    after = chained(text, (), input="raw: float[N, 2, 3]", prepend=prepend)
+    close(in_turn(X, after), in_turn(-X, second) + X)
+
+
 def test_an_output_may_be_an_input_or_a_weight():
     saved("g (float[N,2,3] x) => (float[N,2,3] x, float[2] w) <float[2] w = {1, 2}> { }")
     _, same, stored = run(chained(append='p, q = model("b.onnx")(x)'), {"x": X})
@@ -163,6 +171,21 @@ def test_a_model_that_is_called_twice_is_stored_once(append):
     after = chained(first, append, end_at="z", only="remove_dead_code")
     assert sum(len(tensor.dims) == 2 for tensor in after.graph.initializer) == 2
     close(in_turn(ROWS, after), in_turn(ROWS, first, second, second))
+
+
+def test_the_ends_of_a_chain_are_renamed():
+    first, second = model(FIRST), saved(SECOND)
+    after = chained(end_at=["z", "y"], rename={"z": "y", "y": "b/a"}, target="cpu")
+    close(run(after, {"x": X})[0], in_turn(X, first, second))
+
+
+def test_a_quantization_annotation_follows_its_tensor():
+    second = model(SECOND.replace("5}>", "5}, float scale = {0.5}>"))
+    annotation = second.graph.quantization_annotation.add(tensor_name="a")
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    saved(second)
+    (kept,) = chained().graph.quantization_annotation
+    assert (kept.tensor_name, kept.quant_parameter_tensor_names[0].value) == ("b/a", "b/scale")
 
 
 def test_a_chain_can_be_chained():

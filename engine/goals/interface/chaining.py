@@ -49,7 +49,7 @@ class Linker:
 
     def __init__(self, others: OtherModels, reserved: Collection[str]) -> None:
         self._others, self._reserved = others, set(reserved)
-        self.calls: list[ModelCall] = []
+        self._calls: list[tuple[str, ir.Model, dict[str, ir.Value], dict[str, ir.Value]]] = []
         self.weights: list[ir.Value] = []  # they are stored at once, before their readers
 
     def __call__(
@@ -74,8 +74,15 @@ class Linker:
         except GoalError as error:
             raise GoalError(f"in {path}, {error}") from None
         results = self._write_out(builder, model, given, self._prefix(path, builder.body, model))
-        self.calls.append(ModelCall(path, alone, given, dict(zip(names, results, strict=True))))
+        self._calls.append((path, alone, given, dict(zip(names, results, strict=True))))
         return results[0] if unpacked is None else results
+
+    def calls(self) -> list[ModelCall]:
+        """Ask once the expression is in the graph, and its tensors have their names."""
+        return [
+            ModelCall(path, model, *({name: v.name for name, v in end.items()} for end in ends))
+            for path, model, *ends in self._calls
+        ]
 
     def _fit(self, body: Body, model: ir.Model, path: str, given: Mapping[str, ir.Value]) -> None:
         """Check the arguments, and give the model their sizes where it is fixed at others."""
@@ -137,7 +144,8 @@ class Linker:
             old.replace_all_uses_with(new)
         for weight in (weight for weight in weights if weight not in replaced):
             body.store(weight, str(weight.name))
-            self.weights.append(weight)
+            if weight.uses() or weight in results:  # any other serves a quantization annotation
+                self.weights.append(weight)
         for node in nodes:
             builder.add(node)
         for value in (value for node in nodes for value in node.outputs):

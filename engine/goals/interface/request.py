@@ -92,12 +92,12 @@ class Request:
 
 @dataclass(frozen=True)
 class ModelCall:
-    """One `model(...)(...)`: the model on its own, and by its names the tensors at its ends."""
+    """One `model(...)(...)`: the model on its own, and what the chain calls each of its ends."""
 
     path: str
     model: ir.Model
-    inputs: Mapping[str, ir.Value]
-    outputs: Mapping[str, ir.Value]
+    inputs: Mapping[str, str | None]
+    outputs: Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
