@@ -142,7 +142,8 @@ class PatternChecker:
         is_any_value = self._may_be_name and isinstance(root, p.Bind)
         if not (is_node or is_any_value) and failures == self._findings.failures:
             message = "a pattern must be an operator, or it would match everywhere"
-            self._findings.add(mistake(expr.span, message, "write something like Relu(x)"))
+            mend = "write something like Relu(x), or give a bare name a `when`"
+            self._findings.add(mistake(expr.span, message, mend))
         return root
 
     def _pattern(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
