@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from onnx_ir import AttributeType
 
-from . import limits
 from . import patterns as p
 from . import syntax as s
 from .arguments import assign, assign_definition, check_kind, name_of_remaining_inputs
@@ -18,6 +17,7 @@ from .builtins import LITERALS, TYPED_CONSTANTS
 from .coercions import ARITHMETIC, COMPARISONS, LOGIC
 from .diagnostics import mistake
 from .dotted_names import suggestion
+from .frames import Frame, binds_item, entry_of, names_operator, record_to_bind
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, Signature, signature
 from .term_checker import TermChecker
@@ -31,18 +31,6 @@ _KINDS = {
     AttributeType.FLOATS: Kind.LIST,
     AttributeType.STRINGS: Kind.LIST,
 }
-
-
-@dataclass(eq=False)
-class _Frame:
-    """The rule itself, or one call of a `def` inside its pattern."""
-
-    scope: Scope
-    suffix: str = ""  # keeps the names of this call apart from those of others
-    caller: _Frame | None = None
-    definition: Definition | None = None
-    arguments: Mapping[str, s.Expr] = field(default_factory=dict)
-    named: dict[str, p.Pattern | None] = field(default_factory=dict)  # None while being checked
 
 
 @dataclass(frozen=True)
@@ -59,9 +47,9 @@ class PatternChecker:
         self._lenient = lenient
         self._may_be_name = lenient
         self._findings = findings
-        self._top = _Frame(scope)
+        self._top = Frame(scope)
         self._calls = itertools.count(1)
-        self._values: list[tuple[p.Equals, s.Expr, _Frame, _Slot]] = []
+        self._values: list[tuple[p.Equals, s.Expr, Frame, _Slot]] = []
         self._input_runs: list[tuple[p.Siblings, s.Loop]] = []
         self.run_names: dict[str, Term] = {}  # those that each input of a run binds anew
         self.bound: dict[str, Term] = {}
@@ -92,25 +80,17 @@ class PatternChecker:
     def _siblings(self, run: s.Comprehension) -> p.Siblings:
         loop, shared = run.loops[0], set(self.bound)
         pattern = self._root(run.element)
-        own, rows = frozenset(self.bound) - shared, loop.iterable
-        if len(run.loops) > 1 or not isinstance(rows, s.Name) or rows.name in self.bound:
-            message = "a run of siblings has one `for`, which ends in a new name"
-            raise mistake(run.loops[-1].span, message, "write [P for a, b in rows]")
-        check_variable(rows.span, rows.name)
+        own, rows = frozenset(self.bound) - shared, self._rows_of(run, "siblings")
         for target in (target for target in loop.targets if target.name not in own):
             message = f"{target.name} is no name of the sibling alone"
             raise mistake(target.span, message, "use it in the run's pattern, and in no other")
         self._bind(rows, rows.name, Kind.LIST)
         return p.Siblings(run.span, pattern, tuple(t.name for t in loop.targets), rows.name, own)
 
-    def _input_run(self, run: s.Comprehension, frame: _Frame, slot: _Slot) -> p.Siblings:
-        loop, rows = run.loops[0], run.loops[0].iterable
+    def _input_run(self, run: s.Comprehension, frame: Frame, slot: _Slot) -> p.Siblings:
+        loop, rows = run.loops[0], self._rows_of(run, "inputs")
         if frame is not self._top:
             raise mistake(run.span, "a `def` cannot match a run", "write it in the rule's pattern")
-        if len(run.loops) > 1 or not isinstance(rows, s.Name) or rows.name in self.bound:
-            message = "a run of inputs has one `for`, which ends in a new name"
-            raise mistake(run.loops[-1].span, message, "write [Transpose(x, perm) for x in xs]")
-        check_variable(rows.span, rows.name)
         columns, outer, named = tuple(t.name for t in loop.targets), self.bound, set(frame.named)
         self.bound = {name: term for name, term in outer.items() if name not in columns}
         pattern = self._pattern(run.element, frame, slot)
@@ -131,6 +111,14 @@ class PatternChecker:
         )
         return each
 
+    def _rows_of(self, run: s.Comprehension, what: str) -> s.Name:
+        rows = run.loops[0].iterable
+        if len(run.loops) > 1 or not isinstance(rows, s.Name) or rows.name in self.bound:
+            message = f"a run of {what} has one `for`, which ends in a new name"
+            raise mistake(run.loops[-1].span, message, "write [P for a, b in rows]")
+        check_variable(rows.span, rows.name)
+        return rows
+
     def _root(self, expr: s.Expr) -> p.Pattern:
         failures = self._findings.failures
         if _sibling_run(expr):
@@ -146,7 +134,7 @@ class PatternChecker:
             self._findings.add(mistake(expr.span, message, mend))
         return root
 
-    def _pattern(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
+    def _pattern(self, expr: s.Expr, frame: Frame, slot: _Slot) -> p.Pattern:
         with self._findings.collecting():
             self._findings.enter(expr.span)
             pattern = self._dispatch(expr, frame, slot)
@@ -155,16 +143,16 @@ class PatternChecker:
         self._bind_loosely(expr)
         return p.Anything(expr.span)
 
-    def _dispatch(self, expr: s.Expr, frame: _Frame, slot: _Slot) -> p.Pattern:
+    def _dispatch(self, expr: s.Expr, frame: Frame, slot: _Slot) -> p.Pattern:
         span = expr.span
         match expr:
-            case s.Name() if record := self._record_to_bind(expr, frame):
+            case s.Name() if record := record_to_bind(expr, frame, self.bound):
                 return self._field(expr, record, slot)
-            case s.Name() if self._lenient and _names_operator(expr, frame):
+            case s.Name() if self._lenient and names_operator(expr, frame):
                 return self._node(s.Invocation(span, expr, ()), frame)
             case s.Name(is_plain=True):
                 return self._name(expr, frame, slot)
-            case s.Name() if found := _entry(expr, frame):
+            case s.Name() if found := entry_of(expr, frame):
                 entry, home = found
                 return self._shared(
                     f"{entry.name}#{entry.span.start}", entry.value, home, home, slot
@@ -181,7 +169,7 @@ class PatternChecker:
                 return p.Maybe(span, self._pattern(expr.operand, frame, slot))
             case s.Star():
                 raise mistake(span, "a run can stand only among inputs or list items", "drop the *")
-            case s.List() if any(self._binds(item, frame) for item in expr.items):
+            case s.List() if any(binds_item(item, frame) for item in expr.items):
                 check_kind(Literal(span, Kind.LIST, None), slot.parameter)
                 return p.Items(span, self._sequence(expr.items, frame, _Slot(Kind.ANY)))
             case s.Invocation() if isinstance(
@@ -203,14 +191,14 @@ class PatternChecker:
         self._values.append((value, expr, frame, slot))
         return value
 
-    def _name(self, expr: s.Name, frame: _Frame, slot: _Slot) -> p.Pattern:
+    def _name(self, expr: s.Name, frame: Frame, slot: _Slot) -> p.Pattern:
         name = expr.name
         if name == "_":
             return p.Anything(expr.span)
         if name in frame.arguments and frame.caller:
             return self._shared(name, frame.arguments[name], frame, frame.caller, slot)
         if name in frame.scope.members:
-            return self._pattern(frame.scope.members[name], _Frame(Scope(frame.scope.file)), slot)
+            return self._pattern(frame.scope.members[name], Frame(Scope(frame.scope.file)), slot)
         if name in LITERALS:
             literal = Literal(expr.span, *LITERALS[name])
             check_kind(literal, slot.parameter)
@@ -224,21 +212,6 @@ class PatternChecker:
             raise mistake(expr.span, f"{name} is not bound", "make it a parameter of the `def`")
         self._bind(expr, name, slot.kind)
         return p.Bind(expr.span, name)
-
-    def _record_to_bind(self, expr: s.Name, frame: _Frame) -> s.Name | None:
-        """For `r.field` in a `def`: the rule's name that `r` stands for, if it has no other use."""
-        if expr.domain not in frame.arguments:
-            return None
-        owner: s.Expr = s.Name(expr.span, expr.domain)
-        while isinstance(owner, s.Name) and frame.caller and owner.name in frame.arguments:
-            owner, frame = frame.arguments[owner.name], frame.caller
-        if not (isinstance(owner, s.Name) and owner.is_plain):
-            return None
-        if owner.name == "_":
-            return owner
-        is_taken = owner.name in (*frame.scope.wheres, *frame.scope.members)
-        is_other = owner.name in self.bound and not isinstance(self.bound[owner.name], RecordOf)
-        return None if is_taken or is_other or frame is not self._top else owner
 
     def _field(self, expr: s.Name, record: s.Name, slot: _Slot) -> p.Pattern:
         """Bind the variable `record.field`, and add it to the record."""
@@ -254,7 +227,7 @@ class PatternChecker:
         return p.Bind(expr.span, name)
 
     def _shared(
-        self, name: str, value: s.Expr, owner: _Frame, home: _Frame, slot: _Slot
+        self, name: str, value: s.Expr, owner: Frame, home: Frame, slot: _Slot
     ) -> p.Pattern:
         """A `where` name or a `def`'s parameter: one value, however often it is used."""
         if name in owner.named:
@@ -269,7 +242,7 @@ class PatternChecker:
             self._bind(value, name + owner.suffix, slot.kind)
         return pattern
 
-    def _output(self, expr: s.Name, where: s.Where, frame: _Frame) -> p.Pattern:
+    def _output(self, expr: s.Name, where: s.Where, frame: Frame) -> p.Pattern:
         if expr.name not in frame.named:
             frame.named |= dict.fromkeys(target.name for target in where.targets)
             node = self._pattern(where.value, frame, _Slot())
@@ -290,7 +263,7 @@ class PatternChecker:
             return pattern
         raise mistake(expr.span, f"`where` goes round in a cycle at {expr.name}", "rename one use")
 
-    def _node(self, expr: s.Expr, frame: _Frame) -> p.Pattern:
+    def _node(self, expr: s.Expr, frame: Frame) -> p.Pattern:
         match expr:
             case s.Invocation() if isinstance(callee := frame.scope.callee(expr.callee), Signature):
                 return self._operator(expr, callee, frame)
@@ -316,7 +289,7 @@ class PatternChecker:
         )
         return p.Node(expr.span, standard, arguments)
 
-    def _operator(self, call: s.Invocation, operator: Signature, frame: _Frame) -> p.Node:
+    def _operator(self, call: s.Invocation, operator: Signature, frame: Frame) -> p.Node:
         given = assign(call, operator, in_pattern=True, complete=not self._lenient)
         if self._lenient:
             given.wildcard = s.Star(call.span, s.Name(call.span, "_"))
@@ -364,7 +337,7 @@ class PatternChecker:
         )
 
     def _remaining_inputs(
-        self, star: s.Star, ports: list[Port], frame: _Frame
+        self, star: s.Star, ports: list[Port], frame: Frame
     ) -> list[tuple[Port, p.Pattern]]:
         """Write `*xs?` out as a hidden name for each input, and bind `xs` to the list of them."""
         name, span = name_of_remaining_inputs(star), star.span
@@ -387,7 +360,7 @@ class PatternChecker:
         return parts
 
     def _sequence(
-        self, items: tuple[s.Expr, ...] | list[s.Expr], frame: _Frame, slot: _Slot
+        self, items: tuple[s.Expr, ...] | list[s.Expr], frame: Frame, slot: _Slot
     ) -> tuple[p.Pattern, ...]:
         found: list[p.Pattern] = []
         for item in items:
@@ -408,8 +381,8 @@ class PatternChecker:
             found.append(p.Run(item.span, run.name if isinstance(run, p.Bind) else None))
         return tuple(found)
 
-    def _enter(self, call: s.Invocation, definition: Definition, frame: _Frame) -> _Frame:
-        outer: _Frame | None = frame
+    def _enter(self, call: s.Invocation, definition: Definition, frame: Frame) -> Frame:
+        outer: Frame | None = frame
         while outer:
             if outer.definition is definition:
                 message = f"{call.callee.name} calls itself"
@@ -418,15 +391,15 @@ class PatternChecker:
         arguments = assign_definition(call, definition.syntax)
         scope = Scope(definition.file)
         scope.add_wheres(definition.syntax.clauses, arguments)
-        return _Frame(scope, f"#{next(self._calls)}", frame, definition, arguments)
+        return Frame(scope, f"#{next(self._calls)}", frame, definition, arguments)
 
-    def _is_graph(self, expr: s.Expr, frame: _Frame) -> bool:
+    def _is_graph(self, expr: s.Expr, frame: Frame) -> bool:
         """Whether this stands for tensors, and not for a value such as `1 / sqrt(2)`."""
         self._findings.enter(expr.span)
         match expr:
-            case s.Name() if self._record_to_bind(expr, frame):
+            case s.Name() if record_to_bind(expr, frame, self.bound):
                 found = True
-            case s.Name() if entry := _entry(expr, frame):
+            case s.Name() if entry := entry_of(expr, frame):
                 found = self._is_graph(entry[0].value, entry[1])
             case s.Name() if expr.domain and self._is_record(expr.domain.partition(".")[0]):
                 found = False
@@ -456,21 +429,12 @@ class PatternChecker:
     def _is_record(self, name: str) -> bool:
         return name in self.bound and self.bound[name].kind is Kind.RECORD
 
-    def _is_graph_where(self, name: str, where: s.Where, frame: _Frame) -> bool:
+    def _is_graph_where(self, name: str, where: s.Where, frame: Frame) -> bool:
         frame.named[name] = None  # a cycle counts as a graph, and is reported as one
         try:
             return self._is_graph(where.value, frame)
         finally:
             del frame.named[name]
-
-    def _binds(self, item: s.Expr, frame: _Frame) -> bool:
-        """Whether a list with this item is matched item by item."""
-        if isinstance(item, s.Star):
-            item = item.operand
-            return isinstance(item, s.Name) and item.name not in frame.scope.wheres
-        if isinstance(item, s.Name):
-            return item.name not in (*LITERALS, *frame.scope.members)
-        return isinstance(item, s.Alternatives) or s.is_approximate(item)
 
     def _bind(self, place: s.Syntax, name: str, kind: Kind) -> None:
         earlier = self.bound.get(name)
@@ -489,7 +453,7 @@ class PatternChecker:
         for word in re.findall(r"\w+", expr.span.text):
             self.bound.setdefault(word, Variable(expr.span, Kind.ANY, word))
 
-    def _terms(self, frame: _Frame) -> TermChecker:
+    def _terms(self, frame: Frame) -> TermChecker:
         """A checker for values written in this frame."""
         if frame.caller is None:
             return TermChecker(
@@ -503,30 +467,6 @@ class PatternChecker:
             if bound := self.bound.get(name + frame.suffix):
                 names[name] = bound
         return TermChecker(frame.scope, self._findings, names)
-
-
-def _names_operator(name: s.Name, frame: _Frame) -> bool:
-    member = frame.scope.members.get(name.name, name)
-    return isinstance(member, s.Name) and (bool(member.domain) or member.name[0].isupper())
-
-
-def _entry(expr: s.Name, frame: _Frame) -> tuple[s.Keyword, _Frame] | None:
-    """The entry that `row.name` stands for, if `row` is a record that is written out."""
-    owner: s.Expr = s.Name(expr.span, expr.domain)
-    for _ in range(limits.NESTING if expr.domain else 0):  # `where` may go round in a cycle
-        if isinstance(owner, s.Record):
-            return next(((e, frame) for e in owner.entries if e.name == expr.name), None)
-        if not (isinstance(owner, s.Name) and owner.is_plain):
-            break
-        if frame.caller and owner.name in frame.arguments:
-            owner, frame = frame.arguments[owner.name], frame.caller
-        elif (where := frame.scope.wheres.get(owner.name)) and not where.unpacks:
-            owner = where.value
-        elif owner.name in frame.scope.members:
-            owner, frame = frame.scope.members[owner.name], _Frame(Scope(frame.scope.file))
-        else:
-            break
-    return None
 
 
 def _mentions(pattern: p.Pattern, names: tuple[str, ...]) -> bool:

@@ -13,14 +13,13 @@ from .arguments import assign, assign_definition, check_kind
 from .builtins import CONSTANTS, FUNCTIONS, LITERALS, TYPED_CONSTANT, TYPED_CONSTANTS
 from .coercions import ARITHMETIC, as_list
 from .diagnostics import RuleError, mistake, nearest
-from .dotted_names import suggestion
+from .kinds import arithmetic, common_kind, field_of, is_part_of_tensor
 from .scope import Definition, Findings, Scope, check_variable
 from .signatures import Attribute, Port, PythonFunction, Signature
 from .tables import keys_in, read_table
 from .terms import Kind, Term
 
 Locals = Mapping[str, Term]
-_NOT_ARITHMETIC = (Kind.STRING, Kind.TYPE, Kind.NONE, Kind.RECORD, Kind.GRAPH)
 _TEXTS = (AttributeType.STRING, AttributeType.STRINGS)
 
 
@@ -118,11 +117,11 @@ class TermChecker:
                 return self._comparison(expr, local)
             case s.Logic():
                 parts = tuple(self.condition(operand, local) for operand in expr.operands)
-                return t.Logic(span, _common_kind(*parts), expr.operator, parts)
+                return t.Logic(span, common_kind(*parts), expr.operator, parts)
             case s.Conditional():
                 then, otherwise = self.check(expr.then, local), self.check(expr.otherwise, local)
                 condition = self.condition(expr.condition, local)
-                return t.Choice(span, _common_kind(then, otherwise), condition, then, otherwise)
+                return t.Choice(span, common_kind(then, otherwise), condition, then, otherwise)
             case s.Alternatives() if self._callers or self._open_wheres:
                 return self.check(expr.options[0], local)
             case s.Optional() if self._callers or self._open_wheres:
@@ -140,15 +139,15 @@ class TermChecker:
             case s.Record():
                 return self._record(expr, local)
             case s.Field():
-                return _field(expr, self._operand(expr.operand, local), expr.name)
+                return field_of(expr, self._operand(expr.operand, local), expr.name)
             case s.Comprehension():
                 return self._comprehension(expr, local)
 
     def _arithmetic(self, expr: s.Expr, operator: str, *operands: Term) -> Term:
         builds = operator in ARITHMETIC or operator == "negate"
-        if builds and (operator == "@" or any(map(_is_part_of_tensor, operands))):
+        if builds and (operator == "@" or any(map(is_part_of_tensor, operands))):
             operands = tuple(map(self._findings.tensors.of, operands))
-        return _arithmetic(expr, operator, *operands)
+        return arithmetic(expr, operator, *operands)
 
     def _record(self, expr: s.Record, local: Locals) -> Term:
         names = [entry.name for entry in expr.entries if entry.name]
@@ -194,7 +193,7 @@ class TermChecker:
         if not self._findings.dotted.is_field(term, expr):
             return None
         for name in path:
-            term = _field(expr, term, name)
+            term = field_of(expr, term, name)
         return term
 
     def _operand(self, expr: s.Expr, local: Locals) -> Term:
@@ -473,44 +472,3 @@ class TermChecker:
 def _misused(call: s.Invocation, builtin: str) -> RuleError:
     usage = f"it is {builtin}({FUNCTIONS.get(builtin, TYPED_CONSTANT).parameters})"
     return mistake(call.span, f"wrong arguments for {builtin}", usage)
-
-
-def _field(expr: s.Expr, owner: Term, name: str) -> Term:
-    if owner.kind not in (Kind.RECORD, Kind.ANY):
-        spelled = suggestion(f"x.{name}")
-        mend = f"write {spelled}" if spelled else "only a record has fields"
-        raise mistake(expr.span, f"{owner.kind.value} has no field {name}", mend)
-    entries = dict(owner.entries) if isinstance(owner, t.RecordOf) else {}
-    if isinstance(bound := entries.get(name), t.Variable) and None not in entries:
-        return replace(bound, span=expr.span)
-    return t.Apply(expr.span, Kind.ANY, "field", (owner, t.Literal(expr.span, Kind.STRING, name)))
-
-
-def _is_part_of_tensor(term: Term) -> bool:
-    """Whether it is known to be a tensor, or a slice of one."""
-    is_slice = isinstance(term, t.Apply) and term.function == "slice_of"
-    return (
-        term.arguments[0] if isinstance(term, t.Apply) and is_slice else term
-    ).kind is Kind.TENSOR
-
-
-def _common_kind(*terms: Term) -> Kind:
-    return terms[0].kind if all(term.kind is terms[0].kind for term in terms) else Kind.ANY
-
-
-def _arithmetic(expr: s.Expr, operator: str, *operands: Term) -> Term:
-    kinds = {operand.kind for operand in operands}
-    for operand in operands:
-        if operand.kind in _NOT_ARITHMETIC:
-            message = f"arithmetic needs numbers or tensors, not {operand.kind.value}"
-            raise mistake(operand.span, message, "remove this operand")
-    if Kind.LIST in kinds and operator != "@" and not kinds & {Kind.TENSOR, Kind.ANY}:
-        mend = "write [*a, *b] to join lists, or a comprehension to compute on their items"
-        raise mistake(expr.span, "there is no arithmetic on lists", mend)
-    first = operands[0]
-    if operator == "negate" and isinstance(first, t.Literal) and first.kind is Kind.NUMBER:
-        return t.Literal(expr.span, Kind.NUMBER, -first.value)
-    if operator == "@" or (operator in ("+", "-", "*", "/", "negate") and Kind.TENSOR in kinds):
-        return t.Apply(expr.span, Kind.TENSOR, operator, operands)
-    kind = Kind.ANY if kinds & {Kind.ANY, Kind.TENSOR} else Kind.NUMBER
-    return t.Apply(expr.span, kind, operator, operands)

@@ -71,7 +71,7 @@ def generalizations(
         pattern = PiecePattern([fault.node], fault.parent.body)
     if not holds([], place):
         return Generalizations(_of_values(fault, probes), "", "", "")
-    exact = [predicate for predicate in pattern.predicates if holds([predicate], place)]
+    exact = _true_of(pattern, place)
     exact = exact if holds(exact, place) else []
     # Where just such nodes have run, the cause lies around them, and they say nothing of it.
     running = [other for other in running if not holds(exact, [other])]
@@ -98,7 +98,7 @@ def generalizations(
 def exact_line(nodes: Sequence[ir.Node], parent: TestCase) -> str:
     """The line that rejects just such nodes, if one can be written."""
     pattern, place = PiecePattern(nodes, parent.body), [(nodes[-1], parent)]
-    line = pattern.line([p for p in pattern.predicates if _rejects(pattern.line([p]), place)])
+    line = pattern.line(_true_of(pattern, place))
     return line if _rejects(line, place) else ""
 
 
@@ -119,6 +119,10 @@ def has_piece(case: TestCase, fault: Fault) -> bool:
     """Whether nodes just like those of the fault occur in the case."""
     line = exact_line(fault.nodes, fault.parent)
     return bool(line) and _rejects(line, ((node, case) for node in case.body.nodes()))
+
+
+def _true_of(pattern: PiecePattern, place: Sequence[_Place]) -> list[Predicate]:
+    return [p for p in pattern.predicates if _rejects(pattern.line([p]), place)]
 
 
 def _of_values(fault: Fault, probes: CapabilityProbes) -> str:
