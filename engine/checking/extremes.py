@@ -81,7 +81,9 @@ def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
     for step, arguments, results in trace.calls:
         if step.operator in _TAKE_MAGNITUDES and arguments[0].dtype.kind == "i":
             yield arguments[0] == np.iinfo(arguments[0].dtype).min
-        if step.operator in _COMPUTE_IN_FLOATS:
+        if step.operator in _COMPUTE_IN_FLOATS or (
+            step.operator == "Pow" and floating(arguments[1])
+        ):
             yield from (size >= 2**53 for size in _magnitudes([*arguments, *results], "iu"))
         computes = step.has(_SUMS_AND_PRODUCTS) or step.custom
         if computes and step.operator != "Div" and results[0].dtype.kind in "iu":
