@@ -85,10 +85,13 @@ class Coverage:
                 yield feature._replace(outcome=not feature.outcome)
 
 
-def alternatives_in(choices: Choices) -> Iterator[Feature]:
+def alternatives_in(choices: Choices, reached: Collection[Feature]) -> Iterator[Feature]:
+    """Those that a case was made with, unless the rule fired without matching their nodes."""
     for label in choices.offered:
         if label.startswith("either") and isinstance(option := choices.chosen(label), p.Pattern):
-            yield Feature("alternative", option.span)
+            heads = (head.node if isinstance(head, p.Output) else head for head in p.heads(option))
+            if any(not isinstance(x, p.Node) or Feature("node", x.span) in reached for x in heads):
+                yield Feature("alternative", option.span)
 
 
 def margin_of(comparison: Comparison, a: Any, b: Any) -> int | None:

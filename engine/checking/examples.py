@@ -80,13 +80,14 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
-    (new,) = choices.override("new size", [choices.pick("new size", SIZES)]) if old else (old,)
+    proposal = [choices.pick("new size", SIZES) if size == old else size for size in sizes]
+    new: dict[object, int] = dict(zip(sizes, choices.override("example", proposal), strict=True))
     names = [*pins.tensors, *pins.values]
     free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
     tensors = {
         name: Pin(
             dtype if dtype and pin.dtype == main and pin.dtype != ir.DataType.INT64 else pin.dtype,
-            pin.dimensions and tuple(new if size == old else size for size in pin.dimensions),
+            pin.dimensions and tuple(new.get(size, size) for size in pin.dimensions),
             pin.constant != choices.rarely(f"flip {name}", 4 * len(names)),
             pin.value,
         )
@@ -102,9 +103,9 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
             tensors[one], dimensions=near_miss_shape(tensors[one].dimensions, choices)
         )
     values = {name: value for name, value in pins.values.items() if name not in free}
-    lists = [name for name, value in values.items() if isinstance(value, list) and value]
-    if one := choices.pick("nudged", [None] * (2 * len(lists) or 1) + lists):
-        values[one] = near_miss_list(values[one], choices)
+    whole = [name for name, x in values.items() if type(x) is int or (isinstance(x, list) and x)]
+    if one := choices.pick("nudged", [None] * (2 * len(whole) or 1) + whole):
+        (values[one],) = near_miss_list([values[one]], choices)
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
 
 
@@ -131,7 +132,9 @@ def near_miss_list(items: list[Any], choices: Choices, label: str = "nudged") ->
         ]
     if type(item) is not int:
         return items
-    other = choices.pick(f"{label} nudge", (-item or -1, -1, item - 1, item + 1))
+    other = choices.pick(
+        f"{label} nudge", (-item or -1, -1, item - 1, item + 1, item - 3, item - 4)
+    )
     return [*items[:place], other, *items[place + 1 :]]
 
 

@@ -155,7 +155,7 @@ class _Mutator:
         """Another size in place of one, wherever it stands."""
         shapes = {value: _dimensions(value) or () for value in self._tensors()}
         sizes = sorted({n for shape in shapes.values() for n in shape if isinstance(n, int)})
-        old, new = self._pick("size", sizes), self._pick("new size", SIZES)
+        old, new = self._pick("size", sizes), self._pick("new size", (*SIZES, *sizes))
         (new,) = self._choices.override(f"{self._label} new size", [new])
         for value, shape in shapes.items():
             self._reshape(value, [new if size == old else size for size in shape])

@@ -50,6 +50,7 @@ def parameters(form: NodeForm, name: str, dtype: DataType, shape: Shape = ()) ->
     bounds: tuple[float, float] = _SCALES
     if form.pick("round scales", (False, True)):  # only these put results exactly between two steps
         bounds = (1, 1) if name == "y" else (0.5, 0.5)
+    shape = shape or form.pick("single scales", ((), (), (), (1,)))
     form.tensor(f"{name}_scale", shape, dtype=DataType.FLOAT, bounds=bounds)
     for port in (f"{name}_zero", f"{name}_zero_point"):
         form.tensor(port, shape, dtype=dtype)

@@ -369,7 +369,9 @@ def _resize(form: NodeForm) -> None:
         form.setting("roi", [], dtype=form.maker.dtype)
     sizes = [round(shape[i] * scale) or 1 for i, scale in zip(listed, scales, strict=True)]
     sized = form.maker.resolve(form.patterns.get("sizes")) is not None
-    if not sized or form.setting("sizes", sizes) is None:
+    if sized and form.pick("empty sizes", (False,) * 9 + (True,)):
+        sizes = []  # as good as absent
+    if not sized or not form.setting("sizes", sizes, dtype=DataType.INT64):
         form.setting("scales", scales, needed=True)
     elif form.maker.opset in (11, 12):
         form.setting("scales", [], dtype=DataType.FLOAT)

@@ -10,6 +10,8 @@ from itertools import count, cycle, product
 
 from onnx_ir import DataType
 
+from onnx_rules.dsl.patterns import Pattern
+
 from .boundaries import equalized, nudged
 from .case import TYPES
 from .case_maker import RANKS
@@ -48,10 +50,15 @@ def options(corpus: Corpus) -> Iterator[None]:
 def _seek(corpus: Corpus, first: TrialResult, label: str, index: int) -> None:
     random, option = corpus.random, first.choices.offered[label][index]
     for turn in range(24 if label.startswith("either") else 4):
-        if any(outcome.choices.chosen(label) == option for outcome in corpus.passed):
+        cases = corpus.passed
+        if isinstance(option, Pattern):
+            cases = corpus.reaching.get(Feature("alternative", option.span), [])
+        if any(outcome.choices.chosen(label) == option for outcome in cases):
             return
         record = first.choices.made if turn == 1 else corpus.reopened(corpus.parent())
         record = {} if turn != 1 and random.random() < 0.3 else record
+        if turn > 1 and turn % 3 == 0:  # the operands that only this option has are drawn anew
+            record = corpus.parent().choices.made
         # An example as written may still take another alternative.
         varied = {} if label.startswith("either") and turn % 2 else {"exact": 1}
         changes = {**varied, "feeds": random.randrange(2**16), label: index}

@@ -40,6 +40,7 @@ from .distributions import Feeds
 from .examples import Pins, pins_of, vary
 from .hints import RuleHints
 from .judge import EquivalenceJudge, Inconclusive
+from .leniency import new_violation
 from .model_files import case_from_file, near_miss
 from .plan import Plan, Trace
 
@@ -195,7 +196,7 @@ class Trial:
             outcome.rewritten, outcome.sites = model, watcher.sites
             outcome.plans = before, Plan(model)
             outcome.effort += 8 * len(outcome.plans[1].steps)
-            features = [*watcher.features, *alternatives_in(outcome.choices)]
+            features = [*watcher.features, *alternatives_in(outcome.choices, watcher.features)]
             outcome.features, outcome.comparisons = [*dict.fromkeys(features)], watcher.comparisons
         for decline, _ in watcher.declines:
             if decline.cause in _REFUTING:
@@ -278,6 +279,8 @@ class Trial:
             raise
         except CannotRun as error:
             return self._failure(judge, before, plan, error)
+        if violation := new_violation(before, after):
+            return f"the replacement goes against the specification: {violation}"
         # The judge runs each side again, and would take a new draw for a rounding error.
         random = before.plan.is_random or plan.is_random
         return str((judge.plain_difference if random else judge.difference)(before, after) or "")
