@@ -97,7 +97,8 @@ def _may_overflow(original: Trace) -> Iterator[Array]:
     """
     if not any(map(floating, arrays_in([values for _, *values in original.calls]))):
         return
-    yield np.asarray(any(s.has(_SUMS_AND_PRODUCTS) or s.custom for s in original.plan.steps))
+    sums = _SUMS_AND_PRODUCTS | Trait.RECURRENT
+    yield np.asarray(any(step.has(sums) or step.custom for step in original.plan.steps))
     for size in _magnitudes([*original.feed.values(), *original.plan.constants.values()]):
         yield (size > _MODERATE) | (size < 1 / _MODERATE)
     yield from (size > 8 * _MODERATE for size in _magnitudes(original.results))

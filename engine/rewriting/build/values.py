@@ -210,7 +210,8 @@ def _compare_tensor(op: str, tensor: ir.Value, other: Any, facts: Facts) -> bool
     if isinstance(other, int | float) and dtype != ir.DataType.STRING:
         array = facts.constant(tensor)
         if array is not None:
-            wide = array.astype(np.float64) if isinstance(other, float) else array
+            is_real = isinstance(other, float) or array.dtype.kind == "f"
+            wide = array.astype(np.float64) if is_real else array
             return bool(np.all(COMPARISONS[op](wide, other)))
     return compare(op, read(tensor, facts), other, facts)
 
