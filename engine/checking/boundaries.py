@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from .case_maker import RANKS
 from .choices import Record
 from .conditions import Comparison
 from .corpus import Corpus, telling
@@ -35,8 +36,18 @@ def roots(corpus: Corpus) -> Iterator[None]:
     good = [outcome for outcome in corpus.passed if telling(outcome)[:-1] == most]
     root = min(corpus.random.choices(good, k=12), key=lambda x: (len(_spread(x)), telling(x)))
     corpus.roots = [root]
-    other = corpus.vary(root, {"sizes": SIZE_STYLES.index("distinct"), "shapes": 0, "exact": 1})
-    root = other if other.feeds else root
+    plain = {x: 0 for x in root.choices.offered if x == "shapes" or x.endswith("small first")}
+    steps = [plain, {"sizes": SIZE_STYLES.index("distinct"), "exact": 1}]
+    if root.choices.chosen("rank") in (0, 1, 2):
+        steps.append({"rank": RANKS.index(3)})
+    turned_away = []  # a guard may hold for these again, with another broadcast
+    for changes in steps:
+        for repairs in (3, 0):
+            if (other := corpus.vary(root, changes, repairs, other_feeds=0)).feeds:
+                root = other
+                break
+        else:
+            turned_away.append(other)
     for label in list(_sizes_in(root)):
         if label in (spread := _spread(root)):
             other = corpus.vary(root, {label: spread[label]}, repairs=1, other_feeds=0)
@@ -44,9 +55,9 @@ def roots(corpus: Corpus) -> Iterator[None]:
         corpus.roots = [root]
         yield
     corpus.roots.append(corpus.vary(root, equalized(root)))
-    if spread := _spread(root):  # the guard may hold again with another broadcast
-        corpus.roots.append(corpus.vary(root, spread, repairs=0))
-    corpus.roots = [root for root in corpus.roots if root.case]
+    if spread := _spread(root):
+        turned_away.append(corpus.vary(root, spread, repairs=0))
+    corpus.roots = [root for root in (*corpus.roots, *turned_away) if root.case]
 
 
 def _sizes_in(outcome: TrialResult) -> dict[str, int]:
@@ -120,6 +131,23 @@ def settings(corpus: Corpus) -> Iterator[None]:
             for group in groups:
                 corpus.vary(parent, {group.labels[-1]: sizes_around(n)[turn]}, 1, other_feeds=0)
                 yield
+
+
+def raised_settings(corpus: Corpus) -> Iterator[None]:
+    """Cases in which strides, steps, starts and the like are all above 1 at once, on long axes."""
+    for _ in range(_TRIES):
+        case = corpus.parent(rivals=4)
+        groups = [group for group in case.choices.numbers.values() if not group.are_sizes]
+        longer = {label: n + 8 for label, n in [*_sizes_in(case).items()][:4] if 1 < n < 8}
+        steps = [longer] if groups else []
+        for group in groups:
+            pairs = zip(group.labels, group.values, strict=True)
+            low = [label for label, n in pairs if n < (9 if " ends " in label else 2)]
+            steps += [{x: corpus.random.choice((2, 3)) + 7 * (" ends " in x) for x in low}]
+        for changes in filter(None, steps):
+            other = corpus.vary(case, changes, repairs=1, other_feeds=0)
+            case = other if other.feeds else case
+            yield
 
 
 def _numbers_of(corpus: Corpus) -> list[int]:

@@ -127,6 +127,7 @@ def telling(outcome: TrialResult) -> tuple[int, ...]:
         all(sample.size for sample in samples),
         not all(leaf.constant for leaf in outcome.case.leaves[:1]),
         chosen.isdisjoint(("zero", "one", "infinite", "tiny")),
+        sum(sample.size > 1 for sample in samples),
         any(sample.ndim > 1 and min(sample.shape) > 1 for sample in samples),
         sum(feature.kind == "attribute" for feature in outcome.features),
     )

@@ -103,10 +103,17 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
             tensors[one], dimensions=near_miss_shape(tensors[one].dimensions, choices)
         )
     values = {name: value for name, value in pins.values.items() if name not in free}
-    whole = [name for name, x in values.items() if type(x) is int or (isinstance(x, list) and x)]
+    whole = [name for name, x in values.items() if _has_near_misses(name, x)]
     if one := choices.pick("nudged", [None] * (2 * len(whole) or 1) + whole):
         (values[one],) = near_miss_list([values[one]], choices)
     return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+
+
+def _has_near_misses(name: str, value: Any) -> bool:
+    """A 0 or a 1 is mostly a flag, for which other numbers have no meaning."""
+    if type(value) is int:
+        return value not in (0, 1) or "axis" in name
+    return isinstance(value, list) and bool(value)
 
 
 def near_miss_shape(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:

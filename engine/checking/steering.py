@@ -8,7 +8,7 @@ next trial tests. Fuzzers call it input-to-state correspondence.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
@@ -24,6 +24,7 @@ from .sizes import LARGEST_SETTING, LONGEST_AXIS, type_limits
 Goal = Callable[[Any, Any], bool]
 
 _LARGEST_FREE = 150
+_USUAL_BROADCASTS = 6
 _NOT_COMPARED = ("feeds", "seed", "place in", "example", "exact", "mood", "infinite", "empty")
 
 
@@ -46,7 +47,7 @@ class Steering:
         subject = _subject(term)
         by_number, by_option = list[Record](), list[Record]()
         for (own, other, serves), written in zip(sides, term.arguments, strict=True):
-            if isinstance(written, t.Literal):
+            if _is_written_out(written):
                 continue
             if not subject:
                 values = filter(self._is_affordable, _values_near(own, other, term.function))
@@ -54,11 +55,14 @@ class Steering:
                 for group in choices.numbers.values() if serving else ():
                     by_number += _renumbered(group, own, self._random.choice(serving))
             by_option += _other_options(choices, own, serves, subject)
-        for guesses in (by_number, by_option):
-            if guesses := [guess for guess in guesses if not any(x in kept for x in guess)]:
+        kinds = [by_number, by_option]
+        if _asks_for_a_shape(term):  # that of a broadcast operand is no number of the case
+            kinds.insert(0 if self._random.random() < 0.25 else 2, _other_broadcasts(choices))
+        for guesses in kinds:
+            if free := [guess for guess in guesses if not any(x in kept for x in guess)]:
                 # A size of 1 makes many a guard hold, and hides what the guard is there for.
-                weights = [0.2 if 1 in guess.values() else 1 for guess in guesses]
-                return self._random.choices(guesses, weights)[0]
+                weights = [0.2 if guesses is by_number and 1 in x.values() else 1 for x in free]
+                return self._random.choices(free, weights)[0]
         return None
 
     def _is_affordable(self, value: int | list[int]) -> bool:
@@ -69,10 +73,33 @@ class Steering:
         )
 
 
+@lru_cache(maxsize=1024)
+def _is_written_out(term: t.Term) -> bool:
+    """Whether it is the same in every case."""
+    return not any(
+        isinstance(part, t.Variable | t.Local) or getattr(part, "function", "") == "opset"
+        for part in t.walk(term)
+    )
+
+
 def _subject(term: t.Apply) -> str:
     """The word by which the labels of what is compared can be told, or ''."""
     functions = {part.function for part in term.arguments if isinstance(part, t.Apply)}
     return min(functions & {"rank", "opset"}, default="")
+
+
+def _asks_for_a_shape(term: t.Apply) -> bool:
+    return any(getattr(part, "function", "") in ("size", "rank", "shape") for part in t.walk(term))
+
+
+def _other_broadcasts(choices: Choices) -> list[Record]:
+    return [
+        {label: place}
+        for label, options in choices.offered.items()
+        if " broadcast " in label
+        for place in distinct_places(options)[:_USUAL_BROADCASTS]
+        if options[place] != choices.chosen(label)
+    ]
 
 
 def _is_numbers(value: Any) -> bool:

@@ -80,7 +80,10 @@ def attributes(corpus: Corpus) -> Iterator[None]:
                 continue
             if not (with_node := corpus.reaching.get(Feature("node", node.span))):
                 continue
-            parent, prefix = corpus.parent(with_node, 3), f"#{corpus.trial.hints.parts[node]} "
+            parent, prefix = (
+                corpus.parent(with_node, 2 + 2 * turn),
+                f"#{corpus.trial.hints.parts[node]} ",
+            )
             offered = parent.choices.offered
             own = [label for label in offered if label.startswith(prefix)]
             # The items of `strides` are picked as `stride 0` and so on.
@@ -180,7 +183,7 @@ def structure(corpus: Corpus) -> Iterator[None]:
         expand(root, 0)
     while queue:
         depth, _, parent, changes = heapq.heappop(queue)
-        outcome = corpus.vary(parent, changes, repairs=1, other_feeds=0)
+        outcome = corpus.vary(parent, changes, other_feeds=0)
         if outcome.case:  # a guard that one change breaks may hold again after a second
             expand(outcome, int(depth) + (1 if outcome.feeds else 2))
         yield

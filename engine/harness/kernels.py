@@ -148,6 +148,8 @@ def _reference_knows(step: Step) -> bool:
 
     It gives some operators their newest meaning at every opset.
     """
+    if str(step) == "MeanVarianceNormalization":  # it runs the function body of the step's opset
+        return True
     changes = record_of(step.operator).changes
     return not step.custom and not any(c.up and at > step.opset for at, c in changes.items())
 
