@@ -38,7 +38,7 @@ class Want:
     free: bool = False  # any sizes fit, as the node's other operands are made to suit it
 
 
-class TooLarge(Exception):
+class CaseTooLarge(Exception):
     """The search has raised a number so far that the case would take too long."""
 
 

@@ -30,7 +30,7 @@ from .hints import RuleHints, bound_in
 from .leaves import Leaves
 from .places import placed
 from .recipes import make
-from .sizes import Sizes
+from .sizes import SizeChooser
 
 _USUAL_TYPES = (*TYPES[:1] * 6, *TYPES[1:3] * 3, *TYPES[3:5], *TYPES[3:])
 _MOST_STRETCH = 300_000  # for the product of the large numbers that the search has set
@@ -49,7 +49,7 @@ class CaseMaker:
         self.opset = pins.opset or choices.pick("opset", hints.opsets)
         usual = [dtype for dtype in _USUAL_TYPES if dtype in hints.data_types]
         self.dtype = pins.main_type or choices.pick("type", (*usual, *hints.types * 5))
-        self.sizes = Sizes(choices)
+        self.sizes = SizeChooser(choices)
         self.values: Values = {}
         self.tensors: dict[str, str] = {}  # by the rule's names
         self.settings: dict[str, Any] = {}  # the rule's names that stand for plain values

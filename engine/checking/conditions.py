@@ -15,7 +15,7 @@ from ..operators.kinds import is_tensor
 from ..rewriting.build.builtins import FUNCTIONS
 from ..rewriting.build.evaluator import Evaluator, Frame
 from ..rewriting.build.values import COMPARISONS
-from .case import TooLarge
+from .case import CaseTooLarge
 
 _RECORDED = frozenset([*COMPARISONS, "in", "not in", "%"])
 _KEPT_COMPARISONS = 100
@@ -87,7 +87,7 @@ class _RecordingEvaluator(Evaluator):
         recorder.terms += 1
         recorder.nodes += type(term) is t.Build
         if recorder.is_limited and (recorder.terms > _MOST_TERMS or recorder.nodes > _MOST_NODES):
-            raise TooLarge
+            raise CaseTooLarge
         result = super().value(term, frame)
         if type(term) is t.Apply and term.function in _RECORDED and type(result) in (bool, int):
             a, b = map(self._plain, self._operands or (None, None))

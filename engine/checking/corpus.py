@@ -10,7 +10,7 @@ from random import Random
 
 from .choices import Choices, Record
 from .coverage import Feature
-from .steering import Steering, flipping
+from .steering import ComparisonSolver, flipping
 from .trial import Trial, TrialResult
 
 _THOROUGH_CASES = 24  # after these, more models tell more than more inputs for each
@@ -38,7 +38,7 @@ class Corpus:
         rule = trial.rule
         text = " ".join([*(root.span.brief for root in rule.roots), *rule.member.values()])
         self.random = Random(zlib.crc32(text.encode()))
-        self.steering = Steering(self.random, trial.hints.whole_numbers)
+        self.steering = ComparisonSolver(self.random, trial.hints.whole_numbers)
 
     def choices(self, record: Record) -> Choices:
         """A large pattern rarely fits together if every choice in it is random."""

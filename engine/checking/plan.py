@@ -13,7 +13,7 @@ from ..graph.body import opsets_of
 from ..harness.arrays import Array, Values, arrays_in
 from ..harness.interpreter import Environment, Interpreter, Kernel
 from ..harness.snapshot import Snapshotter, Step, array_of, is_random, ops_in, randomness
-from .case import TooLarge
+from .case import CaseTooLarge
 
 _MOST_CALLS = 1500
 _MOST_ELEMENTS = 1_000_000
@@ -36,13 +36,13 @@ class Plan:
         self._inputs = {str(value.name): value for value in self.block.inputs}
 
     def run(self, feed: Values, runner: Kernel, is_limited: bool = False) -> Trace:
-        """If `is_limited`, a run that grows too long or too large raises `TooLarge`."""
+        """If `is_limited`, a run that grows too long or too large raises `CaseTooLarge`."""
         calls = []
 
         def record(step: Step, arguments: list[Any]) -> list[Any]:
             calls.append((step, arguments, results := runner(step, arguments)))
             if is_limited and (len(calls) > _MOST_CALLS or _largest(results) > _MOST_ELEMENTS):
-                raise TooLarge
+                raise CaseTooLarge
             return results
 
         scope = Environment({self._inputs[name]: array for name, array in feed.items()})

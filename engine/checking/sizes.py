@@ -27,7 +27,7 @@ _TYPE_LIMITS = {
 }
 
 
-class Sizes:
+class SizeChooser:
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
         self._drawn: dict[str, int] = {}

@@ -32,7 +32,7 @@ def flipping(comparison: Comparison) -> Goal:
     return lambda a, b: comparison.result_for(a, b) is (not comparison.result)
 
 
-class Steering:
+class ComparisonSolver:
     def __init__(self, random: Random, own_numbers: Collection[int]) -> None:
         self._random = random
         self._limits = {*own_numbers, *type_limits(list(DataType))}

@@ -31,7 +31,7 @@ from ..rewriting.driver import Program
 from ..rewriting.limits import OverLimit
 from ..rewriting.observer import Observer, Site
 from . import extremes
-from .case import NoCase, RuleCase, TooLarge
+from .case import CaseTooLarge, NoCase, RuleCase
 from .case_maker import CaseMaker
 from .choices import Choices
 from .conditions import Comparison, Conditions, Recorder
@@ -181,7 +181,7 @@ class Trial:
         outcome.effort += 8 * len(before.steps)
         try:
             report = self.program(outcome.moved_to).run(model, observer=watcher)
-        except TooLarge:
+        except CaseTooLarge:
             return _too_large(outcome)
         except RewriteError as error:
             if is_limited and isinstance(error.__context__, OverLimit):
@@ -227,7 +227,7 @@ class Trial:
                 outcome.effort += 3
                 if fault := self.try_feed(outcome, feed):
                     return self.refute(outcome, fault)
-        except TooLarge:
+        except CaseTooLarge:
             return _too_large(outcome)
         except NoKernel as error:
             outcome.obstacle, suspect = str(error), True
