@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-rules test-gpu docs schemas layout lint types
+.PHONY: demo test test-rules test-gpu docs proofs schemas layout lint types
 
 $(BIN)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -48,6 +48,10 @@ test-gpu:
 			--whole-search simplify,fuse,tune,lower,dynamic,variants
 
 docs: $(BIN)/.installed
+	$(BIN)/python docs/generate.py
+
+proofs: $(BIN)/.installed
+	$(BIN)/python docs/prove_rules.py
 	$(BIN)/python docs/generate.py
 
 schemas: $(BIN)/.installed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,10 +17,22 @@ from .providers import ProviderRun
 from .search import CaseSearch
 from .shrink import shrink
 from .trial import Trial, TrialResult
-from .verdict import Exhausted, Verdict
+from .verdict import Exhausted, Proof, Verdict
 
 _EFFORT = 18_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
 _LEAST_EFFORT = 3500  # for a member of a family
+
+
+class NoProof(Exception):
+    """Why a prover has none for the rule of this search. `outcome` is a counterexample, if any."""
+
+    def __init__(self, search: CaseSearch, reason: str, outcome: TrialResult | None = None) -> None:
+        super().__init__(reason)
+        self.search, self.outcome = search, outcome
+
+
+#: It gets the tests of each member of a rule that has passed them, and may raise `NoProof`.
+Prover = Callable[[Sequence[CaseSearch]], Proof]
 
 
 def families(rules: Iterable[Rule]) -> list[list[Rule]]:
@@ -31,7 +43,9 @@ def families(rules: Iterable[Rule]) -> list[list[Rule]]:
     return list(found.values())
 
 
-def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> Verdict:
+def check(
+    family: Sequence[Rule], provider: str = "cpu", share: float = 1.0, prover: Prover | None = None
+) -> Verdict:
     """One verdict for a rule and all its members, after that share of the usual search."""
     device = Provider.open(provider)
     verdict = partial(Verdict, rule=family[0].name, provider=device.name, device=device.device)
@@ -39,19 +53,15 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
     for rule in family:
         searches.append(search := searched(rule, len(family), share))
         if search.refuted:
-            outcome = shrink(search.trial, search.refuted)
-            assert outcome.fault
-            moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
-            reason = _about(search, moved + outcome.fault.reason)
-            found = counterexample(outcome, search.trial.kernels)
-            return verdict(
-                verdict="error" if outcome.fault.is_error else "refuted",
-                reason=reason,
-                counterexample=found,
-                notes=_stand_ins([search]),
-            )
+            return _refutation(verdict, search, search.refuted)
     if reason := next(filter(None, map(_why_unchecked, searches)), ""):
         return verdict(verdict="unchecked", reason=reason)
+    try:
+        verdict = partial(verdict, proof=prover(searches) if prover else None)
+    except NoProof as failure:
+        if failure.outcome:
+            return _refutation(verdict, failure.search, failure.outcome)
+        verdict = partial(verdict, unproved=_about(failure.search, str(failure)))
     cases = [outcome for search in searches for outcome in search.passed]
     there = ProviderRun(device)
     for search in searches if device.name != "cpu" else ():
@@ -66,6 +76,18 @@ def check(family: Sequence[Rule], provider: str = "cpu", share: float = 1.0) -> 
         notes=[*_notes(searches), *there.notes],
         exhausted=_exhausted(searches),
         unreached=gaps([(search.trial.coverage, search.corpus.reaching) for search in searches]),
+    )
+
+
+def _refutation(verdict: Callable[..., Verdict], search: CaseSearch, found: TrialResult) -> Verdict:
+    outcome = shrink(search.trial, found)
+    assert outcome.fault
+    moved = f"on a move to opset {outcome.moved_to}, " if outcome.moved_to else ""
+    return verdict(
+        verdict="error" if outcome.fault.is_error else "refuted",
+        reason=_about(search, moved + outcome.fault.reason),
+        counterexample=counterexample(outcome, search.trial.kernels),
+        notes=_stand_ins([search]),
     )
 
 

@@ -76,6 +76,37 @@ class Gap:
         return f"the alternative `{self.text}`"
 
 
+@dataclass(frozen=True)
+class Proof:
+    """What has been proved of a rule, and of every member of its family."""
+
+    shapes: Literal["all", "bounded"]
+    arithmetic: Literal["exact", "real"]
+    types: Sequence[str]
+    symbolic: Sequence[str]  # the operands and float attributes that took every value
+    sampled: Sequence[str]  # the other arguments, which took only the values of the cases
+    cases: int
+    max_rank: int | None  # of the operands in those cases, if the shapes are bounded
+    max_size: int | None
+    approximate: bool  # the pattern has a `~`, and the proof is for the number as it is written
+
+    @property
+    def lines(self) -> list[str]:
+        how = "bit for bit" if self.arithmetic == "exact" else "in real arithmetic"
+        what = f"for every value of {_listed(self.symbolic)}" if self.symbolic else "for no operand"
+        where = "at all shapes"
+        if self.shapes == "bounded":
+            others = f" and values of {_listed(self.sampled)}" if self.sampled else ""
+            where = (
+                f"in {self.cases} cases with sampled shapes (ranks up to {self.max_rank}, sizes up "
+                f"to {self.max_size}){others}"
+            )
+        lines = [f"proof: {how}, {what}, {where}; {', '.join(self.types)}"]
+        if self.approximate:
+            lines.append("the proof takes each number after a `~` as it is written")
+        return lines
+
+
 def _listed(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
@@ -97,9 +128,16 @@ class Verdict:
     counterexample: Counterexample | None = None
     exhausted: Sequence[Exhausted] = ()
     unreached: Sequence[Gap] = ()
+    proof: Proof | None = None
+    unproved: str = ""  # why there is none, if one was asked for
 
     def __str__(self) -> str:
-        return "\n".join([f"{self.verdict} {self.rule}: {self.summary}", *indented(self.details)])
+        return "\n".join([f"{self.word} {self.rule}: {self.summary}", *indented(self.details)])
+
+    @property
+    def word(self) -> str:
+        """The verdict for people. Where a proof was asked for, it tells whether there is one."""
+        return "proved" if self.proof else "tested" if self.unproved else self.verdict
 
     @property
     def summary(self) -> str:
@@ -112,6 +150,8 @@ class Verdict:
     @property
     def details(self) -> list[str]:
         lines = list(self.counterexample.lines) if self.counterexample else []
+        lines += self.proof.lines if self.proof else []
+        lines += [f"no proof: {self.unproved}"] if self.unproved else []
         types: dict[str, list[str]] = {}
         for claim in self.exhausted:
             types.setdefault(claim.words, []).append(claim.types)
@@ -126,6 +166,7 @@ class Verdict:
         return {
             **vars(self),
             "counterexample": found and found.record,
+            "proof": self.proof and vars(self.proof),
             "exhausted": [vars(claim) for claim in self.exhausted],
             "unreached": [vars(gap) for gap in self.unreached],
         }

@@ -26,7 +26,13 @@ from .workers import Workers
 if TYPE_CHECKING:
     from onnx_rules.dsl.rules import Rule
 
-_COLORS = {"passed": "green", "refuted": "red", "unchecked": "yellow", "error": "red"}
+    from ..checking.checker import Prover
+
+_COLORS = dict.fromkeys(("proved", "tested", "passed"), "green") | {
+    "refuted": "red",
+    "unchecked": "yellow",
+    "error": "red",
+}
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,13 @@ class _Request:
     specs: tuple[str, ...]
     allow_python: bool
     provider: str
+    prove: bool
 
 
 @click.command("check")
 @click.argument("rules", nargs=-1, required=True)
 @click.option("--only", multiple=True, metavar="NAME", help="Check this rule. May be repeated.")
+@click.option("--prove", is_flag=True, help="Also try to prove each rule that passes, with z3.")
 @options.provider
 @options.save(metavar="FOLDER", help="Write each counterexample there, as RULE.onnx and RULE.npz.")
 @options.jobs(help="The most processes to use.  [default: one for each core]")
@@ -47,6 +55,7 @@ class _Request:
 def command(
     rules: tuple[str, ...],
     only: tuple[str, ...],
+    prove: bool,
     provider: str,
     folder: Path | None,
     jobs: int | None,
@@ -58,7 +67,7 @@ def command(
     RULES is a shipped pack, a .rule file or a folder of them.
     """
     verdicts: list[Verdict] = []
-    for verdict in _verdicts(_Request(rules, allow_python, provider), only, jobs):
+    for verdict in _verdicts(_Request(rules, allow_python, provider, prove), only, jobs):
         verdicts.append(verdict)
         saved = None
         if verdict.counterexample and folder:
@@ -68,7 +77,7 @@ def command(
             terminal.say_json(verdict.record())
         else:
             _print(verdict, saved)
-    counts = Counter[str](verdict.verdict for verdict in verdicts)
+    counts = Counter[str](verdict.word for verdict in verdicts)
     if not as_json:
         totals = ", ".join(f"{counts[kind]} {kind}" for kind in _COLORS if counts[kind])
         terminal.say(
@@ -76,7 +85,7 @@ def command(
         )
     if counts["error"]:
         raise click.exceptions.Exit(exits.exit_code(UsageError(), click.get_current_context()))
-    if counts["passed"] < len(verdicts):
+    if any(verdict.verdict != "passed" for verdict in verdicts):
         raise click.exceptions.Exit(1)
 
 
@@ -109,7 +118,7 @@ def _selected(names: list[tuple[str, ...]], only: tuple[str, ...]) -> list[int]:
 
 
 def _print(verdict: Verdict, saved: Path | None) -> None:
-    kind = click.style(f"{verdict.verdict:<9}", fg=_COLORS[verdict.verdict])
+    kind = click.style(f"{verdict.word:<9}", fg=_COLORS[verdict.word])
     click.echo(f"{kind} {terminal.plain(verdict.rule)}: {terminal.plain(verdict.summary)}")
     for line in verdict.details + ([f"saved as {saved}"] if saved else []):
         terminal.say(f"    {terminal.plain(line)}")
@@ -119,6 +128,7 @@ def _survey(request: _Request) -> tuple[list[tuple[str, ...]], str, str]:
     from ..backends.runtime import Provider, in_this_process
 
     names = [family[0].names for family in _families(request)]
+    _prover(request)  # so that a missing solver is reported before any rule is checked
     with in_this_process():
         provider = Provider.open(request.provider)
     return names, provider.name, provider.device
@@ -129,7 +139,15 @@ def _check(request: _Request, place: int, apart: bool = False) -> Verdict:
     from ..checking.checker import check
 
     with nullcontext() if apart else in_this_process():
-        return check(_families(request)[place], request.provider)
+        return check(_families(request)[place], request.provider, prover=_prover(request))
+
+
+def _prover(request: _Request) -> Prover | None:
+    if not request.prove:
+        return None
+    from ..proving.prover import prove
+
+    return prove
 
 
 @cache

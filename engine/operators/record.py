@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .call import Call
     from .computation import Computation
     from .inference import ShapeRule
+    from .meanings.operands import Meaning
     from .ranges.operands import Transfer
     from .ties import Ties
 
@@ -106,6 +107,8 @@ class Operator:
     kernel: Callable[[Computation], Any] | None = None
     #: Gives the range of each output from those of the inputs. `ranges/` enters these.
     transfer: Transfer | None = None
+    #: Gives a formula for each element of its results, for proofs. `meanings/` enters these.
+    meaning: Meaning | None = None
     #: Which dimensions of its inputs must be equal.
     ties: Ties | None = None
     #: How a size that `--shape` changes passes it.

@@ -67,7 +67,7 @@ def draft(
     )
     try:
         evaluator = check_conditions(rule, evaluator, scrutiny)
-        old, new = _pairs(match, evaluator.value(rule.replacement), builder, rule)
+        old, new = paired_results(match, evaluator.value(rule.replacement), builder, rule)
         site = Site(rule, body, node, match.nodes, match.bindings, old, new, builder.keep_only(new))
         site.wraps = _wraps(site)
         _check(site)
@@ -100,7 +100,7 @@ def splice(site: Site, stem: str) -> list[ir.Node]:
     return body.remove_unused([*site.new, *site.old])
 
 
-def _pairs(
+def paired_results(
     match: Match, result: Any, builder: Builder, rule: Rule
 ) -> tuple[list[ir.Value], list[ir.Value]]:
     results = result if rule.replaces_list else [result]

@@ -16,9 +16,15 @@ from ..errors import RewriteError
 if TYPE_CHECKING:
     from onnx_rules.dsl.rules import Rule
 
+    from ..checking.checker import Prover
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("onnx-rules").addoption(
+    group = parser.getgroup("onnx-rules")
+    group.addoption(
+        "--prove", action="store_true", help="also try to prove each rule that passes, with z3"
+    )
+    group.addoption(
         "--provider",
         default="cpu",
         metavar="NAME",
@@ -66,7 +72,8 @@ class RuleTest(pytest.Item):
         from ..checking.checker import check
 
         try:
-            verdict = check(self._family, self.config.getoption("provider"))
+            prover = _prover() if self.config.getoption("prove") else None
+            verdict = check(self._family, self.config.getoption("provider"), prover=prover)
         except RewriteError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if verdict.verdict != "passed":
@@ -75,6 +82,12 @@ class RuleTest(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self._family[0].span.line - 1, f"rule {self.name}"
+
+
+def _prover() -> Prover:
+    from ..proving.prover import prove
+
+    return prove
 
 
 def _device(name: str) -> str:

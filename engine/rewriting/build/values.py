@@ -32,7 +32,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 _RELATIVE = 1e-5  # of `~`
 _UNITS_IN_LAST_PLACE = 2
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def compare(op: str, a: Any, b: Any, facts: Facts) -> bool:
             raise Decline(Cause.VALUE, "an absent value has no order")
         return (a is b) == (op == "==")
     if is_tensor(b) and not is_tensor(a):
-        op, a, b = _MIRRORED.get(op, op), b, a
+        op, a, b = MIRRORED.get(op, op), b, a
     if is_tensor(a):
         return _compare_tensor(op, a, b, facts)
     if type(a) is list and type(b) is list:

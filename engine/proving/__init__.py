@@ -1,0 +1,1 @@
+"""Proves rules, for `rewrite check --prove`. Start at `prover.py`."""

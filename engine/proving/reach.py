@@ -1,0 +1,144 @@
+"""What a rule's text depends on, and which of its parts no proved case has reached."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from onnx_rules.dsl import patterns as p
+from onnx_rules.dsl import terms as t
+from onnx_rules.dsl.rules import Rule
+from onnx_rules.dsl.source import Span
+
+from ..checking.hints import written_out
+from ..rewriting.build.values import COMPARISONS
+
+# The functions whose results are the same for all cases with the same types and operands.
+_OF_TYPES = frozenset("dtype floating integral lossless lowest highest present".split())
+_OF_NUMBERS = frozenset("opset + - * / // % ** negate == != < <= > >= in not proven".split()) | {
+    "not in",
+    "typed",
+    *(f"elementwise {symbol}" for symbol in "== != < <= > >= not".split()),
+}
+# And those that the solver follows for each element by itself, or else refuses.
+_OF_ELEMENTS = frozenset("const finite whole abs sqrt exp log min max int float".split())
+
+
+class Mark(NamedTuple):
+    """Something that happened to a part of the rule, on a path that was proved."""
+
+    kind: str  # "matched", "evaluated", "true", "then", "else" or "ignored"
+    span: Span
+
+
+def is_free_of_shapes(term: t.Term) -> bool:
+    """Whether its value is the same for all shapes and in all surroundings."""
+    known = _OF_TYPES | _OF_NUMBERS | _OF_ELEMENTS
+    return all(part.function in known for part in t.walk(term) if isinstance(part, t.Apply))
+
+
+class MissingPart(NamedTuple):
+    words: str
+    #: The conditional, if the branch is the one for when something is not known at rewrite time.
+    fallback_of: Span | None = None
+
+
+def unreached(rule: Rule, marks: Collection[Mark], with_guards: bool) -> Iterator[MissingPart]:
+    """A branch that only types or the opset decide is reached if it can be at all,
+    since the proof goes through all of those.
+    """
+    for part in p.walk(*rule.roots):
+        options = part.options if isinstance(part, p.Either) else ()
+        for option in options:
+            inner = option.pattern if isinstance(option, p.Maybe) else option
+            heads = [x.node if isinstance(x, p.Output) else x for x in p.heads(inner)]
+            asking = [head for head in heads if not isinstance(head, p.Anything)]
+            if asking == heads and not any(Mark("matched", x.span) in marks for x in heads):
+                yield MissingPart(f"the alternative `{option.span.brief}`")
+    assert rule.replacement is not None
+    yield from _in_replacement(written_out(rule.replacement), marks, set())
+    for guard in t.conjuncts(*rule.guards) if with_guards else ():
+        if Mark("ignored", guard.span) not in marks:
+            yield from _in_guard(written_out(guard), marks)
+
+
+def _in_replacement(
+    term: t.Term, marks: Collection[Mark], seen: set[t.Term]
+) -> Iterator[MissingPart]:
+    if term in seen:
+        return
+    seen.add(term)
+    if isinstance(term, t.Choice):
+        arms = {"then": term.then, "else": term.otherwise}
+        taken = [kind for kind in arms if Mark(kind, term.span) in marks]
+        if len(taken) < (1 if _is_settled(term.condition) else 2):
+            outcome = "false" if "then" in taken else "true"
+            words = f"the branch where `{term.condition.span.brief}` is {outcome}"
+            is_fallback = taken == ["then"] and _asks_what_is_known(term.condition)
+            yield MissingPart(words, term.span if is_fallback else None)
+        parts = [arms[kind] for kind in taken]
+    elif isinstance(term, t.Build | t.Apply) and Mark("evaluated", term.span) not in marks:
+        yield MissingPart(f"`{term.span.brief}`")
+        return
+    elif isinstance(term, t.Comprehension):
+        parts = [term.element]
+    else:
+        parts = [] if isinstance(term, t.Logic) else list(t.children(term))
+    for part in parts:
+        yield from _in_replacement(part, marks, seen)
+
+
+def _in_guard(term: t.Term, marks: Collection[Mark]) -> Iterator[MissingPart]:
+    """Each side of an `or` is one more way for the rule to apply."""
+    if not isinstance(term, t.Logic):
+        return
+    for operand in term.operands:
+        if term.operator == "and" or Mark("true", operand.span) in marks:
+            yield from _in_guard(operand, marks)
+        elif not any(map(_is_of_types, t.conjuncts(operand)[:1])):
+            yield MissingPart(f"a case where `{operand.span.brief}` holds")
+
+
+def _is_settled(condition: t.Term) -> bool:
+    """Whether types decide it, or the text does, as where a `def` is given a list of two items."""
+    match condition:
+        case t.Apply(
+            function=symbol, arguments=(t.Apply(function="len") as count, t.Literal(value=int(n)))
+        ) if symbol in COMPARISONS:
+            least, most = _lengths(count.arguments[0])
+            if least == most or not least <= n <= most:
+                return True
+            return symbol in (">", "<=") if n == most else n == least and symbol in (">=", "<")
+    least, most = _lengths(condition)
+    return least > 0 or most == 0 or _is_of_types(condition)
+
+
+def _lengths(term: t.Term) -> tuple[float, float]:
+    """The least and the most items that a list can have."""
+    match term:
+        case t.ListOf():
+            parts = [_lengths(x.items) if isinstance(x, t.Spread) else (1, 1) for x in term.items]
+            return sum(least for least, _ in parts), sum(most for _, most in parts)
+        case t.Comprehension(loops=(t.Loop(conditions=()) as loop,)):
+            return _lengths(loop.iterable)
+        case t.Choice():
+            (a, b), (c, d) = _lengths(term.then), _lengths(term.otherwise)
+            return min(a, c), max(b, d)
+    return 0, math.inf
+
+
+def _asks_what_is_known(term: t.Term) -> bool:
+    """Whether it is false if the engine knows too little, whatever the shapes and values are."""
+    if isinstance(term, t.Logic):
+        return (any if term.operator == "and" else all)(map(_asks_what_is_known, term.operands))
+    return isinstance(term, t.Apply) and term.function in ("known", "proven")
+
+
+def _is_of_types(term: t.Term) -> bool:
+    if isinstance(term, t.Apply) and term.function in _OF_TYPES:
+        return True
+    is_plain = isinstance(term, t.Apply) and term.function in _OF_NUMBERS
+    if is_plain or isinstance(term, t.Logic | t.ListOf | t.Literal):
+        return all(map(_is_of_types, t.children(term)))
+    return False
