@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..checking.case import RuleCase, TooLarge
+from ..checking.case import CaseTooLarge, RuleCase
 from ..checking.corpus import Refuted
 from ..checking.trial import Trial, TrialResult
 from ..harness.arrays import Array, Values
@@ -44,7 +44,7 @@ def try_witness(
         for opset in dict.fromkeys([outcome.moved_to, *trial.hints.destinations]):
             other = trial.apply(TrialResult(outcome.choices, case, opset, final=True))
             feed = {leaf.name: leaf.sample for leaf in case.inputs}
-            with suppress(NoKernel, TooLarge):
+            with suppress(NoKernel, CaseTooLarge):
                 if other.plans and not other.fault and (fault := trial.try_feed(other, feed)):
                     other = trial.refute(other, fault)
             if other.fault:
