@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from .case import Declared, NoCase, Shape
 from .choices import Choices
 from .hints import RuleHints
 from .sizes import SIZES
+
+_MOST_STRETCH = 300  # for the product of the large sizes that the search has set
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,9 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
     proposal = [choices.pick("new size", SIZES) if size == old else size for size in sizes]
-    new: dict[object, int] = dict(zip(sizes, choices.override("example", proposal), strict=True))
+    new: dict[object, int] = dict(
+        zip(sizes, _overridden("example", proposal, choices), strict=True)
+    )
     names = [*pins.tensors, *pins.values]
     free = {name for name in names if choices.rarely(f"free {name}", len(names) + 2)}
     tensors = {
@@ -146,7 +151,15 @@ def near_miss_list(items: list[Any], choices: Choices, label: str = "nudged") ->
 
 
 def _size(symbol: str, choices: Choices) -> int:
-    return choices.override(f"size {symbol}", [choices.pick(f"size {symbol}", (*SIZES, 0))])[0]
+    return _overridden(f"size {symbol}", [choices.pick(f"size {symbol}", (*SIZES, 0))], choices)[0]
+
+
+def _overridden(name: str, proposal: list[int], choices: Choices) -> Shape:
+    """One size of an example may stand on several axes, so the search may not make it as long."""
+    sizes = choices.override(name, proposal)
+    if math.prod(choices.long_overrides.values()) > _MOST_STRETCH:
+        raise NoCase("the model is too large")
+    return sizes
 
 
 def _value(term: Term) -> Any:

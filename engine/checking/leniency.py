@@ -20,7 +20,7 @@ def new_violation(before: Trace, after: Trace) -> str:
 def _violation(trace: Trace) -> str:
     if not any(result.size for result in trace.results):
         return ""
-    found = (_of_call(*call) for call in trace.calls if not call[0].domain)
+    found = (_of_call(*call) for call in trace.calls)
     return next(filter(None, found), "")
 
 

@@ -22,7 +22,7 @@ from ..graph.value_info import trust_names
 from ..harness import random_values
 from ..harness.arrays import Array, floating
 from ..harness.kernels import KernelRunner
-from .case import TYPES, Declared, Leaf, NoCase, RuleCase, declare
+from .case import TYPES, CaseTooLarge, Declared, Leaf, NoCase, RuleCase, declare
 from .choices import Choices
 from .examples import Pin, near_miss_list, near_miss_shape
 from .leaves import with_infinity
@@ -50,7 +50,9 @@ def near_miss(
         _fill(value, with_infinity(name, _contents(value), choices))
     samples = {leaf.name: leaf.sample for leaf in _inputs(model.graph, choices)}
     try:
-        scope = Plan(model).run(samples, kernels.run).scope
+        scope = Plan(model).run(samples, kernels.run, choices.has_overrides).scope
+    except CaseTooLarge:
+        raise NoCase("the model is too large") from None
     except CannotRun as error:
         raise NoCase(str(error)) from None
     for value, seen in scope.values.items():
@@ -156,7 +158,6 @@ class _Mutator:
         shapes = {value: _dimensions(value) or () for value in self._tensors()}
         sizes = sorted({n for shape in shapes.values() for n in shape if isinstance(n, int)})
         old, new = self._pick("size", sizes), self._pick("new size", (*SIZES, *sizes))
-        (new,) = self._choices.override(f"{self._label} new size", [new])
         for value, shape in shapes.items():
             self._reshape(value, [new if size == old else size for size in shape])
         for value in self._constants:

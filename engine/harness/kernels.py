@@ -230,6 +230,8 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         raise Undefined("the members of a sequence do not fit together")
     if step.has(Trait.RECURRENT) and operator != "RNN" and 0 in arguments[0].shape[:2]:
         raise Undefined(f"{operator} has no steps, or an empty batch")
+    if step.has(Trait.RECURRENT) and any(x is not None and x.ndim != 3 for x in arguments[5:7]):
+        raise Undefined(f"an initial state of {operator} does not have three axes")
     if not _elements(operator, arguments) <= most:
         raise Undefined(f"{operator} would give more than {most:,} elements")
 
