@@ -152,6 +152,9 @@ def _broadcast(form: NodeForm) -> None:
     shape = _operand(form, "a", _solid(form, 1), dtype := byte(form))
     _operand(form, "b", broadcasting(form, "b", shape), dtype)
     form.tensor("condition", broadcasting(form, "condition", shape), dtype=DataType.BOOL)
+    if form.operator == "QLinearAdd" and not form.pick("round scales", (False, True)):
+        # The kernel divides the other scales by this one, and a rounded third would turn ties.
+        form.tensor("y_scale", (), dtype=DataType.FLOAT, bounds=(_SCALES[0], 1.25))
     parameters(form, "y", dtype)
 
 
