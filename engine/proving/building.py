@@ -16,7 +16,7 @@ from ..graph.translate import check_type, check_types
 from ..operators.call import Call
 from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
-from ..operators.meanings.terms import FLOAT, NoMeaning, cast, sort_of
+from ..operators.meanings.terms import DOUBLE, FLOAT, NoMeaning, Term, cast, sort_of
 from ..rewriting.build.builder import Builder
 from ..rewriting.build.values import Rest
 from .numbers import Number, Symbol, relation
@@ -100,7 +100,7 @@ class SymbolicBuilder(Builder):
             if is_tensor(value) and self._tensors.terms(value).size == 1:
                 value = Number(self._tensors.terms(value).item())
             if isinstance(value, Number):
-                return Number(cast(value.term, FLOAT))
+                return Number(_as_attribute(value.term))
         raise NoMeaning(f"{name} of {operator} is computed from numbers that are not fixed")
 
     def _node(self, call: Call) -> list[ir.Value]:
@@ -132,6 +132,13 @@ class SymbolicBuilder(Builder):
         dtype = self.body.facts.dtype(value)
         assert dtype is not None
         return self.body.constant(np.ones(1, dtype.numpy()))
+
+
+def _as_attribute(term: Term) -> Term:
+    """Attributes are single precision, so rounding to that is no fault even in a model of doubles."""
+    rounded = cast(term, FLOAT)
+    is_lossy = rounded.op == "cast" and rounded.args[0].sort == DOUBLE
+    return term.pool.make("inexact", FLOAT, (term, term), "attribute") if is_lossy else rounded
 
 
 def _stand_in(value: Any) -> Any:

@@ -52,6 +52,11 @@ def _arithmetic(symbol: str, e: SymbolicEvaluator, *operands: Any) -> Any:
     return Number(numbers.computed(symbol, given))
 
 
+def _power(e: SymbolicEvaluator, base: Any, exponent: Any) -> Any:
+    is_node = any(is_tensor(x) and e.is_open(x) for x in (base, exponent))
+    return e.builder.op("Pow", base, exponent) if is_node else NotImplemented
+
+
 def _comparison(symbol: str, e: SymbolicEvaluator, a: Any, b: Any) -> Any:
     a, b = now(a), now(b)
     if a is None or b is None:
@@ -132,7 +137,7 @@ def _abs(e: SymbolicEvaluator, value: Any) -> Any:
         return Number(numbers.magnitude(value.term))
     if (array := e.elements(value)) is None:
         return NotImplemented
-    if not array.ndim and not e.path.is_general:
+    if not array.ndim:
         return Number(numbers.magnitude(array.item()))
     return e.derived(each(numbers.magnitude, array), value)
 
@@ -207,6 +212,7 @@ def _const(e: SymbolicEvaluator, value: Any) -> Any:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{symbol: partial(_arithmetic, symbol) for symbol in numbers.ARITHMETIC},
     **{symbol: partial(_comparison, symbol) for symbol in COMPARISONS},
+    "**": _power,
     "in": _contains,
     "not in": lambda e, item, items: not e.apply("in", item, items),
     "finite": partial(_property, terms.is_finite, "finite"),

@@ -94,6 +94,15 @@ def neighbours(trial: Trial, proved: Sequence[TrialResult]) -> Iterator[TrialRes
                     yield trial.rewrite(Choices({**choices.made, label: place}))
 
 
+def every_rank(trial: Trial, outcome: TrialResult) -> Iterator[TrialResult]:
+    """The case with each rank that a choice offers."""
+    choices = outcome.choices
+    for label, options in choices.offered.items():
+        for place in distinct_places(options) if "rank" in label else ():
+            if place != choices.made[label]:
+                yield trial.rewrite(Choices({**choices.made, label: place}))
+
+
 def _is_type(label: str, options: Sequence[object]) -> bool:
     return bool(options) and isinstance(options[0], ir.DataType)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..operators.meanings.terms import DOUBLE, Term, TooManyTerms, in_order, walk
+from ..operators.meanings.terms import DOUBLE, Term, TooManyTerms, in_order, is_finite, walk
 from .encoding import AbstractEncoding, Encoding
 from .normal_form import Normalizer
 from .real_encoding import RealEncoding, SearchEncoding
@@ -115,15 +115,15 @@ class Decider:
         return self._solver.ask(lines, isinstance(encoding, RealEncoding), share)
 
     def _normalizer(self, precision: int) -> Normalizer:
-        def follows(claim: Term) -> bool:
-            if claim.op == "constant" or claim in self._premises:
-                return not claim.equals(False)
+        def is_bounded(term: Term) -> bool:
+            if term.op == "constant" or is_finite(term) in self._premises:
+                return not is_finite(term).equals(False)
             index = self._indexed()
-            if not all(term in index for term in walk(claim) if term.op == "variable"):
+            if not all(part in index for part in walk(term) if part.op == "variable"):
                 return False
-            premises = self._relevant(claim)
-            encoding = RealEncoding([claim, *premises], precision)
-            return self._follows(encoding, premises, encoding[claim])
+            premises = self._relevant(term)
+            encoding = RealEncoding([term, *premises], precision)
+            return self._follows(encoding, premises, encoding[term].finite)
 
         if precision not in self._normalizers:
             equal = (premise.args for premise in self._premises if premise.op == "equal")
@@ -133,7 +133,7 @@ class Decider:
             }
             for premise in self._premises:
                 values |= {premise: premise.like(True), ~premise: premise.like(False)}
-            self._normalizers[precision] = Normalizer(precision, values, follows)
+            self._normalizers[precision] = Normalizer(precision, values, is_bounded)
         return self._normalizers[precision]
 
     def _indexed(self) -> dict[Term, list[tuple[Term, set[Term]]]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..operators.meanings.terms import BOOL, Sort, Term, TooManyTerms, in_order
+from ..operators.meanings.terms import BOOL, DOUBLE, FLOAT, HALF, Sort, Term, TooManyTerms, in_order
 
 _MOST_TERMS = 1500
 _FORMATS = {16: "5 11", 32: "8 24", 64: "11 53"}  # the bits of the exponent and of the digits
@@ -95,6 +95,9 @@ class Encoding:
     def _unknown(self, term: Term, xs: list[Any]) -> Any:
         """A value of which nothing is known, but that equal operands give equal ones."""
         result = self._declare(_kind(term.sort))
+        if (term.op, term.value) == ("inexact", "Cast"):  # rounded once, or by way of float
+            ways = _cast(xs[0], DOUBLE, HALF), _cast(_cast(xs[0], DOUBLE, FLOAT), FLOAT, HALF)
+            self.require(f"(or (= {result} {ways[0]}) (= {result} {ways[1]}))")
         key = term.op, term.value, term.sort, *(arg.sort for arg in self._operands(term))
         for others, other in self._calls.setdefault(key, []) if xs else ():
             pairs = " ".join(f"(= {x} {y})" for x, y in zip(xs, others, strict=True))
@@ -143,7 +146,7 @@ class AbstractEncoding(Encoding):
 
     def _encode(self, term: Term, xs: list[Any]) -> Any:
         is_costly = term.op in ("mul", "div") or (term.op == "add" and term.sort.is_float)
-        if not is_costly or any(arg.op == "constant" for arg in term.args):
+        if not is_costly or any(x.op == "constant" and x.value != 0 for x in term.args):
             return super()._encode(term, xs)
         self.is_abstract, sort = True, term.sort
         result, (a, b) = self._unknown(term, xs), xs

@@ -19,6 +19,7 @@ from onnx_rules.dsl.rules import Rule
 from ..graph.facts import Facts
 from ..operators import record_of
 from ..operators.arguments import UndefinedError
+from ..operators.call import MALFORMED
 from ..operators.computation import Array
 from ..operators.decline import Cause, Decline
 from ..operators.kinds import is_tensor
@@ -28,7 +29,7 @@ from ..rewriting.build import builtins as plain
 from ..rewriting.build.assumed_sizes import assuming_sizes
 from ..rewriting.build.evaluator import Evaluator, Frame
 from ..rewriting.build.tensor_operators import is_tensor_like
-from ..rewriting.build.values import unknown_about
+from ..rewriting.build.values import now, unknown_about
 from ..rewriting.draft import paired_results
 from . import builtins
 from .building import SymbolicBuilder, holds_symbol
@@ -162,15 +163,23 @@ class SymbolicEvaluator(Evaluator):
         if any(argument is _OPSET for argument in arguments):
             return self._by_opset(name, arguments)
         if name.startswith("elementwise") and any(map(is_tensor_like, arguments)):
-            return self.plain(name, *arguments)  # it builds a node
+            return self.plain(name, *self._as_tensors(arguments))  # it builds a node
         own = builtins.FUNCTIONS.get(name.removeprefix("elementwise "))
-        if own and (result := own(self, *arguments)) is not NotImplemented:
-            return result
+        try:
+            if own and (result := own(self, *arguments)) is not NotImplemented:
+                return result
+        except MALFORMED as error:  # the evaluator would take it for a rule that does not apply
+            raise NoMeaning(f"`{name}` fails on numbers that are not fixed: {error}") from None
         if name not in builtins.STRUCTURAL and holds_symbol(list(arguments)):
             raise NoMeaning(f"`{name}` has no meaning for numbers that are not fixed")
         if name in ("index_of", "slice_of") and holds_symbol(list(arguments[1:])):
             raise NoMeaning("a list is indexed by a number that is not fixed")
         return self.plain(name, *arguments)
+
+    def _as_tensors(self, operands: Sequence[Any]) -> list[Any]:
+        """A number that is not fixed takes the type of the tensor beside it."""
+        dtype = self.facts.dtype(now(next(filter(is_tensor_like, operands))))
+        return [self.builder.tensor(x, dtype) if holds_symbol(x) else x for x in operands]
 
     def plain(self, name: str, *arguments: Any) -> Any:
         return plain.FUNCTIONS[name](self, *arguments)
@@ -260,6 +269,8 @@ class _GuardedFacts(Facts):
         return fact if array is None or type(array) is list else fact._replace(shape=array.shape)
 
     def is_constant(self, value: ir.Value) -> bool:
+        if self._evaluator.is_open(value):
+            return self._evaluator.is_constant(value)
         return self.constant(value) is not None
 
     def constant(self, value: ir.Value) -> Array | None:

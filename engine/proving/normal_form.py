@@ -15,7 +15,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from ..operators.meanings.terms import Sort, Term, TooManyTerms, is_finite, walk
+from ..operators.meanings.terms import Sort, Term, TooManyTerms, walk
 
 Atoms = tuple[int, ...]
 #: By the factors, and by the sign if those may be infinite or NaN; else by 0.
@@ -48,10 +48,10 @@ def is_transparent(term: Term, precision: int) -> bool:
 
 class Normalizer:
     def __init__(
-        self, precision: int, values: Mapping[Term, Term], follows: Callable[[Term], bool]
+        self, precision: int, values: Mapping[Term, Term], is_finite: Callable[[Term], bool]
     ) -> None:
-        """`values` has the terms that equal a constant, and `follows` asks the premises."""
-        self._precision, self._values, self._follows = precision, values, follows
+        """`values` has the terms that equal a constant, and `is_finite` asks the premises."""
+        self._precision, self._values, self._is_bounded = precision, values, is_finite
         self._forms: dict[Term, Polynomial] = {}
         self._atoms: dict[Hashable, int] = {}
         self._finite: set[int] = set()
@@ -102,7 +102,7 @@ class Normalizer:
         if key not in self._atoms:
             is_bounded = name in _KEEP_FINITE or (name == "cast" and not forms)
             is_bounded = is_bounded and all(map(self._is_finite, forms))
-            self._atom(key, is_bounded or self._follows(is_finite(term)))
+            self._atom(key, is_bounded or self._is_bounded(term))
         return self._monomial((self._atoms[key],), 1)
 
     def _atom(self, key: Hashable, is_finite: bool) -> int:
@@ -173,7 +173,7 @@ class Normalizer:
             return self._monomial((self._atom(repr(math.inf), False),), 1)
         (((atoms, _), factor),) = form.items()
         if new := [atom for atom in atoms if atom not in self._inverses]:
-            is_bounded = self._follows(is_finite(1 / term))
+            is_bounded = self._is_bounded(1 / term)
             for atom in new:
                 other = self._atom(("inverse", atom), is_bounded)
                 self._inverses |= {atom: other, other: atom}

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -48,10 +48,11 @@ from .witness import try_witness
 
 _TERMS_PER_CASE = 40_000
 _SMALL = 150  # elements in a case; larger ones are proved only while some branch is not reached
+_TINY = 3  # if the proof is for all shapes, these add only what scalars do
 _LARGEST = 6000
 _LEAST_CASES = 6  # of each member, even if they are not small
 _TERMS_PER_RULE = 40_000  # after these, only cases that are needed
-_MOST_TOO_LARGE = 4  # cases, after which no larger one is tried
+_MOST_TOO_LARGE = 4  # cases, after which only small ones are tried
 _MOST_MATCHES = 12  # in one case
 _MOST_TYPED_FORMS = 4
 
@@ -181,8 +182,7 @@ class _Member:
         if self._is_general:
             for outcome in cases.every_form(self._trial):
                 self._case(outcome)
-        else:
-            self._drawn_cases(drawn)
+        self._drawn_cases(drawn)
         if not self._proved:
             raise NotShown("no case is small enough, or gives both sides one defined result")
 
@@ -195,48 +195,51 @@ class _Member:
         find = partial(reach.unreached, self._rule, self._scope.marks, not self._is_general)
         if any(find()) and not self._is_general:
             for outcome in cases.neighbours(self._trial, self._proved):
-                if outcome.plans and self._too_large < _MOST_TOO_LARGE:
+                if outcome.plans:
                     self._case(outcome)
-        doubted: set[Span] = set()
-        while True:
-            missing = list(find())
-            spans = [part.fallback_of for part in missing]
-            if not spans or None in spans or doubted.issuperset(spans):
-                return missing
-            doubted.add(span := next(x for x in spans if x and x not in doubted))
-            outcomes = [
-                x
-                for x, marks in zip(self._proved, self._marks, strict=True)
-                if Mark("then", span) in marks
-            ]
-            self._strategy = replace(self._strategy, doubted=doubted)
+        tried: set[tuple[Span, ...]] = {()}
+        while (missing := list(find())) and (doubts := missing[0].doubts) not in tried:
+            tried.add(doubts)
+            self._strategy = replace(self._strategy, doubted=doubts)
+            marked = zip(self._proved, self._marks, strict=True)
+            outcomes = [x for x, marks in marked if Mark("then", doubts[0]) in marks]
             try:
                 for outcome in outcomes[:: len(outcomes) // _LEAST_CASES or 1]:
                     self._case(outcome, again=True)
             except (NoMeaning, NotShown):
-                return missing
+                break
+        return missing
 
     def _drawn_cases(self, drawn: Sequence[TrialResult]) -> None:
-        """The small ones, any other that reaches more, and then a few with every typing."""
+        """The small ones, any other that reaches more, and then a few with other types and ranks."""
         reached: set[Any] = set()
+        skipped: set[Any] = set()
+        small = _TINY if self._is_general else _SMALL
         forms: dict[Hashable, TrialResult] = {}
         for outcome in drawn:
-            size, features = cases.size_of(outcome), _features(outcome)
-            is_usual = len(self._proved) < _LEAST_CASES or (size <= _SMALL and self._left > 0)
-            is_wanted = size <= _LARGEST and (is_usual or not features <= reached)
-            if is_wanted and self._too_large < _MOST_TOO_LARGE and self._case(outcome):
+            size, features, too_large = cases.size_of(outcome), _features(outcome), self._too_large
+            is_usual = len(self._proved) < _LEAST_CASES or (size <= small and self._left > 0)
+            is_tried = size <= _LARGEST and (is_usual or not features <= reached)
+            if is_tried and self._case(outcome):
                 reached |= features
                 forms.setdefault(frozenset(x for x in features if x[0] == "alternative"), outcome)
-        for outcome in islice(forms.values(), _MOST_TYPED_FORMS):
-            for typed in cases.every_typing(self._trial, outcome):
-                reached |= _features(typed) if self._case(typed) else set()
-        for kind, *about in set().union(*map(_features, drawn)) - reached:
+            elif not is_tried or self._too_large > too_large:
+                skipped |= features
+        for outcome in islice(forms.values(), 0 if self._is_general else _MOST_TYPED_FORMS):
+            for other in chain(
+                cases.every_typing(self._trial, outcome), cases.every_rank(self._trial, outcome)
+            ):
+                reached |= _features(other) if other.case and self._case(other) else set()
+        for kind, *about in skipped - reached:
             if kind in ("type", "attribute", "input"):
                 self._missed.append(f"the {kind} {about[kind != 'type']}")
 
     def _case(self, outcome: TrialResult, again: bool = False) -> bool:
         """Prove each match in a case. False if the case shows nothing."""
         assert outcome.case
+        if self._too_large >= _MOST_TOO_LARGE and cases.size_of(outcome) > _SMALL:
+            self._too_large += 1
+            return False
         model = outcome.case.model(False)
         if (key := cases.key_of(outcome, model)) in self._seen and not again:
             return False
@@ -249,6 +252,8 @@ class _Member:
                 original = Original(noted, body, sample_of, pool, self._looks_further)
                 marks |= self._match(outcome, noted, original)
         except TooManyTerms:
+            if self._is_general and not outcome.plans:
+                raise NotShown("the formulas are too large for the solver") from None
             self._too_large += 1
             return False
         except UndefinedError:

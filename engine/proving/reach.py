@@ -25,6 +25,9 @@ _OF_NUMBERS = frozenset("opset + - * / // % ** negate == != < <= > >= in not pro
 _OF_ELEMENTS = frozenset("const finite whole abs sqrt exp log min max int float".split())
 
 
+_LOW_RANK = 3
+
+
 class Mark(NamedTuple):
     """Something that happened to a part of the rule, on a path that was proved."""
 
@@ -40,8 +43,8 @@ def is_free_of_shapes(term: t.Term) -> bool:
 
 class MissingPart(NamedTuple):
     words: str
-    #: The conditional, if the branch is the one for when something is not known at rewrite time.
-    fallback_of: Span | None = None
+    #: The conditionals that ask what is known at rewrite time, and in whose `else` it lies.
+    doubts: tuple[Span, ...] = ()
 
 
 def unreached(rule: Rule, marks: Collection[Mark], with_guards: bool) -> Iterator[MissingPart]:
@@ -56,37 +59,45 @@ def unreached(rule: Rule, marks: Collection[Mark], with_guards: bool) -> Iterato
             asking = [head for head in heads if not isinstance(head, p.Anything)]
             if asking == heads and not any(Mark("matched", x.span) in marks for x in heads):
                 yield MissingPart(f"the alternative `{option.span.brief}`")
-    assert rule.replacement is not None
-    yield from _in_replacement(written_out(rule.replacement), marks, set())
+    yield from _in_replacement(rule, marks)
     for guard in t.conjuncts(*rule.guards) if with_guards else ():
         if Mark("ignored", guard.span) not in marks:
             yield from _in_guard(written_out(guard), marks)
 
 
-def _in_replacement(
-    term: t.Term, marks: Collection[Mark], seen: set[t.Term]
-) -> Iterator[MissingPart]:
-    if term in seen:
-        return
-    seen.add(term)
-    if isinstance(term, t.Choice):
-        arms = {"then": term.then, "else": term.otherwise}
-        taken = [kind for kind in arms if Mark(kind, term.span) in marks]
-        if len(taken) < (1 if _is_settled(term.condition) else 2):
-            outcome = "false" if "then" in taken else "true"
-            words = f"the branch where `{term.condition.span.brief}` is {outcome}"
-            is_fallback = taken == ["then"] and _asks_what_is_known(term.condition)
-            yield MissingPart(words, term.span if is_fallback else None)
-        parts = [arms[kind] for kind in taken]
-    elif isinstance(term, t.Build | t.Apply) and Mark("evaluated", term.span) not in marks:
-        yield MissingPart(f"`{term.span.brief}`")
-        return
-    elif isinstance(term, t.Comprehension):
-        parts = [term.element]
-    else:
-        parts = [] if isinstance(term, t.Logic) else list(t.children(term))
-    for part in parts:
-        yield from _in_replacement(part, marks, seen)
+def _in_replacement(rule: Rule, marks: Collection[Mark]) -> Iterator[MissingPart]:
+    assert rule.replacement is not None
+    seen: set[t.Term] = set()
+    stack: list[tuple[t.Term, tuple[Span, ...]]] = [(written_out(rule.replacement), ())]
+    while stack:
+        term, doubts = stack.pop()
+        if term in seen:
+            continue
+        seen.add(term)
+        if isinstance(term, t.Choice):
+            taken = [arm for arm in ("then", "else") if Mark(arm, term.span) in marks]
+            further = (*doubts, term.span) if _asks_what_is_known(term.condition) else doubts
+            if not _is_enough(taken, term, rule.span):
+                outcome = "false" if "then" in taken else "true"
+                words = f"the branch where `{term.condition.span.brief}` is {outcome}"
+                yield MissingPart(words, further if "then" in taken else doubts)
+            stack += [(term.otherwise, further)] if "else" in taken else []
+            stack += [(term.then, doubts)] if "then" in taken else []
+        elif isinstance(term, t.Build | t.Apply) and Mark("evaluated", term.span) not in marks:
+            yield MissingPart(f"`{term.span.brief}`", doubts)
+        elif not isinstance(term, t.Logic):
+            parts = [term.element] if isinstance(term, t.Comprehension) else t.children(term)
+            stack += [(part, doubts) for part in parts]
+
+
+def _is_enough(taken: list[str], choice: t.Choice, rule: Span) -> bool:
+    """Whether these arms are all that can be taken."""
+    if len(taken) != 1:
+        return bool(taken)
+    is_own = choice.span.source is rule.source and rule.start <= choice.span.start < rule.end
+    return _is_settled(choice.condition) or (
+        not is_own and taken == [_arm_for_longer(choice.condition)]
+    )
 
 
 def _in_guard(term: t.Term, marks: Collection[Mark]) -> Iterator[MissingPart]:
@@ -112,6 +123,29 @@ def _is_settled(condition: t.Term) -> bool:
             return symbol in (">", "<=") if n == most else n == least and symbol in (">=", "<")
     least, most = _lengths(condition)
     return least > 0 or most == 0 or _is_of_types(condition)
+
+
+def _arm_for_longer(condition: t.Term) -> str | None:
+    """The arm for higher ranks or longer lists, if the condition asks only about those.
+
+    A `def` is written for many rules, and may have an arm for ranks that this one excludes. The low
+    ranks have all been tried, so that arm would have been reached if it could be.
+    """
+    match condition:
+        case t.Apply(function="proven"):
+            return _arm_for_longer(condition.arguments[0])
+        case t.Apply(
+            function=symbol, arguments=(t.Apply(function="rank" | "len"), t.Literal(value=int(n)))
+        ) if n <= _LOW_RANK:
+            is_lowest = symbol == "==" and n == 0
+            return (
+                "then"
+                if symbol in (">", ">=")
+                else "else"
+                if symbol in ("<", "<=") or is_lowest
+                else None
+            )
+    return "then" if condition.kind is t.Kind.LIST else None
 
 
 def _lengths(term: t.Term) -> tuple[float, float]:

@@ -7,7 +7,7 @@ in a comparison of a product, that result is left unknown.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import partial, reduce
 from itertools import combinations_with_replacement, product
@@ -19,6 +19,7 @@ from ..operators.meanings.terms import Term
 from .encoding import Encoding
 from .normal_form import intended, is_transparent
 
+_BOUNDING = ("less", "is_nan", "is_finite")  # these tell something even of a rounded value
 _MOST_EXPONENTIALS = 6  # for which the laws that relate several are given
 
 
@@ -72,7 +73,9 @@ class RealEncoding(Encoding):
         if is_transparent(term, self._precision):
             return term.args[:1]
         is_lossy = term.op == "cast" and term.args[0].sort.is_float
-        return () if is_lossy or (self._is_unstable(term) and term.op != "less") else term.args
+        return (
+            () if is_lossy or (self._is_unstable(term) and term.op not in _BOUNDING) else term.args
+        )
 
     def _encode(self, term: Term, xs: list[Any]) -> Any:
         if is_transparent(term, self._precision):
@@ -83,13 +86,16 @@ class RealEncoding(Encoding):
             return self._float(term, xs)
         if not any(isinstance(x, Real) for x in xs):
             return super()._encode(term, xs)
-        if self._is_unstable(term):
-            result = self._declare("Bool")
-            self.require(f"(=> {result} {_may_be_less(*xs)})")
-            return result
-        if term.op in ("is_nan", "is_finite"):
-            return self._define("Bool", xs[0].nan if term.op == "is_nan" else xs[0].finite)
-        return self._define("Bool", (_less if term.op == "less" else _equal)(*xs))
+        exact = _TESTS[term.op](*xs)
+        if not self._is_unstable(term):
+            return self._define("Bool", exact)
+        # Rounding may change the outcome, and an overflow may. Neither makes a value finite.
+        result = self._declare("Bool")
+        if term.op == "is_nan":
+            self.require(f"(=> {exact} {result})")
+        else:
+            self.require(f"(=> {result} {_may_be_less(*xs) if term.op == 'less' else exact})")
+        return result
 
     def _unknown(self, term: Term, xs: list[Any]) -> Any:
         return self._unknown_float(term, xs) if term.sort.is_float else super()._unknown(term, [])
@@ -253,3 +259,11 @@ def _may_be_less(a: Real, b: Real) -> str:
 
 def _less(a: Real, b: Real) -> str:
     return f"(and {_may_be_less(a, b)} (or {a.infinite} {b.infinite} (< {a.number} {b.number})))"
+
+
+_TESTS: dict[str, Callable[..., str]] = {
+    "less": _less,
+    "equal": _equal,
+    "is_nan": lambda x: x.nan,
+    "is_finite": lambda x: x.finite,
+}

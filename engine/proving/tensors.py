@@ -14,7 +14,7 @@ from ..graph.facts import Facts
 from ..operators import meanings, record_of  # noqa: F401
 from ..operators.arguments import UndefinedError
 from ..operators.call import MALFORMED, Call
-from ..operators.computation import Array
+from ..operators.computation import Array, evaluate
 from ..operators.early import EARLY_CHANGES
 from ..operators.kinds import is_tensor
 from ..operators.meanings.operands import Meaning, TermOperands, as_terms
@@ -140,6 +140,12 @@ class Tensors:
             for name, x in call.arguments.items()
             if name in call.signature.attributes
         }
+        if "value" not in attributes and all(map(_is_plain, [*inputs, *attributes.values()])):
+            version = max(call.signature.version, OLDEST_OPSET)
+            if found := evaluate(
+                call.signature.name, version, inputs, attributes, call.outputs, _MOST_ELEMENTS
+            ):
+                return tuple(found)
         sorts = list(map(self.sort, given))
         operands = TermOperands(call.signature, inputs, sorts, attributes, call.outputs, self.pool)
         try:
@@ -163,6 +169,13 @@ class Tensors:
         if all(term.op == "constant" for term in array.flat):
             return np.array([term.value for term in array.flat], sort.dtype).reshape(array.shape)
         return array
+
+
+def _is_plain(argument: Any) -> bool:
+    """Whether it holds no term, and is no sequence."""
+    if isinstance(argument, list):
+        return bool(argument) and not isinstance(argument[0], np.ndarray)
+    return not isinstance(argument, Term) and getattr(argument, "dtype", None) != np.dtype(object)
 
 
 def _operands(call: Call, contents: bool) -> Iterator[ir.Value]:

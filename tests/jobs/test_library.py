@@ -68,7 +68,7 @@ def test_onnxscript_and_onnxruntime_wait_until_they_are_needed():
 import sys, onnx, onnx_rules
 header = '<ir_version: 10, opset_import: ["" : 18]>'
 onnx_rules.rewrite(onnx.parser.parse_model(header + {TEXT!r}), ["simplify", "fuse"], without="Softmax")
-print(*sorted({{"onnxscript", "onnxruntime"}} & set(sys.modules)))
+print(*sorted({{"onnxscript", "onnxruntime", "z3"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.strip() == ""

@@ -136,7 +136,7 @@ def test_equal_normal_forms_have_equal_values():
         a, b = (random.choice(formulas[: random.choice((6, 40, 200))]) for _ in range(2))
         formulas.append(random.choice([operator.add, operator.sub, operator.mul])(a, b))
     formulas += [a / b for a in formulas[:40] for b in (k, x, k * k, x + y)]
-    normalizer = Normalizer(64, {}, lambda claim: claim is terms.is_finite(k))
+    normalizer = Normalizer(64, {}, lambda term: term is k)
     grid = itertools.product([-2, 0.0, 4], *[[-np.inf, -1, 0.0, 2, np.inf, np.nan]] * 2)
     columns = np.array(
         [computed(formulas, dict(zip((k, x, y), map(np.float64, at), strict=True))) for at in grid]

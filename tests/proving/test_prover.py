@@ -40,6 +40,8 @@ def proved_alone(family):
         ("Not(And(Not(a), Not(b))) => Or(a, b)", "all", "exact"),
         ("Clip(x, 0, 6) => Min(Relu(x), 6) when floating(x)", "all", "exact"),
         ("Relu(x * c) => Relu(x) * c when min(c) > 0 and finite(c) and dtype(x) == float", "all", None),
+        ("ThresholdedRelu(x, alpha) => Where(x > alpha, x, 0) when dtype(x) == float", "all", "exact"),
+        ("x * x => x ** 2 when floating(x)", "all", "real"),
         ("Abs(x) => x assumes x >= 0", "all", "exact"),
         ("Sigmoid(x) => 1 / (1 + Exp(-x))", "all", "real"),
         ("Softplus(x) => Log(1 + Exp(x)) when dtype(x) == float assumes abs(x) < 10", "all", "real"),
@@ -47,6 +49,7 @@ def proved_alone(family):
         ("Softsign(x) => x when dtype(x) == float assumes abs(x) < 0.1 within 0.01", "all", "real"),
         # The replacement lacks an operand, so its shape is right only by the guard.
         ("x * k => x when k == 1 and fits(k, x)", "bounded", "exact"),
+        ("Relu(x) => Concat(Relu(x[:, :1]), Relu(x[:, 1:]), axis=1) when rank(x) > 1", "bounded", "exact"),
         ("Sum(*xs) => sum(xs) when len(xs) > 2", "bounded", "real"),
         ("Transpose(Transpose(x, perm=p), perm=q) => Transpose(x, perm=[p[i] for i in q])", "bounded", "exact"),
         ("Relu(Gather(x, i, axis)) => Gather(Relu(x), i, axis) when dtype(x) == float", "bounded", "exact"),

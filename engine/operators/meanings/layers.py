@@ -11,8 +11,9 @@ import numpy as np
 
 from ..arguments import require
 from ..computation import Array
+from . import terms
 from .operands import TermOperands, each_row, means
-from .terms import NoMeaning, Term, total, unordered
+from .terms import NoMeaning, Term, equal, is_finite, total, unordered
 from .totals import largest, norm
 
 
@@ -40,6 +41,8 @@ def _gemm(call: TermOperands) -> Any:
     b = call[1].T if call.get("transB") else call[1]
     y = matmul(a, b, _zero(call)) * call.number("alpha", call.sort())
     if call.has(2):
+        for bias in call[2].flat:  # a runtime may skip a bias that is scaled by 0
+            terms.require(~equal(call.number("beta"), 0) | is_finite(bias))
         y = y + np.broadcast_to(call[2], y.shape) * call.number("beta", call.sort())
     return y
 

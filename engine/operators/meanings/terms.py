@@ -57,7 +57,8 @@ HALF, FLOAT, DOUBLE = Sort("f", 16), Sort("f", 32), Sort("f", 64)
 _ID, _IS_ROUNDED, _IS_UNORDERED = map(attrgetter, ("id", "is_rounded", "is_unordered"))
 _UNORDERED = frozenset(["sum", "product", "unordered"])
 _ROUNDING = frozenset(["add", "mul", "div", "sqrt", "smooth", "opaque", "inexact"]) | _UNORDERED
-_STEPS = frozenset(["less", "equal", "floor", "round", "opaque"])
+_SIMPLE = ("constant", "where")
+_STEPS = frozenset(["less", "equal", "is_nan", "is_finite", "floor", "round", "opaque"])
 
 
 @cache
@@ -177,6 +178,8 @@ class Term:
     def __neg__(self) -> Term:
         if self.op == "constant":
             return self.like(-self.value)
+        if _is_mask(self):
+            return where(self.args[0], -self.args[1], -self.args[2])
         return self.args[0] if self.op == "neg" else apply("neg", self)
 
     def __abs__(self) -> Term:
@@ -214,12 +217,26 @@ def apply(op: str, *args: Term, name: str | None = None) -> Term:
 
 
 def commutative(op: str, a: Term, b: Term) -> Term:
-    for one, other in ((a, b), (b, a)) if "constant" in (a.op, b.op) else ():
+    for one, other in ((a, b), (b, a)) if a.op in _SIMPLE or b.op in _SIMPLE else ():
         if one.equals(1 if op == "mul" else 0) and op != "and":
             return other
         if op == "mul" and one.equals(-1):
             return -other
+        if op == "mul" and one.equals(0) and (other.op == "constant" or not one.sort.is_float):
+            return one.like(0 * other.value) if other.op == "constant" else one
+        if op == "add" and one.op == "constant" and other.equals(-one.value):
+            return one.like(one.value + other.value)
+        if _is_mask(one):  # this spares the solver a product
+            condition, then, otherwise = one.args
+            return where(condition, commutative(op, then, other), commutative(op, otherwise, other))
     return a.pool.make(op, a.sort, (a, b) if a.id < b.id else (b, a))
+
+
+def _is_mask(term: Term) -> bool:
+    """Whether it chooses between 0 and 1, or their negatives."""
+    return term.op == "where" and all(
+        x.op == "constant" and abs(x.value) in (0, 1) for x in term.args[1:]
+    )
 
 
 def require(condition: Term) -> None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..arguments import axis_in, require
 from ..computation import Array
 from .elementwise import exp, log
-from .operands import TermOperands, converted, each, each_row, means, rows
+from .operands import TermOperands, computing_sort, converted, each, each_row, means, rows
 from .terms import (
     DOUBLE,
     INT64,
@@ -207,8 +207,9 @@ def _trailing_axes(call: TermOperands) -> range:
 
 
 def _layer_normalization(call: TermOperands) -> Any:
-    y, *statistics = _standardized(call, call[0], _trailing_axes(call))
-    y = y * np.broadcast_to(call[1], y.shape)
+    wide = converted(call[0], computing_sort(call.sort()))
+    y, *statistics = _standardized(call, wide, _trailing_axes(call))
+    y = converted(y, call.sort()) * np.broadcast_to(call[1], y.shape)
     stash = sort_of(np.dtype(ir.DataType(call.get("stash_type")).numpy()))
     y = y + np.broadcast_to(call[2], y.shape) if call.has(2) else y
     return y, *(converted(each(unordered, x), stash) for x in statistics)
@@ -222,8 +223,8 @@ def _rms_normalization(call: TermOperands) -> Any:
 
 def _by_channel(call: TermOperands, position: int) -> Array:
     """An input with an entry for each channel or each group of them, shaped to broadcast."""
-    entries, shape = converted(call[position], call.sort()), call[0].shape
-    require(entries.ndim == 1 and len(shape) > 1 and entries.size and shape[1] % entries.size == 0)
+    entries, shape = converted(call[position], call.sort()).ravel(), call[0].shape
+    require(len(shape) > 1 and entries.size and shape[1] % entries.size == 0)
     return entries.repeat(shape[1] // entries.size).reshape(-1, *[1] * (len(shape) - 2))
 
 
