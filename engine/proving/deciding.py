@@ -15,6 +15,7 @@ from .solver import Answer, Solver
 Witness = dict[Term, Any]  # values for variables, on which the two may differ
 
 _MOST_PREMISE_TERMS = 200
+_OUT_OF_STEPS = "the solver ran out of steps"
 _FAR = 1 / 16
 _SIDE_QUESTION = 0.3  # the share of the usual effort for a question that need not be answered
 
@@ -67,7 +68,7 @@ class Decider:
                 reasons.append("the formulas are too large for the solver")
         with suppress(TooManyTerms, NotShown):
             self._search(a, b)
-        raise NotShown(reasons[-1])
+        raise NotShown(_OUT_OF_STEPS if _OUT_OF_STEPS in reasons else reasons[-1])
 
     def _search(self, a: Term, b: Term) -> None:
         """What the solver has found so far may be a rounding error. Ask for a large difference."""
@@ -99,7 +100,7 @@ class Decider:
     def _ask(self, encoding: Encoding, premises: Sequence[Term], goal: str) -> None:
         answer = self._answer(encoding, premises, goal)
         if answer.kind == "unknown":
-            raise NotShown("the solver ran out of steps")
+            raise NotShown(_OUT_OF_STEPS)
         if answer.kind == "satisfiable":
             self._try_witness({x: encoding.value_of(x, answer.model) for x in encoding.variables})
             raise NotShown("the solver cannot show that both sides are equal")

@@ -141,7 +141,9 @@ class Original:
             node, pattern = note.found, note.pattern
             assert isinstance(pattern, p.Node) and note.call
             written, matched = dict(pattern.arguments), note.call
-            for name in matched.signature.parameters:
+            ports, meaning = enumerate(matched.signature.inputs), meaning_of(matched)
+            data = [port.name for place, port in ports if place in meaning.data]
+            for name in (*data, *matched.signature.attributes):
                 own = [x for x in self._noted.notes if x.call is matched and x.parameter == name]
                 value = own[0].found if own else matched.get(name)
                 if not (isinstance(value, float) or (is_tensor(value) and value.graph is None)):
