@@ -19,7 +19,7 @@ from ..harness.snapshot import Snapshotter
 from .deciding import NotShown
 
 _MOST_COMBINATIONS = 4000
-_OF_FLOAT8 = ("saturate", "round_mode")  # attributes that matter only to types that have no meaning
+OF_FLOAT8 = ("saturate", "round_mode")  # attributes that matter only to types that have no meaning
 _REACHING = ("either", "maybe", "shapes")
 _TRIES = 5  # of each such option
 _IsVaried = Callable[[str, Sequence[object]], bool]
@@ -51,7 +51,7 @@ def every_form(trial: Trial) -> Iterator[TrialResult]:
         name
         for node in trial.hints.nodes
         for name, formal in node.signature.attributes.items()
-        if formal.type is not ir.AttributeType.FLOAT and name not in _OF_FLOAT8
+        if formal.type is not ir.AttributeType.FLOAT and name not in OF_FLOAT8
     }
 
     def is_varied(label: str, options: Sequence[object]) -> bool:

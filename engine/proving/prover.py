@@ -23,6 +23,7 @@ from onnx_rules.dsl.source import Span
 
 from ..checking.checker import NoProof
 from ..checking.corpus import Refuted
+from ..checking.coverage import Feature
 from ..checking.plan import Plan
 from ..checking.search import CaseSearch
 from ..checking.trial import Trial, TrialResult
@@ -108,6 +109,7 @@ class _Scope:
     sampled: set[str] = field(default_factory=set)
     shapes: set[tuple[int, ...]] = field(default_factory=set)
     marks: set[Mark] = field(default_factory=set)
+    features: set[Feature] = field(default_factory=set)
 
 
 def _proof(searches: Sequence[CaseSearch], solver: Solver, is_general: bool) -> Proof:
@@ -172,7 +174,7 @@ class _Member:
         tolerance = self._rule.tolerance
         self._tolerance = float(tolerance.value) if isinstance(tolerance, t.Literal) else 0.0
         self._too_large = 0
-        self._missed: list[str] = []  # what the tests have reached and the proof has not
+        self._missed: list[str] = []  # the types of only those cases that were too large
         self._seen: set[Hashable] = set()
         self._proved: list[TrialResult] = []
         self._marks: list[set[Mark]] = []  # of each of those
@@ -191,7 +193,7 @@ class _Member:
         no case hides enough from the engine, cases are proved again as if it knew less.
         """
         if self._missed:
-            return [reach.MissingPart(min(self._missed))]
+            return [reach.MissingPart(f"the type {self._missed[0]}")]
         find = partial(reach.unreached, self._rule, self._scope.marks, not self._is_general)
         if any(find()) and not self._is_general:
             for outcome in cases.neighbours(self._trial, self._proved):
@@ -208,7 +210,9 @@ class _Member:
                     self._case(outcome, again=True)
             except (NoMeaning, NotShown):
                 break
-        return missing
+        if missing or self._is_general:
+            return missing
+        return list(reach.unvaried(self._trial, self._scope.features))
 
     def _drawn_cases(self, drawn: Sequence[TrialResult]) -> None:
         """The small ones, any other that reaches more, and then a few with other types and ranks."""
@@ -230,9 +234,7 @@ class _Member:
                 cases.every_typing(self._trial, outcome), cases.every_rank(self._trial, outcome)
             ):
                 reached |= _features(other) if other.case and self._case(other) else set()
-        for kind, *about in skipped - reached:
-            if kind in ("type", "attribute", "input"):
-                self._missed.append(f"the {kind} {about[kind != 'type']}")
+        self._missed = sorted(name for kind, name, *_ in skipped - reached if kind == "type")
 
     def _case(self, outcome: TrialResult, again: bool = False) -> bool:
         """Prove each match in a case. False if the case shows nothing."""
@@ -265,6 +267,7 @@ class _Member:
         self._scope.marks |= marks
         self._scope.cases += bool(marks) and not again
         if marks:
+            self._scope.features.update(outcome.features)
             self._proved.append(outcome)
             self._marks.append(marks)
         return bool(marks)

@@ -6,13 +6,19 @@ import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from onnx_ir import AttributeType
+
 from onnx_rules.dsl import patterns as p
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.rules import Rule
 from onnx_rules.dsl.source import Span
 
-from ..checking.hints import written_out
+from ..checking.coverage import Feature
+from ..checking.hints import bound_in, written_out
+from ..checking.trial import Trial
+from ..harness.claims import variables
 from ..rewriting.build.values import COMPARISONS
+from .cases import OF_FLOAT8
 
 # The functions whose results are the same for all cases with the same types and operands.
 _OF_TYPES = frozenset("dtype floating integral lossless lowest highest present".split())
@@ -26,6 +32,7 @@ _OF_ELEMENTS = frozenset("const finite whole abs sqrt exp log min max int float"
 
 
 _LOW_RANK = 3
+_OF_PRECISION = ("stash_type", "softmax_precision")  # these attributes change only the rounding
 
 
 class Mark(NamedTuple):
@@ -63,6 +70,27 @@ def unreached(rule: Rule, marks: Collection[Mark], with_guards: bool) -> Iterato
     for guard in t.conjuncts(*rule.guards) if with_guards else ():
         if Mark("ignored", guard.span) not in marks:
             yield from _in_guard(written_out(guard), marks)
+
+
+def unvaried(trial: Trial, features: Collection[Feature]) -> Iterator[MissingPart]:
+    """The attributes and optional inputs that the pattern leaves free, and that no case varied.
+
+    A guard that reads one may be what fixes it. Float attributes take every value anyway.
+    """
+    guarded = {name for guard in trial.rule.guards for name in variables(guard)}
+    nodes = {node.span: node for node in trial.hints.nodes}
+    for feature in trial.coverage.wanted(features):
+        if feature.kind not in ("attribute", "input") or feature in features:
+            continue
+        node, name = nodes[feature.span], feature.name
+        formal, part = (
+            node.signature.attributes.get(name),
+            dict(node.arguments).get(name, node.rest),
+        )
+        if name in (*OF_FLOAT8, *_OF_PRECISION) or (formal and formal.type is AttributeType.FLOAT):
+            continue
+        if part is None or guarded.isdisjoint(bound_in(part)):
+            yield MissingPart(f"`{node.span.brief}` with another `{name}`")
 
 
 def _in_replacement(rule: Rule, marks: Collection[Mark]) -> Iterator[MissingPart]:

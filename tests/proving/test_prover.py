@@ -101,6 +101,7 @@ def test_a_wrong_rule_has_no_proof_even_without_the_tests(family):
         ("Det(x) => Det(x * 1)", "Det has no meaning"),
         ("Relu(x) => Max(x, 0) if rank(x) < 30 else x", "the branch where `rank(x) < 30` is false"),
         ("Relu(x) => x when x == 0 or rank(x) == 30", "`rank(x) == 30` holds"),
+        ("MaxPool(x, kernel_shape=[1], **_) => x when shape(x)[2] == 1", "with another `"),
         ("Gelu(x) => x * Sigmoid(1.702 * x) within 0.03 assumes finite(x)", "the solver"),
     ],
 )
