@@ -27,7 +27,7 @@ from onnx_rules.loading.packs import pack_names
 from onnx_rules.loading.ruleset import book_of
 
 RECORD = Path(__file__).with_name("proved_rules.json")
-SHORT = 0.1  # of the usual search for cases, which is made only if a short one misses a branch
+SHARES = (0.1, 0.5)  # of the usual search for cases; the second if the first misses a branch
 SAMPLED = 20  # --check also proves one in so many of the marked rules that have not changed
 STRENGTHS = {"all": 1, "bounded": 0, "exact": 1, "real": 0}
 
@@ -88,7 +88,7 @@ def attempt(name):
 
     if reason := prover.obstacle(family):
         return None, reason, False
-    for share in (SHORT, 1):
+    for share in SHARES:
         verdict = check(family, share=share, prover=prove)
         lacks_cases = verdict.unproved and isinstance(failures[-1], prover.TooFewCases)
         if not lacks_cases:

@@ -135,7 +135,7 @@ class SymbolicBuilder(Builder):
 
 
 def _as_attribute(term: Term) -> Term:
-    """Attributes are single precision, so rounding to that is no fault even in a model of doubles."""
+    """Attributes are single precision, so that rounding is no fault even in a model of doubles."""
     rounded = cast(term, FLOAT)
     is_lossy = rounded.op == "cast" and rounded.args[0].sort == DOUBLE
     return term.pool.make("inexact", FLOAT, (term, term), "attribute") if is_lossy else rounded
