@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 from .case_maker import RANKS
@@ -131,6 +131,18 @@ def settings(corpus: Corpus) -> Iterator[None]:
             for group in groups:
                 corpus.vary(parent, {group.labels[-1]: sizes_around(n)[turn]}, 1, other_feeds=0)
                 yield
+
+
+def edges(corpus: Corpus) -> Iterator[None]:
+    """Each position, such as a bound of a Slice, at 0, -1, the last place and minus the length."""
+    for _ in range(2):
+        parent = corpus.parent(rivals=4)
+        lengths = sorted(set(_sizes_in(parent).values()), reverse=True)[:3]
+        values = dict.fromkeys([-1, 0, *(x for n in lengths for x in (n - 1, -n, n))])
+        groups = [group for group in parent.choices.numbers.values() if group.least < 0]
+        for value, label in product(values, [x for group in groups for x in group.labels]):
+            corpus.vary(parent, {label: value}, repairs=1, other_feeds=0)
+            yield
 
 
 def raised_settings(corpus: Corpus) -> Iterator[None]:

@@ -126,7 +126,7 @@ class CaseMaker:
                 made = self.outputs(pattern.node, want)  # every output may be optional
                 return made[pattern.index] if pattern.index < len(made) else ""
             case p.Equals() | p.Items():
-                proposal = [1] * 8 if want.value is None else want.value.tolist()
+                proposal = self._proposal(pattern, want)
                 return self.leaves.constant(self.setting(pattern, proposal), want)
         return self.leaves.named(self.label(pattern), want)
 
@@ -236,6 +236,17 @@ class CaseMaker:
         operator = "Transpose" if "Identity" in matched else "Identity"
         self._run(step := Step("", operator, self.opset, (), (name,), (self.fresh("result"),)))
         return step.outputs[0]
+
+    def _proposal(self, pattern: p.Pattern, want: Want) -> Any:
+        """Items for a list in the pattern. Indices take the ends of their axis, in both signs."""
+        if want.value is not None:
+            return want.value.tolist()
+        if not (isinstance(pattern, p.Items) and want.bounds and want.dtype.is_integer()):
+            return [1] * 8
+        low, high = (int(min(bound, 2**31)) for bound in want.bounds)
+        places = [n for n in (1, -1, 0, high, low, -1, high - 1, -2) if low <= n <= high] or [1]
+        label = self.label(pattern)
+        return [self.choices.pick(f"{label} index {i}", places) for i in range(len(pattern.items))]
 
     def _pinned_in(self, pattern: p.Pattern) -> frozenset[str]:
         return bound_in(pattern) & self.pins.names

@@ -160,11 +160,18 @@ class Feeds:
 
 
 def _sorted(leaf: Leaf, array: Array, step: int) -> Array:
-    """The elements in ascending or descending order. Indices then reach the last two places."""
+    """The elements in ascending or descending order.
+
+    The largest and the smallest come last, and only there. Indices reach the last two places.
+    """
     flat = np.sort(array, axis=None)[::step].copy()
     if leaf.bounds and array.dtype.kind in "iu" and leaf.bounds[0] < leaf.bounds[1] < np.inf:
         places = random_values.within(flat, leaf.bounds)
         flat[-1] = places[-1:][0] if step > 0 else places[-2:][0]
+    elif len(inner := np.unique(flat)[1:-1]):
+        extremes = flat[[0, -1]]
+        flat = np.clip(flat, inner[0], inner[-1]) if flat.dtype != object else flat
+        flat[-2:] = extremes
     return flat.reshape(array.shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnx_ir import DataType
 
@@ -164,6 +165,23 @@ def _convolution(form: NodeForm) -> None:
         form.done.add("output_shape")
 
 
+@recipe("DeformConv")
+def _deformed_convolution(form: NodeForm) -> None:
+    batch, channels, *spatial = form.data(tuple(n or 1 for n in form.shape(4, 4)), 4)
+    divisors = [n for n in (1, 2, 3) if channels % n == 0]
+    group, offset_group = (form.option(name, *divisors) for name in ("group", "offset_group"))
+    sizes = [min(form.pick(f"kernel {i}", (2, 1, 3)), n) for i, n in enumerate(spatial)]
+    filters, _, *kernel = form.tensor(
+        "W", (group * form.size("filters"), channels // group, *sizes)
+    )
+    form.setting("kernel_shape", kernel)
+    places = _window_places(form, spatial, kernel)
+    taps = offset_group * math.prod(kernel)
+    form.tensor("offset", (batch, 2 * taps, *places), bounds=(-3, 3))
+    form.tensor("B", (filters,))
+    form.tensor("mask", (batch, taps, *places))
+
+
 @recipe("MaxPool AveragePool LpPool")
 def _pool(form: NodeForm) -> None:
     image = image_shape(form)
@@ -313,22 +331,27 @@ def _recurrent(form: NodeForm) -> None:
     form.done |= {"activations", "activation_alpha", "activation_beta"}
 
 
-@recipe("Col2Im")
-def _col2im(form: NodeForm) -> None:
-    def each(name: str, options: tuple[int, ...], count: int = 2) -> list[int]:
-        proposal = [form.pick(f"{name} {axis}", options) for axis in range(count)]
-        return form.setting(name, proposal) or [options[0]] * count
+def _each_axis(form: NodeForm, name: str, options: tuple[int, ...], count: int = 2) -> list[int]:
+    """Set a list with numbers for the axes of an image. The first option is the default."""
+    proposal = [form.pick(f"{name} {axis}", options) for axis in range(count)]
+    return form.setting(name, proposal) or [options[0]] * count
 
-    block, image = each("block_shape", (2, 1, 3)), each("image_shape", (5, 6, 7))
-    strides, dilations, pads = (
-        each("strides", (1, 2)),
-        each("dilations", (1, 2)),
-        each("pads", (0, 1), 4),
-    )
+
+def _window_places(form: NodeForm, image: Sequence[int], kernel: Sequence[int]) -> list[int]:
+    """Set how a window moves over an image, and give the number of its places along both axes."""
+    strides, dilations = _each_axis(form, "strides", (1, 2)), _each_axis(form, "dilations", (1, 2))
+    pads = _each_axis(form, "pads", (0, 1), 4)
     places = [
-        (image[i] + pads[i] + pads[i + 2] - dilations[i] * (block[i] - 1) - 1) // strides[i] + 1
+        (image[i] + pads[i] + pads[i + 2] - dilations[i] * (kernel[i] - 1) - 1) // strides[i] + 1
         for i in range(2)
     ]
     if min(places) < 1:
-        raise NoCase("the blocks of Col2Im are larger than its image")
+        raise NoCase(f"the window of {form.operator} is larger than its image")
+    return places
+
+
+@recipe("Col2Im")
+def _col2im(form: NodeForm) -> None:
+    block = _each_axis(form, "block_shape", (2, 1, 3))
+    places = _window_places(form, _each_axis(form, "image_shape", (5, 6, 7)), block)
     form.data((form.size("batch"), form.size("channels") * math.prod(block), math.prod(places)), 3)

@@ -24,6 +24,8 @@ _EXHAUSTING = 15_000  # the most effort for trying every value
 _NOT_NOVEL = re.compile("feeds|seed|example|exact|place in")
 # Random cases take at least the first share of the effort, and go on until the second is spent.
 _RANDOM_SHARES = 0.2, 0.7
+_EDGES_SHARE = 0.08
+_EFFORT_TO_SCALE = 2000  # after this, a guard that never held is taken to compute with its sizes
 
 #: Each stage yields after each case, and is stopped once it has taken its share of the effort.
 _STAGES: tuple[tuple[Callable[[Corpus], Iterator[None]], float], ...] = (
@@ -90,7 +92,10 @@ class CaseSearch:
         while not self.passed and corpus.spent < _EFFORT_TO_FIRE and not self._is_hopeless():
             kind = self._random.random()
             parent = self._random.choice(corpus.nearest[-8:]) if corpus.nearest else None
-            if parent and kind < 0.4 and (repair := corpus.repair(parent, {})):
+            is_stuck = corpus.spent > _EFFORT_TO_SCALE and kind < 0.2
+            if parent and is_stuck and parent.comparisons:
+                corpus.vary(parent, corpus.steering.scaled(parent.choices, parent.comparisons[-1]))
+            elif parent and kind < 0.4 and (repair := corpus.repair(parent, {})):
                 corpus.vary(parent, repair, repairs=3)
             else:
                 self._with_repairs(corpus.reopened(parent) if parent and kind < 0.7 else {})
@@ -108,6 +113,7 @@ class CaseSearch:
         least, total = (share * self._effort for share in _RANDOM_SHARES)
         self._spend(self._random_cases(), max(least, total - self.corpus.spent))
         self._spend(sweeps.small_types(self.corpus), _TYPING)
+        self._spend(boundaries.edges(self.corpus), _EDGES_SHARE * self._effort)
 
     def _spend(self, cases: Iterator[None], effort: float) -> None:
         most = self.corpus.spent + effort

@@ -264,10 +264,9 @@ def _shape(form: NodeForm) -> None:
 
 
 def _positions(form: NodeForm, size: int) -> tuple[int, int]:
-    return (
-        -size if form.maker.opset >= 11 and form.pick("negative", (False, True)) else 0,
-        size - 1,
-    )
+    is_listed = isinstance(form.maker.resolve(form.patterns.get("indices")), p.Items)
+    is_signed = form.maker.opset >= 11 and (is_listed or form.pick("negative", (False, True)))
+    return -size if is_signed else 0, size - 1
 
 
 @recipe("Gather")

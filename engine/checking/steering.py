@@ -65,6 +65,21 @@ class ComparisonSolver:
                 return self._random.choices(free, weights)[0]
         return None
 
+    def scaled(self, choices: Choices, comparison: Comparison) -> Record:
+        """A guess for an operand that is computed from a size, as `shape(x)[0] // 2` is.
+
+        One size grows by the factor that the operand lacks.
+        """
+        a, b = comparison.operands
+        own, bound = (b, a) if _is_written_out(comparison.term.arguments[0]) else (a, b)
+        groups = (group for group in choices.numbers.values() if group.are_sizes)
+        sizes = [pair for x in groups for pair in zip(x.labels, x.values, strict=True)]
+        if not (sizes and type(own) is type(bound) is int and own > 0):
+            return {}
+        label, size = self._random.choice(sizes)
+        new = -(-size * (bound + self._random.choice((0, 1))) // own)
+        return {label: new} if self._is_affordable(bound) and new <= LONGEST_AXIS else {}
+
     def _is_affordable(self, value: int | list[int]) -> bool:
         """A large number must be near a fixed one, or two sizes could drive each other up."""
         return all(

@@ -23,7 +23,7 @@ from .leaves import SHAPE_STYLES
 from .sizes import SIZE_STYLES, SIZES
 from .trial import TrialResult
 
-_SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes")
+_SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes", r".* index \d+$")
 _STRUCTURAL = re.compile(r"\b(rank|axis|axes|perm|negative|keepdims|trans[AB]|outer|small first)\b")
 _DECIDING = re.compile(r"opset|type|maybe|shapes|constant|rank|.* (omit|broadcast|negative|outer)")
 _CASES_OFF_DEFAULT = 3
