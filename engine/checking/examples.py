@@ -46,7 +46,7 @@ class Pin:
         try:
             array = np.asarray(self.value).astype(self.dtype.numpy())
             return np.full(shape, array) if array.size != np.prod(shape) else array.reshape(shape)
-        except (TypeError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             raise NoCase(f"{self.value} does not fill the shape {list(shape)}") from None
 
 

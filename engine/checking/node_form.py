@@ -40,10 +40,10 @@ _LEAST: dict[str, float] = {
     **dict.fromkeys(("starts", "ends", "steps", "k", "start", "end"), -math.inf),
 }
 _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
-    AttributeType.INT: int,
+    AttributeType.INT: lambda value: int(np.int64(value)),
     AttributeType.FLOAT: lambda value: float(np.float32(value)),
     AttributeType.STRING: str,
-    AttributeType.INTS: lambda values: [int(value) for value in values],
+    AttributeType.INTS: lambda values: [int(np.int64(value)) for value in values],
     AttributeType.FLOATS: lambda values: [float(np.float32(value)) for value in values],
     AttributeType.STRINGS: list,
 }
