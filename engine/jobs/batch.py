@@ -14,7 +14,8 @@ import onnx_ir as ir
 
 from .. import progress, storage
 from ..errors import ModelError, RewriteError, UsageError, plain_error
-from ..loading.packs import is_pack
+from ..loading.packs import is_pack, is_rule_text
+from ..loading.ruleset import Rules
 from ..pipeline.job import EmitPlace
 from ..pipeline.options import Keywords, Options
 from ..pipeline.pipeline import Pipeline
@@ -62,8 +63,7 @@ def rewrite_files(
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
     options = Options.of_call(keywords, _strings(rules))
-    for phase in options.then:  # a worker loads them anew
-        _strings(phase)  # type: ignore[arg-type]
+    _listed(options.then)
     tasks = plan(_strings(paths), output, in_place, dry_run, copy_others)
     tasks = with_emit_folders(tasks, _strings(paths), options.emit)
     rest = plan_others(_strings(paths), output, tasks, copy_others)
@@ -172,7 +172,10 @@ def _with_absolute_paths(options: Options) -> Options:
         target = os.path.abspath(target)
     return replace(
         options,
-        rules=tuple(spec if is_pack(spec) else os.path.abspath(spec) for spec in options.rules),
+        rules=tuple(map(_located, options.rules)),
+        then=tuple(
+            x if is_rule_text(x) else tuple(map(_located, _listed(x))) for x in options.then
+        ),
         target=target,
         working_folder=os.getcwd(),
         runner_python=options.runner_python and _found(options.runner_python),
@@ -180,6 +183,19 @@ def _with_absolute_paths(options: Options) -> Options:
         if isinstance(options.inputs, str)
         else options.inputs,
     )
+
+
+def _located(spec: StrPath) -> str:
+    return str(spec) if is_pack(spec) else os.path.abspath(spec)
+
+
+def _listed(rules: Rules) -> list[StrPath]:
+    """A worker loads the rules anew, so it needs their names."""
+    if isinstance(rules, str | os.PathLike):
+        return [rules]
+    if not isinstance(rules, list | tuple):
+        raise UsageError(f"expected names or paths, not a {type(rules).__name__}")
+    return [spec for part in rules for spec in _listed(part)]
 
 
 def _found(program: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from pathlib import Path
+from typing import TypeGuard
 
 from onnx_rules.dsl.diagnostics import nearest
 from onnx_rules.rules import ROOT
@@ -42,6 +43,11 @@ def rule_files(folder: Path) -> list[Path]:
 def is_pack(spec: str | os.PathLike[str]) -> bool:
     """A pack wins over a path of the same name, which is then written as `./name`."""
     return isinstance(spec, str) and spec in _packs()
+
+
+def is_rule_text(given: object) -> TypeGuard[str]:
+    """For an option that takes either rules or their name."""
+    return isinstance(given, str) and "=>" in given and not os.path.exists(given)
 
 
 def locate(spec: str | os.PathLike[str]) -> tuple[list[Path], bool]:

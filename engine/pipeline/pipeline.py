@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ import onnx_ir as ir
 from ..deadline import NO_DEADLINE, Deadline
 from ..errors import UsageError
 from ..graph.traversal import count_operators, model_nodes
+from ..loading.packs import is_rule_text
 from ..loading.rulebook import Rulebook, as_later_phase, join, read, read_rule_text
 from ..loading.ruleset import Rules, book_of
 from ..progress import logger
@@ -110,7 +110,7 @@ def _offered_rules(options: Options, given: Sequence[Rules] | None) -> Rulebook:
 def _later_phases(options: Options) -> Iterator[Rulebook]:
     for number, given in enumerate(options.then, 1):
         name = "--then" if len(options.then) == 1 else f"--then{number}"
-        if isinstance(given, str) and "=>" in given and not os.path.exists(given):
+        if is_rule_text(given):
             yield as_later_phase(read_rule_text(given, name, options.allow_python), name)
         else:
             name = given if isinstance(given, str) else name

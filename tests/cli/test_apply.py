@@ -90,9 +90,8 @@ def test_verification(rewrite, make):
 def test_each_flag_is_a_keyword_of_the_library():
     of_files = {"paths", "output", "copy_others", "in_place", "dry_run", "jobs", "as_json", "page"}
     flags = {parameter.name for parameter in command.params} - of_files
-    assert (
-        flags == set(Options.__dataclass_fields__) == {"rules", "texts", *Keywords.__annotations__}
-    )
+    fields = set(Options.__dataclass_fields__) - {"working_folder"}  # which only workers are told
+    assert flags == fields == {"rules", "texts", *Keywords.__annotations__}
 
 
 def test_goal_options_reach_the_job(rewrite, make, monkeypatch):

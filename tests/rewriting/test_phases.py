@@ -1,6 +1,8 @@
 """Phases, and which rule wins where matches overlap."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import onnx_ir as ir
@@ -100,3 +102,16 @@ def test_explain_names_the_rule_that_comes_first_and_the_scope(gelu):
     shown = command("explain", gelu, "-e", NO_ERF, "-e", "Erf(x) => x", "--outside", "y")
     assert "it matched, but -e1:1 comes first in the order" in shown
     assert "--inside or --outside excludes y" in shown
+
+
+def test_workers_find_a_later_phase(tmp_path, gelu, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "later.rule").write_text(NO_ERF)
+    with ThreadPoolExecutor(1, initializer=os.chdir, initargs=[tmp_path.parent]) as pool:
+        then = ["later.rule", "Tanh(x) => Sin(x)"]
+        (done,) = onnx_rules.rewrite_files(
+            gelu, rules="fuse", then=then, dry_run=True, executor=pool
+        )
+    assert done.report.operators_after == {"Gelu": 1, "Sin": 1}
+    with pytest.raises(onnx_rules.UsageError, match="not a RuleSet"):
+        onnx_rules.rewrite_files(gelu, then=onnx_rules.parse(NO_ERF), dry_run=True)

@@ -63,7 +63,11 @@ def loop(body, start):
 def test_a_whole_number_stays_whole(rest, result, right):
     after, report = applied(graph(f"{SCALED} {rest}", result))
     assert run(after, FEED)[0].tolist() == right
-    assert [skip.rule for skip in report.skipped if "rounding" in skip.reason] == ["merge_factors"]
+    held_back = [skip.rule for skip in report.skipped if "rounding" in skip.reason]
+    assert held_back == [
+        "merge_factors",
+        *(["fold_input_scale_into_product"] if "MatMul" in rest else []),
+    ]
 
 
 @pytest.mark.parametrize(
