@@ -115,7 +115,10 @@ class CaseMaker:
             case p.Named(name=name):
                 if pin := self.pins.tensors.get(name):
                     want = Want(pin.dtype, pin.shape(name, self.choices, want.shape))
-                return self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
+                made = self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
+                if pin and self.pins.is_never and np.shape(self.values.get(made)) != want.shape:
+                    raise NoCase(f"{name} does not get the shape that is given for it")
+                return made
             case p.Bind(name=name):
                 return self.tensors.setdefault(name, self.leaves.named(name, want))
             case p.Node():

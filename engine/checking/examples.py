@@ -56,6 +56,7 @@ class Pins:
     values: Mapping[str, Any] = field(default_factory=dict)
     opset: int | None = None
     exact: bool = False  # the example itself, and no variation of it
+    is_never: bool = False  # a near miss, so that computed tensors must have their shapes too
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -73,7 +74,7 @@ def pins_of(example: Example) -> Pins:
         for name, spec in example.tensors.items()
     }
     values = {name: _value(term) for name, term in example.values.items()}
-    return Pins(tensors, values, example.opset, exact=True)
+    return Pins(tensors, values, example.opset, exact=True, is_never=not example.must_fire)
 
 
 def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
