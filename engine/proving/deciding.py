@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ..operators.meanings.terms import DOUBLE, Term, TooManyTerms, in_order, is_finite, walk
@@ -16,6 +17,7 @@ Witness = dict[Term, Any]  # values for variables, on which the two may differ
 
 _MOST_PREMISE_TERMS = 200
 _OUT_OF_STEPS = "the solver ran out of steps"
+_MOST_GUESSES = 6
 _FAR = 1 / 16
 _SIDE_QUESTION = 0.3  # the share of the usual effort for a question that need not be answered
 
@@ -71,9 +73,16 @@ class Decider:
         raise NotShown(_OUT_OF_STEPS if _OUT_OF_STEPS in reasons else reasons[-1])
 
     def _search(self, a: Term, b: Term) -> None:
-        """What the solver has found so far may be a rounding error. Ask for a large difference."""
+        """Look further for a counterexample, in ways that could prove nothing."""
+        premises = self._relevant(a, b)
+        # Without the circuits of products the solver finds the rare value, if not the others.
+        sketch = AbstractEncoding([a, b, *premises])
+        answer = self._answer(sketch, premises, sketch.same(a, b), _SIDE_QUESTION)
+        if sketch.is_abstract and answer.kind == "satisfiable":
+            for x in islice(sketch.variables, _MOST_GUESSES):
+                self._try_witness({x: sketch.value_of(x, answer.model)})
+        # What it has found so far may be a rounding error, so it is asked for a large difference.
         if a.sort.is_float:
-            premises = self._relevant(a, b)
             encoding = SearchEncoding([a, b, *premises], 0)
             self._ask(encoding, premises, encoding.near(a, b, self._tolerance + _FAR))
 

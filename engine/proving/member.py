@@ -28,7 +28,7 @@ from . import cases, reach
 from .deciding import Decider, NotShown
 from .execution import Rewrite, rewrites
 from .matches import NotedMatch, matches
-from .obligations import check_broadcasts, equal_pairs, premises_of
+from .obligations import check_broadcasts, check_positions, equal_pairs, premises_of
 from .original import Original
 from .paths import Strategy
 from .reach import Mark
@@ -177,6 +177,7 @@ class MemberProver:
         pairs, scope = equal_pairs(original, rewrite), self._scope
         if self._is_general:
             check_broadcasts(original, rewrite)
+        check_positions(original, rewrite)
         premises = premises_of(original, rewrite)
         confirm = partial(try_witness, self._trial, outcome, original, rewrite.path)
         decider = Decider(self._solver, premises, self._is_general, self._tolerance, confirm)

@@ -7,12 +7,18 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..operators import record_of
 from ..operators.arguments import UndefinedError
+from ..operators.call import Call
 from ..operators.meanings.operands import as_terms
-from ..operators.meanings.terms import BOOL, Pool, Term, is_finite
+from ..operators.meanings.terms import BOOL, Pool, Sort, Term, is_finite
 from .deciding import NotShown
 from .execution import Rewrite
 from .original import Original
+from .tensors import meaning_of
+
+_GIVE_POSITIONS = ("ArgMax", "ArgMin", "Shape", "Size", "Range", "NonZero")
+_INT32 = Sort("i", 32)  # it holds every size
 
 
 class OtherOperands(NotShown):
@@ -75,3 +81,27 @@ def check_broadcasts(original: Original, rewrite: Rewrite) -> None:
         raise OtherOperands("the two sides do not broadcast the same operands")
     if any(map(operands, restricted)):
         raise NotShown("the replacement does not take operands of all shapes")
+
+
+def check_positions(original: Original, rewrite: Rewrite) -> None:
+    """A size or an index that passes through a narrow type is right only on short axes."""
+    tensors = original.tensors
+    calls = {x: tensors.calls[x] for x in tensors.upstream(rewrite.old) if x in tensors.calls}
+    positions = {x for call in calls.values() for x in call.inputs() if x not in _data(call)}
+    for value in tensors.upstream([*rewrite.old, *rewrite.new]):
+        call, sort = tensors.calls.get(value), tensors.sort(value)
+        if call is None or sort is None or sort == BOOL:
+            continue
+        name, is_read = call.signature.name, not positions.isdisjoint(_data(call))
+        is_cast = is_read and name in ("Cast", "CastLike")
+        if is_cast and not (sort.holds(_INT32) or sort.holds(tensors.sort(call.data) or _INT32)):
+            raise NotShown("a size or an index passes through a type that may not hold it")
+        if is_read or name in _GIVE_POSITIONS or (name, value.index()) == ("TopK", 1):
+            positions.add(value)
+
+
+def _data(call: Call) -> list[ir.Value]:
+    """The inputs from whose elements the results are computed."""
+    meaning = meaning_of(call)
+    others = meaning.indices, record_of(call.signature.name).unread
+    return [x for i, x in enumerate(call.inputs()) if x and i in meaning.data and i not in others]

@@ -12,7 +12,7 @@ try:
     import z3
 except ImportError:
     raise UsageError(
-        "--prove needs the solver z3, which is not installed: pip install 'onnx-rules[prove]'"
+        "--prove needs the solver z3, which is not installed: pip install '.[prove]'"
     ) from None
 
 # In z3's own count of steps, so that a busy machine changes no verdict.

@@ -45,7 +45,7 @@ def test_only_proofs_need_the_solver(tmp_path, monkeypatch):
     result = rewrite_check(tmp_path, PROVED, "--json")
     assert result.exit_code == 0 and json.loads(result.output)["proof"] is None
     result = rewrite_check(tmp_path, PROVED, "--prove")
-    assert result.exit_code == 2 and "onnx-rules[prove]" in result.output
+    assert result.exit_code == 2 and ".[prove]" in result.output
 
 
 def test_the_plugin_proves_too(pytester):
