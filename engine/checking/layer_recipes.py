@@ -75,6 +75,16 @@ def _gemm(form: NodeForm) -> None:
     form.tensor("C", broadcasting(form, "C", (rows, columns)))
 
 
+@recipe("GroupedMatMul")
+def _grouped_matmul(form: NodeForm) -> None:
+    tokens, inner = form.data(tuple(size or 1 for size in form.shape(2, 2)), 2)
+    groups, columns = form.size("groups"), form.size("columns")
+    order = -1 if form.option("transB", 0, 1) else 1
+    form.tensor("weights", (groups, *(inner, columns)[::order]))
+    form.tensor("group_indices", (tokens, form.size("selections")), bounds=(0, groups - 1))
+    form.tensor("bias", (groups, columns))
+
+
 @recipe("Einsum")
 def _einsum(form: NodeForm) -> None:
     has_run = any(isinstance(part, p.Run) for part in form.node.variadic)
@@ -146,7 +156,8 @@ def _convolution(form: NodeForm) -> None:
     kernel = form.known("kernel_shape") or form.sizes("kernel", [*map(min, sizes, spatial)])
     each = form.size("filters", (2, 1, 3, *form.want.shape[1:2])) or 1
     leading = (channels, each) if transposed else (each * group, channels // group)
-    shape = form.tensor(weights, (*leading, *kernel))
+    bounds = {"bounds": UNSATURATED_WEIGHTS} if form.operator == "ConvInteger" else {}
+    shape = form.tensor(weights, (*leading, *kernel), **bounds)
     form.tensor("B", (shape[1] * group if transposed else shape[0],))
     form.setting("kernel_shape", list(shape[2:]))
     for name in form.ports[2:]:

@@ -20,10 +20,12 @@ from ..harness.kernels import KernelRunner, NoKernel, by_reference
 from ..harness.perturbation import distance, limits, moved
 from ..harness.snapshot import Step
 from ..operators import Trait
+from .case import CaseTooLarge
 from .plan import Trace
 
 UNITS = 4  # in the last place, for one operator
 _RELATIVE = Trait.RELATIVE | Trait.ADDS | Trait.MULTIPLIES
+_MOST_SAMPLES = 1000  # the reference implementation computes GridSample in a loop of Python
 _REFINEMENT = 1e-2
 _ERRORS = np.array([-1, -0.5, 0.5, 1])
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -47,6 +49,8 @@ def widened(kernels: KernelRunner) -> Kernel:
             single = kernels.run(step, converted(np.float32, arguments))
         if not floating(single[0]):
             return single
+        if step.operator == "GridSample" and single[0].size > _MOST_SAMPLES:
+            raise CaseTooLarge
         # The reference implementation has faults too: it may refine a result, but not overrule it.
         with suppress(CannotRun):
             exact = by_reference(step, converted(np.float64, arguments))[0]
