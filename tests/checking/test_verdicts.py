@@ -305,7 +305,7 @@ def test_the_reference_stands_in_for_what_the_runtime_lacks(result, expected, br
 
 
 def test_the_reference_does_not_stand_in_for_an_older_meaning(brief):
-    rule = "Hardmax@11(x, axis=0) => x when dtype(x) == double and rank(x) == 2"
+    rule = "Hardmax@11(x, axis) => Hardmax@11(x * 1, axis) when dtype(x) == double and opset < 13"
     assert verdict_of(rule).verdict == "unchecked"
 
 
