@@ -115,10 +115,11 @@ class CaseMaker:
             case p.Named(name=name):
                 if pin := self.pins.tensors.get(name):
                     want = Want(pin.dtype, pin.shape(name, self.choices, want.shape))
-                made = self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
-                if pin and self.pins.is_never and np.shape(self.values.get(made)) != want.shape:
+                tensor = self.tensors.setdefault(name, self.tensor(pattern.pattern, want))
+                value = self.values.get(tensor, ())
+                if pin and self.pins.is_never and np.shape(value) != want.shape:
                     raise NoCase(f"{name} does not get the shape that is given for it")
-                return made
+                return tensor
             case p.Bind(name=name):
                 return self.tensors.setdefault(name, self.leaves.named(name, want))
             case p.Node():
