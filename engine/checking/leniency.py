@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..harness.snapshot import Step
+from ..operators import Trait
 from .plan import Trace
 
 
@@ -25,8 +26,9 @@ def _violation(trace: Trace) -> str:
 
 
 def _of_call(step: Step, arguments: list[Any], results: list[Any]) -> str:
-    if step.operator == "ReduceMean" and not arguments[0].size and results[0].size:
-        return "ReduceMean of no elements is undefined"
+    averages = step.operator == "ReduceMean" or step.has(Trait.NORMALIZES)
+    if averages and not arguments[0].size and any(result.size for result in results):
+        return f"{step.operator} of no elements is undefined"
     if step.operator in ("QuantizeLinear", "DequantizeLinear") and arguments[1].shape == (1,):
         settings = {attribute.name: attribute.value for attribute in step.attributes}
         shape, axis = arguments[0].shape, settings.get("axis", 1)
