@@ -316,7 +316,9 @@ def _rotary(form: NodeForm) -> None:
     shape = form.data((batch, length, heads * width) if flat else (batch, heads, length, width))
     heads = form.setting("num_heads", shape[1] if len(shape) == 4 else heads, needed=flat)
     length, width = (shape[2], shape[3]) if len(shape) == 4 else (shape[1], shape[2] // heads)
-    half = (form.option("rotary_embedding_dim", 0, width, 2) or width) // 2
+    half, odd = divmod(form.option("rotary_embedding_dim", 0, width, 2) or width, 2)
+    if odd:  # the kernel leaves such a result partly unwritten
+        raise NoCase("RotaryEmbedding turns an even number of elements")
     positioned = form.maker.resolve(form.patterns.get("position_ids")) is not None
     cache = form.tensor("cos_cache", (5, half) if positioned else (shape[0], length, half))
     form.tensor("sin_cache", cache)

@@ -224,6 +224,8 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         return
     if undefined_quotients(step, arguments) is not None:
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
+    if operator == "Conv" and not arguments[1].size:
+        raise Undefined("Conv has no weights")
     if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
     if operator == "ConcatFromSequence" and not _members_agree(step, arguments[0]):
