@@ -63,7 +63,8 @@ def rewrite_files(
     A wrong call or rule file raises; what is wrong with a model is in its result.
     """
     options = Options.of_call(keywords, _strings(rules))
-    _listed(options.then)
+    for phase in options.then:
+        _listed(phase)
     tasks = plan(_strings(paths), output, in_place, dry_run, copy_others)
     tasks = with_emit_folders(tasks, _strings(paths), options.emit)
     rest = plan_others(_strings(paths), output, tasks, copy_others)

@@ -81,7 +81,7 @@ class Matching:
         """A hook for explaining. `bound[NODES]` tells how far the match had come."""
 
     def values_at(self, node: ir.Node) -> list[ir.Value]:
-        """For a bare name: the inputs and initializers that it is first to read, and its results."""
+        """For a bare name: the inputs and initializers that it reads first, and its results."""
         body = self.body
         formal = body.graph.inputs if body.function is not None else ()
         given = (v for v in node.inputs if v and v.producer() is None and v not in formal)
