@@ -35,4 +35,4 @@ def test_the_right_rule_passes_and_its_twin_is_refuted(rule, right, wrong, tmp_p
     (tmp_path / "t.json").write_text('{"a/b": [-1, 3], "c": [-4, 2]}')
     for part, verdict in ((right, "passed"), (wrong, "refuted")):
         rules = book_of(onnx_rules.parse(rule.format(part))).rules
-        assert check(rules, share=0.3).verdict == verdict
+        assert check(rules).verdict == verdict

@@ -165,6 +165,9 @@ def test_meaning(name):
                 compared += found is not None
                 for got, want in zip(found or (), arrays_in(results), strict=False):
                     context = f"{step.key} of {arguments}"
+                    if name == "Sign" and want.dtype == np.float16:
+                        # This kernel alone gives 0 for NaN. The float kernel and onnx's give NaN.
+                        want = np.where(np.isnan(arguments[0]), arguments[0], want)
                     assert got.shape == want.shape, context
                     assert got.dtype == want.dtype or not got.size, context
                     tolerance = (
