@@ -19,7 +19,8 @@ def log_softmax_grad(dy: FLOAT, y: FLOAT, axes: INT64) -> FLOAT:
 
 
 def _sum(values: np.ndarray, axes: tuple[int, ...]) -> Any:
-    return values.sum(axes, keepdims=True)
+    """NumPy would give the sum of bfloat16 as a float."""
+    return values.sum(axes, keepdims=True).astype(values.dtype)
 
 
 def _trailing(y: np.ndarray, axis: int) -> tuple[int, ...]:
