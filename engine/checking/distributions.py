@@ -172,7 +172,7 @@ def _sorted(leaf: Leaf, array: Array, step: int) -> Array:
         extremes = flat[[0, -1]]
         flat = np.clip(flat, inner[0], inner[-1]) if flat.dtype != object else flat
         flat[-2:] = extremes
-    return flat.reshape(array.shape)
+    return flat.astype(array.dtype).reshape(array.shape)  # np.clip widens bfloat16
 
 
 def _edge(leaf: Leaf, place: int) -> Array:

@@ -19,8 +19,7 @@ def log_softmax_grad(dy: FLOAT, y: FLOAT, axes: INT64) -> FLOAT:
 
 
 def _sum(values: np.ndarray, axes: tuple[int, ...]) -> Any:
-    """NumPy would give the sum of bfloat16 as a float."""
-    return values.sum(axes, keepdims=True).astype(values.dtype)
+    return values.sum(axes, keepdims=True)
 
 
 def _trailing(y: np.ndarray, axis: int) -> tuple[int, ...]:
