@@ -14,7 +14,7 @@ from ..graph.body import Body, opsets_of, set_ir_version
 from ..graph.quantization import is_annotated
 from ..graph.reading import NEWEST_OPSET, defining_opset, read_call
 from ..graph.translate import check_type, check_types, is_plain_move, translate
-from ..graph.traversal import all_nodes, model_nodes, root_graphs, subgraphs
+from ..graph.traversal import all_nodes, model_nodes, root_graphs, scopes, subgraphs
 from ..operators import record_of
 from ..operators.call import Call, read_inputs
 from ..operators.decline import Cause, Decline
@@ -132,7 +132,7 @@ def _needed_ir_version(model: ir.Model) -> int:
     nodes = model_nodes(model)
     if model.device_configurations or any(node.device_configurations for node in nodes):
         needs.append(_IR_OF_DEVICES)
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    graphs = scopes(model.graph, nodes)
     values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
     values += (value for graph in graphs for value in (*graph.inputs, *graph.initializers.values()))
     needs += (_IR_OF_KINDS.get(type(value.type), 0) for value in values)

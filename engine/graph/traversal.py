@@ -46,6 +46,11 @@ def all_nodes(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     return found
 
 
+def scopes(graph: ir.Graph, nodes: Iterable[ir.Node]) -> list[ir.Graph]:
+    """The graph and the subgraphs of these nodes; of `all_nodes(graph)`, at every depth."""
+    return [graph, *(inner for node in nodes for inner in subgraphs(node))]
+
+
 def is_flat(nodes: Iterable[ir.Node]) -> bool:
     """Whether the operators alone show that none of the nodes has a subgraph."""
     return are_standard_without(nodes, _CONTROL_FLOW)

@@ -8,13 +8,13 @@ from itertools import islice
 import onnx_ir as ir
 
 from ..graph.body import Body, constant_value
-from ..graph.traversal import readers
+from ..graph.traversal import readers, scopes
 from ..graph.wiring import each_reader, use_count
 from ..operators.decline import Decline
 from ..rewriting.observer import tried_on
 from ..rewriting.worklist import Rewriter
 from ..storage import digest, sample
-from .editing import PerBody, is_understood, reuse, scopes
+from .editing import PerBody, is_understood, reuse
 
 NAME = "share_constants"
 
@@ -48,7 +48,7 @@ _CONTENTS = PerBody(lambda body: _Contents())
 def run(rewriter: Rewriter) -> None:
     body = rewriter.body
     nodes = body.nodes()
-    values = [value for graph in scopes(body, nodes) for value in graph.initializers.values()]
+    values = [value for graph in scopes(body.graph, nodes) for value in graph.initializers.values()]
     values += [
         node.outputs[0]
         for node in nodes

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..graph.traversal import is_used
+from ..graph.traversal import is_used, scopes
 from ..operators import Trait, record_of
 from ..rewriting.worklist import Rewriter
-from .editing import insert_copies, is_understood, scopes
+from .editing import insert_copies, is_understood
 
 NAME = "remove_dead_code"
 
@@ -25,7 +25,7 @@ def run(rewriter: Rewriter) -> None:
             _drop_last_outputs(rewriter, node)
         elif node.op_type == "If" and is_understood(node, body):
             _narrow_if(rewriter, node)
-    for graph in scopes(body, nodes):
+    for graph in scopes(body.graph, nodes):
         for value in [value for value in graph.initializers.values() if not is_used(value)]:
             rewriter.remove_unused(NAME, [value])
 

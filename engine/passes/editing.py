@@ -48,11 +48,6 @@ def is_understood(node: ir.Node, body: Body) -> bool:
     return not (operator and unknown_choices(operator, {k: a.value for k, a in attributes.items()}))
 
 
-def scopes(body: Body, nodes: Sequence[ir.Node]) -> list[ir.Graph]:
-    """The body's graph and the subgraphs of its `nodes`."""
-    return [body.graph, *(graph for node in nodes for graph in subgraphs(node))]
-
-
 def in_scope(
     graph: ir.Graph, table: ChainMap[Hashable, _T]
 ) -> Iterator[tuple[ir.Node, ChainMap[Hashable, _T]]]:

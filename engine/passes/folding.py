@@ -15,13 +15,13 @@ import onnx_ir as ir
 from ..graph.body import Body, constant_value
 from ..graph.constants import SMALL
 from ..graph.sensitivity import why_sensitive
-from ..graph.traversal import is_used, label, readers
+from ..graph.traversal import is_used, label, readers, scopes
 from ..operators import Trait, record_of
 from ..operators.computation import MAX_ELEMENTS, Array
 from ..report import Skip
 from ..rewriting.worklist import Rewriter
 from ..storage import spill
-from .editing import PerBody, is_understood, scopes
+from .editing import PerBody, is_understood
 
 NAME = "fold_constants"
 
@@ -45,7 +45,9 @@ class _Ledger:
     @classmethod
     def of(cls, body: Body) -> _Ledger:
         nodes = body.nodes()
-        values = [value for graph in scopes(body, nodes) for value in graph.initializers.values()]
+        values = [
+            value for graph in scopes(body.graph, nodes) for value in graph.initializers.values()
+        ]
         values += [value for node in nodes if node.op_type == "Constant" for value in node.outputs]
         weights = sum(_stored_bytes(value, body) for value in values)
         return cls(weights * _GROWTH_SHARE + (_GROWTH_BYTES if body.function is None else 0))

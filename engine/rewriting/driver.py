@@ -86,12 +86,11 @@ class Program:
         chosen = set(rules)
         self.phases = [
             CompiledPhase(
-                phase.name,
                 RuleIndex([rule for rule in phase.rules if rule in chosen]),
                 [step for step in passes if step.name in phase.passes],
             )
             for phase in phases
-        ] or [CompiledPhase("", RuleIndex(rules), passes)]
+        ] or [CompiledPhase(RuleIndex(rules), passes)]
         self.scope = scope or Scope()
         self._rules = rules
         self.passes = passes

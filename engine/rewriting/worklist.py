@@ -63,7 +63,6 @@ class Pass:
 class CompiledPhase:
     """One phase, ready to run."""
 
-    name: str
     index: RuleIndex
     passes: Sequence[Pass]
 

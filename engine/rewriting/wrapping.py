@@ -15,7 +15,7 @@ from onnx_rules.dsl.source import Span
 
 from ..graph.body import Body, is_loose_constant
 from ..graph.places import FORMER_NAME, inherit_place
-from ..graph.traversal import all_nodes, defined, is_used, subgraphs
+from ..graph.traversal import all_nodes, defined, is_used, scopes
 from .observer import Site
 
 
@@ -29,7 +29,7 @@ class Wrapped:
     def allows(self, rule: Rule, values: Sequence[ir.Value], body: Body) -> bool:
         if body.graph not in self._surveyed:
             self._surveyed.add(body.graph)
-            graphs = [body.graph, *(graph for node in body.nodes() for graph in subgraphs(node))]
+            graphs = scopes(body.graph, body.nodes())
             self._by |= {value: frozenset() for graph in graphs for value in defined(graph)}
         return all(value in self._by and rule.span not in self._by[value] for value in values)
 

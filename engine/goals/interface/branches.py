@@ -16,7 +16,7 @@ from ...graph import value_info
 from ...graph.body import Body
 from ...graph.control import taken_branch
 from ...graph.facts import Facts, FindRecord
-from ...graph.traversal import all_nodes, ancestors, defined, label, reads, subgraphs
+from ...graph.traversal import all_nodes, ancestors, defined, label, reads, scopes, subgraphs
 from ...operators.shapes.fact import followed_size
 from ...report import Firing
 from .naming import listed, make_room, tensors
@@ -52,8 +52,7 @@ def inline_holders(model: ir.Model, names: Collection[str], declared: FindRecord
 
 
 def _names_within(graph: ir.Graph) -> set[str]:
-    scopes = [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
-    return {name for scope in scopes for name in tensors(scope)}
+    return {name for scope in scopes(graph, all_nodes(graph)) for name in tensors(scope)}
 
 
 def _paths(graph: ir.Graph, name: str) -> Iterator[_Path]:

@@ -21,7 +21,7 @@ from ...graph.constants import SMALL
 from ...graph.names import Namespace
 from ...graph.quantization import following_annotations
 from ...graph.ranges.declared import declared_ranges
-from ...graph.traversal import all_nodes, defined, model_nodes, root_graphs, subgraphs
+from ...graph.traversal import all_nodes, defined, model_nodes, root_graphs, scopes
 from ...operators.decline import Cause, Decline
 from ...phrases import counted
 from ...rewriting.build.builder import Builder
@@ -178,17 +178,13 @@ def _bind(
     return {name: builder.tensor(now(value), inputs[name].dtype) for name, value in given.items()}
 
 
-def _scopes(graph: ir.Graph) -> list[ir.Graph]:
-    return [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
-
-
 def _rename(model: ir.Model, prefix: str, body: Body) -> None:
-    for graph in _scopes(model.graph):
+    for graph in scopes(model.graph, all_nodes(model.graph)):
         for value in (value for value in defined(graph) if value.name):
             value.name = body.names.values.fresh(prefix + str(value.name).lstrip("/"))
         for node in graph:
             node.name = body.names.nodes.fresh(prefix + (node.name or node.op_type).lstrip("/"))
-    for graph in (graph for root in root_graphs(model) for graph in _scopes(root)):
+    for graph in (graph for root in root_graphs(model) for graph in scopes(root, all_nodes(root))):
         for value in (value for value in defined(graph) if value.shape is not None):
             sizes = value.shape or ()
             declared.state(value, (size if isinstance(size, int) else None for size in sizes))

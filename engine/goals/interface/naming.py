@@ -14,7 +14,7 @@ from onnx_rules.dsl.dotted_names import suggestion
 from ... import phrases
 from ...errors import GoalError
 from ...graph.names import Names
-from ...graph.traversal import all_nodes, defined, subgraphs
+from ...graph.traversal import all_nodes, defined, scopes
 
 _OFFERED = 3  # near names
 _LISTED = 8
@@ -89,7 +89,7 @@ def make_room(graph: ir.Graph, wanted: set[str], keep: Iterable[ir.Value] = ()) 
     names = Names(graph, nodes)
     for name in sorted(wanted):
         names.values.fresh(name)
-    for scope in (graph, *(inner for node in nodes for inner in subgraphs(node))):
+    for scope in scopes(graph, nodes):
         for value in defined(scope):
             if value.name in wanted and value not in kept:
                 value.name = names.values.fresh(value.name)

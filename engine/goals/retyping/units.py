@@ -16,7 +16,7 @@ from ...graph.functions import callers_first, pass_ranges
 from ...graph.order import sort_if_needed
 from ...graph.places import Scope
 from ...graph.reading import NEWEST_OPSET
-from ...graph.traversal import all_nodes, root_graphs, subgraphs
+from ...graph.traversal import all_nodes, root_graphs, scopes, subgraphs
 from ...operators import Trait, record_of
 from ...operators.numbers import type_name
 from ...operators.shapes import Fact
@@ -83,7 +83,7 @@ class Units(Sequence[Unit]):
         self.taker = {slot: unit for unit in self._units for slot in unit.slots}
         self._ends: dict[ir.Value, list[Slot]] = {}
         for body in self.bodies:
-            for graph in (body.graph, *(g for node in body.nodes() for g in subgraphs(node))):
+            for graph in scopes(body.graph, body.nodes()):
                 for index, value in enumerate(graph.outputs):
                     self._ends.setdefault(value, []).append((graph, index))
 
