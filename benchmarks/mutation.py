@@ -1,26 +1,29 @@
 """Breaks rules on purpose, and counts how many of the faults `rewrite check` catches.
 
     python benchmarks/mutation.py [RULES...] [--per-rule N] [--limit N] [--skip N] [--fates FILE]
+        [--prove]
 
 A mutant has one operator swapped, one number or axis changed, or one condition dropped. A survivor
 that is still right is set aside, by `why_equivalent` or by equivalent_mutants.toml. The others are
 listed. One that `agreed` made another graph than the rule, with the same results. One that was
-`idle` made the rule's own in every case.
+`idle` made the rule's own in every case. With `--prove` they go to the solver too, and the exit
+status is 1 if it proves one.
 """
 
 import argparse
 import dataclasses
 import json
+import sys
 import tomllib
 from collections import Counter
 from functools import cache, partial
 from hashlib import sha256
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import onnx_rules
 from onnx_rules.backends.runtime import in_this_process
-from onnx_rules.checking.checker import families, searched
+from onnx_rules.checking.checker import NoProof, families, searched
 from onnx_rules.checking.hints import written_out
 from onnx_rules.checking.plan import Plan
 from onnx_rules.checking.trial import Trial
@@ -117,6 +120,10 @@ class Mutant:
     term: t.Term
     members: dict  # each member of the family that has the term, and what makes its mutant
 
+    @property
+    def rule_name(self):
+        return next(iter(self.members)).name
+
 
 def shuffled(names):
     return sorted(names, key=lambda name: sha256(name.encode()).digest())
@@ -143,10 +150,11 @@ def mutants(family):
 
 
 def sample(specs, per_rule):
-    """For each rule, the mutants whose names have the lowest hashes. The rules come likewise."""
-    for name in shuffled(rules := rules_in(specs)):
-        found = mutants(rules[name])
-        yield from (found[name] for name in shuffled(found)[:per_rule])
+    """One mutant of each rule, then a second, and so on. Both come in the order of their hashes."""
+    rules = rules_in(specs)
+    each = [mutants(rules[name]) for name in shuffled(rules)]
+    ordered = [[found[name] for name in shuffled(found)[:per_rule]] for found in each]
+    return filter(None, chain.from_iterable(zip_longest(*ordered)))
 
 
 def reached(term):
@@ -198,8 +206,18 @@ def took_effect(rule, search):
     return False
 
 
+def solver_fate(searches):
+    from onnx_rules.proving.prover import prove  # it needs the extra `prove`
+
+    try:
+        prove(searches)
+    except NoProof as failure:
+        return "refuted" if failure.outcome else None
+    return "proved"
+
+
 @in_this_process()
-def fate_of(specs, rule_name, name):
+def fate_of(specs, rule_name, name, proves):
     members, searches = mutants(rules_in(specs)[rule_name])[name].members, {}
     try:
         for rule, make in members.items():
@@ -210,6 +228,8 @@ def fate_of(specs, rule_name, name):
         return "unchecked"
     if any(search.unusable_example or not search.passed for search in searches.values()):
         return "unchecked"
+    if proves and (fate := solver_fate(list(searches.values()))):
+        return fate
     return "agreed" if any(took_effect(*pair) for pair in searches.items()) else "idle"
 
 
@@ -237,6 +257,7 @@ def main():
     parser.add_argument("--limit", type=int, help="mutants in all")
     parser.add_argument("--skip", type=int, default=0, help="mutants to pass over first")
     parser.add_argument("-j", type=int, default=usable_cores(), help="processes")
+    parser.add_argument("--prove", action="store_true", help="also try to prove each survivor")
     parser.add_argument(
         "--fates", type=Path, help="keep the results here, and run only what was missed or is new"
     )
@@ -245,7 +266,8 @@ def main():
     fates = (
         json.loads(options.fates.read_text()) if options.fates and options.fates.exists() else {}
     )
-    listed, rows = tomllib.loads(LABELS.read_text()), []
+    listed = {name for names in tomllib.loads(LABELS.read_text()).values() for name in names}
+    rows = []
 
     def standing(mutant):
         if fates.get(mutant.name) in ("refuted", None):
@@ -263,7 +285,7 @@ def main():
         todo = list(islice(sample(specs, options.per_rule), options.skip, end))
         futures = [
             standing(mutant) == "missed"
-            and workers.submit(fate_of, specs, next(iter(mutant.members)).name, mutant.name)
+            and workers.submit(fate_of, specs, mutant.rule_name, mutant.name, options.prove)
             for mutant in todo
         ]
         for mutant, future in zip(todo, futures, strict=True):
@@ -279,6 +301,7 @@ def main():
             elif standing(mutant) == "refuted" and mutant.name in listed:
                 print(f"refuted though listed as equivalent: {mutant.name}", flush=True)
     print_table(rows)
+    sys.exit(any(standing(x) == "missed" and fates[x.name] == "proved" for x in todo))
 
 
 if __name__ == "__main__":

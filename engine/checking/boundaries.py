@@ -14,7 +14,15 @@ from .conditions import Comparison
 from .corpus import Corpus, telling
 from .coverage import Feature, margin_of
 from .leaves import SHAPE_STYLES
-from .sizes import LARGEST_SETTING, LONGEST_AXIS, SIZE_STYLES, SIZES, sizes_around, type_limits
+from .sizes import (
+    LARGEST_SETTING,
+    LONGEST_AXIS,
+    SIZE_STYLES,
+    SIZES,
+    largest_in,
+    sizes_around,
+    type_limits,
+)
 from .steering import Goal, flipping
 from .trial import TrialResult
 
@@ -111,10 +119,15 @@ def _has_margin(comparison: Comparison, margin: int, a: Any, b: Any) -> bool:
 
 def sizes(corpus: Corpus) -> Iterator[None]:
     """The sizes around each number of the rule and each limit of its types, on each axis."""
-    numbers = _numbers_of(corpus)
+    # A guard that computes with a size, as in `n // 2 > 100`, has its bound where it first held.
+    numbers = [*corpus.passed[0].choices.long_overrides.values(), *corpus.trial.hints.whole_numbers]
+    limits = _limits_of(corpus)
+    # On these axes the last two places are beyond the limit.
+    first = [(n, n + 3) for n in limits] + [(_LONG_AND_ODD, _LONG_AND_ODD)]
     for turn in range(len(sizes_around(0))):
-        wanted = [(n, sizes_around(n)[turn]) for n in numbers]
-        for n, size in wanted + ([(_LONG_AND_ODD, _LONG_AND_ODD)] if turn == 0 else []):
+        own = dict.fromkeys([*numbers, *(limits if turn else ())])
+        wanted = [(n, sizes_around(n)[turn]) for n in own]
+        for n, size in wanted + (first if turn == 0 else []):
             parent = _parent_for(corpus, n)
             for changes in _placements(parent, size) if size <= LONGEST_AXIS else ():
                 _stretch(corpus, parent, changes, _settings_near(parent, n), turn)
@@ -123,14 +136,25 @@ def sizes(corpus: Corpus) -> Iterator[None]:
 
 def settings(corpus: Corpus) -> Iterator[None]:
     """The rule's own numbers as strides, pads, bounds of a Slice and the like."""
-    numbers = [n for n in corpus.trial.hints.whole_numbers if n <= LARGEST_SETTING]
     for turn in range(len(sizes_around(0))):
-        for n in numbers:
+        for n in corpus.trial.hints.whole_numbers:
             parent = corpus.parent(rivals=4)
             groups = [group for group in parent.choices.numbers.values() if not group.are_sizes]
-            for group in groups:
+            for group in (group for group in groups if n <= largest_in(group)):
                 corpus.vary(parent, {group.labels[-1]: sizes_around(n)[turn]}, 1, other_feeds=0)
                 yield
+
+
+def far_positions(corpus: Corpus) -> Iterator[None]:
+    """The rule's own numbers as bounds of a Slice and the like, on axes that are longer still."""
+    for n, sign in product(corpus.trial.hints.whole_numbers[::-1], (1, -1)):
+        parent = _parent_for(corpus, n)
+        groups = [group for group in parent.choices.numbers.values() if group.only_select]
+        for position in ({group.labels[-1]: sign * (n + 1)} for group in groups):
+            case = corpus.vary(parent, position, repairs=0, other_feeds=0)
+            for changes in _placements(case, min(2 * n + 3, LONGEST_AXIS)) if case.feeds else ():
+                _stretch(corpus, case, changes, position, 0)
+            yield
 
 
 def edges(corpus: Corpus) -> Iterator[None]:
@@ -162,10 +186,10 @@ def raised_settings(corpus: Corpus) -> Iterator[None]:
             yield
 
 
-def _numbers_of(corpus: Corpus) -> list[int]:
+def _limits_of(corpus: Corpus) -> list[int]:
     hints = corpus.trial.hints
     data = {x.choices.chosen("type") for x in corpus.passed} if hints.casts_positions else ()
-    return list(dict.fromkeys([*hints.whole_numbers, *type_limits([*hints.types, *data])]))
+    return list(dict.fromkeys([*type_limits(hints.types), *type_limits(data)]))
 
 
 def nudged(corpus: Corpus, parent: TrialResult) -> Record:
@@ -232,15 +256,18 @@ def _placements(parent: TrialResult, size: int) -> Iterator[Record]:
 
 def _stretch(corpus: Corpus, parent: TrialResult, changes: Record, held: Record, turn: int) -> None:
     """Try a case with other sizes. The settings in `held` do not follow them."""
-    if max(changes.values()) > LARGEST_SETTING:
-        probe = corpus.vary(parent, dict.fromkeys(changes, _PROBE), 0, other_feeds=0)
+    if (size := max(changes.values())) > _MOST_FOR_SEVERAL_AXES:  # other sizes that were set shrink
+        others = (x for x, n in _sizes_in(parent).items() if 2 < n <= max(SIZES))
+        held = {**{label: 2 for label in others if label in parent.choices.made}, **held}
+    if size > LARGEST_SETTING:
+        probe = corpus.vary(parent, {**held, **dict.fromkeys(changes, _PROBE)}, 0, other_feeds=0)
         if not 0 < probe.most_elements <= _MOST_PER_ELEMENT * _PROBE:
             return
     # The model hides the first size and declares the later ones, unless the rule then does not
     # fire. The second size is tried both ways.
     static = {"shapes": SHAPE_STYLES.index("static")}
     hidden = {f"hide {n}": 0 for n in (1, 2, *_sizes_in(parent).values())}
-    hidden |= {f"hide {max(changes.values())}": 1, "shapes": SHAPE_STYLES.index("some")}
+    hidden |= {f"hide {size}": 1, "shapes": SHAPE_STYLES.index("some")}
     for shown in (hidden, static) if turn < 2 else (static, hidden):
         outcome = corpus.vary(parent, {**held, **changes, **shown}, 0, other_feeds=0)
         if (outcome.plans and turn != 1) or not outcome.case:

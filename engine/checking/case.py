@@ -35,6 +35,9 @@ class Want:
     fixed: bool = False  # it steers the node, as a shape does, so feeds leave it alone
     bounds: tuple[float, float] | None = None
     rigid: bool = False  # no other shape fits, whatever a guard asks for
+    broadcasts: bool = True  # a scalar fits too
+    is_often_input: bool = False
+    has_one_type: bool = False  # the node takes no other type there
     free: bool = False  # any sizes fit, as the node's other operands are made to suit it
 
 

@@ -272,10 +272,11 @@ class CaseMaker:
     def guard_hint(self, name: str, aspect: str) -> Any:
         """The value that a guard compares this aspect of the name with.
 
-        Now and then it is ignored.
+        Now and then it is ignored, and half of the time if the rule can fire without it.
         """
-        guard_hints = self.hints.guard_hints.get((name, aspect))
-        if not guard_hints or self.choices.rarely(f"defy {aspect} {name}", 5):
+        guard_hints = self.hints.guard_hints.get((name, aspect), [])
+        one_in = 5 if any(hint.is_required for hint in guard_hints) else 2
+        if not guard_hints or self.choices.rarely(f"defy {aspect} {name}", one_in):
             return UNKNOWN
         guard_hint = self.choices.pick(f"wish {aspect} {name}", guard_hints)
         if aspect == "shape":

@@ -19,8 +19,8 @@ from .shrink import shrink
 from .trial import Trial, TrialResult
 from .verdict import Exhausted, Proof, Verdict
 
-_EFFORT = 18_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
-_LEAST_EFFORT = 3500  # for a member of a family
+_EFFORT = 32_000  # for a rule, in runs of a kernel; a count, so that a busy machine changes nothing
+_LEAST_EFFORT = 5000  # for a member of a family
 
 
 class NoProof(Exception):

@@ -27,6 +27,11 @@ class Numbers:
     least: float
     are_sizes: bool
 
+    @property
+    def only_select(self) -> bool:
+        """Whether they are positions, such as the bounds of a Slice, which enlarge nothing."""
+        return self.least == -math.inf
+
 
 class Choices:
     """Replays the decisions in `given`.
@@ -74,10 +79,15 @@ class Choices:
         """The option that was picked; None if there was no such choice."""
         return self.offered[label][self.made[label]] if label in self.offered else None
 
+    def other_places(self, label: str) -> list[int]:
+        """The places of the options that were not picked, each option once."""
+        options, chosen = self.offered[label], self.chosen(label)
+        return [place for place in distinct_places(options) if options[place] is not chosen]
+
     @property
     def long_overrides(self) -> dict[str, int]:
         """The large numbers that the record has set, but for those that only select elements."""
-        groups = (group for group in self.numbers.values() if group.least > -math.inf)
+        groups = (group for group in self.numbers.values() if not group.only_select)
         labels = (label for group in groups for label in group.labels)
         return {label: self.made[label] for label in labels if self.made.get(label, 0) > _LONG}
 

@@ -8,6 +8,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from random import Random
 
+from onnx_rules.dsl.rules import Example
+
 from .choices import Choices, Record
 from .coverage import Feature
 from .steering import ComparisonSolver, flipping
@@ -29,6 +31,7 @@ class Corpus:
         self.trial = trial
         self.passed: list[TrialResult] = []
         self.nearest: list[TrialResult] = []  # of the others, those that came closest to firing
+        self.examples: list[tuple[Example, Choices]] = []  # with the choices that made each fire
         self.roots: list[TrialResult] = []  # from which ranks, axes and broadcasts are enumerated
         self.reaching: dict[Feature, list[TrialResult]] = {}
         self.tried: Counter[tuple[str, int]] = Counter()  # how often each option was picked
@@ -45,9 +48,12 @@ class Corpus:
         large = len(self.trial.hints.nodes) > 3 or not self.passed
         return Choices(record, self.random, self.random.choice((0.15, 0.4, 1)) if large else 1)
 
-    def attempt(self, record: Record, other_feeds: int = 2) -> TrialResult:
-        """Try a case. Early ones, and those that take a new branch, run on every kind of input."""
-        outcome = self.trial.make(self.choices(record))
+    def attempt(self, record: Record, other_feeds: int = 2, is_plain: bool = False) -> TrialResult:
+        """Try a case. Early ones, and those that take a new branch, run on every kind of input.
+
+        What the record leaves open is random, or with `is_plain` the plainest option.
+        """
+        outcome = self.trial.make(Choices(record) if is_plain else self.choices(record))
         if not outcome.case:
             return self.keep(outcome)
         key = outcome.case.key or frozenset(outcome.choices.made.items()), outcome.moved_to

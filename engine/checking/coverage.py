@@ -20,6 +20,7 @@ from .verdict import Gap
 
 # Lists whose default the specification gives only in words, with the item that it repeats.
 _NEUTRAL_ITEMS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+_OF_KNOWLEDGE = ("known", "proven", "const")
 _ORDERS = ("<", "<=", ">", ">=")
 
 
@@ -40,6 +41,12 @@ class Coverage:
         self._nodes = [part for part in self._parts if isinstance(part, p.Node)]
         terms = t.walk(*filter(None, [rule.replacement]))
         self._conditionals = {term.condition for term in terms if isinstance(term, t.Choice)}
+        #: The conditionals whose outcome may depend on which sizes a model declares.
+        self.about_knowledge = {
+            condition.span
+            for condition in self._conditionals
+            if any(getattr(term, "function", "") in _OF_KNOWLEDGE for term in t.walk(condition))
+        }
 
     def free_attributes(self) -> list[tuple[p.Node, str]]:
         """Those that may be left out, and to which the pattern gives no value."""

@@ -67,6 +67,8 @@ _OPTIONS: dict[str, Sequence[Any]] = {
     "output_dtype": (0,),
     "precision": (0,),
     "output_datatype": (1, 11),
+    "post_transform": ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT"),
+    "aggregate_function": ("SUM", "AVERAGE", "MIN", "MAX"),
 }
 _ENUMERATED_RANK = 4
 _TYPE_ATTRIBUTES = ("to", "dtype")
@@ -95,12 +97,16 @@ def fill_attributes(form: NodeForm, rank: int) -> None:
             form.option(name, *_options(form, parameter))
 
 
+def listed_options(operator: str, attribute: str) -> Sequence[Any]:
+    """Valid values of a standard operator's attribute, if its type alone does not tell them."""
+    return _OPTIONS.get(f"{operator}.{attribute}") or _OPTIONS.get(attribute, ())
+
+
 def _options(form: NodeForm, attribute: Attribute) -> Sequence[Any]:
     name, hints = attribute.name, form.maker.hints
     if name in _TYPE_ATTRIBUTES:
         return (form.want.dtype,) * 4 + TYPES[:3] + TYPES + tuple(hints.types)
-    listed = _OPTIONS.get(f"{form.operator}.{name}") or _OPTIONS.get(name)
-    if listed and form.target.has_schema:
+    if (listed := listed_options(form.operator, name)) and form.target.has_schema:
         return listed
     usual = _BY_TYPE.get(attribute.type, (attribute.default,))
     if attribute.type is AttributeType.FLOAT:
@@ -167,27 +173,40 @@ def _inside(form: NodeForm, chosen: Any, rank: int) -> list[int]:
     return [index % rank for index in listed]
 
 
-def broadcasting(form: NodeForm, label: str, shape: Shape, *, enlarge: bool = False) -> Shape:
+def broadcasting(
+    form: NodeForm, label: str, shape: Shape, *, enlarge: bool = False, mostly_absent: bool = False
+) -> Shape:
     """A shape that broadcasts with this one, and only with `enlarge` to a larger one."""
-    mask = form.pick(f"broadcast {label}", _masks(len(shape), enlarge))
+    mask = form.pick(f"broadcast {label}", masks(len(shape), enlarge, mostly_absent))
+    if mask == "crossed":  # each of the two has a size where the other has 1
+        own = form.size(f"{label} crossed", (max([2, *shape]), 2, 3))
+        place = shape.index(1) if 1 in shape else -1
+        return (own, *[1] * (len(shape) - 1 - place))
     if mask == "larger":
         grown = (size if size != 1 else form.size(f"{label} {i}") for i, size in enumerate(shape))
         return (*form.pick(f"lead {label}", ((1,), (2,), ())), *grown)
-    trailing = shape[len(shape) - len(mask) :]
+    return broadcast_to(mask, shape)
+
+
+def broadcast_to(mask: str, shape: Sequence[Any]) -> tuple[Any, ...]:
+    """The shape that has this one's sizes where one of the `masks` has an "n"."""
+    trailing = (1, *shape)[1 + len(shape) - len(mask) :]
     return tuple(size if kept == "n" else 1 for size, kept in zip(trailing, mask, strict=True))
 
 
 @cache
-def _masks(rank: int, enlarge: bool) -> tuple[str, ...]:
+def masks(rank: int, enlarge: bool = False, mostly_absent: bool = False) -> tuple[str, ...]:
     """The ways to broadcast to a shape, such as "n11" for a vector on the third last axis.
 
     The most usual come first, and have the most weight.
     """
     vectors = ["n" + "1" * ones for ones in range(rank)]
-    usual = ["n" * rank, "", *vectors, *(mask.rjust(rank, "1") for mask in vectors), "1" * rank]
-    usual += ["larger"] if enlarge else []
+    usual = ["", "n" * rank] if mostly_absent else ["n" * rank, ""]
+    usual += ["1" * (rank + 1)] if enlarge else []
+    usual += [*vectors, *(mask.rjust(rank, "1") for mask in vectors), "1" * rank]
+    usual += ["larger", "crossed", "1" + "n" * rank] if enlarge else []
     lengths = range(min(rank, _ENUMERATED_RANK) + 1)
     every = ["".join(mask) for length in lengths for mask in product("n1", repeat=length)]
-    masks = list(dict.fromkeys([*usual, *every]))
-    weights = [masks[0]] * len(masks) + [""] * (len(masks) // 3) + usual
-    return tuple(map(sys.intern, masks + weights))
+    found = list(dict.fromkeys([*usual, *every]))
+    weights = [found[0]] * len(found) + [""] * (len(found) // 3) + usual
+    return tuple(map(sys.intern, found + weights))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,8 @@ from .choices import Choices
 from .hints import RuleHints
 from .sizes import SIZES
 
+Sizes = tuple[Any, ...]  # numbers, or the names of symbolic sizes
+
 _MOST_STRETCH = 300  # for the product of the large sizes that the search has set
 
 
@@ -33,8 +35,11 @@ class Pin:
     dimensions: Declared
     constant: bool
     value: Any
+    takes_any_shape: bool = False
 
     def shape(self, name: str, choices: Choices, wanted: Shape) -> Shape:
+        if self.takes_any_shape:
+            return wanted
         if self.dimensions is None:
             return wanted if self.value is None else np.shape(self.value)
         return tuple(
@@ -61,6 +66,11 @@ class Pins:
     @cached_property
     def names(self) -> frozenset[str]:
         return frozenset([*self.tensors, *self.values])
+
+    def fixes(self, name: str) -> bool:
+        """Whether the name's shape or plain value is given."""
+        pin = self.tensors.get(name)
+        return not pin.takes_any_shape if pin else name in self.values
 
     @property
     def main_type(self) -> ir.DataType | None:
@@ -100,19 +110,33 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
         for name, pin in pins.tensors.items()
         if name not in free
     }
-    loose = [name for name, pin in tensors.items() if pin.dimensions and pin.value is None]
+    if choices.rarely("free shapes", 4):  # the recipes choose them, for the example's values
+        tensors |= {
+            name: replace(pin, dimensions=None, takes_any_shape=True)
+            for name, pin in tensors.items()
+            if np.size(pin.value) == 1
+        }
+    loose = [name for name, pin in tensors.items() if _may_bend(name, pin, hints)]
     # Without a schema nothing says which shapes are valid, and kernels take some that are not.
     if not all(node.signature.has_schema for node in hints.nodes):
         loose = []
     if one := choices.pick("bent", [None] * (len(loose) or 1) + loose):
-        tensors[one] = replace(
-            tensors[one], dimensions=near_miss_shape(tensors[one].dimensions, choices)
-        )
+        others = [pin.dimensions or () for name, pin in tensors.items() if name != one]
+        shapes = near_miss_shapes(tensors[one].dimensions or (), others)
+        tensors[one] = replace(tensors[one], dimensions=choices.pick("bent shape", shapes))
     values = {name: value for name, value in pins.values.items() if name not in free}
     whole = [name for name, x in values.items() if _has_near_misses(name, x)]
     if one := choices.pick("nudged", [None] * (2 * len(whole) or 1) + whole):
         (values[one],) = near_miss_list([values[one]], choices)
-    return replace(pins, tensors=tensors, values=values, opset=None, exact=False)
+    opset = pins.opset and choices.pick("own opset", (pins.opset, None, None))
+    return replace(pins, tensors=tensors, values=values, opset=opset, exact=False)
+
+
+def _may_bend(name: str, pin: Pin, hints: RuleHints) -> bool:
+    """A scalar or a tensor with given contents keeps its shape, unless it is broadcast."""
+    if name in hints.broadcast_operands and pin.dimensions is not None:
+        return pin.value is None or np.size(pin.value) == 1
+    return bool(pin.dimensions) and pin.value is None
 
 
 def _has_near_misses(name: str, value: Any) -> bool:
@@ -122,16 +146,22 @@ def _has_near_misses(name: str, value: Any) -> bool:
     return isinstance(value, list) and bool(value)
 
 
-def near_miss_shape(dimensions: Declared, choices: Choices, label: str = "bent") -> tuple[Any, ...]:
-    """A near miss of one tensor's shape, such as a guard has to turn away."""
-    assert dimensions
-    axis = choices.pick(f"{label} axis", range(len(dimensions)))
-    before, size, after = dimensions[:axis], dimensions[axis], dimensions[axis + 1 :]
-    middles = (1,), (), (size, 1), (1, size), (2, size), (choices.pick(f"{label} size", SIZES),)
-    swapped = (*before, *after[:1], size, *after[1:])
-    return choices.pick(
-        f"{label} bend", (*((*before, *middle, *after) for middle in middles), swapped)
-    )
+def near_miss_shapes(shape: Sizes, others: Sequence[Sizes] = ()) -> list[Sizes]:
+    """The near misses of a shape, such as a guard has to turn away, with the likeliest first.
+
+    Some are ways to broadcast to the longest of the `others`.
+    """
+    other = max(others, key=len, default=())
+    found: list[Sizes] = [(1,) * (len(other) + 1 - len(shape)) + shape, (1, *shape)]
+    found += [(size, *[1] * later) for later, size in enumerate(reversed(other))]
+    found += [other, other[-2:], (), (2, *shape)]
+    for axis, size in enumerate(shape):
+        before, after = shape[:axis], shape[axis + 1 :]
+        larger = size + 1 if isinstance(size, int) else 2
+        middles = (1,), (larger,), (), (size, 1), (2, size), (2,)
+        found += [(*before, *middle, *after) for middle in middles]
+        found.append((*before, *after[:1], size, *after[1:]))
+    return [near for near in dict.fromkeys(found) if near != shape]
 
 
 def near_miss_list(items: list[Any], choices: Choices, label: str = "nudged") -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache, cached_property, lru_cache, partial
@@ -21,6 +21,7 @@ from ..errors import RewriteError
 from ..goals import moving
 from ..harness.claims import hold, signatures_in, terms_in, variables
 from ..harness.kernels import OLDEST_OPSET
+from ..operators import Trait, having
 from ..operators.decline import Decline
 from ..rewriting.build.evaluator import value_of
 from .case import TYPES
@@ -42,6 +43,7 @@ class GuardHint:
 
     value: t.Term
     among: bool
+    is_required: bool  # it holds wherever the rule fires, unlike one side of an `or`
 
 
 class RuleHints:
@@ -90,15 +92,21 @@ class RuleHints:
 
     @cached_property
     def _last_opsets(self) -> list[int]:
-        """The last opsets that guards such as `opset < 13` admit."""
-        found = set()
-        for term in self._guards:
-            match term:
-                case t.Apply(
-                    function="<", arguments=(t.Apply(function="opset"), t.Literal(value=int(bound)))
-                ) if moving.OLDEST_OPSET < bound <= LANGUAGE_OPSET:
-                    found.add(bound - 1)
-        return sorted(found)
+        """The last opsets that guards such as `opset < 13` admit. Also those before a bound such
+        as `opset >= 10` anywhere in the rule, if they lack an attribute that the pattern sets.
+        """
+        written = [
+            (node.signature, name)
+            for node in self.nodes
+            for name, part in node.arguments
+            if isinstance(part, p.Equals) and name in node.signature.attributes
+        ]
+        lacking = [
+            opset
+            for opset in _opsets_below(self._terms, ("<", ">="))
+            if any(not _exists(operator, opset, name) for operator, name in written)
+        ]
+        return sorted({*_opsets_below(self._guards, ("<",)), *lacking})
 
     @cached_property
     def _later_opsets(self) -> list[int]:
@@ -163,6 +171,13 @@ class RuleHints:
         return frozenset(item.name for item in items if isinstance(item, p.Bind))
 
     @cached_property
+    def broadcast_operands(self) -> frozenset[str]:
+        """The names that stand for an operand of Add, Where and the like."""
+        nodes = (x for x in self.nodes if x.signature.name in having(Trait.BROADCASTING))
+        operands = [part for node in nodes for _, part in node.arguments]
+        return frozenset(part.name for part in operands if isinstance(part, p.Bind))
+
+    @cached_property
     def required(self) -> set[Span]:
         """The places of the conditions that hold wherever the rule fires."""
         return {term.span for term in t.conjuncts(*map(written_out, self.rule.guards))}
@@ -202,7 +217,8 @@ class RuleHints:
                 among = term.function == "in"
                 for one, other in [(left, right)] if among else [(left, right), (right, left)]:
                     if (subject := _subject(one)) and _stands_alone(other):
-                        found.setdefault(subject, []).append(GuardHint(other, among))
+                        hint = GuardHint(other, among, term.span in self.required)
+                        found.setdefault(subject, []).append(hint)
         return found
 
 
@@ -250,6 +266,15 @@ def bound_in(pattern: p.Pattern) -> frozenset[str]:
     return frozenset(name for part in p.walk(pattern) for name in p.names(part))
 
 
+def _opsets_below(terms: Iterable[t.Term], symbols: Container[str]) -> Iterator[int]:
+    """The opset before each one that `opset` is compared with, by one of these symbols."""
+    for term in terms:
+        match term:
+            case t.Apply(arguments=(t.Apply(function="opset"), t.Literal(value=int(bound)))):
+                if term.function in symbols and moving.OLDEST_OPSET < bound <= LANGUAGE_OPSET:
+                    yield bound - 1
+
+
 def _is_about_opset(term: t.Apply) -> bool:
     return any(isinstance(part, t.Apply) and part.function == "opset" for part in term.arguments)
 
@@ -283,11 +308,11 @@ def _stands_alone(term: t.Term) -> bool:
     return all(part.name in own for part in parts if isinstance(part, t.Local))
 
 
-def _exists(written: Signature, opset: int) -> bool:
+def _exists(written: Signature, opset: int, parameter: str = "") -> bool:
     if written.domain or not written.has_schema:
         return True
     found = signature("", written.name, opset)
-    return found is not None and not found.deprecated
+    return found is not None and not found.deprecated and parameter in ("", *found.parameters)
 
 
 def _first_opset(node: p.Node) -> int:

@@ -50,7 +50,7 @@ def _matmul(form: NodeForm) -> None:
         form.data((*broadcasting(form, "A", right[:-2], enlarge=True), *left[-2:-1], right[-2:][0]))
     else:
         shape = form.data(left, 1)
-        outer = form.pick("outer", ((), broadcasting(form, "B", shape[:-2], enlarge=True)))
+        outer = broadcasting(form, "B", shape[:-2], enlarge=True, mostly_absent=True)
         vector = form.pick("right vector", range(8)) == 7
         right = shape[-1:] if vector else (*outer, shape[-1], *form.sizes("columns", [columns]))
         if form.operator == "MatMulInteger":
@@ -193,6 +193,17 @@ def _deformed_convolution(form: NodeForm) -> None:
     form.tensor("mask", (batch, taps, *places))
 
 
+@recipe("CausalConvWithState")
+def _causal_convolution(form: NodeForm) -> None:
+    batch, channels, _ = form.data(_filled(form, 3, 3), 3)
+    kernel = form.tensor("weight", (channels, 1, form.pick("kernel", (2, 1, 3))))[-1]
+    form.tensor("bias", (channels,))
+    form.tensor(
+        "past_state", (batch, channels, (kernel - 1) * (form.option("dilation", 1, 2) or 1))
+    )
+    form.option("activation", "none", "silu")
+
+
 @recipe("MaxPool AveragePool LpPool")
 def _pool(form: NodeForm) -> None:
     image = image_shape(form)
@@ -201,7 +212,12 @@ def _pool(form: NodeForm) -> None:
         image = (*image[:2], *map(max, image[2:], least))
     spatial = form.data(image, 3)[2:]
     sizes = [min(form.pick(f"kernel {i}", (2, 1, 3, n)), n) for i, n in enumerate(spatial)]
-    window(form, tuple(form.setting("kernel_shape", sizes)))
+    pool_window(form, tuple(form.setting("kernel_shape", sizes)))
+
+
+def pool_window(form: NodeForm, kernel: Shape) -> None:
+    rounds_up = form.option("ceil_mode", 0, 1, 1)  # it shows only where a stride leaves a remainder
+    window(form, kernel, strides=(2, 3, 1, 3) if rounds_up else (1, 1, 2, 2, 3))
 
 
 @recipe("GlobalAveragePool GlobalMaxPool GlobalLpPool")
@@ -244,7 +260,9 @@ def _by_layer(form: NodeForm) -> None:
     shape = form.data(form.shape(1), 1)
     normalized = shape[axis(form, len(shape)) :]
     for name in form.ports[1:]:
-        form.tensor(name, normalized, dtype=form.type_of_data())
+        is_usual = form.pick(f"usual {name}", (True, True, True, False))
+        own = normalized if is_usual else broadcasting(form, name, shape)
+        form.tensor(name, own, dtype=form.type_of_data())
 
 
 @recipe("MeanVarianceNormalization")

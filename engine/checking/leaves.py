@@ -38,12 +38,10 @@ class Leaves:
     def constant(self, value: Any, want: Want) -> str:
         """A number or list that the pattern has written out."""
         array = _array(value, want.dtype)
-        if (
-            not array.ndim
-            and want.shape
-            and (want.fixed or self._choices.rarely(f"spread {len(self.made)}", 8))
-        ):
-            array = np.full(want.shape, array)
+        if not array.ndim and want.shape:
+            is_unusual = not want.fixed and self._choices.rarely(f"spread {len(self.made)}", 8)
+            if want.fixed or is_unusual == want.broadcasts:
+                array = np.full(want.shape, array)
         return self._add(Leaf(self._maker.fresh("c"), array, True, array.shape, fixed=True))
 
     def named(self, name: str, want: Want) -> str:
@@ -51,10 +49,13 @@ class Leaves:
         pin = self._pins.tensors.get(name.partition("[")[0])
         given = UNKNOWN if pin else self._maker.known(p.Bind(self._hints.rule.span, name))
         if pin:
-            shape = pin.shape(name, self._choices, want.shape)
+            is_open = pin.takes_any_shape and want.value is None and not want.rigid
+            shape = self._wished_shape(name, want) if is_open else want.shape
+            shape = pin.shape(name, self._choices, shape)
             if want.value is not None and want.value.shape != shape:
                 want = replace(want, value=np.resize(want.value, shape))
-            want = replace(want, dtype=pin.dtype, shape=shape)
+            keeps_type = want.has_one_type and not self._pins.exact
+            want = replace(want, dtype=want.dtype if keeps_type else pin.dtype, shape=shape)
             want = want if pin.value is None else replace(want, value=pin.filled(shape))
         elif given is not UNKNOWN and given is not None:
             value = _array(given, want.dtype)
@@ -68,7 +69,8 @@ class Leaves:
         )
         sample = self._sample(name, want, constant)
         declared = self._declared(sample.shape, want.fixed)
-        if pin and (self._pins.exact or pin.dimensions != sample.shape):
+        is_symbolic = pin and not pin.takes_any_shape and pin.dimensions != sample.shape
+        if pin and (self._pins.exact or is_symbolic):
             declared = pin.dimensions
         fixed = want.fixed or (pin is not None and pin.value is not None and self._pins.exact)
         return self._add(
@@ -96,6 +98,8 @@ class Leaves:
         return self._choices.override(name, shorter)
 
     def _is_constant(self, name: str, want: Want) -> bool:
+        if want.is_often_input:
+            return self._choices.pick(f"constant {name}", (False, True))
         likely = want.fixed or name.partition("[")[0] in self._hints.read
         return likely != self._choices.rarely(f"constant {name}", 10 if likely else 6)
 

@@ -29,6 +29,9 @@ def _of_call(step: Step, arguments: list[Any], results: list[Any]) -> str:
     averages = step.operator == "ReduceMean" or step.has(Trait.NORMALIZES)
     if averages and not arguments[0].size and any(result.size for result in results):
         return f"{step.operator} of no elements is undefined"
+    pads = [n for x in step.attributes if x.name == "pads" and not step.custom for n in x.value]
+    if step.operator != "Pad" and min(pads, default=0) < 0:
+        return f"the pads of {step.operator} may not be negative"
     if step.operator in ("QuantizeLinear", "DequantizeLinear") and arguments[1].shape == (1,):
         settings = {attribute.name: attribute.value for attribute in step.attributes}
         shape, axis = arguments[0].shape, settings.get("axis", 1)

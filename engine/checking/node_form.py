@@ -16,7 +16,7 @@ from onnx_rules.dsl.signatures import Attribute, Port, Signature, signature
 
 from ..harness.arrays import arrays_in
 from ..harness.snapshot import Step
-from ..operators import RECORDS
+from ..operators import RECORDS, Trait, record_of
 from .case import TYPES, UNKNOWN, NoCase, Shape, Want
 from .sizes import LARGEST_SETTING, SIZES
 
@@ -39,6 +39,7 @@ _LEAST: dict[str, float] = {
     **dict.fromkeys(("pads", "repeats"), 0),
     **dict.fromkeys(("starts", "ends", "steps", "k", "start", "end"), -math.inf),
 }
+_TAKE_NO_SCALARS = Trait.NORMALIZES | Trait.LAYER | Trait.RECURRENT
 _CONVERT: dict[AttributeType, Callable[[Any], Any]] = {
     AttributeType.INT: lambda value: int(np.int64(value)),
     AttributeType.FLOAT: lambda value: float(np.float32(value)),
@@ -98,7 +99,7 @@ class NodeForm:
         """Whether an operand can be given any shape."""
         part = self.maker.resolve(pattern)
         if isinstance(part, p.Bind):
-            return part.name not in self.maker.tensors and part.name not in self.maker.pins.names
+            return part.name not in self.maker.tensors and not self.maker.pins.fixes(part.name)
         return not isinstance(part, p.Node | p.Named | p.Output | p.Siblings)
 
     def given(self, name: str, shape: Shape) -> Shape | None:
@@ -207,7 +208,7 @@ class NodeForm:
         """The shape that the example gives an input."""
         part = self.maker.resolve(self.patterns.get(name))
         if isinstance(part, p.Bind) and (pin := self.maker.pins.tensors.get(part.name)):
-            return pin.shape(part.name, self.maker.choices, ())
+            return None if pin.takes_any_shape else pin.shape(part.name, self.maker.choices, ())
         return None
 
     def type_of_data(self) -> DataType:
@@ -283,7 +284,13 @@ class NodeForm:
         run: str = "",
     ) -> str:
         inherited = Want(self._type(port), shape, None, self.want.fixed, self.want.bounds)
-        want = replace(inherited, rigid=self.rigid, **guard_hints)
+        want = replace(
+            inherited,
+            rigid=self.rigid,
+            broadcasts=not record_of(self.operator).has(_TAKE_NO_SCALARS),
+            has_one_type=len(port.element_types or ()) == 1,
+            **guard_hints,
+        )
         if want.value is not None:
             want = replace(want, shape=want.value.shape)
         if run:

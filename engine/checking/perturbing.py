@@ -25,6 +25,8 @@ from .plan import Trace
 
 UNITS = 4  # in the last place, for one operator
 _RELATIVE = Trait.RELATIVE | Trait.ADDS | Trait.MULTIPLIES
+# Their kernels may multiply by the rounded reciprocal of a count, so a result is no exact tie.
+_MEANS = ("ReduceMean", "AveragePool", "GlobalAveragePool")
 _MOST_SAMPLES = 1000  # the reference implementation computes GridSample in a loop of Python
 _REFINEMENT = 1e-2
 _ERRORS = np.array([-1, -0.5, 0.5, 1])
@@ -60,6 +62,11 @@ def widened(kernels: KernelRunner) -> Kernel:
         return single
 
     return run
+
+
+def _interpolates(step: Step) -> bool:
+    modes = (attribute.value for attribute in step.attributes if attribute.name == "mode")
+    return step.operator == "Resize" and next(modes, "nearest") != "nearest"
 
 
 class NoisyKernel:
@@ -99,24 +106,28 @@ class NoisyKernel:
         if not rounds:
             return self._kernels.run(step, arguments)
         count = 1 if step.operator in ("Pow", "Resize", "Range") else len(arguments)
+        if step.domain == "ai.onnx.ml" and not inexact:
+            count = 0  # many of these compare their input with thresholds, where ties matter
         noisy = [self._shake(value) for value in arguments[:count]] + arguments[count:]
         floor = 0.0 if self.spared or step.has(_RELATIVE) else 1.0
         if step.has(Trait.WEIGHS):
             floor = math.prod(float(np.abs(a).max(initial=0)) for a in arguments if floating(a))
+        if _interpolates(step):  # at rounded coordinates, so it errs relative to the largest term
+            floor = float(np.abs(arguments[0][np.isfinite(arguments[0])]).max(initial=0))
         results = self._kernels.run(step, noisy)
         if step.has(Trait.NORMALIZES) and step.inputs[0] in self._trace.plan.constants:
             # The other side's statistics are folded, so their error, which shifts all elements
             # alike, can be measured only here.
             shift = distance(clean[0], results[0], jumps=False).max(initial=0)
             floor = max(floor, float(shift) / unit(results[0].dtype))
-        return [self._shake(value, floor) for value in results]
+        return [self._shake(value, floor, step.operator in _MEANS) for value in results]
 
-    def _shake(self, value: Any, floor: float = 0.0) -> Any:
+    def _shake(self, value: Any, floor: float = 0.0, also_ties: bool = False) -> Any:
         if not floating(value):
             return value
         size = self._sign * max(unit(value.dtype), self._least)
         error = random_values.draw(self._rng, _ERRORS, value.shape) * size
-        if self.spared:
+        if self.spared and not also_ties:
             exact = wide(value)
             error = np.where((np.abs(exact) <= 256) & (exact * 4 == np.round(exact * 4)), 0, error)
         return moved(value, error, max(floor, limits(value.dtype)[0]))

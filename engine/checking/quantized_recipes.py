@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from .case import Shape
 from .domains import axis, broadcasting, recipe
-from .layer_recipes import UNSATURATED_WEIGHTS, image_shape, window
+from .layer_recipes import UNSATURATED_WEIGHTS, image_shape, pool_window, window
 from .node_form import NodeForm
 
 _BYTES = (DataType.UINT8, DataType.INT8)
@@ -47,7 +47,8 @@ def weight_bounds(dtype: DataType) -> tuple[int, int] | None:
 
 def parameters(form: NodeForm, name: str, dtype: DataType, shape: Shape = ()) -> None:
     """The scale and the zero point of an operand or a result."""
-    bounds: tuple[float, float] = _SCALES
+    # Kernels divide the other scales by the result's, and a rounded third or fifth would turn ties.
+    bounds: tuple[float, float] = (_SCALES[0], 1.25) if name == "y" else _SCALES
     if form.pick("round scales", (False, True)):  # only these put results exactly between two steps
         bounds = (1, 1) if name == "y" else (0.5, 0.5)
     shape = shape or form.pick("single scales", ((), (), (), (1,)))
@@ -152,9 +153,6 @@ def _broadcast(form: NodeForm) -> None:
     shape = _operand(form, "a", _solid(form, 1), dtype := byte(form))
     _operand(form, "b", broadcasting(form, "b", shape), dtype)
     form.tensor("condition", broadcasting(form, "condition", shape), dtype=DataType.BOOL)
-    if form.operator == "QLinearAdd" and not form.pick("round scales", (False, True)):
-        # The kernel divides the other scales by this one, and a rounded third would turn ties.
-        form.tensor("y_scale", (), dtype=DataType.FLOAT, bounds=(_SCALES[0], 1.25))
     parameters(form, "y", dtype)
 
 
@@ -195,8 +193,7 @@ def _pool(form: NodeForm) -> None:
     kernel = [min(form.pick(f"kernel {i}", (2, 1, 3)), n) for i, n in enumerate(spatial)]
     form.setting("kernel_shape", kernel)
     form.option("count_include_pad", 1, 0)
-    rounds_up = form.option("ceil_mode", 1, 0)  # it shows only where a stride leaves a remainder
-    window(form, tuple(kernel), strides=(2, 3, 1) if rounds_up else (1, 1, 2))
+    pool_window(form, tuple(kernel))
 
 
 def _blocks(form: NodeForm) -> tuple[int, int, int, int]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from onnx_rules.dsl.rules import Example
 
-from . import boundaries, sweeps
+from . import boundaries, near_misses, sweeps
 from .choices import Choices, Record, distinct_places
 from .corpus import Corpus, Refuted
 from .exhaustion import Exhaustion
@@ -33,16 +33,20 @@ _STAGES: tuple[tuple[Callable[[Corpus], Iterator[None]], float], ...] = (
     (boundaries.roots, 0.1),
     (sweeps.broadcasts, 0.12),
     (sweeps.attributes, 0.2),
+    (sweeps.switches, 0.1),
     (sweeps.size_styles, 0.06),
     (sweeps.empty_axes, 0.1),
+    (sweeps.unknown_sizes, 0.08),
     (sweeps.infinite_constants, 0.15),
-    (sweeps.near_misses, 0.35),
+    (near_misses.of_written_examples, 0.3),
+    (near_misses.of_model_examples, 0.35),
     (boundaries.comparisons, 0.1),
     (boundaries.raised_settings, 0.06),
     (boundaries.settings, 0.04),
     (boundaries.sizes, 0.25),
+    (boundaries.far_positions, 0.08),
     (sweeps.structure, 0.12),
-    (sweeps.branches, 0.1),
+    (sweeps.branches, 0.2),
     (boundaries.comparisons, 0.05),
 )
 
@@ -174,6 +178,7 @@ class CaseSearch:
             tried.append(outcome := self.trial.rewrite(choices))
             if outcome.rewritten or outcome.fault:
                 self.corpus.keep(self.trial.compare(outcome))
+                self.corpus.examples.append((example, choices))
                 return
         nearest = max(tried, key=lambda outcome: outcome.progress)
         if nearest.case:

@@ -73,7 +73,9 @@ def _reshape(form: NodeForm) -> None:
         sizes = [*[1] * (length - len(sizes)), *sizes]
         sizes[length - 1 :] = [math.prod(sizes[length - 1 :])]
     if not form.option("allowzero", 0, 0, 1) and form.pick("copies", (False, False, True)):
-        sizes = [0 if shape[i : i + 1] == (n,) else n for i, n in enumerate(sizes)]
+        same = [i for i, n in enumerate(sizes) if shape[i : i + 1] == (n,)]
+        copied = form.pick("copied", (same, same[-1:], same[:1], same[1:]))
+        sizes = [0 if i in copied else n for i, n in enumerate(sizes)]
     if sizes and all(shape) and form.pick("infers", (False, True)):
         sizes[form.pick("inferred", range(len(sizes)))] = -1
     form.setting("shape", sizes)
@@ -98,7 +100,11 @@ def _transpose(form: NodeForm) -> None:
 
 
 def _has_no_axes(form: NodeForm) -> bool:
-    """Whether the list of axes is there but empty, which it can be since it is an input."""
+    """Whether the list of axes is there but empty, which it can be since it is an input.
+
+    onnxruntime then squeezes every axis of 1, and onnx's inference none. So onnx's checker takes
+    such a case only if the list is no constant.
+    """
     is_open = form.maker.opset >= 13 and not written_length(form, "axes")
     return is_open and form.pick("no axes", (False,) * 11 + (True,))
 
@@ -113,7 +119,7 @@ def _squeeze(form: NodeForm) -> None:
     shape = form.data(tuple(sizes))
     ones = [i for i, size in enumerate(shape) if size == 1]
     if "axes" in form.patterns and _has_no_axes(form):
-        axes(form, len(shape), [])
+        axes(form, len(shape), [], is_often_input=True)
     elif ones or "axes" in form.patterns:
         axes(form, len(shape), ones or [0])
     form.done.add("axes")
@@ -129,7 +135,8 @@ def _unsqueeze(form: NodeForm) -> None:
         wanted = form.want.shape
         rank = len(form.data(form.pick("keeps", (wanted, wanted[count:])))) + count
     places = some(form, "axes", range(rank), count)
-    form.setting("axes", [spelled(form, str(i), place, rank) for i, place in enumerate(places)])
+    proposal = [spelled(form, str(i), place, rank) for i, place in enumerate(places)]
+    form.setting("axes", proposal, is_often_input=not count)
 
 
 @recipe("Concat")
@@ -365,7 +372,8 @@ def _resize(form: NodeForm) -> None:
         ends = [1 if i < first else form.pick(f"end {i}", (0.75, 1, 1.5)) for i in listed]
         form.setting("roi", starts + ends, needed=True, dtype=DataType.FLOAT)
     elif form.maker.opset in (11, 12) or "roi" in form.patterns:
-        form.setting("roi", [], dtype=form.maker.dtype)
+        real = form.maker.dtype if form.maker.dtype.is_floating_point() else DataType.FLOAT
+        form.setting("roi", [], dtype=real)
     sizes = [round(shape[i] * scale) or 1 for i, scale in zip(listed, scales, strict=True)]
     sized = form.maker.resolve(form.patterns.get("sizes")) is not None
     if sized and form.pick("empty sizes", (False,) * 9 + (True,)):

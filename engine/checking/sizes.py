@@ -6,10 +6,10 @@ from collections.abc import Container, Sequence
 
 from onnx_ir import DataType
 
-from .choices import Choices
+from .choices import Choices, Numbers
 
 LONGEST_AXIS = 70_000
-LARGEST_SETTING = 5000  # for a stride, a bound of a Slice and the like
+LARGEST_SETTING = 5000  # for a stride, a padding and the like
 SIZES = (2, 1, 3, 4, 3, 2, 3, 4, 5, 2, 3, 6, 4, 1, 17)
 # Sizes that all differ show a mixed-up axis, and equal ones let a mixed-up guard hold. Only sizes
 # with factors can be split into groups or heads.
@@ -50,6 +50,10 @@ class SizeChooser:
             unused = [n for n in usual if n not in self._drawn.values()] or usual
             self._drawn[label] = pick(label, unused[:3])
         return self._drawn[label]
+
+
+def largest_in(group: Numbers) -> int:
+    return LONGEST_AXIS if group.are_sizes or group.only_select else LARGEST_SETTING
 
 
 def type_limits(types: Container[object]) -> list[int]:

@@ -18,7 +18,7 @@ from onnx_rules.dsl import terms as t
 
 from .choices import Choices, Numbers, Record, distinct_places
 from .conditions import Comparison
-from .sizes import LARGEST_SETTING, LONGEST_AXIS, type_limits
+from .sizes import LONGEST_AXIS, largest_in, type_limits
 
 #: Says whether a comparison would come out as it should with these operands.
 Goal = Callable[[Any, Any], bool]
@@ -142,7 +142,7 @@ def _values_near(own: Any, other: Any, function: str) -> Iterator[Any]:
 def _renumbered(group: Numbers, old: Any, new: Any) -> Iterator[Record]:
     """For each place where the group holds the old numbers, the entries that put the new there."""
     old, new = (tuple(x) if isinstance(x, list) else (x,) for x in (old, new))
-    most = LONGEST_AXIS if group.are_sizes else LARGEST_SETTING
+    most = largest_in(group)
     for start in range(len(group.values) if old else 0):
         if group.values[start : start + len(old)] == old:
             changes = zip(group.labels[start:], old, new, strict=False)

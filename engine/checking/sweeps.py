@@ -5,8 +5,8 @@ from __future__ import annotations
 import heapq
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from itertools import count, cycle, product
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import count, product
 
 from onnx_ir import DataType
 
@@ -15,7 +15,7 @@ from onnx_rules.dsl.patterns import Pattern
 from .boundaries import equalized, nudged
 from .case import TYPES
 from .case_maker import RANKS
-from .choices import Choices, Record, distinct_places
+from .choices import Record
 from .corpus import Corpus
 from .coverage import Feature
 from .exhaustion import form_of
@@ -23,23 +23,47 @@ from .leaves import SHAPE_STYLES
 from .sizes import SIZE_STYLES, SIZES
 from .trial import TrialResult
 
+Offered = Mapping[str, Sequence[object]]
+
 _SWEPT = ("either", "maybe", ".*mode$", "opset", "type", "rank", "shapes", r".* index \d+$")
-_STRUCTURAL = re.compile(r"\b(rank|axis|axes|perm|negative|keepdims|trans[AB]|outer|small first)\b")
-_DECIDING = re.compile(r"opset|type|maybe|shapes|constant|rank|.* (omit|broadcast|negative|outer)")
+_STRUCTURAL = re.compile(
+    r"\b(rank|axis|axes|perm|negative|keepdims|trans[AB]|outer|small first|copie[sd])\b"
+)
+_DECIDING = re.compile(
+    r"opset|type|maybe|either|shapes|constant|rank|defy|free|flip|bent$|empty$"
+    r"|.* (omit|broadcast|negative|outer|per axis|scales)"
+)
+_SWEPT_ELSEWHERE = re.compile(" (broadcast|negative|omit|change) |mode$")
 _CASES_OFF_DEFAULT = 3
 _TRIES_OFF_DEFAULT = 10
-_TRIES_FOR_A_BRANCH = 24
-_INFINITE_TURNS = 2
+_TRIES_FOR_A_BRANCH = 48
+_INFINITE_TURNS = 4
 _SMALL_TYPES = [dtype for dtype in TYPES if dtype.itemsize <= 2]
 _PLAINLY_TYPED = ("opset", "constant", "empty")
 
 
 def options(corpus: Corpus) -> Iterator[None]:
     """Each alternative, mode, opset, type and rank at least once, where they can be had."""
+    return _each_option(corpus, lambda xs: (x for kind in _SWEPT for x in xs if re.match(kind, x)))
+
+
+def switches(corpus: Corpus) -> Iterator[None]:
+    """Each option that a recipe has for the form of a node, such as an empty list of axes."""
+
+    def labels(offered: Offered) -> Iterator[str]:
+        for label, options in offered.items():
+            is_switch = all(type(option) in (bool, str) for option in options)
+            if is_switch and label.startswith("#") and not _SWEPT_ELSEWHERE.search(label):
+                yield label
+
+    return _each_option(corpus, labels)
+
+
+def _each_option(corpus: Corpus, labels: Callable[[Offered], Iterable[str]]) -> Iterator[None]:
     done: set[tuple[str, object]] = set()
     for outcome in corpus.passed:  # grows meanwhile
         offered = outcome.choices.offered
-        for label in (name for kind in _SWEPT for name in offered if re.match(kind, name)):
+        for label in labels(offered):
             for index, option in enumerate(offered[label]):
                 if (label, option) not in done:
                     done.add((label, option))
@@ -115,10 +139,14 @@ def empty_axes(corpus: Corpus) -> Iterator[None]:
     """Each axis empty in turn, beside static sizes and beside symbolic ones."""
     hidden = {f"hide {n}": int(n > 0) for n in range(max(SIZES) + 1)}
     symbolic = {**hidden, "shapes": SHAPE_STYLES.index("some")}
-    for shown, rank in product(({}, symbolic, symbolic), (1, 2, 3)):
+    named = {"shapes": SHAPE_STYLES.index("named")}
+    fired = {x.choices.chosen("rank") for x in corpus.passed}
+    ranks = [rank for rank in range(1, max(RANKS) + 1) if rank in fired][:3]
+    for shown, rank in product(({}, symbolic, named, symbolic), ranks):
+        among = [x for x in corpus.passed if x.choices.chosen("rank") == rank]
         for axis in range(rank):
-            emptied = {"rank": RANKS.index(rank), "empty": 1, "empty axis": axis}
-            corpus.vary(corpus.parent(), {**shown, **emptied}, repairs=0, other_feeds=1)
+            emptied = {"empty": 1, "empty axis": axis}
+            corpus.vary(corpus.parent(among), {**shown, **emptied}, repairs=0, other_feeds=1)
             yield
 
 
@@ -134,12 +162,16 @@ def infinite_constants(corpus: Corpus) -> Iterator[None]:
                 yield
 
 
-def near_misses(corpus: Corpus) -> Iterator[None]:
-    """Of the examples that are models. Most edits break one, so it takes many."""
-    files = [index for index, example in enumerate(corpus.trial.examples) if example.file]
-    for index in cycle(files):
-        corpus.attempt({"example": index, "exact": 1})
-        yield
+def unknown_sizes(corpus: Corpus) -> Iterator[None]:
+    """Each opset with sizes that are not known until run time, and then with an empty axis too.
+
+    Most replacements differ by opset in how they compute with such sizes.
+    """
+    for style, empty in (("named", 0), ("?", 1), ("some", 0), ("named", 1)):
+        for opset in range(len(corpus.trial.hints.opsets)):
+            changes = {"opset": opset, "shapes": SHAPE_STYLES.index(style), "empty": empty}
+            corpus.vary(corpus.parent(), {**changes, "exact": 1}, repairs=1, other_feeds=0)
+            yield
 
 
 def broadcasts(corpus: Corpus) -> Iterator[None]:
@@ -147,10 +179,9 @@ def broadcasts(corpus: Corpus) -> Iterator[None]:
     turns = [
         (place, root, label)
         for root in corpus.roots
-        for label, offered in root.choices.offered.items()
+        for label in root.choices.offered
         if " broadcast " in label
-        for place in distinct_places(offered)
-        if offered[place] != root.choices.chosen(label)
+        for place in root.choices.other_places(label)
     ]
     for place, root, label in sorted(turns, key=lambda turn: turn[0]):
         # A guard on the number of elements would choose the shape, and leave nothing to try.
@@ -172,7 +203,7 @@ def structure(corpus: Corpus) -> Iterator[None]:
         choices = outcome.choices
         own = {x: choices.made[x] for x in choices.offered if _STRUCTURAL.search(x)}
         seen.add(frozenset(own.items()))
-        for label, index in _other_options(choices, list(own)):
+        for label, index in ((x, index) for x in own for index in choices.other_places(x)):
             if (key := frozenset({**own, label: index}.items())) not in seen:
                 seen.add(key)
                 place = depth + corpus.random.random()
@@ -189,12 +220,6 @@ def structure(corpus: Corpus) -> Iterator[None]:
         yield
 
 
-def _other_options(choices: Choices, labels: list[str]) -> Iterator[tuple[str, int]]:
-    for label in labels:
-        offered, chosen = choices.offered[label], choices.chosen(label)
-        yield from ((label, i) for i in distinct_places(offered) if offered[i] is not chosen)
-
-
 def branches(corpus: Corpus) -> Iterator[None]:
     """The other side of each conditional, by changing the cases that reach its one side."""
     for turn in range(_TRIES_FOR_A_BRANCH):
@@ -203,10 +228,16 @@ def branches(corpus: Corpus) -> Iterator[None]:
             if feature.kind == "branch" and other not in corpus.reaching:
                 parent = max(corpus.random.choices(cases, k=20), key=corpus.rarity)
                 labels = [label for label in parent.choices.offered if _DECIDING.match(label)]
-                turns = list(_other_options(parent.choices, labels))
-                changes = dict(corpus.random.sample(turns, min(len(turns), 2)))
-                if turn % 2:
+                changes = {
+                    label: corpus.random.choice(places)
+                    for label in corpus.random.sample(labels, min(len(labels), 2 + turn % 2))
+                    if (places := parent.choices.other_places(label))
+                }
+                if turn % 3 == 1:
                     changes = {**nudged(corpus, parent), **nudged(corpus, parent)}
+                if turn % 2 == 0 and feature.span in corpus.trial.coverage.about_knowledge:
+                    style = corpus.random.choice(("named", "?")) if feature.outcome else "static"
+                    changes["shapes"] = SHAPE_STYLES.index(style)
                 corpus.vary(parent, {**changes, "exact": 1}, repairs=1, other_feeds=1)
                 yield
 

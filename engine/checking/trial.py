@@ -312,7 +312,7 @@ class Trial:
             pins = vary(pins, self.hints, choices) if varied else pins
             return CaseMaker(self.hints, pins, choices, self.kernels).case()
         if not varied:
-            return case_from_file(example.file, choices)
+            return case_from_file(example.file, choices, is_run=not never)
         case = near_miss(example.file, choices, self.hints.opsets, self.kernels)
         if problem := _invalid(case.model(True)):
             raise NoCase(problem)

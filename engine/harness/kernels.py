@@ -226,12 +226,16 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
     if operator == "Conv" and not arguments[1].size:
         raise Undefined("Conv has no weights")
+    if any(attribute.name == "group" and attribute.value < 1 for attribute in step.attributes):
+        raise Undefined(f"{operator} has no groups")
+    if operator in ("Upsample", "Resize") and step.opset < 11 and not _scales_fit(step, arguments):
+        raise Undefined(f"{operator} does not have one scale for each axis")
     if operator == "Attention" and not _heads_agree(*arguments[:3]):
         raise Undefined("the queries, keys and values of Attention do not fit together")
     if operator == "ConcatFromSequence" and not _members_agree(step, arguments[0]):
         raise Undefined("the members of a sequence do not fit together")
-    if step.has(Trait.RECURRENT) and operator != "RNN" and 0 in arguments[0].shape[:2]:
-        raise Undefined(f"{operator} has no steps, or an empty batch")
+    if step.has(Trait.RECURRENT) and operator != "RNN" and not arguments[0].size:
+        raise Undefined(f"{operator} has no steps, no features, or an empty batch")
     if step.has(Trait.RECURRENT) and any(x is not None and x.ndim != 3 for x in arguments[5:7]):
         raise Undefined(f"an initial state of {operator} does not have three axes")
     if not _elements(operator, arguments) <= most:
@@ -247,6 +251,11 @@ def undefined_quotients(step: Step, arguments: list[Any]) -> Array | None:
     with suppress(ValueError):  # the runtime refuses shapes that do not broadcast
         found = found | ((divisor == -1) & (dividend == np.iinfo(divisor.dtype).min))
     return np.asarray(found) if found.any() else None
+
+
+def _scales_fit(step: Step, arguments: list[Any]) -> bool:
+    listed = [attribute.value for attribute in step.attributes if attribute.name == "scales"]
+    return all(np.size(scales) == arguments[0].ndim for scales in (*listed, *arguments[1:]))
 
 
 def _heads_agree(query: Array, key: Array, value: Array) -> bool:

@@ -104,7 +104,8 @@ class MemberProver:
                 break
         if missing or self._is_general:
             return missing
-        return list(reach.unvaried(self._trial, self._scope.features))
+        unvaried = reach.unvaried(self._trial, self._scope.features)
+        return [*unvaried, *reach.untried_lengths(self.search.passed)]
 
     def _drawn_cases(self, drawn: Sequence[TrialResult]) -> None:
         """The small ones, any other that reaches more, and a few with other types and ranks."""

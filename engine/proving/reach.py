@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from onnx_ir import AttributeType
@@ -15,7 +15,8 @@ from onnx_rules.dsl.source import Span
 
 from ..checking.coverage import Feature
 from ..checking.hints import bound_in, written_out
-from ..checking.trial import Trial
+from ..checking.sizes import LONGEST_AXIS
+from ..checking.trial import Trial, TrialResult
 from ..harness.claims import variables
 from ..rewriting.build.values import COMPARISONS
 from .cases import OF_FLOAT8
@@ -32,6 +33,7 @@ _OF_ELEMENTS = frozenset("const finite whole abs sqrt exp log min max int float"
 
 
 _LOW_RANK = 3
+_LONGEST_POSSIBLE = 2**31 - 1  # runtimes and exporters take this for the end of any axis
 _OF_PRECISION = ("stash_type", "softmax_precision")  # these attributes change only the rounding
 
 
@@ -91,6 +93,24 @@ def unvaried(trial: Trial, features: Collection[Feature]) -> Iterator[MissingPar
             continue
         if part is None or guarded.isdisjoint(bound_in(part)):
             yield MissingPart(f"`{node.span.brief}` with another `{name}`")
+
+
+def untried_lengths(outcomes: Iterable[TrialResult]) -> Iterator[MissingPart]:
+    """The numbers beyond the longest axis of any case that a position has to reach.
+
+    A guard such as `end >= 2 ** 20` takes the position for the end of the axis, and no case shows
+    what happens on a longer one.
+    """
+    for outcome in outcomes:
+        groups = (group for group in outcome.choices.numbers.values() if group.only_select)
+        positions = {abs(n) for group in groups for n in group.values}
+        for comparison in outcome.comparisons:
+            lists = (x if isinstance(x, list) else [x] for x in comparison.operands)
+            sizes = [abs(n) for items in lists for n in items if type(n) is int]
+            bounds = [n for n in sizes if LONGEST_AXIS < n < _LONGEST_POSSIBLE]
+            if bounds and max(sizes) in positions:
+                brief = comparison.term.span.brief
+                yield MissingPart(f"an axis longer than {min(bounds):,}, for `{brief}`")
 
 
 def _in_replacement(rule: Rule, marks: Collection[Mark]) -> Iterator[MissingPart]:

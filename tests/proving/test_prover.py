@@ -41,7 +41,7 @@ def proved_alone(family):
         ("Clip(x, 0, 6) => Min(Relu(x), 6) when floating(x)", "all", "exact"),
         ("Relu(x * c) => Relu(x) * c when min(c) > 0 and finite(c) and dtype(x) == float", "all", None),
         ("ThresholdedRelu(x, alpha) => Where(x > alpha, x, 0) when dtype(x) == float", "all", "exact"),
-        ("x * x => x ** 2 when floating(x)", "all", "real"),
+        ("x * x => Pow(x, 2) when floating(x)", "all", "real"),
         ("Abs(x) => x assumes x >= 0", "all", "exact"),
         ("Sigmoid(x) => 1 / (1 + Exp(-x))", "all", "real"),
         ("Softplus(x) => Log(1 + Exp(x)) when dtype(x) == float assumes abs(x) < 10", "all", "real"),
@@ -101,7 +101,7 @@ def test_a_wrong_rule_has_no_proof_even_without_the_tests(family):
         ("Det(x) => Det(x * 1)", "Det has no meaning"),
         ("Relu(x) => Max(x, 0) if rank(x) < 30 else x", "the branch where `rank(x) < 30` is false"),
         ("Relu(x) => x when x == 0 or rank(x) == 30", "`rank(x) == 30` holds"),
-        ("MaxPool(x, kernel_shape=[1], **_) => x when shape(x)[2] == 1", "with another `"),
+        ("AveragePool(x, kernel_shape=[1], **_) => x when shape(x)[2] == 1", "with another `"),
         ("Gelu(x) => x * Sigmoid(1.702 * x) within 0.03 assumes finite(x)", "the solver"),
     ],
 )

@@ -10,7 +10,7 @@ from onnx_rules.loading.ruleset import book_of
 PACKS = [name for name in pack_names() if "/" not in name]
 # By name, as a target may include another pack's rules.
 RULES = [*{f[0].name: f for pack in PACKS for f in families(book_of(pack).rules)}.values()]
-SHORT = 0.15  # of the usual search, unless --whole-search names the rule's pack
+SHORT = 0.09  # of the usual search, unless --whole-search names the rule's pack
 
 
 def test_there_are_rules_to_check():
