@@ -135,9 +135,9 @@ def sizes(corpus: Corpus) -> Iterator[None]:
 
 
 def settings(corpus: Corpus) -> Iterator[None]:
-    """The rule's own numbers as strides, pads, bounds of a Slice and the like."""
+    """The rule's numbers and its types' limits as strides, pads, bounds of a Slice and the like."""
     for turn in range(len(sizes_around(0))):
-        for n in corpus.trial.hints.whole_numbers:
+        for n in dict.fromkeys([*corpus.trial.hints.whole_numbers, *_limits_of(corpus)]):
             parent = corpus.parent(rivals=4)
             groups = [group for group in parent.choices.numbers.values() if not group.are_sizes]
             for group in (group for group in groups if n <= largest_in(group)):

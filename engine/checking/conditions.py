@@ -55,6 +55,7 @@ class Conditions:
     def __init__(self) -> None:
         self.outcomes: dict[tuple[t.Term, bool], None] = {}  # a set that keeps its order
         self.comparisons: deque[Comparison] = deque(maxlen=_KEPT_COMPARISONS)
+        self.was_known = False  # the last test was a `known` or a `proven`, and it held
 
 
 class Recorder:
@@ -93,6 +94,9 @@ class _RecordingEvaluator(Evaluator):
             a, b = map(self._plain, self._operands or (None, None))
             holds = result == 0 if term.function == "%" else result
             self._conditions.comparisons.append(Comparison(term, (a, b), holds))
+            self._conditions.was_known = False
+        elif type(term) is t.Apply and term.function in ("known", "proven"):
+            self._conditions.was_known = result is True
         return result
 
     def noting_operands(self, *operands: Any, function: Callable[..., Any]) -> Any:

@@ -12,6 +12,7 @@ from onnx_rules.dsl.rules import Example
 
 from .choices import Choices, Record
 from .coverage import Feature
+from .leaves import SHAPE_STYLES
 from .steering import ComparisonSolver, flipping
 from .trial import Trial, TrialResult
 
@@ -84,6 +85,8 @@ class Corpus:
             return None
         if outcome.is_unknown and outcome.choices.made.get("shapes") and "shapes" not in kept:
             return {"shapes": 0}
+        if outcome.is_known and "shapes" not in kept and self.random.random() < 0.7:
+            return {"shapes": SHAPE_STYLES.index(self.random.choice(("named", "some")))}
         suspects = outcome.comparisons[-4:][::-1]
         if self.random.random() < 0.4:  # mostly it is the last comparison that decided
             self.random.shuffle(suspects)

@@ -151,7 +151,8 @@ def _convolution(form: NodeForm) -> None:
             "group", channels // given[1], needed=channels != given[1] and form.may("group")
         )
     else:
-        group = form.option("group", 1, *(n for n in range(1, 7) if channels % n == 0))
+        divisors = (n for n in range(2, 7) if channels % n == 0 and n < channels)
+        group = form.option("group", 1, 1, channels or 1, *divisors)
     sizes = [form.pick(f"kernel {i}", (2, 1, 3, 1, 3)) for i in range(len(spatial))]
     kernel = form.known("kernel_shape") or form.sizes("kernel", [*map(min, sizes, spatial)])
     each = form.size("filters", (2, 1, 3, *form.want.shape[1:2])) or 1

@@ -12,6 +12,7 @@ from onnx_rules.dsl import patterns as p
 from .case import Shape
 from .domains import axes, axis, broadcasting, recipe, some, spelled, written_length
 from .node_form import NodeForm
+from .sizes import LONGEST_AXIS
 
 _END = 2**63 - 1
 
@@ -151,7 +152,8 @@ def _concat(form: NodeForm) -> None:
         if not others:
             return wanted
         size = others[0][along(len(others[0]))]
-        size = form.pick(f"length {index}", (size, 1, 2, 3, size, 4, 0))
+        usual = form.pick(f"length {index}", (size, 1, 2, 3, size, 4, 0))
+        (size,) = form.sizes(f"length {index}", [usual])
         return _with(others[0], along(len(others[0])), size)
 
     axis(form, len(form.operands(shape_of)[0]))
@@ -278,7 +280,13 @@ def _positions(form: NodeForm, size: int) -> tuple[int, int]:
 
 @recipe("Gather")
 def _gather(form: NodeForm) -> None:
-    shape = form.data(form.shape(1), 1, bounds=None)
+    wanted, along, written = form.shape(1), form.known("axis"), form.known("indices")
+    if type(along) is int and written is not None and np.size(written):
+        wanted = form.shape(max(along + 1, -along))
+        least = int(max(np.max(written) + 1, -np.min(written)))
+        if wanted[along] < least <= LONGEST_AXIS:  # the axis has to hold the indices
+            wanted = _with(wanted, along % len(wanted), least + form.pick("beyond", (0, 1, 3)))
+    shape = form.data(wanted, 1, bounds=None)
     size = shape[axis(form, len(shape))]
     indices = form.pick("indices", ((), (2,), (1,), (), (size,), (2, 3)))
     indices = form.want.shape if form.want.fixed else indices

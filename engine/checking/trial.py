@@ -81,6 +81,7 @@ class TrialResult:
     # Those that were evaluated where the rule fired, or else where it came closest.
     comparisons: list[Comparison] = field(default_factory=list)
     is_unknown: bool = False  # the rule did not fire because something was not known
+    is_known: bool = False  # it did not fire because something was, as with `not proven(...)`
     most_elements: int = 0  # in one tensor that was computed
 
     @property
@@ -358,6 +359,7 @@ class Trial:
         outcome.is_unknown = decline.cause is Cause.UNKNOWN
         if decline.cause is Cause.GUARD:
             outcome.comparisons = list(conditions.comparisons)
+            outcome.is_known = conditions.was_known
 
 
 def _too_large(outcome: TrialResult) -> TrialResult:
