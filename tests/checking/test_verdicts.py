@@ -320,3 +320,35 @@ def test_operators_that_share_no_opset_are_checked_on_a_move(brief):
 def test_a_kernel_that_would_crash_gets_all_its_outputs(brief):
     rule = "y => x where y, m?, v? = BatchNormalization(x, _, _, _, _, training_mode=1)"
     assert verdict_of(rule).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Conv(x, w, group=g) => Conv(x, w * 1, group=g - g)",
+        "Upsample@9(x, s) => Upsample@9(x, [1.0]) when rank(x) > 1 and opset == 9",
+    ],
+)
+def test_a_replacement_that_would_crash_a_kernel_is_refuted(rule, brief):
+    assert verdict_of(rule).verdict == "refuted"
+
+
+def test_a_replacement_may_not_crop_by_negative_pads(brief):
+    verdict = verdict_of("""
+        ConvTranspose(x, w, output_padding=[1], strides=[2])
+        => ConvTranspose(x, w, pads=[0, -1], strides=[2])
+    """)
+    assert verdict.verdict == "refuted" and "negative" in verdict.reason, str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("guard", "expected"), [("", "refuted"), ("when known(rank(x))", "passed")]
+)
+def test_a_never_may_have_an_input_that_is_no_tensor(guard, expected, tmp_path, brief):
+    (tmp_path / "case.onnxtxt").write_text(
+        '<ir_version: 10, opset_import: ["" : 18]>\n'
+        "g(seq(float[]) x) => (seq(float[]) y) { a = Identity(x)  y = Identity(a) }"
+    )
+    rule = f'Identity(Identity(x)) => Identity(x) {guard} never "case.onnxtxt"'
+    (tmp_path / "my.rule").write_text(rule)
+    assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
