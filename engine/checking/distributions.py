@@ -61,6 +61,9 @@ class Feeds:
             ordinary = {leaf.name: self._draw(leaf, first, own, rng) for leaf in free}
             for step in (1, -1):
                 yield fixed | {x.name: _sorted(x, ordinary[x.name], step) for x in free}
+            # A sum of ones is as large as the axis is long, whatever the type.
+            numbers = (x for x in free if not x.bounds and x.sample.dtype != object)
+            yield fixed | {x.name: np.ones_like(x.sample) for x in numbers}
 
     def _at_boundaries(
         self, integers: Sequence[Leaf], distribution: str, small: Values, rng: np.random.Generator

@@ -24,6 +24,7 @@ from .sizes import SIZES
 
 Sizes = tuple[Any, ...]  # numbers, or the names of symbolic sizes
 
+NEW_SIZES = (*SIZES, 0)  # for a size of an example
 _MOST_STRETCH = 300  # for the product of the large sizes that the search has set
 
 
@@ -94,7 +95,7 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     written = (size for pin in pins.tensors.values() for size in pin.dimensions or ())
     sizes = sorted({size for size in written if isinstance(size, int) and size})
     old = choices.pick("resized", [0] * (2 * len(sizes) + 1) + sizes)
-    proposal = [choices.pick("new size", SIZES) if size == old else size for size in sizes]
+    proposal = [choices.pick("new size", NEW_SIZES) if size == old else size for size in sizes]
     new: dict[object, int] = dict(
         zip(sizes, _overridden("example", proposal, choices), strict=True)
     )

@@ -70,10 +70,17 @@ def _overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
     for step, arguments, results in trace.calls:
         inside = step.has(_SUMS_AND_PRODUCTS | Trait.NORMALIZES) or step.custom
         if inside and not step.has(Trait.ARITHMETIC):
-            yield from extreme(arguments)
+            yield from extreme(arguments, also_tiny=not _hides_underflow(trace, step, results[0]))
         with suppress(CannotRun):
             if inside and floating(results[0]):
                 yield from _out_of_range(step, arguments, results[0], kernels)
+
+
+def _hides_underflow(trace: Trace, step: Step, result: Any) -> bool:
+    """Whether the result is an output of ordinary size, in which a lost tiny term cannot show."""
+    if step.custom or step.has(Trait.NORMALIZES) or not any(result is x for x in trace.results):
+        return False
+    return floating(result) and bool(np.any(np.isfinite(result) & (np.abs(result) > 1 / _MODERATE)))
 
 
 def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
@@ -120,9 +127,9 @@ def unusual(arguments: list[Any]) -> bool:
     return empty or any(map(anywhere, (_not_finite(arguments), extreme(arguments), large)))
 
 
-def extreme(values: list[Any]) -> Iterator[Array]:
+def extreme(values: list[Any], also_tiny: bool = True) -> Iterator[Array]:
     for size in _magnitudes(values, "f"):
-        yield (size > _SQUARES_FIT) | (size < 1 / _SQUARES_FIT)
+        yield (size > _SQUARES_FIT) | (also_tiny & (size < 1 / _SQUARES_FIT))
 
 
 def _out_of_range(step: Step, arguments: list[Any], result: Any, kernels: KernelRunner) -> Marks:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import heapq
 import re
 from collections.abc import Container, Iterator
-from itertools import count, cycle
+from itertools import count, cycle, product
 
 from .choices import Record
 from .corpus import Corpus
+from .examples import NEW_SIZES
+from .leaves import SHAPE_STYLES
 from .trial import TrialResult
 
 _NOT_CHANGED = re.compile("feeds|seed|example|exact|place in|infinite|(new )?size")
@@ -44,6 +46,17 @@ def of_written_examples(corpus: Corpus) -> Iterator[None]:
             old = [x for x in outcome.choices.offered if x in old and not _shapes_an_operand(x)]
         expand(outcome, old, min(turn, 1))
         yield
+
+
+def emptied_examples(corpus: Corpus) -> Iterator[None]:
+    """Each example with each of its sizes at 0, beside static sizes and beside symbolic ones."""
+    for style, (example, choices) in product(("named", "static", "some"), corpus.examples):
+        if not example.file:
+            base = _unchanged(corpus, choices.made).choices
+            emptied = {"new size": NEW_SIZES.index(0), "shapes": SHAPE_STYLES.index(style)}
+            for place in base.other_places("resized") if "resized" in base.offered else ():
+                corpus.attempt({**base.made, **emptied, "resized": place}, other_feeds=0)
+                yield
 
 
 def _unchanged(corpus: Corpus, record: Record) -> TrialResult:

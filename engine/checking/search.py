@@ -29,6 +29,7 @@ _EFFORT_TO_SCALE = 2000  # after this, a guard that never held is taken to compu
 
 #: Each stage yields after each case, and is stopped once it has taken its share of the effort.
 _STAGES: tuple[tuple[Callable[[Corpus], Iterator[None]], float], ...] = (
+    (sweeps.without_examples, 0.15),
     (sweeps.options, 1.0),
     (boundaries.roots, 0.1),
     (sweeps.broadcasts, 0.12),
@@ -37,6 +38,8 @@ _STAGES: tuple[tuple[Callable[[Corpus], Iterator[None]], float], ...] = (
     (sweeps.size_styles, 0.06),
     (sweeps.empty_axes, 0.1),
     (sweeps.unknown_sizes, 0.08),
+    (sweeps.run_time_operands, 0.05),
+    (near_misses.emptied_examples, 0.08),
     (sweeps.infinite_constants, 0.15),
     (near_misses.of_written_examples, 0.3),
     (near_misses.of_model_examples, 0.35),

@@ -15,7 +15,7 @@ from onnx_rules.dsl.patterns import Pattern
 from .boundaries import equalized, nudged
 from .case import TYPES
 from .case_maker import RANKS
-from .choices import Record
+from .choices import Record, distinct_places
 from .corpus import Corpus
 from .coverage import Feature
 from .exhaustion import form_of
@@ -34,12 +34,23 @@ _DECIDING = re.compile(
     r"|.* (omit|broadcast|negative|outer|per axis|scales)"
 )
 _SWEPT_ELSEWHERE = re.compile(" (broadcast|negative|omit|change) |mode$")
+_CASES_WITHOUT_EXAMPLES = 3
 _CASES_OFF_DEFAULT = 3
 _TRIES_OFF_DEFAULT = 10
 _TRIES_FOR_A_BRANCH = 48
 _INFINITE_TURNS = 4
 _SMALL_TYPES = [dtype for dtype in TYPES if dtype.itemsize <= 2]
 _PLAINLY_TYPED = ("opset", "constant", "empty")
+
+
+def without_examples(corpus: Corpus) -> Iterator[None]:
+    """A few cases from the pattern alone, since an example decides much for its variations."""
+    alone, found = {"example": len(corpus.trial.examples)}, 0
+    outcome = corpus.attempt(alone, is_plain=True) if corpus.examples else None
+    while outcome and (found := found + bool(outcome.feeds)) < _CASES_WITHOUT_EXAMPLES:
+        yield
+        repair = corpus.repair(outcome, alone) if corpus.random.random() < 0.7 else None
+        outcome = corpus.attempt({**outcome.choices.made, **repair} if repair else alone)
 
 
 def options(corpus: Corpus) -> Iterator[None]:
@@ -140,10 +151,11 @@ def empty_axes(corpus: Corpus) -> Iterator[None]:
     hidden = {f"hide {n}": int(n > 0) for n in range(max(SIZES) + 1)}
     symbolic = {**hidden, "shapes": SHAPE_STYLES.index("some")}
     named = {"shapes": SHAPE_STYLES.index("named")}
-    fired = {x.choices.chosen("rank") for x in corpus.passed}
+    generated = [x for x in corpus.passed if not x.choices.chosen("example")] or corpus.passed
+    fired = {x.choices.chosen("rank") for x in generated}
     ranks = [rank for rank in range(1, max(RANKS) + 1) if rank in fired][:3]
     for shown, rank in product(({}, symbolic, named, symbolic), ranks):
-        among = [x for x in corpus.passed if x.choices.chosen("rank") == rank]
+        among = [x for x in generated if x.choices.chosen("rank") == rank]
         for axis in range(rank):
             emptied = {"empty": 1, "empty axis": axis}
             corpus.vary(corpus.parent(among), {**shown, **emptied}, repairs=0, other_feeds=1)
@@ -168,10 +180,29 @@ def unknown_sizes(corpus: Corpus) -> Iterator[None]:
     Most replacements differ by opset in how they compute with such sizes.
     """
     for style, empty in (("named", 0), ("?", 1), ("some", 0), ("named", 1)):
-        for opset in range(len(corpus.trial.hints.opsets)):
-            changes = {"opset": opset, "shapes": SHAPE_STYLES.index(style), "empty": empty}
+        for opset in _each_opset(corpus):
+            changes = {**opset, "shapes": SHAPE_STYLES.index(style), "empty": empty}
             corpus.vary(corpus.parent(), {**changes, "exact": 1}, repairs=1, other_feeds=0)
             yield
+
+
+def run_time_operands(corpus: Corpus) -> Iterator[None]:
+    """Each opset with each constant as an input. Old opsets, which lack the most, come first."""
+    for opset in reversed(_each_opset(corpus)):
+        parent = corpus.parent(rivals=4)
+        assert parent.case
+        constants = {f"constant {leaf.name}" for leaf in parent.case.leaves if leaf.constant}
+        for label in (label for label in parent.choices.offered if label in constants):
+            changes = {**opset, label: parent.choices.other_places(label)[0]}
+            corpus.vary(parent, changes, repairs=0, other_feeds=0)
+            yield
+
+
+def _each_opset(corpus: Corpus) -> list[Record]:
+    """Each opset at which a case may be written, and then each to which it may move."""
+    hints = corpus.trial.hints
+    written: list[Record] = [{"opset": i, "opset after": 0} for i in range(len(hints.opsets))]
+    return written + [{"opset after": place} for place in distinct_places(hints.destinations)[1:]]
 
 
 def broadcasts(corpus: Corpus) -> Iterator[None]:

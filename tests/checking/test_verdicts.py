@@ -352,3 +352,12 @@ def test_a_never_may_have_an_input_that_is_no_tensor(guard, expected, tmp_path, 
     rule = f'Identity(Identity(x)) => Identity(x) {guard} never "case.onnxtxt"'
     (tmp_path / "my.rule").write_text(rule)
     assert check(book_of(tmp_path / "my.rule").rules).verdict == expected
+
+
+def test_a_tiny_weight_does_not_excuse_a_wrong_product(brief):
+    verdict = verdict_of("""
+        MatMul(x, w) => MatMul(x, w * 2)
+        when const(w) and 0 < min(abs(w)) and min(abs(w)) < 1e-38
+        example x: float[3, 2], w: const float[2, 2] = [[1e-40, 0.5], [0.25, 2.0]]
+    """)
+    assert verdict.verdict == "refuted", str(verdict)
