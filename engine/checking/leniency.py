@@ -32,6 +32,8 @@ def _of_call(step: Step, arguments: list[Any], results: list[Any]) -> str:
     pads = [n for x in step.attributes if x.name == "pads" and not step.custom for n in x.value]
     if step.operator != "Pad" and min(pads, default=0) < 0:
         return f"the pads of {step.operator} may not be negative"
+    if step.operator == "GroupNormalization" and any(x.ndim != 1 for x in arguments[1:]):
+        return "the scale and the bias of GroupNormalization must be vectors"
     if step.operator in ("QuantizeLinear", "DequantizeLinear") and arguments[1].shape == (1,):
         settings = {attribute.name: attribute.value for attribute in step.attributes}
         shape, axis = arguments[0].shape, settings.get("axis", 1)

@@ -364,7 +364,7 @@ def _resize(form: NodeForm) -> None:
     rank = written_length(form, "scales", "sizes") if "axes" not in form.patterns else None
     rank = rank or form.pick("rank", (4, 4, 4, 4, 4, 2, 3, 5, 1))
     shape = form.data(tuple(min(size, 6) or 1 for size in form.shape(rank, rank)), 1)
-    first = 2 if len(shape) > 3 else form.pick("first resized", range(len(shape))[:2])
+    first = 2 if len(shape) > 3 else form.pick("first resized", range(len(shape))[::-1])
     named = axes(form, len(shape), range(first, len(shape))) if "axes" in form.patterns else []
     listed = named or range(len(shape))
     origin = form.option(_COORDINATES, *_origins(form))

@@ -10,7 +10,7 @@ from itertools import count, product
 
 from onnx_ir import DataType
 
-from onnx_rules.dsl.patterns import Pattern
+from onnx_rules.dsl.patterns import Bind, Pattern
 
 from .boundaries import equalized, nudged
 from .case import TYPES
@@ -129,6 +129,9 @@ def attributes(corpus: Corpus) -> Iterator[None]:
             changes = {label: random.randrange(len(offered[label])) for label in others} | changes
             if (omit := f"{prefix}omit {name}") in offered:
                 changes[omit] = offered[omit].index(False)
+            # A guard that compares the attribute with a value would choose that value.
+            if turn % 2 and isinstance(bound := dict(node.arguments).get(name), Bind):
+                changes |= {x: -1 for x in offered if x == f"defy value {bound.name}"}
             if turn % 3 == 2:  # a guard that mixes up two axes may hold only if they are equal
                 changes |= equalized(parent)
             corpus.vary(parent, {**changes, "exact": 1}, repairs=1, other_feeds=1)
