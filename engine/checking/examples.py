@@ -129,6 +129,9 @@ def vary(pins: Pins, hints: RuleHints, choices: Choices) -> Pins:
     whole = [name for name, x in values.items() if _has_near_misses(name, x)]
     if one := choices.pick("nudged", [None] * (2 * len(whole) or 1) + whole):
         (values[one],) = near_miss_list([values[one]], choices)
+    lists = [name for name, pin in tensors.items() if _holds_positions(pin)]
+    if one := choices.pick("nudged tensor", [None] * (2 * len(lists) or 1) + lists):
+        tensors[one] = replace(tensors[one], value=_near_positions(tensors[one].value, choices))
     opset = pins.opset and choices.pick("own opset", (pins.opset, None, None))
     return replace(pins, tensors=tensors, values=values, opset=opset, exact=False)
 
@@ -138,6 +141,18 @@ def _may_bend(name: str, pin: Pin, hints: RuleHints) -> bool:
     if name in hints.broadcast_operands and pin.dimensions is not None:
         return pin.value is None or np.size(pin.value) == 1
     return bool(pin.dimensions) and pin.value is None
+
+
+def _holds_positions(pin: Pin) -> bool:
+    is_index = pin.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    return is_index and np.ndim(pin.value) == 1 and len(pin.value) > 0
+
+
+def _near_positions(items: list[int], choices: Choices) -> list[int]:
+    """The list moved to the end of its axis, or by one; reversed; or with one number changed."""
+    moved = [[n + by for n in items] for by in (-1 - max(items), 1, -1)]
+    whole = choices.pick("nudged list", (*moved, items[::-1], None))
+    return whole or near_miss_list(items, choices, "nudged tensor")
 
 
 def _has_near_misses(name: str, value: Any) -> bool:

@@ -269,11 +269,23 @@ def branches(corpus: Corpus) -> Iterator[None]:
                 }
                 if turn % 3 == 1:
                     changes = {**nudged(corpus, parent), **nudged(corpus, parent)}
+                if turn % 4 == 0:
+                    changes = _named_in(feature.span.text, parent, corpus) or changes
                 if turn % 2 == 0 and feature.span in corpus.trial.coverage.about_knowledge:
                     style = corpus.random.choice(("named", "?")) if feature.outcome else "static"
                     changes["shapes"] = SHAPE_STYLES.index(style)
                 corpus.vary(parent, {**changes, "exact": 1}, repairs=1, other_feeds=1)
                 yield
+
+
+def _named_in(condition: str, parent: TrialResult, corpus: Corpus) -> Record:
+    """Random options for the choices that are about a name in the condition, such as a flag."""
+    words = set(re.findall(r"\w\w+", condition))
+    return {
+        label: corpus.random.choice(distinct_places(options))
+        for label, options in parent.choices.offered.items()
+        if re.split(r"\W", label)[-1] in words
+    }
 
 
 def small_types(corpus: Corpus) -> Iterator[None]:

@@ -215,7 +215,7 @@ def _aborts_webgpu(step: Step, arguments: list[Any]) -> bool:
 def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMENTS) -> None:
     """Some kernels would end the process on these, or fill its memory."""
     operator = step.operator
-    takes_no_empty = operator in ("FeatureVectorizer", "DynamicQuantizeLSTM") or (
+    takes_no_empty = operator in ("FeatureVectorizer", "DynamicQuantizeLSTM", "STFT") or (
         operator == "Unique" and any(attribute.name == "axis" for attribute in step.attributes)
     )
     if takes_no_empty and not all(array.size for array in arrays_in(arguments)):
