@@ -92,6 +92,8 @@ class KernelRunner:
                 return (_by_wide_reference if wide else by_reference)(step, arguments)
         if self._provider.name == "webgpu" and _aborts_webgpu(step, arguments):
             raise NoKernel("WebGPU's Gemm may end the process on a scalar C")
+        if _crashes_on_empty_input(step, arguments):
+            raise NoKernel(f"{described(step, arguments)} may end the process on an empty input")
         session = self._session(step, arguments)
         if not isinstance(session, NoKernel):
             self.loaded.add(step.operator)
@@ -210,6 +212,13 @@ def _aborts_webgpu(step: Step, arguments: list[Any]) -> bool:
     """As seen with the plug-in 0.5, for a result of 17 columns but not of 4."""
     bias = arguments[2] if step.operator == "Gemm" and len(arguments) > 2 else None
     return not step.domain and bias is not None and bias.ndim == 0
+
+
+def _crashes_on_empty_input(step: Step, arguments: list[Any]) -> bool:
+    """As seen with onnxruntime 1.32, on input that is valid."""
+    is_half_norm = str(step) == "InstanceNormalization" and arguments[0].dtype == np.float16
+    is_affected = is_half_norm or str(step) == "MatMulInteger"
+    return is_affected and not all(array.size for array in arrays_in(arguments))
 
 
 def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMENTS) -> None:

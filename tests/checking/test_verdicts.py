@@ -361,3 +361,16 @@ def test_a_tiny_weight_does_not_excuse_a_wrong_product(brief):
         example x: float[3, 2], w: const float[2, 2] = [[1e-40, 0.5], [0.25, 2.0]]
     """)
     assert verdict.verdict == "refuted", str(verdict)
+
+
+@pytest.mark.parametrize(
+    "operator, inputs",
+    [
+        ("InstanceNormalization", "a: float16[4, 2, 0], b: float16[2], c: float16[2]"),
+        ("MatMulInteger", "a: int8[4, 0, 0], b: int8[0, 2], c: int8[]"),
+    ],
+)
+def test_an_empty_input_does_not_reach_a_kernel_that_crashes_on_it(operator, inputs, brief):
+    node = f"{operator}(a, b, c)"
+    verdict = verdict_of(f"-{node} => {node} * -1 example {inputs}")
+    assert verdict.verdict == "passed", str(verdict)
