@@ -215,10 +215,15 @@ class EquivalenceJudge:
         results = self.kernels.run(step, arguments)
         if not (floating(results[0]) and results[0].dtype == np.float64):
             return results
-        single = self.kernels.run(step, converted(np.float32, arguments))[0]
-        if extremes.anywhere(extremes.extreme(arguments)) or single.shape != results[0].shape:
+        singles = self.kernels.run(step, converted(np.float32, arguments))
+        if extremes.anywhere(extremes.extreme(arguments)):
             return results
-        return [np.where(np.isnan(single), np.nan, results[0]), *results[1:]]
+        return [
+            np.where(np.isnan(single), np.nan, own)
+            if floating(own) and single.shape == own.shape
+            else own
+            for own, single in zip(results, singles, strict=True)
+        ]
 
     def _with_default_bounds(self, step: Step, arguments: list[Any]) -> list[Any]:
         """An omitted bound of Clip is the type's limit, which float16 kernels ignore."""

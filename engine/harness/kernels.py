@@ -12,6 +12,7 @@ import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,9 @@ def by_reference(step: Step, arguments: list[Any]) -> list[Any]:
 def _by_wide_reference(step: Step, arguments: list[Any]) -> list[Any]:
     """In float64 and rounded once, since NumPy would round and overflow at every step inside."""
     results = by_reference(step, arguments)
+    if str(step) == "GroupNormalization" and step.opset >= 21:  # its function body casts to this
+        others = (attribute for attribute in step.attributes if attribute.name != "stash_type")
+        step = replace(step, attributes=(*others, ir.AttrInt64("stash_type", ir.DataType.DOUBLE)))
     if not any(isinstance(result, list) for result in results):
         with suppress(CannotRun):
             pairs = zip(by_reference(step, converted(np.float64, arguments)), results, strict=True)
@@ -233,6 +237,8 @@ def _refuse_undefined(step: Step, arguments: list[Any], most: int = _MOST_ELEMEN
         return
     if undefined_quotients(step, arguments) is not None:
         raise Undefined(f"{operator} divides an integer by zero, or overflows")
+    if operator == "RoiAlign" and 0 in arguments[0].shape[2:]:
+        raise Undefined("RoiAlign has no pixels to sample")
     if operator == "Conv" and not arguments[1].size:
         raise Undefined("Conv has no weights")
     if any(attribute.name == "group" and attribute.value < 1 for attribute in step.attributes):
