@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_rules.dsl import terms as t
 from onnx_rules.dsl.source import Span
 
+from ..backends.runtime import CannotRun
 from ..checking.plan import Plan
 from ..checking.search import CaseSearch
 from ..checking.trial import Trial, TrialResult
@@ -199,8 +200,11 @@ def _samples(trial: Trial, outcome: TrialResult, model: ir.Model) -> Any:
 
     @cache
     def reader() -> Any:
-        with np.errstate(all="ignore"):
-            trace = Plan(model).run(feed, trial.kernels.run)
+        try:
+            with np.errstate(all="ignore"):
+                trace = Plan(model).run(feed, trial.kernels.run)
+        except CannotRun as error:  # an example with other types may have no kernel
+            raise UndefinedError(str(error)) from error
         return partial(Interpreter(trial.kernels.run, trace.plan.stored).read, scope=trace.scope)
 
     return lambda value: feed[value.name] if value.is_graph_input() else reader()(value)
