@@ -24,6 +24,7 @@ _SUMS_AND_PRODUCTS = Trait.ADDS | Trait.MULTIPLIES
 _MODERATE = 1024
 _SQUARES_FIT = 1e18  # in float32, which most kernels compute in
 _EXACT_INTEGERS = 2**24
+_KEY_LENGTHS = 6  # the place of `nonpad_kv_seqlen` among the inputs of Attention
 _TAKE_MAGNITUDES = ("Abs", "Normalizer")
 # These mix integers with float attributes, so onnx's reference implementation rounds them too.
 _COMPUTE_IN_FLOATS = ("Shrink", "Gemm")
@@ -57,6 +58,10 @@ def _undefined(trace: Trace) -> Iterator[Array]:
     for step, arguments, results in trace.calls:
         if step.has(Trait.WEIGHS):
             yield from _not_finite(arguments)
+        # If all of a query's scores are -inf, the kernel attends to the padding, the reference
+        # implementation gives 0, and the function body NaN.
+        if str(step) == "Attention" and any(step.inputs[_KEY_LENGTHS:]):
+            yield from map(np.isinf, arguments[:2])
         power = step.operator == "Pow"
         casts = step.has(Trait.CASTS) and floating(arguments[0])
         if (power or casts) and results[0].dtype.kind in "iu":
@@ -88,6 +93,8 @@ def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
     for step, arguments, results in trace.calls:
         if step.operator in _TAKE_MAGNITUDES and arguments[0].dtype.kind == "i":
             yield arguments[0] == np.iinfo(arguments[0].dtype).min
+        if step.operator == "Normalizer" and _squares_integers(step, arguments[0]):
+            yield wide(arguments[0]) ** 2 > np.iinfo(arguments[0].dtype).max
         if step.operator in _COMPUTE_IN_FLOATS or (
             step.operator == "Pow" and floating(arguments[1])
         ):
@@ -96,6 +103,10 @@ def _integer_overflows(trace: Trace, kernels: KernelRunner) -> Iterator[Array]:
         if computes and step.operator != "Div" and results[0].dtype.kind in "iu":
             with suppress(CannotRun):
                 yield _wraps(step, arguments, results[0], kernels)
+
+
+def _squares_integers(normalizer: Step, data: Array) -> bool:
+    return data.dtype.kind == "i" and any(x.value == "L2" for x in normalizer.attributes)
 
 
 def _may_overflow(original: Trace) -> Iterator[Array]:
