@@ -278,7 +278,7 @@ def branches(corpus: Corpus) -> Iterator[None]:
                 yield
 
 
-def _named_in(condition: str, parent: TrialResult, corpus: Corpus) -> Record:
+def _named_in(condition: str, parent: TrialResult, corpus: Corpus) -> dict[str, int]:
     """Random options for the choices that are about a name in the condition, such as a flag."""
     words = set(re.findall(r"\w\w+", condition))
     return {
