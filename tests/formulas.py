@@ -52,7 +52,8 @@ def opaque(name, *xs):
         case ["fmod"]:
             return np.fmod(*xs)
         case ["Pow"]:
-            return np.power(*map(np.float64, xs))
+            # np.power takes the root for an exponent of 0.5, which is NaN for -inf.
+            return np.float_power(*map(np.float64, xs))
         case ["Shrink"]:
             x, bias, bound = xs
             return np.trunc(x + bias if x < -bound else x - bias if x > bound else 0)

@@ -145,7 +145,8 @@ def _may_bend(name: str, pin: Pin, hints: RuleHints) -> bool:
 
 def _holds_positions(pin: Pin) -> bool:
     is_index = pin.dtype in (ir.DataType.INT32, ir.DataType.INT64)
-    return is_index and np.ndim(pin.value) == 1 and len(pin.value) > 0
+    items = np.asarray(pin.value)
+    return is_index and items.dtype.kind == "i" and items.ndim == 1
 
 
 def _near_positions(items: list[int], choices: Choices) -> list[int]:

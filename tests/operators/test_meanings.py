@@ -28,6 +28,7 @@ pytestmark = pytest.mark.newest
 CASES, LEAST, MOST_ELEMENTS = 15, 3, 300
 SEQUENCE = "SequenceConstruct(*xs)"
 PATTERNS = {
+    "OneHot": "OneHot(Cast(x, to=int64) | Floor(x), depth, values, **rest)",  # of whole numbers
     "SequenceAt": f"SequenceAt({SEQUENCE}, 0 | -1)",
     "SequenceErase": f"SequenceErase({SEQUENCE}, 0?)",
     "SequenceInsert": "SequenceInsert(SequenceConstruct(x, -x), Abs(x), (1 | -2)?)",

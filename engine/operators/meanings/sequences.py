@@ -13,6 +13,7 @@ from .operands import TermOperands, as_terms, means
 def _position(call: TermOperands, operand: int, default: int, slack: int = 0) -> int:
     """From the front. With a `slack` of 1 it may be that after the last member."""
     count = len(call.inputs[0])
+    require(not call.has(operand) or call.inputs[operand].size == 1)
     position: int = call.inputs[operand].item() if call.has(operand) else default
     require(-count <= position < count + slack)
     return position + count if position < 0 else position
