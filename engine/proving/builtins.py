@@ -203,7 +203,7 @@ def _int(e: SymbolicEvaluator, value: Any) -> Any:
 
 def _const(e: SymbolicEvaluator, value: Any) -> Any:
     if type(value := now(value)) is list:
-        return all(type(item) is not Decline and e.apply("const", item) for item in value)
+        return all(not isinstance(item, Decline) and e.apply("const", item) for item in value)
     if not e.is_open(value):
         return NotImplemented
     return not is_tensor(value) or e.is_constant(value)

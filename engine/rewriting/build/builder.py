@@ -178,7 +178,7 @@ class Builder:
     ) -> ir.Value | None:
         if value is None or is_tensor(value):
             return value
-        if type(value) is Decline:
+        if isinstance(value, Decline):
             now(value)
         allowed = port.element_types
         if allowed is not None and len(allowed) == 1:

@@ -158,7 +158,7 @@ def _dtype(e: Evaluator, value: Any) -> ir.DataType:
 def _const(e: Evaluator, value: Any) -> bool:
     value = now(value)
     if type(value) is list:
-        return all(type(item) is not Decline and _const(e, item) for item in value)
+        return all(not isinstance(item, Decline) and _const(e, item) for item in value)
     if is_tensor(value):
         return e.facts.is_constant(value)
     return value is not None and type(value) is not Symbolic
@@ -254,7 +254,7 @@ def _array(e: Evaluator, value: Any) -> np.ndarray | None:
 
 
 def _flat(e: Evaluator, value: Any) -> list[Any]:
-    if type(value) is Decline:
+    if isinstance(value, Decline):
         return [value]
     items = read(value, e.facts)
     return [leaf for item in items for leaf in _flat(e, item)] if type(items) is list else [items]

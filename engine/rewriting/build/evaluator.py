@@ -384,7 +384,7 @@ _EVALUATE: dict[type, Callable[..., Any]] = {
 
 
 def _raising(value: Any) -> Any:
-    return now(value) if type(value) is Decline else value
+    return now(value) if isinstance(value, Decline) else value
 
 
 def _spread(rest: Any, term: t.Build, arguments: dict[str, Any]) -> None:

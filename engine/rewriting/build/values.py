@@ -69,7 +69,7 @@ def unknown_about(value: ir.Value, reason: str) -> Decline:
 
 def now(value: Any) -> Any:
     """The value itself, unless it is a postponed failure."""
-    if type(value) is Decline:
+    if isinstance(value, Decline):
         raise value.with_traceback(None)
     return value.build(None) if type(value) is Untyped else value
 
