@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from .build.proving import OutOfRange, prove
 # To ask for one of these packs is to accept what it assumes.
 _ACCEPTED_PACKS = ("variants", "dynamic")
 _MOST_NAMED = 4
+_CUTTING_ADVICE = "compute that part yourself, and cut it off with --start-at or --end-at"
 
 
 class Scrutiny(enum.Enum):
@@ -82,19 +84,36 @@ def _prove(assumption: Term, wording: str, evaluator: Evaluator, scrutiny: Scrut
 
 
 def unproved_for_integer_inputs(rule: Rule, evaluator: Evaluator) -> str:
-    """Why an assumption does not follow, if ranges of integer inputs would settle it; else empty.
+    """Why an assumption does not follow, if integer inputs decide that; else empty.
 
-    Samples hold only small integers. What fails for those as well, a run will show.
+    They do if narrower ranges of them would prove it, or if the match reads them and it is false
+    for numbers that they can hold. A run cannot tell, since samples hold only small integers.
     """
-    inputs = evaluator.builder.body.model.graph.inputs
-    integers = {value.name for value in inputs if value.dtype and value.dtype.is_integer()}
+    body = evaluator.builder.body
+    integers = {v.name for v in body.model.graph.inputs if v.dtype and v.dtype.is_integer()}
+    operands = [v for node in evaluator.surroundings().matched for v in node.inputs if v]
     for assumption, wording in zip(rule.assumptions, rule.wordings, strict=True):
         try:
             _prove(assumption, wording, evaluator, Scrutiny.PROVE)
         except Unproved as unproved:
             if names := unproved.inputs & integers:
                 return f"{unproved.reason}; {range_advice(names)}"
+            reads_integers = any(body.ranges.of(value).inputs & integers for value in operands)
+            if reads_integers and _has_counterexample(assumption, evaluator):
+                return f"{unproved.reason}; {_CUTTING_ADVICE}"
     return ""
+
+
+def _has_counterexample(assumption: Term, evaluator: Evaluator) -> bool:
+    """Whether it is false once each input holds one number of its range."""
+    try:
+        prove(assumption, evaluator, evaluator.builder.body.ranges.narrowest)
+    except OutOfRange as obstacle:
+        # One number, but for the outward rounding of its bounds.
+        return math.isclose(obstacle.interval.least, obstacle.interval.greatest, rel_tol=1e-2)
+    except Decline as decline:
+        return decline.cause is Cause.ASSUMPTION
+    return False
 
 
 def _follows_from_ranges(assumption: Term, evaluator: Evaluator) -> bool:

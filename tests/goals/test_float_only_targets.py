@@ -105,6 +105,34 @@ def test_integers_that_may_not_fit_are_refused_with_the_range_that_settles_it(fi
     assert operators(fit(IN_INT32, HASH, ranges={"x": (0, 30000)})[1]) == ["Mul"]
 
 
+def test_a_range_that_lies_wholly_beyond_the_limit_is_refused(fit):
+    with pytest.raises(onnx_rules.GoalError, match=r"computes int64 in int32.*--start-at"):
+        fit(IN_INT32, HASH, ranges={"x": (10**6, 10**7)})
+
+
+def test_a_constant_beyond_the_limit_is_refused_where_it_meets_an_integer_input(fit):
+    lines = "reject Equal(_, k)\n    assumes abs(k) < 2 ** 31\n"
+    text = "g (int64[N] x) => (bool[M] y) <int64 k = {4294967301}> { %s }"
+    with pytest.raises(onnx_rules.GoalError, match="--start-at"):
+        fit(lines, text % "y = Equal(x, k)", ranges={"x": (0, 9)})
+    fit(lines, text % "s = Shape(x) y = Equal(s, k)")
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    [
+        "assumes all(abs(v) < 9 for v in [x])",
+        "assumes any([abs(x) < 9, x < -9])",
+        "where small = [abs(v) < 9 for v in [x]]\n    assumes small[0]",
+    ],
+)
+def test_a_proof_that_fails_inside_a_list_is_no_proof(fit, clauses):
+    lines, text = f"reject Neg(x)\n    {clauses}\n", "g (int64[N] x) => (int64[N] y) { y = Neg(x) }"
+    with pytest.raises(onnx_rules.GoalError, match="--range x="):
+        fit(lines, text)
+    assert operators(fit(lines, text, ranges={"x": (0, 8)})[1]) == ["Neg"]
+
+
 def test_no_run_overrules_a_range(fit, tmp_path):
     runner = "import onnxruntime\nrun = lambda p, f: onnxruntime.InferenceSession(p).run(None, f)"
     (tmp_path / "run.py").write_text(runner)
