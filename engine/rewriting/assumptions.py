@@ -75,7 +75,7 @@ def _prove(assumption: Term, wording: str, evaluator: Evaluator, scrutiny: Scrut
         obstacle = decline
     reason, inputs = f"it assumes {wording}, but {obstacle}", frozenset[str]()
     if isinstance(obstacle, OutOfRange):
-        if obstacle.interval.inputs and _follows_from_ranges(assumption, evaluator):
+        if obstacle.interval.inputs and _obstacle_at_one_point(assumption, evaluator) is None:
             inputs = obstacle.interval.inputs
         elif obstacle.interval.sizes:
             reason += ", which depends on sizes that --shape can fix"
@@ -106,22 +106,20 @@ def unproved_for_integer_inputs(rule: Rule, evaluator: Evaluator) -> str:
 
 def _has_counterexample(assumption: Term, evaluator: Evaluator) -> bool:
     """Whether it is false once each input holds one number of its range."""
-    try:
-        prove(assumption, evaluator, evaluator.builder.body.ranges.narrowest)
-    except OutOfRange as obstacle:
+    obstacle = _obstacle_at_one_point(assumption, evaluator)
+    if isinstance(obstacle, OutOfRange):
         # One number, but for the outward rounding of its bounds.
         return math.isclose(obstacle.interval.least, obstacle.interval.greatest, rel_tol=1e-2)
-    except Decline as decline:
-        return decline.cause is Cause.ASSUMPTION
-    return False
+    return obstacle is not None and obstacle.cause is Cause.ASSUMPTION
 
 
-def _follows_from_ranges(assumption: Term, evaluator: Evaluator) -> bool:
+def _obstacle_at_one_point(assumption: Term, evaluator: Evaluator) -> Decline | None:
+    """Why it does not follow even if each input holds one number; None if it then does."""
     try:
         prove(assumption, evaluator, evaluator.builder.body.ranges.narrowest)
-    except Decline:
-        return False
-    return True
+    except Decline as decline:
+        return decline
+    return None
 
 
 def range_advice(inputs: Iterable[str]) -> str:

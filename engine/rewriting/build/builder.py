@@ -22,7 +22,7 @@ from ...operators.kinds import is_attribute, is_graph, is_tensor
 from .. import limits
 from .arguments import attribute_item, natural_type, own_type, settle_outputs, settle_padding
 from .folding import Allowance, fold
-from .values import Untyped, definite, describe, now, unknown, unknown_about
+from .values import Untyped, definite, describe, now, unknown, unknown_about, unless_failed
 
 _NUMBERS = frozenset([int, float])
 _VECTORS = frozenset(["axes", "ends", "K", "pads", "repeats", "shape", "split", "starts", "steps"])
@@ -178,8 +178,7 @@ class Builder:
     ) -> ir.Value | None:
         if value is None or is_tensor(value):
             return value
-        if isinstance(value, Decline):
-            now(value)
+        value = unless_failed(value)
         allowed = port.element_types
         if allowed is not None and len(allowed) == 1:
             return self.tensor(value, next(iter(allowed)))

@@ -27,7 +27,7 @@ from .builder import Builder
 from .builtins import FUNCTIONS
 from .python_calls import call_python
 from .subgraphs import Formula, Inliner, call_with_formulas
-from .values import decide, definite, describe, items_of, now, truth
+from .values import decide, definite, describe, items_of, now, truth, unless_failed
 
 # The variables of comprehensions and of a `def` call, and that call's `where` values. Inside a
 # subgraph it also holds that subgraph's builder, under the key `Builder`.
@@ -184,19 +184,19 @@ class Evaluator:
         return term.value
 
     def _variable(self, term: t.Variable, frame: Frame) -> Any:
-        return _raising(self._bindings.get(term.name))
+        return unless_failed(self._bindings.get(term.name))
 
     def _local(self, term: t.Local, frame: Frame) -> Any:
         found = frame[term.name]
         if type(found) is _Argument:
             found = frame[term.name] = self._where_written(found.term, found.frame)
-        return _raising(found)
+        return unless_failed(found)
 
     def _where(self, term: t.Shared, frame: Frame) -> Any:
         home = frame[_Argument] if term.in_definition else self._shared
         if term not in home:
             home[term] = self._where_written(term.value, home)
-        return _raising(home[term])
+        return unless_failed(home[term])
 
     def _build(self, term: t.Build, frame: Frame) -> Any:
         arguments = {name: self.value(value, frame) for name, value in term.arguments}
@@ -282,7 +282,7 @@ class Evaluator:
         if term.index == term.run:
             return items[term.index : term.index + surplus + 1]
         after_run = term.run is not None and term.index > term.run
-        return _raising(items[term.index + surplus * after_run])
+        return unless_failed(items[term.index + surplus * after_run])
 
     def _comprehension(self, term: t.Comprehension, frame: Frame) -> list[Any]:
         turns = self._turns(term.loops, frame)
@@ -310,8 +310,8 @@ class Evaluator:
             inner: Frame = {**frame, Builder: builder}
             inner.update(zip(term.names, given, strict=True))
             self.spend(50)
-            found = items_of(_raising(self._where_written(term.results, inner)), self.facts)
-            return list(map(_raising, found))
+            found = items_of(unless_failed(self._where_written(term.results, inner)), self.facts)
+            return list(map(unless_failed, found))
 
         return Formula(results)
 
@@ -341,7 +341,7 @@ class Evaluator:
         return self.value(term.body, inner)
 
     def _python_call(self, term: t.PythonCall, frame: Frame) -> Any:
-        arguments = [_raising(item) for item in self._list(term.arguments, frame)]
+        arguments = [unless_failed(item) for item in self._list(term.arguments, frame)]
         keywords = {name: self.value(value, frame) for name, value in term.keywords}
         self.surroundings()  # a function may look at anything
         return call_python(term, arguments, keywords, self.builder, self.keep_functions)
@@ -381,10 +381,6 @@ _EVALUATE: dict[type, Callable[..., Any]] = {
     t.DefinitionCall: Evaluator._definition_call,
     t.PythonCall: Evaluator._python_call,
 }
-
-
-def _raising(value: Any) -> Any:
-    return now(value) if isinstance(value, Decline) else value
 
 
 def _spread(rest: Any, term: t.Build, arguments: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from onnx_rules.dsl.diagnostics import nearest
 
 from ...operators.decline import Cause, Decline
 from ...operators.defaults import default
-from .values import Rest, describe, now
+from .values import Rest, describe, now, unless_failed
 
 _HINTED_KEYS = 100  # looking for a similar key in a larger table takes too long
 
@@ -37,7 +37,7 @@ def field_of(value: Any, name: Any) -> Any:
         raise Decline(Cause.VALUE, f"a field has a name, and {describe(name)} is none")
     for fields in (record.given, record.defaults):
         if name in fields:
-            return now(fields[name]) if isinstance(fields[name], Decline) else fields[name]
+            return unless_failed(fields[name])
     if record.source and _is_attribute(record, name):
         return default(record.source[1], name)
     hint = nearest(name, record.given) if len(record.given) <= _HINTED_KEYS else ""

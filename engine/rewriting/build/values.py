@@ -74,6 +74,11 @@ def now(value: Any) -> Any:
     return value.build(None) if type(value) is Untyped else value
 
 
+def unless_failed(value: Any) -> Any:
+    """Like `now`, but an `Untyped` is left to take its type later."""
+    return now(value) if isinstance(value, Decline) else value
+
+
 def describe(value: Any) -> str:
     """A value as a rule would write it."""
     if is_tensor(value):
